@@ -1,0 +1,38 @@
+cmake_minimum_required(VERSION 3.22)
+project(Caravan VERSION 0.1.0 LANGUAGES CXX)
+
+option(CARAVAN_RUNTIME "Build the trainer and the probe, which need PyTorch" ON)
+option(CARAVAN_MPI "Run ranks as MPI processes; without it they are threads of one process" ON)
+option(CARAVAN_TESTS "Build the tests" OFF)
+option(CARAVAN_WERROR "Treat warnings as errors" OFF)
+option(CARAVAN_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
+
+include(cmake/Toolchain.cmake)
+include(cmake/Module.cmake)
+
+find_package(CLI11 REQUIRED)
+find_package(fmt REQUIRED)
+find_package(nlohmann_json REQUIRED)
+find_package(tomlplusplus REQUIRED)
+find_package(Threads REQUIRED)
+
+foreach(folder base model cluster layout schedule routing estimate search report cli)
+  add_subdirectory(src/${folder})
+endforeach()
+
+if(CARAVAN_RUNTIME)
+  include(cmake/Torch.cmake)
+  find_package(hwy REQUIRED)
+  if(CARAVAN_MPI)
+    set(MPI_CXX_SKIP_MPICXX ON)
+    find_package(MPI REQUIRED COMPONENTS CXX)
+  endif()
+  foreach(folder comm kernels nn train probe worker)
+    add_subdirectory(src/${folder})
+  endforeach()
+endif()
+
+if(CARAVAN_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

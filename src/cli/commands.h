@@ -1,0 +1,18 @@
+#pragma once
+
+#include "cli/command.h"
+
+namespace caravan::cli {
+
+Command model_command();
+Command estimate_command();
+Command plan_command();
+
+// These two hand over to the worker, which parses the same options and runs them itself.
+Command probe_command();
+Command train_command();
+
+/// Replaces this process with the worker, so that ranks started by mpirun or srun stay those processes.
+[[noreturn]] void hand_over(const Arguments& arguments);
+
+}  // namespace caravan::cli

@@ -1,0 +1,34 @@
+#include "cli/commands.h"
+#include "cli/options.h"
+#include "estimate/estimator.h"
+#include "layout/rules.h"
+#include "report/plan_json.h"
+#include "report/plan_text.h"
+
+namespace caravan::cli {
+namespace {
+
+ExitCode run(const Arguments& arguments) {
+  const estimate::Problem problem = read_problem(arguments);
+  const layout::Layout layout = read_layout(arguments).completed();
+  layout::require_legal(layout, problem.job, problem.model, problem.software.framework);
+
+  const estimate::Plan plan = estimate::Estimator(problem).estimate(layout);
+  const auto remedies = plan.fits() ? std::vector<search::Remedy>() : search::find_remedies(problem);
+  print(arguments.has("--json") ? report::estimate_json(problem, plan, remedies).indented() + '\n'
+                                : report::estimate_text(problem, plan, remedies));
+  return plan.fits() ? ExitCode::Done : ExitCode::NothingFits;
+}
+
+}  // namespace
+
+Command estimate_command() {
+  std::vector<OptionGroup> groups = problem_options();
+  groups.push_back(layout_options("degrees left out are 1"));
+  groups.push_back({"Output", {json_option()}});
+  return {"estimate", "Predict the memory and step time of one layout",
+          "caravan estimate mixtral-8x7b --cluster dgx-h100 --gpus 64 --global-batch 256 --pp 4 --ep 8 --zero 1",
+          groups, run};
+}
+
+}  // namespace caravan::cli

@@ -1,0 +1,7 @@
+#include "cli/commands.h"
+
+int main(int argc, char** argv) {
+  using namespace caravan::cli;
+  return run_program({model_command(), estimate_command(), plan_command(), probe_command(), train_command()}, argc,
+                     argv);
+}

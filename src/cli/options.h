@@ -1,0 +1,23 @@
+#pragma once
+
+#include "cli/command.h"
+#include "estimate/problem.h"
+
+// Options that several commands share, each beside the function that reads it.
+namespace caravan::cli {
+
+Option model_option();
+Option json_option();
+
+/// `--seq`, or else 4096 or the model's whole context if that is shorter.
+int read_seq(const Arguments& arguments, const model::Model& model);
+
+/// `unset` says what a flag that is left out means.
+OptionGroup layout_options(const std::string& unset);
+layout::LayoutChoices read_layout(const Arguments& arguments);
+
+/// The model, the cluster, the job and the software.
+std::vector<OptionGroup> problem_options();
+estimate::Problem read_problem(const Arguments& arguments);
+
+}  // namespace caravan::cli

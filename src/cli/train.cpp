@@ -1,0 +1,39 @@
+#include "cli/commands.h"
+#include "cli/options.h"
+
+namespace caravan::cli {
+
+Command train_command() {
+  return {"train",
+          "Train a model, and compare the run with its prediction",
+          "caravan train tiny-moe --data book.txt --out runs/first --steps 200 --seq 128 --global-batch 16 --ranks 2",
+          {{"Job",
+            {model_option(),
+             {"--data", "PATH", "Text, read as bytes", true},
+             {"--out", "PATH", "A folder for the metrics and the trained model", true},
+             {"--steps", "N", "Optimizer steps", true},
+             {"--seq", "N", "Tokens in a sequence", true},
+             {"--global-batch", "N", "Sequences in a step", true},
+             {"--seed", "N", "For the starting weights and the order of the data (0)"},
+             {"--no-shuffle", "", "Take the samples in the order of the file"}}},
+           {"Machine",
+            {{"--ranks", "N", "Ranks to start here (1); leave out under mpirun or srun"},
+             {"--threads", "N", "Threads for each rank (its share of the cores)"},
+             {"--cluster", "PATH", "Predict from this cluster file instead of a probe"},
+             {"--precision", "TYPE", "fp32"},
+             {"--kernels", "KIND", "tuned, or plain for the ATen twins (tuned)"},
+             {"--timeout", "TIME", "The longest wait for another rank (10min)"}}},
+           layout_options("with none, the planner chooses; with any, degrees left out are 1"),
+           {"Optimizer",
+            {{"--lr", "X", "Peak learning rate (1e-3)"},
+             {"--lr-schedule", "NAME", "constant, cosine or wsd (cosine)"},
+             {"--warmup", "N", "Steps of linear warm-up (a twentieth of --steps)"},
+             {"--weight-decay", "X", "For weights of two or more dimensions (0.1)"},
+             {"--clip", "X", "Largest global gradient norm; 0 for no clipping (1)"},
+             {"--aux-loss", "X", "Weight of the balancing loss (the config's router_aux_loss_coef)"},
+             {"--bias-rate", "X", "Step of the routing bias that balances without a loss (0)"}}},
+           {"Output", {json_option()}}},
+          [](const Arguments& arguments) -> ExitCode { hand_over(arguments); }};
+}
+
+}  // namespace caravan::cli

@@ -1,0 +1,72 @@
+#pragma once
+
+#include <array>
+#include <map>
+#include <string>
+#include <string_view>
+
+#include "base/units.h"
+
+namespace caravan::cluster {
+
+enum class Precision { Fp32, Bf16, Fp16 };
+constexpr auto names(Precision /*tag*/) { return std::to_array<std::string_view>({"fp32", "bf16", "fp16"}); }
+
+constexpr Bytes value_size(Precision precision) { return Bytes(precision == Precision::Fp32 ? 4 : 2); }
+
+enum class DeviceKind { Gpu, Cpu };
+constexpr auto names(DeviceKind /*tag*/) { return std::to_array<std::string_view>({"gpu", "cpu"}); }
+
+/// `count` products of an m x k and a k x n matrix, launched as one kernel.
+struct GemmShape {
+  double m = 0;
+  double n = 0;
+  double k = 0;
+  double count = 1;
+
+  Flops flops() const { return Flops(2 * m * n * k * count); }
+};
+
+/// Efficiency as a function of shape. Each term is work that a product costs beyond its own multiply-adds.
+struct GemmCurve {
+  /// The share of the peak that the largest products reach.
+  double efficiency = 0.8;
+  /// Outputs' worth of tiles that stand idle in the last wave.
+  double fill = 0;
+  /// Rows added to m and to n by loading, packing and padding the operands.
+  double edge = 0;
+  /// Steps added to k by filling the pipeline and writing the result.
+  double depth = 0;
+};
+
+/// What one rank computes on: a GPU as the driver shows it, or a rank's share of a CPU.
+struct Accelerator {
+  std::string name;
+  DeviceKind kind = DeviceKind::Gpu;
+  Bytes memory;
+  /// Held outside the tensor allocator: the driver's context, communication buffers, code.
+  Bytes runtime_overhead;
+  Bandwidth memory_bandwidth;
+  /// The share of that bandwidth which streaming kernels reach.
+  double memory_efficiency = 0.8;
+  /// The least time that a kernel takes.
+  Seconds launch;
+  /// Dense, without sparsity.
+  std::map<Precision, FlopRate> peak;
+  GemmCurve gemm;
+  /// The share of the peak that causal attention reaches on long sequences, counting unmasked work only.
+  double attention_efficiency = 0.5;
+  /// The sequence length at which it reaches half of that.
+  double attention_half_length = 0;
+
+  /// "GPU" or "rank"
+  std::string_view noun() const { return kind == DeviceKind::Gpu ? "GPU" : "rank"; }
+
+  Seconds gemm_time(const GemmShape& shape, Precision precision) const;
+  /// For `flops` of attention in which a query meets `keys` keys on average.
+  Seconds attention_time(Flops flops, double keys, Precision precision) const;
+  /// For one kernel that reads and writes `traffic` in all.
+  Seconds stream_time(Bytes traffic) const;
+};
+
+}  // namespace caravan::cluster

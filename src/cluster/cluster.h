@@ -1,0 +1,45 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "base/units.h"
+#include "cluster/accelerator.h"
+
+namespace caravan::cluster {
+
+inline constexpr int kMaxGpus = 1 << 20;
+
+enum class LinkKind {
+  /// Each GPU has its own port, and uses it only for peers at this level: NVLink, Infinity Fabric, shared memory.
+  Direct,
+  /// Carries all traffic that leaves the level below, however far it goes: NICs and switch uplinks.
+  Network
+};
+constexpr auto names(LinkKind /*tag*/) { return std::to_array<std::string_view>({"direct", "network"}); }
+
+/// One level of the interconnect.
+struct Link {
+  std::string name;
+  LinkKind kind = LinkKind::Direct;
+  /// It joins this many consecutive GPUs.
+  int span = kMaxGpus;
+  /// For each GPU, in one direction, while all of them send.
+  Bandwidth bandwidth;
+  /// The share of the bandwidth that large collectives reach.
+  double efficiency = 1;
+  /// Of one message.
+  Seconds latency;
+};
+
+struct Cluster {
+  std::string name;
+  Accelerator accelerator;
+  int gpus_per_node = 1;
+  /// How many GPUs there are; 0 if the file sets no limit.
+  int gpus = 0;
+  /// From the innermost level out. The last spans every GPU; a single GPU needs none.
+  std::vector<Link> links;
+};
+
+}  // namespace caravan::cluster

@@ -1,0 +1,21 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "cluster/cluster.h"
+
+// The cluster file, in TOML. docs/clusters.md describes the format.
+namespace caravan::cluster {
+
+inline constexpr int kFormatVersion = 1;
+
+/// `argument` is a file or a preset.
+Cluster load_cluster(const std::string& argument);
+
+Cluster parse_cluster(std::string_view text, const std::string& source);
+
+/// A complete file, which refers to no preset.
+std::string to_toml(const Cluster& cluster);
+
+}  // namespace caravan::cluster

@@ -1,0 +1,38 @@
+#pragma once
+
+#include "base/units.h"
+#include "cluster/cluster.h"
+
+namespace caravan::cluster {
+
+/// Groups of `size` GPUs, `stride` apart, that tile the job and all communicate at once.
+struct GroupShape {
+  int size = 1;
+  int stride = 1;
+};
+
+/// Prices communication in a job that holds the first `gpus` GPUs of a cluster.
+class Fabric {
+ public:
+  Fabric(const Cluster& cluster, int gpus) : cluster_(&cluster), gpus_(gpus) {}
+
+  /// Also a reduce-scatter. `whole` is the size of the gathered buffer.
+  Seconds all_gather(GroupShape group, Bytes whole) const;
+  Seconds all_reduce(GroupShape group, Bytes whole) const { return 2 * all_gather(group, whole); }
+  /// Each member deals `sent` evenly over the group, itself included.
+  Seconds all_to_all(GroupShape group, Bytes sent) const;
+  /// GPU `from` sends to GPU `to`, while its neighbours do the like.
+  Seconds send(int from, int to, Bytes message) const;
+
+  /// The outermost level that some group crosses; null for a group of one.
+  const Link* outermost(GroupShape group) const;
+
+ private:
+  /// How many members share one unit of `span` GPUs, in the group that is placed worst.
+  int members_within(GroupShape group, int span) const;
+
+  const Cluster* cluster_;
+  int gpus_;
+};
+
+}  // namespace caravan::cluster

@@ -1,0 +1,6 @@
+if(CARAVAN_MPI)
+  caravan_module(comm USES routing LINKS MPI::MPI_CXX)
+  target_compile_definitions(caravan_comm PUBLIC CARAVAN_WITH_MPI CARAVAN_MPIEXEC="${MPIEXEC_EXECUTABLE}")
+else()
+  caravan_module(comm USES routing EXCLUDE mpi_transport.cpp)
+endif()

@@ -1,0 +1,113 @@
+#include "comm/group.h"
+
+#include <algorithm>
+
+#include "base/math.h"
+
+namespace caravan::comm {
+namespace {
+
+constexpr Tag kCollectiveTag{0};
+/// A reduction moves this many values at a time, so that they are still in the cache when they are added.
+constexpr std::size_t kSliceValues = std::size_t{1} << 19U;
+
+std::span<float> slice(std::span<float> data, Shard shard, std::size_t offset = 0, std::size_t most = SIZE_MAX) {
+  offset = std::min(offset, shard.count);
+  return data.subspan(shard.first + offset, std::min(most, shard.count - offset));
+}
+
+}  // namespace
+
+Group::Group(Transport& transport, std::vector<Rank> members)
+    : transport_(&transport),
+      members_(std::move(members)),
+      index_(static_cast<int>(std::ranges::find(members_, transport.rank()) - members_.begin())) {}
+
+Group Group::world(Transport& transport) {
+  std::vector<Rank> members(transport.size());
+  for (int i = 0; i < transport.size(); ++i) members[i] = Rank(i);
+  return {transport, std::move(members)};
+}
+
+Shard Group::shard(std::size_t count, int member) const {
+  const std::size_t each = round_up<std::size_t>(ceil_div(count, members_.size()), 16);
+  const std::size_t first = std::min(count, each * member);
+  return {first, std::min(each, count - first)};
+}
+
+void Group::exchange(int to, std::span<const std::byte> out, int from, std::span<std::byte> in) const {
+  const Request receive = transport_->receive(members_[from], kCollectiveTag, in);
+  const Request send = transport_->send(members_[to], kCollectiveTag, out);
+  receive.wait();
+  send.wait();
+}
+
+void Group::reduce_scatter(std::span<float> data) const {
+  if (size() == 1) return;
+  const std::size_t longest = shard(data.size(), 0).count;
+  thread_local std::vector<float> incoming(kSliceValues);
+  for (std::size_t offset = 0; offset < longest; offset += kSliceValues) {
+    for (int step = 1; step < size(); ++step) {
+      const auto out = slice(data, shard(data.size(), around(-step)), offset, kSliceValues);
+      const auto sum = slice(data, shard(data.size(), around(-step - 1)), offset, kSliceValues);
+      const auto in = std::span(incoming).first(sum.size());
+      exchange(around(1), std::as_bytes(out), around(-1), std::as_writable_bytes(in));
+      std::transform(sum.begin(), sum.end(), in.begin(), sum.begin(), std::plus<>());
+    }
+  }
+}
+
+void Group::all_gather(std::span<float> data) const {
+  for (int step = 0; step < size() - 1 && !data.empty(); ++step) {
+    exchange(around(1), std::as_bytes(slice(data, shard(data.size(), around(-step)))), around(-1),
+             std::as_writable_bytes(slice(data, shard(data.size(), around(-step - 1)))));
+  }
+}
+
+void Group::all_to_all(const void* input, std::span<const std::int64_t> sent, void* output,
+                       std::span<const std::int64_t> received, std::size_t row_bytes) const {
+  const auto parts = [&](auto* bytes, std::span<const std::int64_t> rows) {
+    std::vector<std::span<std::remove_pointer_t<decltype(bytes)>>> spans;
+    for (const std::int64_t count : rows) {
+      spans.emplace_back(bytes, count * row_bytes);
+      bytes += spans.back().size();
+    }
+    return spans;
+  };
+  const auto out = parts(static_cast<const std::byte*>(input), sent);
+  const auto in = parts(static_cast<std::byte*>(output), received);
+
+  // Each rank starts with its neighbour, so that no member is everyone's first target.
+  std::vector<Request> requests;
+  for (int step = 1; step < size(); ++step) {
+    const int from = around(-step);
+    const int to = around(step);
+    if (!in[from].empty()) requests.push_back(transport_->receive(members_[from], kCollectiveTag, in[from]));
+    if (!out[to].empty()) requests.push_back(transport_->send(members_[to], kCollectiveTag, out[to]));
+  }
+  std::copy(out[index_].begin(), out[index_].end(), in[index_].begin());
+  for (const Request& request : requests) request.wait();
+}
+
+void Group::collect_blocks(std::span<std::byte> blocks) const {
+  // Bruck's algorithm: block i comes to hold member index + i, and the known part doubles each round.
+  const std::size_t block = blocks.size() / members_.size();
+  for (int known = 1; known < size(); known *= 2) {
+    const std::size_t bytes = std::min(known, size() - known) * block;
+    exchange(around(-known), blocks.first(bytes), around(known), blocks.subspan(known * block, bytes));
+  }
+  std::rotate(blocks.begin(), blocks.end() - static_cast<std::ptrdiff_t>(index_ * block), blocks.end());
+}
+
+std::vector<std::string> Group::collect_text(const std::string& text) const {
+  const std::vector<std::size_t> lengths = collect(text.size());
+  const std::size_t longest = *std::ranges::max_element(lengths);
+  std::string padded = text;
+  padded.resize(longest * members_.size());
+  collect_blocks(std::as_writable_bytes(std::span(padded)));
+  std::vector<std::string> texts(members_.size());
+  for (std::size_t i = 0; i < texts.size(); ++i) texts[i] = padded.substr(i * longest, lengths[i]);
+  return texts;
+}
+
+}  // namespace caravan::comm

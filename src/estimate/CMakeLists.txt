@@ -1,0 +1,1 @@
+caravan_module(estimate USES schedule)

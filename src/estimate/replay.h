@@ -1,0 +1,30 @@
+#pragma once
+
+#include <vector>
+
+#include "base/units.h"
+#include "schedule/schedule.h"
+
+namespace caravan::estimate {
+
+/// One stage's part in one micro-batch.
+struct StageLoad {
+  Seconds forward;
+  Seconds backward;
+  /// To the next stage, and the same back.
+  Seconds transfer;
+  /// Held from the forward pass to the backward pass.
+  Bytes saved;
+};
+
+struct RankOutcome {
+  /// When its last action ends.
+  Seconds finish;
+  Bytes peak_saved;
+  int peak_in_flight = 0;
+};
+
+/// Plays a schedule against the clock: an action starts once its rank is free and its input has arrived.
+std::vector<RankOutcome> replay(const schedule::Schedule& schedule, const std::vector<StageLoad>& stages);
+
+}  // namespace caravan::estimate

@@ -1,0 +1,10 @@
+# The vector code knows nothing of LibTorch. Highway compiles it once for each instruction set, and picks at run time.
+add_library(caravan_simd OBJECT simd/gemm.cpp simd/rows.cpp)
+target_link_libraries(caravan_simd PRIVATE caravan_base hwy::hwy)
+target_compile_options(caravan_simd PRIVATE -O3)
+# Register tiles are arrays of vectors, which SVE's sizeless types do not allow; Arm uses NEON.
+target_compile_definitions(caravan_simd PRIVATE
+  "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128)")
+
+caravan_module(kernels USES routing LINKS Torch::cpu hwy::hwy EXCLUDE simd/gemm.cpp simd/rows.cpp)
+target_sources(caravan_kernels PRIVATE $<TARGET_OBJECTS:caravan_simd>)

@@ -1,0 +1,158 @@
+#include "kernels/attention.h"
+
+#include <ATen/ops/scaled_dot_product_attention.h>
+
+#include <cmath>
+
+#include "kernels/tuned.h"
+
+namespace caravan::kernels {
+namespace {
+
+using Index = std::int64_t;
+using simd::Store;
+
+Attended plain_attend(const Qkv& inputs, const AttentionOptions& options) {
+  const Index seq = options.seq;
+  const Qkv leaves{inputs.q.detach().requires_grad_(), inputs.k.detach().requires_grad_(),
+                   inputs.v.detach().requires_grad_()};
+  const auto by_head = [&](const at::Tensor& x_THK) {
+    return x_THK.unflatten(0, {-1, seq}).transpose(1, 2).repeat_interleave(inputs.q.size(1) / x_THK.size(1), 1);
+  };
+  const at::Tensor q = by_head(leaves.q);
+  const at::Tensor k = by_head(leaves.k);
+  const at::Tensor v = by_head(leaves.v);
+
+  at::Tensor out_BHSK;
+  if (options.window == 0 && !options.dropout.defined()) {
+    out_BHSK = at::scaled_dot_product_attention(q, k, v, {}, 0, /*is_causal=*/true);
+  } else {
+    const at::Tensor visible =
+        q.new_ones({seq, seq}, at::kBool).tril().triu(options.window > 0 ? 1 - options.window : -seq);
+    const at::Tensor scores = q.matmul(k.transpose(-1, -2)).div(std::sqrt(q.size(-1)));
+    const at::Tensor weights = scores.masked_fill(visible.logical_not(), -INFINITY).softmax(-1);
+    out_BHSK = (options.dropout.defined() ? weights.mul(options.dropout) : weights).matmul(v);
+  }
+  const at::Tensor out = out_BHSK.transpose(1, 2).flatten(0, 1).contiguous();
+  return {out.detach(), [leaves, out](const at::Tensor& dout, const Qkv& gradients) {
+            out.backward(dout);
+            gradients.q.copy_(leaves.q.grad());
+            gradients.k.copy_(leaves.k.grad());
+            gradients.v.copy_(leaves.v.grad());
+          }};
+}
+
+constexpr Index kQueryBlock = 96;
+
+/// Some consecutive queries of one head, and the keys that any of them sees.
+struct Block {
+  Index sequence_start;
+  Index head;
+  Index kv_head;
+  Index first_query;
+  Index queries;
+  Index first_key;
+  Index keys;
+  Index window;
+
+  simd::Output at(const at::Tensor& x_THK, Index position, Index which_head) const {
+    return {tuned::values(x_THK) + (sequence_start + position) * x_THK.stride(0) + which_head * x_THK.stride(1),
+            x_THK.stride(0)};
+  }
+  simd::Output query_rows(const at::Tensor& x_THK) const { return at(x_THK, first_query, head); }
+  simd::Output key_rows(const at::Tensor& x_THK) const { return at(x_THK, first_key, kv_head); }
+
+  /// Zeroes the columns of a row of scores that query i does not see. Returns the first it sees, and how many.
+  std::pair<Index, Index> mask(Index i, float* row) const {
+    const Index end = first_query + i + 1 - first_key;
+    const Index first = std::max<Index>(end - window, 0);
+    std::fill(row, row + first, 0.0F);
+    std::fill(row + end, row + keys, 0.0F);
+    return {first, end - first};
+  }
+};
+
+simd::Input read(simd::Output view) { return {view.data, view.stride}; }
+
+/// Calls `body(block, scores, spare)`, with two scratch matrices. Heads that share keys run on one thread, since
+/// they add to the same gradients.
+template <typename Body>
+void for_each_block(const Qkv& inputs, const AttentionOptions& options, Body body) {
+  const Index seq = options.seq;
+  const Index window = options.window > 0 ? std::min(options.window, seq) : seq;
+  const Index kv_heads = inputs.k.size(1);
+  const Index sharing = inputs.q.size(1) / kv_heads;
+  tuned::parallel(inputs.q.size(0) / seq * kv_heads, 1, [&](Index first, Index end) {
+    const Index stride = (std::min(seq, window + kQueryBlock) + 15) / 16 * 16 + 16;
+    thread_local std::vector<float> scratch;
+    scratch.resize(std::max<std::size_t>(scratch.size(), 2 * kQueryBlock * stride));
+    const simd::Output scores{scratch.data(), stride};
+    for (Index pair = first; pair < end; ++pair) {
+      for (Index head = pair % kv_heads * sharing; head < (pair % kv_heads + 1) * sharing; ++head) {
+        for (Index query = 0; query < seq; query += kQueryBlock) {
+          const Index queries = std::min(kQueryBlock, seq - query);
+          const Index key = std::max<Index>(query + 1 - window, 0);
+          body(Block{pair / kv_heads * seq, head, pair % kv_heads, query, queries, key, query + queries - key, window},
+               scores, scores.from(kQueryBlock, 0));
+        }
+      }
+    }
+  });
+}
+
+void tuned_backward(const Qkv& in, const AttentionOptions& options, const at::Tensor& out, const at::Tensor& log_sums,
+                    const at::Tensor& dout, const Qkv& gradients) {
+  const Index width = in.q.size(2);
+  const float scale = 1 / std::sqrt(static_cast<float>(width));
+  const simd::Rows& rows = simd::rows();
+  gradients.k.zero_();
+  gradients.v.zero_();
+  for_each_block(in, options, [&](const Block& b, simd::Output scores, simd::Output dscores) {
+    const simd::Input q = read(b.query_rows(in.q));
+    const simd::Input k = read(b.key_rows(in.k));
+    const simd::Input dy = read(b.query_rows(dout));
+    const simd::Input y = read(b.query_rows(out));
+    const simd::Input log_sum = read(b.query_rows(log_sums));
+    simd::gemm(b.queries, b.keys, width, q, k.t(), scores, Store::Overwrite);
+    simd::gemm(b.queries, b.keys, width, dy, read(b.key_rows(in.v)).t(), dscores, Store::Overwrite);
+    for (Index i = 0; i < b.queries; ++i) {
+      b.mask(i, dscores.stored_row(i));
+      const auto [first, count] = b.mask(i, scores.stored_row(i));
+      rows.softmax_backward(scores.stored_row(i) + first, dscores.stored_row(i) + first, scale, *log_sum.stored_row(i),
+                            rows.dot(dy.stored_row(i), y.stored_row(i), width), count);
+    }
+    simd::gemm(b.keys, width, b.queries, read(scores).t(), dy, b.key_rows(gradients.v), Store::Add);
+    simd::gemm(b.keys, width, b.queries, read(dscores).t(), q, b.key_rows(gradients.k), Store::Add);
+    simd::gemm(b.queries, width, b.keys, read(dscores), k, b.query_rows(gradients.q), Store::Overwrite);
+  });
+}
+
+Attended tuned_attend(const Qkv& in, const AttentionOptions& options) {
+  const Index width = in.q.size(2);
+  const float scale = 1 / std::sqrt(static_cast<float>(width));
+  const at::Tensor out = in.q.new_empty(in.q.sizes());
+  const at::Tensor log_sums = in.q.new_empty({in.q.size(0), in.q.size(1), 1});
+  const simd::Rows& rows = simd::rows();
+  for_each_block(in, options, [&](const Block& b, simd::Output scores, simd::Output /*spare*/) {
+    simd::gemm(b.queries, b.keys, width, read(b.query_rows(in.q)), read(b.key_rows(in.k)).t(), scores,
+               Store::Overwrite);
+    const simd::Output log_sum = b.query_rows(log_sums);
+    for (Index i = 0; i < b.queries; ++i) {
+      const auto [first, count] = b.mask(i, scores.stored_row(i));
+      *log_sum.stored_row(i) = rows.softmax(scores.stored_row(i) + first, scale, 1, count);
+    }
+    simd::gemm(b.queries, width, b.keys, read(scores), read(b.key_rows(in.v)), b.query_rows(out), Store::Overwrite);
+  });
+  return {out, [=](const at::Tensor& dout, const Qkv& gradients) {
+            tuned_backward(in, options, out, log_sums, dout, gradients);
+          }};
+}
+
+}  // namespace
+
+Attended attend(Path path, const Qkv& inputs, const AttentionOptions& options) {
+  return path == Path::Plain || options.dropout.defined() ? plain_attend(inputs, options)
+                                                          : tuned_attend(inputs, options);
+}
+
+}  // namespace caravan::kernels

@@ -1,0 +1,56 @@
+#include "kernels/loss.h"
+
+#include "kernels/tuned.h"
+
+namespace caravan::kernels {
+namespace {
+
+using Index = std::int64_t;
+
+Loss plain_cross_entropy(const at::Tensor& x_TD, const at::Tensor& weight_VD, const at::Tensor& targets_T, float scale,
+                         const at::Tensor& dweight_VD) {
+  const at::Tensor logits = x_TD.mm(weight_VD.t()).requires_grad_();
+  const at::Tensor sum = logits.log_softmax(1).gather(1, targets_T.unsqueeze(1)).sum(at::kDouble).neg();
+  sum.mul(scale).backward();
+  dweight_VD.addmm_(logits.grad().t(), x_TD);
+  return {sum.detach(), logits.grad().mm(weight_VD)};
+}
+
+}  // namespace
+
+Loss cross_entropy(Path path, const at::Tensor& x_TD, const at::Tensor& weight_VD, const at::Tensor& targets_T,
+                   float scale, Index chunk, const at::Tensor& dweight_VD) {
+  if (path == Path::Plain) return plain_cross_entropy(x_TD, weight_VD, targets_T, scale, dweight_VD);
+  const Index tokens = x_TD.size(0);
+  const Index hidden = x_TD.size(1);
+  const Index vocabulary = weight_VD.size(0);
+  const at::Tensor dx_TD = x_TD.new_empty(x_TD.sizes());
+  const at::Tensor losses = x_TD.new_empty({tokens});
+  // The padding keeps the rows of a power-of-two vocabulary from sharing cache sets.
+  const at::Tensor buffer = x_TD.new_empty({std::min(chunk, tokens), vocabulary + 16});
+  const simd::Output logits = tuned::output(buffer);
+  const simd::Input dlogits = tuned::input(buffer);
+  const Index* const targets = targets_T.data_ptr<Index>();
+  float* const loss = tuned::values(losses);
+  const auto softmax = simd::rows().softmax;
+
+  for (Index start = 0; start < tokens; start += chunk) {
+    const Index count = std::min(chunk, tokens - start);
+    const simd::Input x = tuned::input(x_TD).from(start, 0);
+    tuned::gemm(count, vocabulary, hidden, x, tuned::input(weight_VD).t(), logits, simd::Store::Overwrite);
+    tuned::parallel(count, tuned::row_grain(vocabulary), [&](Index first, Index end) {
+      for (Index i = first; i < end; ++i) {
+        float* const row = logits.stored_row(i);
+        const float correct = row[targets[start + i]];
+        loss[start + i] = softmax(row, 1, scale, vocabulary) - correct;
+        row[targets[start + i]] -= scale;
+      }
+    });
+    tuned::gemm(count, hidden, vocabulary, dlogits, tuned::input(weight_VD), tuned::output(dx_TD).from(start, 0),
+                simd::Store::Overwrite);
+    tuned::gemm(vocabulary, hidden, count, dlogits.t(), x, tuned::output(dweight_VD), simd::Store::Add);
+  }
+  return {losses.sum(at::kDouble), dx_TD};
+}
+
+}  // namespace caravan::kernels

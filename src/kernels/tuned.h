@@ -1,0 +1,34 @@
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include <cstdint>
+#include <functional>
+
+#include "kernels/simd/gemm.h"
+#include "kernels/simd/rows.h"
+
+// What the tuned paths share.
+namespace caravan::kernels::tuned {
+
+/// Calls `body(first, end)` on ranges of at least `grain`, on all threads. Inside another such call it uses one.
+void parallel(std::int64_t count, std::int64_t grain, const std::function<void(std::int64_t, std::int64_t)>& body);
+int thread_count();
+
+/// A grain for rows of `width` values that is worth a thread.
+inline std::int64_t row_grain(std::int64_t width) {
+  return 1 + (std::int64_t{1} << 15) / std::max<std::int64_t>(width, 1);
+}
+
+/// `simd::gemm` on all threads.
+void gemm(std::int64_t m, std::int64_t n, std::int64_t k, simd::Input a, simd::Input b, simd::Output c,
+          simd::Store store);
+
+/// The values of an fp32 CPU tensor whose last dimension is contiguous.
+float* values(const at::Tensor& tensor);
+
+// Such a tensor as rows along its first dimension.
+inline simd::Input input(const at::Tensor& tensor) { return {values(tensor), tensor.stride(0)}; }
+inline simd::Output output(const at::Tensor& tensor) { return {values(tensor), tensor.stride(0)}; }
+
+}  // namespace caravan::kernels::tuned

@@ -1,0 +1,1 @@
+caravan_module(layout USES model cluster)

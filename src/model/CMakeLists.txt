@@ -1,0 +1,1 @@
+caravan_module(model USES base)

@@ -1,0 +1,32 @@
+#include "model/families/common.h"
+#include "model/families/families.h"
+
+namespace caravan::model::families {
+
+Model deepseek_v3(const Field& config) {
+  constexpr Defaults kDefaults{.vocabulary = 129280, .hidden = 7168, .layers = 61, .heads = 128};
+  Model model = skeleton(config, kDefaults);
+  const Field q_rank = config["q_lora_rank"];
+  const LatentAttention attention{.heads = config["num_attention_heads"].integer({1, kMaxHeads}, kDefaults.heads),
+                                  .q_rank = q_rank.is_null() ? 0 : width(q_rank, 1536),
+                                  .kv_rank = width(config["kv_lora_rank"], 512),
+                                  .plain_dim = config["qk_nope_head_dim"].integer({0, kMaxHeadDim}, 128),
+                                  .rotary_dim = config["qk_rope_head_dim"].integer({1, kMaxHeadDim}, 64),
+                                  .value_dim = config["v_head_dim"].integer({1, kMaxHeadDim}, 128),
+                                  .bias = config["attention_bias"].flag(false)};
+  const Mlp mlp{width(config["intermediate_size"], 18432)};
+  Moe moe =
+      routed_experts(config.any_of({"n_routed_experts", "num_local_experts"}), 256, config["num_experts_per_tok"], 8);
+  moe.width = width(config["moe_intermediate_size"], 2048);
+  moe.shared_width = moe.width * config["n_shared_experts"].integer({0, 256}, 1);
+
+  const std::int64_t dense_layers = config["first_k_dense_replace"].integer({0, kMaxLayers}, 3);
+  for (int i = 0; i < model.layer_count(); ++i) {
+    model.layers[i] = {attention, i >= dense_layers && moe.experts > 0 ? Block(moe) : Block(mlp)};
+  }
+  const std::int64_t predictors = config["num_nextn_predict_layers"].integer({0, 16}, 0);
+  if (predictors > 0) model.left_out.push_back(counted(predictors, "multi-token-prediction layer"));
+  return model;
+}
+
+}  // namespace caravan::model::families

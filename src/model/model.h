@@ -1,0 +1,93 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <variant>
+#include <vector>
+
+namespace caravan::model {
+
+// Limits on a config, well above any real model.
+inline constexpr std::int64_t kMaxLayers = 2048;
+inline constexpr std::int64_t kMaxExperts = 65536;
+inline constexpr std::int64_t kMaxHeads = 4096;
+inline constexpr std::int64_t kMaxHeadDim = 8192;
+inline constexpr std::int64_t kMaxWidth = 1 << 20;
+inline constexpr std::int64_t kMaxVocabulary = 1 << 24;
+inline constexpr std::int64_t kMaxSequence = 1 << 24;
+
+/// Multi-head attention, with grouped keys and values if `kv_heads` is below `heads`.
+struct Attention {
+  std::int64_t heads = 0;
+  std::int64_t kv_heads = 0;
+  std::int64_t head_dim = 0;
+  /// A query sees at most this many tokens, itself included; 0 for all before it.
+  std::int64_t window = 0;
+  bool qkv_bias = false;
+  bool out_bias = false;
+  bool qk_norm = false;
+  bool operator==(const Attention&) const = default;
+};
+
+/// DeepSeek's attention, whose keys and values expand from one short vector per token.
+struct LatentAttention {
+  std::int64_t heads = 0;
+  /// 0 if the queries are projected directly.
+  std::int64_t q_rank = 0;
+  std::int64_t kv_rank = 0;
+  std::int64_t plain_dim = 0;
+  std::int64_t rotary_dim = 0;
+  std::int64_t value_dim = 0;
+  bool bias = false;
+  bool operator==(const LatentAttention&) const = default;
+};
+
+struct Mlp {
+  std::int64_t width = 0;
+  bool bias = false;
+  bool operator==(const Mlp&) const = default;
+};
+
+struct Moe {
+  std::int64_t experts = 0;
+  std::int64_t top_k = 0;
+  std::int64_t width = 0;
+  /// All shared experts side by side; 0 for none.
+  std::int64_t shared_width = 0;
+  bool operator==(const Moe&) const = default;
+};
+
+/// A branch that normalises the residual stream, works on it and adds the result back.
+using Block = std::variant<Attention, LatentAttention, Mlp, Moe>;
+using Layer = std::vector<Block>;
+
+/// The shape of a decoder-only language model: all that decides its size and its cost.
+struct Model {
+  std::string name;
+  /// The `model_type` of its config.
+  std::string family;
+  std::int64_t hidden = 0;
+  std::int64_t vocabulary = 0;
+  bool tied_embeddings = false;
+  /// The longest sequence that the config provides for; 0 if it does not say.
+  std::int64_t context = 0;
+  std::vector<Layer> layers;
+  /// Parts of the config that no figure counts, in words.
+  std::vector<std::string> left_out;
+
+  int layer_count() const { return static_cast<int>(layers.size()); }
+  /// The first block of a type, or null.
+  template <typename Kind>
+  const Kind* find() const {
+    for (const Layer& layer : layers) {
+      for (const Block& block : layer) {
+        if (const Kind* found = std::get_if<Kind>(&block)) return found;
+      }
+    }
+    return nullptr;
+  }
+  /// Routed experts in a sparse layer; 0 for a dense model.
+  int experts() const { return find<Moe>() == nullptr ? 0 : static_cast<int>(find<Moe>()->experts); }
+};
+
+}  // namespace caravan::model

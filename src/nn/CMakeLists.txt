@@ -1,0 +1,1 @@
+caravan_module(nn USES kernels layout)

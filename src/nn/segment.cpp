@@ -1,0 +1,34 @@
+#include "nn/segment.h"
+
+namespace caravan::nn {
+
+Segment chain(std::vector<Segment> segments) {
+  return [segments = std::move(segments)](Flow& flow, const MicroBatch& batch) -> Backward {
+    std::vector<Backward> tape;
+    tape.reserve(segments.size());
+    for (const Segment& segment : segments) tape.push_back(segment(flow, batch));
+    return [tape = std::move(tape)](Flow& gradient, WeightQueue& /*later*/) mutable {
+      for (; !tape.empty(); tape.pop_back()) {
+        WeightQueue queue;
+        tape.back()(gradient, queue);
+        for (const auto& weight_gradient : queue) weight_gradient();
+      }
+    };
+  };
+}
+
+Segment recomputed(Segment segment) {
+  const auto shared = std::make_shared<Segment>(std::move(segment));
+  return [shared](Flow& flow, const MicroBatch& batch) -> Backward {
+    const Flow input = flow;
+    (*shared)(flow, batch);
+    return [shared, input, batch](Flow& gradient, WeightQueue& later) {
+      Flow again = input;
+      MicroBatch uncounted = batch;
+      uncounted.tally = nullptr;
+      (*shared)(again, uncounted)(gradient, later);
+    };
+  };
+}
+
+}  // namespace caravan::nn

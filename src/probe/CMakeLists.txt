@@ -1,0 +1,1 @@
+caravan_module(probe USES kernels comm cluster)

@@ -1,0 +1,1 @@
+caravan_module(report USES search)

@@ -1,0 +1,22 @@
+#pragma once
+
+#include <vector>
+
+#include "base/json_writer.h"
+#include "search/remedies.h"
+#include "search/search.h"
+
+namespace caravan::report {
+
+Json layout_json(const estimate::Plan& plan, const layout::Job& job);
+/// Keys end in "_s".
+Json phases_json(const schedule::PhaseTimes& phases);
+Json plan_json(const estimate::Plan& plan, const layout::Job& job);
+
+// The whole answers of `estimate` and `plan`.
+Json estimate_json(const estimate::Problem& problem, const estimate::Plan& plan,
+                   const std::vector<search::Remedy>& remedies);
+Json ranking_json(const estimate::Problem& problem, const search::Ranking& ranking,
+                  const std::vector<search::Remedy>& remedies);
+
+}  // namespace caravan::report

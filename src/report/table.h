@@ -1,0 +1,24 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+namespace caravan::report {
+
+/// Text in aligned columns. A heading that starts with '<' is aligned left, the others right.
+class Table {
+ public:
+  explicit Table(std::vector<std::string> headings);
+  void add(std::vector<std::string> cells);
+  /// Leaves out the row of headings if all are empty.
+  std::string render() const;
+
+ private:
+  std::vector<bool> left_;
+  std::vector<std::vector<std::string>> rows_;
+};
+
+/// "35.4%"
+std::string percent(double fraction, int decimals = 1);
+
+}  // namespace caravan::report

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <array>
+#include <string_view>
+
+#include "base/units.h"
+
+namespace caravan::schedule {
+
+/// Where a rank's time goes in a step. The planner predicts the same phases that the trainer measures.
+enum class Phase { Data, Forward, Backward, AllToAll, PipelineWait, GradientSync, Optimizer };
+constexpr auto names(Phase /*tag*/) {
+  return std::to_array<std::string_view>(
+      {"data", "forward", "backward", "all_to_all", "pipeline_wait", "gradient_sync", "optimizer"});
+}
+
+class PhaseTimes {
+ public:
+  Seconds& operator[](Phase phase) { return times_[static_cast<std::size_t>(phase)]; }
+  Seconds operator[](Phase phase) const { return times_[static_cast<std::size_t>(phase)]; }
+
+  Seconds total() const {
+    Seconds sum;
+    for (const Seconds time : times_) sum += time;
+    return sum;
+  }
+
+  PhaseTimes& operator+=(const PhaseTimes& other) {
+    for (std::size_t i = 0; i < times_.size(); ++i) times_[i] += other.times_[i];
+    return *this;
+  }
+
+  friend PhaseTimes operator*(PhaseTimes phases, double factor) {
+    for (Seconds& time : phases.times_) time = time * factor;
+    return phases;
+  }
+
+ private:
+  std::array<Seconds, names(Phase{}).size()> times_{};
+};
+
+}  // namespace caravan::schedule

@@ -1,0 +1,1 @@
+caravan_module(train USES nn comm schedule)

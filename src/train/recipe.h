@@ -1,0 +1,31 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <string_view>
+
+#include "kernels/path.h"
+
+namespace caravan::train {
+
+enum class LrSchedule { Constant, Cosine, WarmupStableDecay };
+constexpr auto names(LrSchedule /*tag*/) { return std::to_array<std::string_view>({"constant", "cosine", "wsd"}); }
+
+/// How to train, whatever the layout.
+struct Recipe {
+  int steps = 1;
+  double learning_rate = 1e-3;
+  LrSchedule schedule = LrSchedule::Cosine;
+  int warmup = 0;
+  double weight_decay = 0.1;
+  /// 0 for no clipping.
+  double clip = 1;
+  std::uint64_t seed = 0;
+  kernels::Path path = kernels::Path::Tuned;
+
+  /// Steps count from 1. The rate rises linearly over the warm-up. Then cosine falls to a tenth at the last step,
+  /// and wsd holds until the last fifth of the steps and falls linearly to a tenth.
+  double rate_at(int step) const;
+};
+
+}  // namespace caravan::train

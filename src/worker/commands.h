@@ -1,0 +1,10 @@
+#pragma once
+
+#include "cli/command.h"
+
+namespace caravan::worker {
+
+ExitCode run_probe(const cli::Arguments& arguments);
+ExitCode run_train(const cli::Arguments& arguments);
+
+}  // namespace caravan::worker

@@ -1,0 +1,128 @@
+#include "worker/launch.h"
+
+#include <cstdio>
+#include <cstdlib>
+
+#include "base/machine.h"
+#include "base/units.h"
+#include "comm/thread_transport.h"
+#include "kernels/cpu.h"
+#include "probe/probe.h"
+#include "worker/mpirun.h"
+
+#ifdef CARAVAN_WITH_MPI
+#include "comm/mpi_transport.h"
+#endif
+
+namespace caravan::worker {
+namespace {
+
+constexpr int kMaxLocalRanks = 1024;
+
+struct Options {
+  std::optional<int> ranks;
+  std::optional<int> threads;
+  Seconds timeout;
+};
+
+Options read_options(const cli::Arguments& arguments) {
+  const Options options{arguments.count("--ranks", 1, kMaxLocalRanks), arguments.count("--threads", 1, 1024),
+                        parse_seconds(arguments.text("--timeout").value_or("10min"), "--timeout")};
+  if (options.timeout < Seconds(1) || options.timeout > Seconds(30 * 86400)) {
+    throw InputError("--timeout is {}, but must be from 1s to 30d", to_string(options.timeout));
+  }
+  return options;
+}
+
+long number_in(const char* variable) {
+  const char* const value = std::getenv(variable);
+  return value == nullptr ? 0 : std::strtol(value, nullptr, 10);
+}
+
+bool started_by_launcher() {
+  // A shell inside `srun --pty` has Slurm's and PMI's variables too, but is a step of one task.
+  if (number_in("OMPI_COMM_WORLD_SIZE") > 0 || number_in("PMI_SIZE") > 1) return true;
+  return number_in("SLURM_STEP_NUM_TASKS") > 1 ||
+         (std::getenv("PMIX_RANK") != nullptr && number_in("SLURM_STEP_NUM_TASKS") == 0);
+}
+
+ExitCode run_rank(comm::Transport& transport, const Options& options, const RankBody& body) {
+  const probe::Hosts hosts(comm::Group::world(transport));
+  const int threads = options.threads.value_or(share_of_cores(hosts.ranks_here()));
+  kernels::prepare_cpu(threads);
+  return body(transport, threads);
+}
+
+ExitCode run_in_this_process(int ranks, const Options& options, const RankBody& body) {
+  ExitCode code = ExitCode::Done;
+  comm::run_on_threads(ranks, options.timeout, [&](comm::Transport& transport) {
+    const ExitCode own = run_rank(transport, options, body);
+    if (transport.rank() == Rank(0)) code = own;
+  });
+  return code;
+}
+
+#ifdef CARAVAN_WITH_MPI
+
+/// Prepares on every rank. If any refuses its input, rank 0 says why and all return nothing.
+RankBody prepare_together(comm::Transport& transport, const Options& options, const Prepare& prepare) {
+  RankBody body;
+  std::string refusal;
+  try {
+    if (options.ranks && *options.ranks != transport.size()) {
+      throw InputError("--ranks is {}, but the launcher started {}; leave the flag out", *options.ranks,
+                       transport.size());
+    }
+    if (transport.size() == 1 && number_in("OMPI_COMM_WORLD_SIZE") == 0 && number_in("SLURM_STEP_NUM_TASKS") > 1) {
+      throw InputError("srun started these tasks without joining them into one MPI job; add --mpi=pmix");
+    }
+    body = prepare(transport.size());
+  } catch (const InputError& error) {
+    refusal = error.what();
+  }
+  const std::vector<std::string> refusals = comm::Group::world(transport).collect_text(refusal);
+  for (std::size_t rank = 0; rank < refusals.size(); ++rank) {
+    if (refusals[rank].empty()) continue;
+    if (transport.rank() == Rank(0))
+      cli::complain(rank == 0 ? refusal : fmt::format("rank {}: {}", rank, refusals[rank]));
+    return nullptr;
+  }
+  return body;
+}
+
+ExitCode join(const Options& options, const Prepare& prepare) {
+  comm::MpiTransport transport(options.timeout);
+  try {
+    const RankBody body = prepare_together(transport, options, prepare);
+    const ExitCode code = body ? run_rank(transport, options, body) : ExitCode::BadInput;
+    comm::Group::world(transport).barrier();  // finalising MPI would wait without a deadline
+    return code;
+  } catch (const std::exception& error) {
+    cli::complain(fmt::format("rank {}: {}", transport.rank().value(), error.what()));
+    const auto* const own = dynamic_cast<const Error*>(&error);
+    transport.abort(static_cast<int>(own != nullptr ? own->code() : ExitCode::Failed));
+  }
+}
+
+#endif
+
+}  // namespace
+
+void say(std::string_view line) { static_cast<void>(std::fputs(fmt::format("{}\n", line).c_str(), stderr)); }
+
+ExitCode launch(const cli::Arguments& arguments, int default_ranks, const Prepare& prepare) {
+  const Options options = read_options(arguments);
+  const int ranks = options.ranks.value_or(default_ranks);
+#ifdef CARAVAN_WITH_MPI
+  if (started_by_launcher()) return join(options, prepare);
+  if (ranks > 1) {
+    prepare(ranks);
+    return run_under_mpirun(CARAVAN_MPIEXEC, ranks, arguments.words());
+  }
+#else
+  if (started_by_launcher()) throw InputError("this build has no MPI; use --ranks instead of mpirun or srun");
+#endif
+  return run_in_this_process(ranks, options, prepare(ranks));
+}
+
+}  // namespace caravan::worker

@@ -1,0 +1,23 @@
+#pragma once
+
+#include <functional>
+
+#include "cli/command.h"
+#include "comm/transport.h"
+
+namespace caravan::worker {
+
+/// What one rank does, given its threads. An exception ends the whole job; an exit code must be the same on all ranks.
+using RankBody = std::function<ExitCode(comm::Transport& transport, int threads)>;
+
+/// Reads and checks all input for a job of `ranks` ranks, and returns the work.
+using Prepare = std::function<RankBody(int ranks)>;
+
+/// Joins the job of mpirun or srun if one started this process, and otherwise starts `--ranks` ranks on this machine.
+/// Bad input is reported once, before any rank starts to work.
+ExitCode launch(const cli::Arguments& arguments, int default_ranks, const Prepare& prepare);
+
+/// Prints a line of progress on standard error.
+void say(std::string_view line);
+
+}  // namespace caravan::worker

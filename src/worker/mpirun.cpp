@@ -1,0 +1,69 @@
+#include "worker/mpirun.h"
+
+#include <sys/prctl.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <csignal>
+#include <cstdlib>
+#include <cstring>
+#include <filesystem>
+
+#include "cli/command.h"
+
+namespace caravan::worker {
+namespace {
+
+/// Given as variables, which other MPIs ignore and which yield to the user's own.
+constexpr std::pair<const char*, const char*> kOpenMpiSettings[] = {
+    {"OMPI_ALLOW_RUN_AS_ROOT", "1"},
+    {"OMPI_ALLOW_RUN_AS_ROOT_CONFIRM", "1"},
+    // More ranks than cores are allowed, and ranks with several threads must not be pinned to one core.
+    {"OMPI_MCA_rmaps_base_oversubscribe", "1"},
+    {"PRTE_MCA_rmaps_default_mapping_policy", ":oversubscribe"},
+    {"OMPI_MCA_hwloc_base_binding_policy", "none"},
+    {"PRTE_MCA_hwloc_default_binding_policy", "none"},
+    // One machine needs only shared memory, and no ssh.
+    {"OMPI_MCA_pml", "ob1"},
+    {"OMPI_MCA_btl", "^tcp,openib,ofi,uct,usnic"},
+    {"OMPI_MCA_oob_tcp_if_include", "lo"},
+    {"OMPI_MCA_plm_rsh_agent", "false"},
+};
+
+[[noreturn]] void become_mpirun(const std::vector<std::string>& command, pid_t parent) {
+  prctl(PR_SET_PDEATHSIG, SIGTERM);
+  if (getppid() != parent) std::_Exit(1);
+  for (const auto& [name, value] : kOpenMpiSettings) setenv(name, value, /*replace=*/0);
+  std::vector<const char*> argv;
+  argv.reserve(command.size() + 1);
+  for (const std::string& word : command) argv.push_back(word.c_str());
+  argv.push_back(nullptr);
+  execv(argv[0], const_cast<char* const*>(argv.data()));
+  cli::complain(fmt::format("cannot start {}: {}", command[0], std::strerror(errno)));
+  std::_Exit(1);
+}
+
+}  // namespace
+
+ExitCode run_under_mpirun(const std::string& mpirun, int ranks, const std::vector<std::string>& words) {
+  std::vector<std::string> command{mpirun, "-n", std::to_string(ranks),
+                                   std::filesystem::read_symlink("/proc/self/exe")};
+  command.insert(command.end(), words.begin(), words.end());
+  const pid_t parent = getpid();
+  const pid_t child = fork();
+  if (child < 0) throw RunError("cannot start {}: {}", mpirun, std::strerror(errno));
+  if (child == 0) become_mpirun(command, parent);
+
+  int status = 0;
+  while (waitpid(child, &status, 0) < 0 && errno == EINTR) {
+  }
+  if (WIFSIGNALED(status)) throw RunError("the job ended because mpirun was killed by signal {}", WTERMSIG(status));
+  const int code = WEXITSTATUS(status);
+  if (code <= static_cast<int>(ExitCode::NothingFits)) return static_cast<ExitCode>(code);
+  if (code <= 128) throw RunError("the job ended because a rank exited with status {}", code);
+  throw RunError("the job ended because a rank died of signal {} ({}){}", code - 128, strsignal(code - 128),
+                 code - 128 == SIGKILL ? ", which is also how the system ends a process when memory runs out" : "");
+}
+
+}  // namespace caravan::worker

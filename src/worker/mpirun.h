@@ -1,0 +1,14 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "base/error.h"
+
+namespace caravan::worker {
+
+/// Runs this program with `words` as `ranks` processes on this machine, and waits for them. The job ends if this
+/// process does.
+ExitCode run_under_mpirun(const std::string& mpirun, int ranks, const std::vector<std::string>& words);
+
+}  // namespace caravan::worker

@@ -1,0 +1,110 @@
+#include "worker/train_input.h"
+
+#include <filesystem>
+
+#include "cli/options.h"
+#include "cluster/cluster_file.h"
+#include "layout/rules.h"
+#include "nn/stage.h"
+#include "search/enumerate.h"
+#include "worker/run_folder.h"
+
+namespace caravan::worker {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr std::int64_t kByteVocabulary = 256;
+
+train::Recipe read_recipe(const cli::Arguments& arguments) {
+  constexpr int kMaxSteps = 1'000'000'000;
+  train::Recipe recipe;
+  recipe.steps = arguments.count("--steps", 1, kMaxSteps).value();
+  recipe.learning_rate = arguments.number("--lr", 0, 1e6).value_or(recipe.learning_rate);
+  recipe.schedule = arguments.choice<train::LrSchedule>("--lr-schedule").value_or(recipe.schedule);
+  recipe.warmup = arguments.count("--warmup", 0, kMaxSteps).value_or(recipe.steps / 20);
+  recipe.weight_decay = arguments.number("--weight-decay", 0, 1e3).value_or(recipe.weight_decay);
+  recipe.clip = arguments.number("--clip", 0, 1e30).value_or(recipe.clip);
+  recipe.seed = arguments.large_count("--seed", 0, std::int64_t{1} << 53).value_or(0);
+  recipe.path = arguments.choice<kernels::Path>("--kernels").value_or(recipe.path);
+  if (arguments.number("--bias-rate", 0, 1e3).value_or(0) != 0) {
+    throw InputError("--bias-rate must be 0: the trainer balances experts only with --aux-loss");
+  }
+  return recipe;
+}
+
+void read_weights(const std::string& folder, TrainInput& input) {
+  for (const char* const name : {"tokenizer.json", "tokenizer.model", "vocab.json"}) {
+    if (fs::exists(fs::path(folder) / name)) {
+      throw InputError("{} has a tokenizer ({}), but the trainer reads text only as bytes", folder, name);
+    }
+  }
+  input.weights = train::StoredWeights::open(folder);
+  if (!input.weights) return;
+  const train::Run& run = input.run;
+  if (run.model.vocabulary != kByteVocabulary) {
+    throw InputError("the weights in {} have a vocabulary of {}, but text is read as bytes, which needs {}", folder,
+                     run.model.vocabulary, kByteVocabulary);
+  }
+  nn::Parameters whole_model;
+  nn::declare_whole_model(run.model, run.settings, whole_model);
+  const std::vector<std::string> unused = input.weights->check(whole_model);
+  if (unused.empty()) return;
+  input.warnings.push_back(fmt::format("the config has no use for {} in {}, such as {}",
+                                       counted(std::ssize(unused), "tensor"), folder, quote(unused.front())));
+}
+
+void read_layout(const cli::Arguments& arguments, TrainInput& input) {
+  train::Run& run = input.run;
+  const layout::LayoutChoices choices = cli::read_layout(arguments);
+  input.layout_given = choices != layout::LayoutChoices{};
+  if (input.layout_given) {
+    run.layout = choices.completed();
+    layout::require_legal(run.layout, run.job, run.model, input.software.framework);
+    return;
+  }
+  const search::Candidates candidates = search::enumerate({run.model, {}, run.job, input.software}, {});
+  if (candidates.layouts.empty()) throw InputError("no layout is possible: {}", candidates.obstacle);
+}
+
+void read_software(const cli::Arguments& arguments, TrainInput& input) {
+  cluster::Accelerator device{.name = "the CPU", .peak = {{cluster::Precision::Fp32, FlopRate(1)}}};
+  if (const auto path = arguments.text("--cluster")) {
+    input.cluster = cluster::load_cluster(*path);
+    device = input.cluster->accelerator;
+    if (input.cluster->gpus > 0 && input.cluster->gpus < input.run.job.gpus) {
+      throw InputError("{} describes {}, but the job has {}", *path, counted(input.cluster->gpus, "rank"),
+                       input.run.job.gpus);
+    }
+  }
+  layout::Software& software = input.software;
+  software.framework = layout::load_framework("caravan");
+  software.precision =
+      choose_precision(software.framework, device, arguments.choice<cluster::Precision>("--precision"));
+  input.run.loss_chunk = software.framework.loss_chunk;
+}
+
+}  // namespace
+
+TrainInput read_train_input(const cli::Arguments& arguments, int ranks) {
+  const model::Config config = model::find_config(arguments["MODEL"]);
+  TrainInput input{.config_json = config.fields.to_json(), .out = arguments["--out"]};
+  train::Run& run = input.run;
+  run.model = model::read_model(config);
+  run.job = {ranks, cli::read_seq(arguments, run.model),
+             arguments.count("--global-batch", 1, layout::kMaxGlobalBatch).value()};
+  run.settings = nn::read_settings(config, run.model, run.job.seq);
+  run.settings.aux_loss = arguments.number("--aux-loss", 0, 1e3).value_or(run.settings.aux_loss);
+  run.recipe = read_recipe(arguments);
+  read_software(arguments, input);
+  read_layout(arguments, input);
+
+  const auto shuffle_seed = arguments.has("--no-shuffle") ? std::nullopt : std::optional(run.recipe.seed);
+  input.data = std::make_unique<train::Dataset>(arguments["--data"], run.job.seq, run.job.global_batch,
+                                                run.model.vocabulary, shuffle_seed);
+  if (!config.folder.empty()) read_weights(config.folder, input);
+  RunFolder::check(input.out);
+  return input;
+}
+
+}  // namespace caravan::worker

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "cli/command.h"
+#include "estimate/problem.h"
+#include "train/dataset.h"
+#include "train/trainer.h"
+#include "train/weights.h"
+
+namespace caravan::worker {
+
+/// All that `train` was given, read and checked.
+struct TrainInput {
+  /// Its layout is set only if the user gave one.
+  train::Run run;
+  bool layout_given = false;
+  layout::Software software;
+  std::optional<cluster::Cluster> cluster;
+  std::string config_json;
+  std::unique_ptr<train::Dataset> data;
+  /// Null to start from the seed.
+  std::unique_ptr<train::StoredWeights> weights;
+  std::string out;
+  std::vector<std::string> warnings;
+};
+
+/// Writes nothing, and allocates nothing of the model's size.
+TrainInput read_train_input(const cli::Arguments& arguments, int ranks);
+
+}  // namespace caravan::worker

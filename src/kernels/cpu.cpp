@@ -26,14 +26,15 @@ class BufferPool : public c10::Allocator {
   }
 
   c10::DataPtr allocate(std::size_t bytes) override {
-    const c10::Device cpu(c10::kCPU);
-    if (bytes < kSmallest) {
-      void* const data = bytes == 0 ? nullptr : std::aligned_alloc(64, round_up<std::size_t>(bytes, 64));
-      if (data == nullptr && bytes > 0) throw std::bad_alloc();
-      return {data, data, std::free, cpu};
-    }
-    Buffer* const buffer = take(bytes);
-    return {buffer->data, buffer, [](void* used) { instance().give_back(static_cast<Buffer*>(used)); }, cpu};
+    void* data = nullptr;
+    if (bytes > 0) data = bytes < kSmallest ? std::aligned_alloc(64, round_up<std::size_t>(bytes, 64)) : take(bytes);
+    if (bytes > 0 && data == nullptr) throw std::bad_alloc();
+    return {data, data, raw_deleter(), c10::Device(c10::kCPU)};
+  }
+
+  /// oneDNN frees by the address alone.
+  c10::DeleterFnPtr raw_deleter() const override {
+    return [](void* data) { instance().give_back(data); };
   }
 
   void copy_data(void* to, const void* from, std::size_t bytes) const override { default_copy_data(to, from, bytes); }
@@ -67,25 +68,32 @@ class BufferPool : public c10::Allocator {
     std::int64_t last_used = 0;
   };
 
-  Buffer* take(std::size_t bytes) {
+  void* take(std::size_t bytes) {
     const std::lock_guard lock(mutex_);
     // Row counts vary with the routing, so sizes are rounded up and a somewhat larger buffer will do.
     const std::size_t size = round_up(bytes, std::bit_floor(bytes) / 8);
     const auto found = idle_.lower_bound(size);
-    if (found != idle_.end() && found->first <= size + size / 2) return idle_.extract(found).mapped().release();
-    requested_ += size;
-    return new Buffer(size);
+    const bool reuse = found != idle_.end() && found->first <= size + size / 2;
+    auto buffer = reuse ? std::move(idle_.extract(found).mapped()) : std::make_unique<Buffer>(size);
+    if (!reuse) requested_ += size;
+    void* const data = buffer->data;
+    in_use_.emplace(data, std::move(buffer));
+    return data;
   }
 
-  void give_back(Buffer* buffer) {
+  void give_back(void* data) {
     const std::lock_guard lock(mutex_);
-    buffer->last_used = now_;
+    auto entry = in_use_.extract(data);
+    if (entry.empty()) return std::free(data);
+    entry.mapped()->last_used = now_;
     // In front of its equals, so that the buffer most likely to be in the cache is the next one taken.
-    idle_.emplace_hint(idle_.lower_bound(buffer->size), buffer->size, buffer);
+    const std::size_t size = entry.mapped()->size;
+    idle_.emplace_hint(idle_.lower_bound(size), size, std::move(entry.mapped()));
   }
 
   std::mutex mutex_;
   std::multimap<std::size_t, std::unique_ptr<Buffer>> idle_;
+  std::map<void*, std::unique_ptr<Buffer>> in_use_;
   std::int64_t now_ = 0;
   std::size_t requested_ = 0;
 };

@@ -1,0 +1,42 @@
+#include <rapidcheck.h>
+
+#include "schedule/generators.h"
+#include "schedule/validate.h"
+#include "support.h"
+
+namespace caravan::schedule {
+namespace {
+
+using testing::HasSubstr;
+
+TEST(OneForwardOneBackward, WarmsUpAlternatesAndDrains) {
+  const Schedule schedule = one_forward_one_backward(3, 4);
+  std::string tokens;
+  for (const Action& action : schedule.actions[1]) tokens += to_string(action) + " ";
+  EXPECT_EQ(tokens, "1F0 1F1 1B0 1F2 1B1 1F3 1B2 1B3 ");
+}
+
+TEST(OneForwardOneBackward, IsCompleteAndFreeOfDeadlock) {
+  EXPECT_TRUE(rc::check(
+      [] { RC_ASSERT(!find_fault(one_forward_one_backward(*rc::gen::inRange(1, 20), *rc::gen::inRange(1, 40)))); }));
+}
+
+TEST(Action, ParsesBackFromItsToken) {
+  EXPECT_EQ(parse_action("12B345"), (Action{12, Pass::Backward, 345}));
+  for (const char* token : {"", "F", "1F", "F1", "1X2", "-1F2", "1F2x"}) EXPECT_FALSE(parse_action(token)) << token;
+}
+
+TEST(Validator, FindsEachKindOfFault) {
+  const auto fault_after = [](auto change) {
+    Schedule schedule = one_forward_one_backward(2, 2);
+    change(schedule.actions);
+    return find_fault(schedule).value_or("none");
+  };
+  EXPECT_THAT(fault_after([](auto& lists) { lists[0].pop_back(); }), HasSubstr("0B1 is missing"));
+  EXPECT_THAT(fault_after([](auto& lists) { lists[0].push_back(lists[0][0]); }), HasSubstr("0F0 stands twice"));
+  EXPECT_THAT(fault_after([](auto& lists) { lists[0].push_back(lists[1][0]); }), HasSubstr("does not belong"));
+  EXPECT_THAT(fault_after([](auto& lists) { std::swap(lists[0][0], lists[0][2]); }), HasSubstr("deadlock: 0B0"));
+}
+
+}  // namespace
+}  // namespace caravan::schedule

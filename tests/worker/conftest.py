@@ -1,0 +1,13 @@
+import pytest
+
+
+@pytest.fixture(scope="session")
+def any_cpu(tmp_path_factory):
+    """A cluster file, for the tests that need no probe."""
+    path = tmp_path_factory.mktemp("cluster") / "cpu.toml"
+    path.write_text("""
+        version = 1
+        accelerator = { name = "a CPU", kind = "cpu", memory = "2GiB", memory_bandwidth = "10GB/s", peak.fp32 = 5e10 }
+        links.memory = { kind = "direct", bandwidth = "5GB/s", latency = "20us" }
+    """)
+    return path

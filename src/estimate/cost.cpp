@@ -119,6 +119,10 @@ Cost Pricer::price(const model::Attend& work, const Operation& operation) const 
   return cost;
 }
 
+Cost Pricer::price(const model::Scan& work, const Operation& operation) const {
+  return price(model::Stream{Kind::Convolution, work.read, work.written, work.saved}, operation);
+}
+
 Cost Pricer::price(const model::Stream& work, const Operation& operation) const {
   if (work.kind == Kind::Permute && gathers_in_place()) return {};
   // The backward pass reads the saved values and one gradient, and writes the other.

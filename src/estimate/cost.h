@@ -36,6 +36,7 @@ class Pricer {
   Cost price(const model::Operation& operation) const;
   Cost price(const model::Matmul& work, const model::Operation& operation) const;
   Cost price(const model::Attend& work, const model::Operation& operation) const;
+  Cost price(const model::Scan& work, const model::Operation& operation) const;
   Cost price(const model::Stream& work, const model::Operation& operation) const;
   Cost price(const model::Exchange& work, const model::Operation& operation) const;
   Cost price(const model::Lookup& work, const model::Operation& operation) const;

@@ -72,6 +72,8 @@ struct Model {
   /// The longest sequence that the config provides for; 0 if it does not say.
   std::int64_t context = 0;
   std::vector<Layer> layers;
+  /// The layer of each multi-token-prediction module.
+  std::vector<Layer> predictors;
   /// Parts of the config that no figure counts, in words.
   std::vector<std::string> left_out;
 

@@ -22,35 +22,50 @@ class Lister {
     list_.push_back({"residual", Stream{.kind = Kind::Residual, .read = 2 * hidden_, .written = hidden_}});
   }
 
-  void norm(std::string_view name, std::int64_t width, std::int64_t parameters) {
-    list_.push_back({name, Stream{Kind::Norm, width, width, width, parameters}});
+  void norm(std::string_view name, std::int64_t width, std::int64_t parameters, bool split = false) {
+    list_.push_back({name, Stream{Kind::Norm, width, width, width, parameters, split}});
+  }
+
+  Matmul& linear(std::string_view name, std::int64_t in, std::vector<Projection> parts, Split split,
+                 bool bias = false) {
+    Matmul matmul{.in = in, .bias = bias, .split = split, .projections = std::move(parts)};
+    for (const Projection& part : matmul.projections) matmul.out += part.out;
+    return std::get<Matmul>(list_.emplace_back(Operation{name, std::move(matmul)}).work);
+  }
+
+  void head(const Model& model, bool borrowed) {
+    norm("final norm", hidden_, hidden_);
+    list_.push_back(
+        {"logits", Matmul{.in = hidden_, .out = model.vocabulary, .split = Split::Output, .tied = borrowed}});
+    list_.push_back({"loss", CrossEntropy{model.vocabulary}});
   }
 
   void operator()(const Attention& block) {
     const std::int64_t queries = block.heads * block.head_dim;
     const std::int64_t keys = block.kv_heads * block.head_dim;
-    list_.push_back({"qkv", Matmul{hidden_, queries + 2 * keys, block.qkv_bias}});
-    if (block.qk_norm) norm("qk norm", queries + keys, 2 * block.head_dim);
+    linear("qkv", hidden_, {{"q_proj", queries}, {"k_proj", keys}, {"v_proj", keys}}, Split::Output, block.qkv_bias);
+    if (block.qk_norm) norm("qk norm", queries + keys, 2 * block.head_dim, true);
     rotary(queries + keys);
     list_.push_back(
         {"attention", Attend{block.heads, block.kv_heads, block.head_dim, block.head_dim, block.window, 2 * keys}});
-    list_.push_back({"attention out", Matmul{queries, hidden_, block.out_bias}});
+    linear("attention out", queries, {{"o_proj", hidden_}}, Split::Input, block.out_bias);
   }
 
   void operator()(const LatentAttention& block) {
     const std::int64_t key_dim = block.plain_dim + block.rotary_dim;
     const std::int64_t latent = block.kv_rank + block.rotary_dim;
     if (block.q_rank > 0) {
-      list_.push_back({"q down", Matmul{hidden_, block.q_rank, block.bias}});
+      linear("q down", hidden_, {{"q_a_proj", block.q_rank}}, Split::None, block.bias);
       norm("q norm", block.q_rank, block.q_rank);
     }
-    list_.push_back({"q up", Matmul{block.q_rank > 0 ? block.q_rank : hidden_, block.heads * key_dim}});
-    list_.push_back({"kv down", Matmul{.in = hidden_, .out = latent, .bias = block.bias, .shares_input = true}});
+    const Projection queries{block.q_rank > 0 ? "q_b_proj" : "q_proj", block.heads * key_dim};
+    linear("q up", block.q_rank > 0 ? block.q_rank : hidden_, {queries}, Split::Output);
+    linear("kv down", hidden_, {{"kv_a_proj_with_mqa", latent}}, Split::None, block.bias).shares_input = true;
     norm("kv norm", block.kv_rank, block.kv_rank);
-    list_.push_back({"kv up", Matmul{block.kv_rank, block.heads * (block.plain_dim + block.value_dim)}});
+    linear("kv up", block.kv_rank, {{"kv_b_proj", block.heads * (block.plain_dim + block.value_dim)}}, Split::Output);
     rotary(2 * block.heads * key_dim);
     list_.push_back({"attention", Attend{block.heads, block.heads, key_dim, block.value_dim, 0, latent}});
-    list_.push_back({"attention out", Matmul{block.heads * block.value_dim, hidden_, block.bias}});
+    linear("attention out", block.heads * block.value_dim, {{"o_proj", hidden_}}, Split::Input, block.bias);
   }
 
   void operator()(const Mlp& block) { feed_forward(block, false); }
@@ -73,12 +88,13 @@ class Lister {
   }
 
  private:
-  void rotary(std::int64_t width) { list_.push_back({"rotary", Stream{Kind::Rotary, width, width}}); }
+  void rotary(std::int64_t width) { list_.push_back({"rotary", Stream{Kind::Rotary, width, width, 0, 0, true}}); }
 
   void feed_forward(const Mlp& mlp, bool shares_input) {
-    list_.push_back({"up", Matmul{hidden_, 2 * mlp.width, mlp.bias, shares_input}});
-    list_.push_back({"activation", Stream{Kind::Activation, 2 * mlp.width, mlp.width, 2 * mlp.width}});
-    list_.push_back({"down", Matmul{mlp.width, hidden_, mlp.bias}});
+    linear("up", hidden_, {{"gate_proj", mlp.width}, {"up_proj", mlp.width}}, Split::Output, mlp.bias).shares_input =
+        shares_input;
+    list_.push_back({"activation", Stream{Kind::Activation, 2 * mlp.width, mlp.width, 2 * mlp.width, 0, true}});
+    linear("down", mlp.width, {{"down_proj", hidden_}}, Split::Input, mlp.bias);
   }
 
   std::int64_t hidden_;
@@ -97,11 +113,19 @@ Operations embedding_operations(const Model& model) { return {{"embedding", Look
 
 Operations head_operations(const Model& model) {
   Lister lister(model);
-  lister.norm("final norm", model.hidden, model.hidden);
-  Operations list = lister.take();
-  list.push_back({"logits", Matmul{.in = model.hidden, .out = model.vocabulary, .tied = model.tied_embeddings}});
-  list.push_back({"loss", CrossEntropy{model.vocabulary}});
-  return list;
+  lister.head(model, model.tied_embeddings);
+  return lister.take();
+}
+
+Operations predictor_operations(const Model& model) {
+  Lister lister(model);
+  for (const Layer& layer : model.predictors) {
+    lister.norm("predictor norms", 2 * model.hidden, 2 * model.hidden);
+    lister.linear("predictor merge", 2 * model.hidden, {{"eh_proj", model.hidden}}, Split::Output);
+    for (const Block& block : layer) lister.block(block);
+    lister.head(model, true);
+  }
+  return lister.take();
 }
 
 std::int64_t parameters(const Operation& operation) {
@@ -126,6 +150,7 @@ Flops forward_flops(const Operation& operation, std::int64_t seq, Masking maskin
     const auto width = static_cast<double>(attend->heads * (attend->key_dim + attend->value_dim));
     products = width * keys_per_query(*attend, seq, masking);
   }
+  if (const auto* scan = std::get_if<Scan>(&operation.work)) products = static_cast<double>(scan->products);
   return Flops(2 * products * static_cast<double>(operation.top_k));
 }
 

@@ -12,17 +12,30 @@
 // Sizes count values per row, and a row is one token unless the operation is routed.
 namespace caravan::model {
 
+/// How tensor parallelism cuts a matrix. Cutting the output starts a stretch in which each rank has all the tokens
+/// and a share of the width; cutting the input ends it.
+enum class Split { None, Output, Input };
+
+/// One of Hugging Face's linear layers within a fused product, by the name that LoRA targets.
+struct Projection {
+  std::string_view name;
+  std::int64_t out = 0;
+};
+
 struct Matmul {
   std::int64_t in = 0;
   std::int64_t out = 0;
   bool bias = false;
+  Split split = Split::None;
+  /// Empty for a router and for the logits, which take no adapter and stay out of fp8.
+  std::vector<Projection> projections;
   /// An earlier operation has saved the same input.
   bool shares_input = false;
-  /// The weight is the embedding table.
+  /// The weight belongs to another operation, as the embedding table does.
   bool tied = false;
 };
 
-/// Scores, softmax and weighted values: attention without its projections.
+/// Scores, softmax and weighted values: attention without its projections. Tensor parallelism splits its heads.
 struct Attend {
   std::int64_t heads = 0;
   std::int64_t kv_heads = 0;
@@ -31,17 +44,31 @@ struct Attend {
   std::int64_t window = 0;
   /// Values per token that inference caches.
   std::int64_t cached = 0;
+  bool dropout = false;
+};
+
+/// A recurrence over the sequence, computed in chunks: linear attention or a state-space layer. Tensor parallelism
+/// splits its heads.
+struct Scan {
+  std::int64_t heads = 0;
+  /// Multiply-adds for each token in the forward pass.
+  std::int64_t products = 0;
+  std::int64_t read = 0;
+  std::int64_t written = 0;
+  std::int64_t saved = 0;
 };
 
 /// Work that is bound by memory bandwidth.
 struct Stream {
-  enum class Kind { Norm, Rotary, Activation, Residual, Route, Permute };
+  enum class Kind { Norm, Rotary, Activation, Residual, Route, Permute, Dropout, Convolution };
   Kind kind{};
   std::int64_t read = 0;
   std::int64_t written = 0;
   /// Kept for the backward pass.
   std::int64_t saved = 0;
   std::int64_t parameters = 0;
+  /// It lies where tensor parallelism splits the width. Its few parameters are replicated all the same.
+  bool split = false;
 };
 
 /// Rows travel to the rank of their expert, or back.
@@ -52,6 +79,8 @@ struct Exchange {
 struct Lookup {
   std::int64_t entries = 0;
   std::int64_t width = 0;
+  /// Tensor parallelism splits the vocabulary, but not a table of positions.
+  bool split = true;
 };
 
 struct CrossEntropy {
@@ -60,7 +89,7 @@ struct CrossEntropy {
 
 struct Operation {
   std::string_view name;
-  std::variant<Matmul, Attend, Stream, Exchange, Lookup, CrossEntropy> work;
+  std::variant<Matmul, Attend, Scan, Stream, Exchange, Lookup, CrossEntropy> work;
   /// A routed operation exists once per expert, and each token makes `top_k` rows. Otherwise 0 and 1.
   std::int64_t experts = 0;
   std::int64_t top_k = 1;
@@ -74,6 +103,10 @@ Operations layer_operations(const Model& model, const Layer& layer);
 Operations embedding_operations(const Model& model);
 /// The final norm, the projection to the vocabulary, and the loss.
 Operations head_operations(const Model& model);
+
+/// The multi-token-prediction modules, each with its own pass through the shared head; empty if there are none.
+/// They cost time and memory, but count neither in the model's parameters nor in its FLOPs.
+Operations predictor_operations(const Model& model);
 
 /// Of one copy: a routed operation has this many for each expert. A tied weight counts here too.
 std::int64_t parameters(const Operation& operation);

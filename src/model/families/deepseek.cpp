@@ -24,8 +24,7 @@ Model deepseek_v3(const Field& config) {
   for (int i = 0; i < model.layer_count(); ++i) {
     model.layers[i] = {attention, i >= dense_layers && moe.experts > 0 ? Block(moe) : Block(mlp)};
   }
-  const std::int64_t predictors = config["num_nextn_predict_layers"].integer({0, 16}, 0);
-  if (predictors > 0) model.left_out.push_back(counted(predictors, "multi-token-prediction layer"));
+  model.predictors.assign(config["num_nextn_predict_layers"].integer({0, 16}, 0), model.layers.back());
   return model;
 }
 

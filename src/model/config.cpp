@@ -18,8 +18,18 @@ struct Family {
 };
 
 constexpr Family kFamilies[] = {
-    {"deepseek_v3", families::deepseek_v3}, {"llama", families::llama},
-    {"mixtral", families::mixtral},         {"qwen3", families::qwen3},
+    {"bloom", families::bloom},
+    {"deepseek_v2", families::deepseek_v2},
+    {"gpt2", families::gpt2},
+    {"gpt_oss", families::gpt_oss},
+    {"mpt", families::mpt},
+    {"qwen2", families::qwen2},
+    {"qwen2_moe", families::qwen2_moe},
+    {"kimi_k2", families::deepseek_v3},
+    {"deepseek_v3", families::deepseek_v3},
+    {"llama", families::llama},
+    {"mixtral", families::mixtral},
+    {"qwen3", families::qwen3},
     {"qwen3_moe", families::qwen3_moe},
 };
 

@@ -26,6 +26,10 @@ struct Attention {
   bool qkv_bias = false;
   bool out_bias = false;
   bool qk_norm = false;
+  bool rotary = true;
+  bool dropout = false;
+  /// A learned score for each head joins the softmax.
+  bool sinks = false;
   bool operator==(const Attention&) const = default;
 };
 
@@ -39,12 +43,15 @@ struct LatentAttention {
   std::int64_t rotary_dim = 0;
   std::int64_t value_dim = 0;
   bool bias = false;
+  bool dropout = false;
   bool operator==(const LatentAttention&) const = default;
 };
 
 struct Mlp {
   std::int64_t width = 0;
   bool bias = false;
+  /// Three matrices, as in SwiGLU; otherwise two.
+  bool gated = true;
   bool operator==(const Mlp&) const = default;
 };
 
@@ -54,6 +61,13 @@ struct Moe {
   std::int64_t width = 0;
   /// All shared experts side by side; 0 for none.
   std::int64_t shared_width = 0;
+  /// Three matrices to an expert; otherwise two.
+  bool gated = true;
+  /// On the router and the routed experts.
+  bool bias = false;
+  bool shared_bias = false;
+  /// A learned gate scales the shared experts' output.
+  bool shared_gate = false;
   bool operator==(const Moe&) const = default;
 };
 
@@ -76,6 +90,14 @@ struct Model {
   std::vector<Layer> predictors;
   /// Parts of the config that no figure counts, in words.
   std::vector<std::string> left_out;
+  /// The norms on the residual stream have a bias, as LayerNorm does.
+  bool norm_bias = false;
+  /// Rows in the table of learned positions; 0 for none.
+  std::int64_t positions = 0;
+  bool embedding_norm = false;
+  bool embedding_dropout = false;
+  /// On the output of every block.
+  bool residual_dropout = false;
 
   int layer_count() const { return static_cast<int>(layers.size()); }
   /// The first block of a type, or null.

@@ -12,13 +12,14 @@ using Kind = Stream::Kind;
 /// Lists the operations of blocks in the order in which they run.
 class Lister {
  public:
-  explicit Lister(const Model& model) : hidden_(model.hidden) {}
+  explicit Lister(const Model& model) : model_(model), hidden_(model.hidden) {}
 
   Operations take() { return std::move(list_); }
 
   void block(const Block& block) {
-    norm("norm", hidden_, hidden_);
+    hidden_norm("norm");
     std::visit(*this, block);
+    if (model_.residual_dropout) dropout();
     list_.push_back({"residual", Stream{.kind = Kind::Residual, .read = 2 * hidden_, .written = hidden_}});
   }
 
@@ -33,8 +34,15 @@ class Lister {
     return std::get<Matmul>(list_.emplace_back(Operation{name, std::move(matmul)}).work);
   }
 
+  void embedding() {
+    list_.push_back({"embedding", Lookup{model_.vocabulary, hidden_}});
+    if (model_.positions > 0) list_.push_back({"positions", Lookup{model_.positions, hidden_, false}});
+    if (model_.embedding_norm) hidden_norm("embedding norm");
+    if (model_.embedding_dropout) dropout();
+  }
+
   void head(const Model& model, bool borrowed) {
-    norm("final norm", hidden_, hidden_);
+    hidden_norm("final norm");
     list_.push_back(
         {"logits", Matmul{.in = hidden_, .out = model.vocabulary, .split = Split::Output, .tied = borrowed}});
     list_.push_back({"loss", CrossEntropy{model.vocabulary}});
@@ -45,9 +53,10 @@ class Lister {
     const std::int64_t keys = block.kv_heads * block.head_dim;
     linear("qkv", hidden_, {{"q_proj", queries}, {"k_proj", keys}, {"v_proj", keys}}, Split::Output, block.qkv_bias);
     if (block.qk_norm) norm("qk norm", queries + keys, 2 * block.head_dim, true);
-    rotary(queries + keys);
-    list_.push_back(
-        {"attention", Attend{block.heads, block.kv_heads, block.head_dim, block.head_dim, block.window, 2 * keys}});
+    if (block.rotary) rotary(queries + keys);
+    if (block.sinks) list_.push_back({"sinks", Stream{.kind = Kind::Activation, .parameters = block.heads}});
+    list_.push_back({"attention", Attend{block.heads, block.kv_heads, block.head_dim, block.head_dim, block.window,
+                                         2 * keys, block.dropout}});
     linear("attention out", queries, {{"o_proj", hidden_}}, Split::Input, block.out_bias);
   }
 
@@ -64,21 +73,29 @@ class Lister {
     norm("kv norm", block.kv_rank, block.kv_rank);
     linear("kv up", block.kv_rank, {{"kv_b_proj", block.heads * (block.plain_dim + block.value_dim)}}, Split::Output);
     rotary(2 * block.heads * key_dim);
-    list_.push_back({"attention", Attend{block.heads, block.heads, key_dim, block.value_dim, 0, latent}});
+    list_.push_back(
+        {"attention", Attend{block.heads, block.heads, key_dim, block.value_dim, 0, latent, block.dropout}});
     linear("attention out", block.heads * block.value_dim, {{"o_proj", hidden_}}, Split::Input, block.bias);
   }
 
-  void operator()(const Mlp& block) { feed_forward(block, false); }
+  void operator()(const Mlp& block) { feed_forward(block); }
 
   void operator()(const Moe& block) {
-    list_.push_back({"router", Matmul{hidden_, block.experts}});
+    // The shared experts come first because they gather their input under tensor parallelism, and the router does not.
+    const bool shared = block.shared_width > 0;
+    if (shared) feed_forward({block.shared_width, block.shared_bias, block.gated});
+    if (block.shared_gate) {
+      list_.push_back({"shared gate", Matmul{.in = hidden_, .out = 1, .shares_input = shared}});
+      list_.push_back({"shared scale", Stream{Kind::Activation, hidden_, hidden_, hidden_}});
+    }
+    list_.push_back(
+        {"router", Matmul{.in = hidden_, .out = block.experts, .bias = block.bias, .shares_input = shared}});
     list_.push_back({"route", Stream{Kind::Route, block.experts, block.experts, block.experts}});
-    if (block.shared_width > 0) feed_forward({block.shared_width}, true);
 
     const std::size_t first_routed = list_.size();
     list_.push_back({"gather", Stream{Kind::Permute, hidden_, hidden_}});
     list_.push_back({"dispatch", Exchange{hidden_}});
-    feed_forward({block.width}, false);
+    feed_forward({block.width, block.bias, block.gated});
     list_.push_back({"combine", Exchange{hidden_}});
     list_.push_back({"scatter", Stream{Kind::Permute, hidden_, hidden_}});
     for (std::size_t i = first_routed; i < list_.size(); ++i) {
@@ -90,13 +107,20 @@ class Lister {
  private:
   void rotary(std::int64_t width) { list_.push_back({"rotary", Stream{Kind::Rotary, width, width, 0, 0, true}}); }
 
-  void feed_forward(const Mlp& mlp, bool shares_input) {
-    linear("up", hidden_, {{"gate_proj", mlp.width}, {"up_proj", mlp.width}}, Split::Output, mlp.bias).shares_input =
-        shares_input;
-    list_.push_back({"activation", Stream{Kind::Activation, 2 * mlp.width, mlp.width, 2 * mlp.width, 0, true}});
+  void hidden_norm(std::string_view name) { norm(name, hidden_, model_.norm_bias ? 2 * hidden_ : hidden_); }
+
+  /// The mask takes a byte for each value, which is half of a 16-bit one.
+  void dropout() { list_.push_back({"dropout", Stream{Kind::Dropout, hidden_, hidden_, hidden_ / 2}}); }
+
+  void feed_forward(const Mlp& mlp) {
+    std::vector<Projection> parts{{"up_proj", mlp.width}};
+    if (mlp.gated) parts.insert(parts.begin(), {"gate_proj", mlp.width});
+    const std::int64_t up = linear("up", hidden_, std::move(parts), Split::Output, mlp.bias).out;
+    list_.push_back({"activation", Stream{Kind::Activation, up, mlp.width, up, 0, true}});
     linear("down", mlp.width, {{"down_proj", hidden_}}, Split::Input, mlp.bias);
   }
 
+  const Model& model_;
   std::int64_t hidden_;
   Operations list_;
 };
@@ -109,7 +133,11 @@ Operations layer_operations(const Model& model, const Layer& layer) {
   return lister.take();
 }
 
-Operations embedding_operations(const Model& model) { return {{"embedding", Lookup{model.vocabulary, model.hidden}}}; }
+Operations embedding_operations(const Model& model) {
+  Lister lister(model);
+  lister.embedding();
+  return lister.take();
+}
 
 Operations head_operations(const Model& model) {
   Lister lister(model);

@@ -6,6 +6,8 @@ namespace caravan::model::families {
 
 std::int64_t width(const Field& field, std::int64_t fallback) { return field.integer({1, kMaxWidth}, fallback); }
 
+bool drops(const Field& probability, double fallback) { return probability.number(0, 1, fallback) > 0; }
+
 Model skeleton(const Field& config, const Defaults& defaults) {
   Model model;
   model.hidden = width(config["hidden_size"], defaults.hidden);
@@ -30,6 +32,7 @@ Attention attention_heads(const Field& config, const Defaults& defaults) {
   const std::int64_t share = width(config["hidden_size"], defaults.hidden) / attention.heads;
   attention.head_dim = config["head_dim"].integer({1, kMaxHeadDim}, defaults.head_dim > 0 ? defaults.head_dim : share);
   if (attention.head_dim == 0) config["num_attention_heads"].refuse("cannot exceed the hidden size");
+  attention.dropout = drops(config["attention_dropout"]);
   return attention;
 }
 

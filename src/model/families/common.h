@@ -28,6 +28,9 @@ Attention attention_heads(const Field& config, const Defaults& defaults);
 
 std::int64_t width(const Field& field, std::int64_t fallback);
 
+/// Whether a dropout probability is above 0.
+bool drops(const Field& probability, double fallback = 0);
+
 /// The window of `sliding_window`: 0 if it is null, the fallback if it is left out.
 std::int64_t window(const Field& config, std::int64_t fallback);
 

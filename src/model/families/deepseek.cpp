@@ -3,6 +3,14 @@
 
 namespace caravan::model::families {
 
+Model deepseek_v2(const Field& config) {
+  const Field defaults = Field::parse_json(R"({"vocab_size": 102400, "hidden_size": 4096, "intermediate_size": 11008,
+      "num_hidden_layers": 32, "num_attention_heads": 32, "first_k_dense_replace": 0, "n_routed_experts": 64,
+      "n_shared_experts": 2, "moe_intermediate_size": 1407, "num_experts_per_tok": 6})",
+                                           config.source());
+  return deepseek_v3(config.over(defaults));
+}
+
 Model deepseek_v3(const Field& config) {
   constexpr Defaults kDefaults{.vocabulary = 129280, .hidden = 7168, .layers = 61, .heads = 128};
   Model model = skeleton(config, kDefaults);

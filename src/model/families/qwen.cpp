@@ -16,6 +16,31 @@ Attention qwen3_attention(const Field& config, const Defaults& defaults) {
 
 }  // namespace
 
+Model qwen2(const Field& config) {
+  Model model = qwen3(config);
+  constexpr Defaults kDefaults{.vocabulary = 151936, .hidden = 4096, .layers = 32, .heads = 32, .kv_heads = 32};
+  Attention attention = attention_heads(config, kDefaults);
+  attention.qkv_bias = true;
+  for (Layer& layer : model.layers) {
+    attention.window = std::get<Attention>(layer.front()).window;
+    layer.front() = attention;
+  }
+  return model;
+}
+
+Model qwen2_moe(const Field& config) {
+  constexpr Defaults kDefaults{.vocabulary = 151936, .hidden = 2048, .layers = 24, .heads = 16, .kv_heads = 16};
+  Model model = skeleton(config, kDefaults);
+  Attention attention = attention_heads(config, kDefaults);
+  attention.qkv_bias = config["qkv_bias"].flag(true);
+  Moe moe = routed_experts(config["num_experts"], 60, config["num_experts_per_tok"], 4);
+  moe.width = width(config["moe_intermediate_size"], 1408);
+  moe.shared_width = width(config["shared_expert_intermediate_size"], 5632);
+  moe.shared_gate = true;
+  for (Layer& layer : model.layers) layer = {attention, moe};
+  return model;
+}
+
 Model qwen3(const Field& config) {
   constexpr Defaults kDefaults{
       .vocabulary = 151936, .hidden = 4096, .layers = 32, .heads = 32, .kv_heads = 32, .head_dim = 128};

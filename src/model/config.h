@@ -13,9 +13,11 @@ struct Config {
   std::string name;
   /// The folder that the user named, which may hold weights; empty for a single file or a preset.
   std::string folder;
+  /// The fields are in Caravan's TOML format instead.
+  bool is_description = false;
 };
 
-/// `argument` is a config.json, a folder that holds one, or a preset.
+/// `argument` is a config.json, a folder that holds one, a description in TOML, or a preset.
 Config find_config(const std::string& argument);
 
 /// Keys that are left out take transformers' defaults. An unknown family is refused.

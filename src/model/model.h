@@ -15,6 +15,13 @@ inline constexpr std::int64_t kMaxHeadDim = 8192;
 inline constexpr std::int64_t kMaxWidth = 1 << 20;
 inline constexpr std::int64_t kMaxVocabulary = 1 << 24;
 inline constexpr std::int64_t kMaxSequence = 1 << 24;
+inline constexpr std::int64_t kMaxPredictors = 16;
+
+/// What the weights of the norm on queries and keys span.
+enum class NormWeights { OneHead, AllHeads, None };
+
+/// Where the keys and values of attention come from.
+enum class KeySource { TwoProjections, OneProjection, EarlierLayer };
 
 /// Multi-head attention, with grouped keys and values if `kv_heads` is below `heads`.
 struct Attention {
@@ -30,7 +37,23 @@ struct Attention {
   bool dropout = false;
   /// A learned score for each head joins the softmax.
   bool sinks = false;
+  /// A query sees only its own chunk of this many tokens; 0 for no chunks.
+  std::int64_t chunk = 0;
+  NormWeights qk_weights = NormWeights::OneHead;
+  /// The query projection is twice as wide, and its other half gates the output.
+  bool output_gate = false;
+  KeySource keys = KeySource::TwoProjections;
   bool operator==(const Attention&) const = default;
+};
+
+/// Makes attention sparse: a small attention without values scores every key, and the best `top_k` are attended to.
+struct Indexer {
+  /// 0 if the layer reuses the choice of an earlier one.
+  std::int64_t heads = 0;
+  std::int64_t head_dim = 0;
+  /// 0 if attention is not sparse.
+  std::int64_t top_k = 0;
+  bool operator==(const Indexer&) const = default;
 };
 
 /// DeepSeek's attention, whose keys and values expand from one short vector per token.
@@ -44,7 +67,57 @@ struct LatentAttention {
   std::int64_t value_dim = 0;
   bool bias = false;
   bool dropout = false;
+  Indexer indexer;
   bool operator==(const LatentAttention&) const = default;
+};
+
+/// DeepSeek-V4's attention: one vector per token is key and value to all heads, within a short window. The rest of the
+/// past is seen through summaries.
+struct CompressedAttention {
+  std::int64_t heads = 0;
+  std::int64_t head_dim = 0;
+  std::int64_t q_rank = 0;
+  /// Each group of heads is projected to `out_rank` on its own before the groups are mixed.
+  std::int64_t out_groups = 0;
+  std::int64_t out_rank = 0;
+  std::int64_t window = 0;
+  /// Tokens to a summary; 0 for the window alone.
+  std::int64_t stride = 0;
+  Indexer indexer;
+  bool dropout = false;
+  bool operator==(const CompressedAttention&) const = default;
+};
+
+/// Linear attention by the gated delta rule.
+struct DeltaNet {
+  std::int64_t key_heads = 0;
+  std::int64_t value_heads = 0;
+  std::int64_t key_dim = 0;
+  std::int64_t value_dim = 0;
+  /// Taps of the convolution over the sequence.
+  std::int64_t kernel = 0;
+  bool operator==(const DeltaNet&) const = default;
+};
+
+/// A Mamba-2 state-space layer.
+struct Mamba {
+  std::int64_t heads = 0;
+  std::int64_t head_dim = 0;
+  /// The heads of a group share the vectors that write and read the state.
+  std::int64_t groups = 0;
+  std::int64_t state = 0;
+  std::int64_t kernel = 0;
+  std::int64_t chunk = 0;
+  bool bias = false;
+  bool kernel_bias = false;
+  bool operator==(const Mamba&) const = default;
+};
+
+/// Gemma's per-layer embedding: a short vector for the token, gated by the residual stream and added to it.
+struct LayerInput {
+  std::int64_t width = 0;
+  std::int64_t vocabulary = 0;
+  bool operator==(const LayerInput&) const = default;
 };
 
 struct Mlp {
@@ -68,11 +141,15 @@ struct Moe {
   bool shared_bias = false;
   /// A learned gate scales the shared experts' output.
   bool shared_gate = false;
+  /// The routed experts work in a space of this width, between two projections; 0 for the hidden size.
+  std::int64_t latent = 0;
+  /// The router, the routed experts and the shared ones have norms of their own, and each expert a learned scale.
+  bool branch_norms = false;
   bool operator==(const Moe&) const = default;
 };
 
 /// A branch that normalises the residual stream, works on it and adds the result back.
-using Block = std::variant<Attention, LatentAttention, Mlp, Moe>;
+using Block = std::variant<Attention, LatentAttention, Mlp, Moe, CompressedAttention, DeltaNet, Mamba, LayerInput>;
 using Layer = std::vector<Block>;
 
 /// The shape of a decoder-only language model: all that decides its size and its cost.
@@ -98,8 +175,15 @@ struct Model {
   bool embedding_dropout = false;
   /// On the output of every block.
   bool residual_dropout = false;
+  /// Whether blocks normalise their input, and their output.
+  bool norm_before = true;
+  bool norm_after = false;
+  /// Residual streams that hyper-connections mix around every block; 0 for one plain stream.
+  std::int64_t streams = 0;
 
   int layer_count() const { return static_cast<int>(layers.size()); }
+  /// Values per token that pass from one layer to the next.
+  std::int64_t residual_width() const { return streams > 0 ? streams * hidden : hidden; }
   /// The first block of a type, or null.
   template <typename Kind>
   const Kind* find() const {

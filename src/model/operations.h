@@ -40,11 +40,20 @@ struct Attend {
   std::int64_t heads = 0;
   std::int64_t kv_heads = 0;
   std::int64_t key_dim = 0;
+  /// 0 for an indexer, which only scores.
   std::int64_t value_dim = 0;
   std::int64_t window = 0;
   /// Values per token that inference caches.
   std::int64_t cached = 0;
   bool dropout = false;
+  /// A query sees only its own chunk of this many tokens; 0 for no chunks.
+  std::int64_t chunk = 0;
+  /// If above 0, a query sees one summary for every `stride` tokens, and single tokens only within `window`.
+  std::int64_t stride = 0;
+  /// An indexer keeps at most this many of the keys, or of the summaries; 0 for all.
+  std::int64_t selected = 0;
+  /// Values per summary that inference caches.
+  std::int64_t cached_per_summary = 0;
 };
 
 /// A recurrence over the sequence, computed in chunks: linear attention or a state-space layer. Tensor parallelism

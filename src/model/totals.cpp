@@ -14,20 +14,28 @@ void for_each_operation(const Model& model, Visit visit) {
   std::ranges::for_each(head_operations(model), visit);
 }
 
+void add(ParameterCount& count, const Operation& operation, const Model& model) {
+  constexpr std::int64_t kMaxParameters = 1'000'000'000'000'000;
+  const auto* matmul = std::get_if<Matmul>(&operation.work);
+  if (matmul != nullptr && matmul->tied) return;
+  const std::int64_t each = parameters(operation);
+  count.total += each * std::max<std::int64_t>(operation.experts, 1);
+  count.active += each * operation.top_k;
+  count.routed += each * operation.experts;
+  if (count.total > kMaxParameters) throw InputError("{} has more than 1e15 parameters, the limit", model.name);
+}
+
 }  // namespace
 
 ParameterCount count_parameters(const Model& model) {
-  constexpr std::int64_t kMaxParameters = 1'000'000'000'000'000;
   ParameterCount count;
-  for_each_operation(model, [&](const Operation& operation) {
-    const auto* matmul = std::get_if<Matmul>(&operation.work);
-    if (matmul != nullptr && matmul->tied) return;
-    const std::int64_t each = parameters(operation);
-    count.total += each * std::max<std::int64_t>(operation.experts, 1);
-    count.active += each * operation.top_k;
-    count.routed += each * operation.experts;
-    if (count.total > kMaxParameters) throw InputError("{} has more than 1e15 parameters, the limit", model.name);
-  });
+  for_each_operation(model, [&](const Operation& operation) { add(count, operation, model); });
+  return count;
+}
+
+ParameterCount count_predictor_parameters(const Model& model) {
+  ParameterCount count;
+  for (const Operation& operation : predictor_operations(model)) add(count, operation, model);
   return count;
 }
 
@@ -38,11 +46,15 @@ Flops training_flops_per_token(const Model& model, std::int64_t seq, Masking mas
 }
 
 Bytes kv_cache_per_token(const Model& model) {
-  std::int64_t values = 0;
+  double values = 0;
   for_each_operation(model, [&](const Operation& operation) {
-    if (const auto* attend = std::get_if<Attend>(&operation.work)) values += attend->cached;
+    const auto* attend = std::get_if<Attend>(&operation.work);
+    if (attend == nullptr) return;
+    values += static_cast<double>(attend->cached);
+    if (attend->stride > 0)
+      values += static_cast<double>(attend->cached_per_summary) / static_cast<double>(attend->stride);
   });
-  return Bytes(2 * static_cast<double>(values));
+  return Bytes(2 * values);
 }
 
 }  // namespace caravan::model

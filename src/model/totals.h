@@ -17,11 +17,13 @@ struct ParameterCount {
 };
 
 ParameterCount count_parameters(const Model& model);
+/// Of the multi-token-prediction modules, which `count_parameters` leaves out.
+ParameterCount count_predictor_parameters(const Model& model);
 
 /// Forward and backward, without recomputation.
 Flops training_flops_per_token(const Model& model, std::int64_t seq, Masking masking = Masking::Causal);
 
-/// In 16 bits, before any window has filled.
+/// In 16 bits, before any window has filled. The state of a recurrent layer does not grow, and does not count.
 Bytes kv_cache_per_token(const Model& model);
 
 }  // namespace caravan::model

@@ -1,10 +1,9 @@
-import csv
 import json
 import shutil
 import subprocess
 
 import pytest
-from driver import CARAVAN, ROOT, SHARED, answer, needs_shared, refusal, run
+from driver import CARAVAN, ROOT, answer, refusal, run
 
 MIXTRAL = "mixtral-8x7b --cluster dgx-h100 --gpus 64 --seq 4096 --global-batch 256"
 
@@ -66,18 +65,6 @@ def test_without_the_worker_train_says_what_to_install(tmp_path):
     done = subprocess.run([alone, "probe"], capture_output=True, text=True, check=False)
     assert done.returncode == 1
     assert "scripts/setup" in done.stderr
-
-
-@needs_shared
-def test_real_configs_have_the_parameters_that_transformers_counts():
-    folder = SHARED / "data/models"
-    families = {"llama", "qwen3", "mixtral", "qwen3_moe", "deepseek_v3"}
-    with (folder / "parameters.csv").open() as file:
-        expected = {
-            row["file"]: int(row["parameters"]) for row in csv.DictReader(file) if row["model_type"] in families
-        }
-    assert expected
-    assert {name: answer("model", folder / name)["parameters"] for name in expected} == expected
 
 
 def test_a_name_cannot_steer_the_terminal(tmp_path):

@@ -1,36 +1,58 @@
+import copy
 import json
+import os
 
 import pytest
 import torch
 import transformers
-from driver import answer
+from driver import answer, refusal
+from shapes import CHOICES, random_shape
 
-ODD = {"vocab_size": 101, "hidden_size": 48, "num_hidden_layers": 5, "num_attention_heads": 6, "intermediate_size": 77}
-GROUPED = ODD | {"num_key_value_heads": 2, "head_dim": 10}
-
-CASES = [
-    ("llama", {}),
-    ("llama", GROUPED | {"attention_bias": True, "mlp_bias": True, "tie_word_embeddings": True}),
-    ("qwen3", {}),
-    ("qwen3", ODD | {"num_key_value_heads": None, "attention_bias": True}),
-    ("mixtral", {}),
-    ("mixtral", GROUPED | {"num_local_experts": 3, "sliding_window": 8}),
-    ("qwen3_moe", {}),
-    ("qwen3_moe", GROUPED | {"num_experts": 9, "decoder_sparse_step": 2, "mlp_only_layers": [3]}),
-    ("qwen3_moe", GROUPED | {"num_experts": 0}),
-    ("deepseek_v3", {}),
-    ("deepseek_v3", ODD | {"q_lora_rank": None, "n_shared_experts": 2, "attention_bias": True}),
-    ("deepseek_v3", ODD | {"first_k_dense_replace": 0, "attention_bias": True, "v_head_dim": 7}),
-]
+SEEDS = range(int(os.environ.get("CARAVAN_SHAPES", "8")))
+MULTIMODAL = {
+    "gemma3": "gemma3_text",
+    "gemma4": "gemma4_text",
+    "kimi_k25": "deepseek_v3",
+    "llama4": "llama4_text",
+    "qwen3_5": "qwen3_5_text",
+    "qwen3_5_moe": "qwen3_5_moe_text",
+}
 
 
-@pytest.mark.parametrize(("family", "keys"), CASES)
-def test_parameters_equal_transformers_count(tmp_path, family, keys):
-    config = transformers.AutoConfig.for_model(family, **keys)
+def check_count(folder, family, keys):
+    """Both for the keys alone, and for the whole config as transformers saves it."""
+    config = transformers.AutoConfig.for_model(family, **copy.deepcopy(keys))
+    config.save_pretrained(folder)
     with torch.device("meta"):
-        expected = sum(p.numel() for p in transformers.AutoModelForCausalLM.from_config(config).parameters())
+        model = transformers.AutoModelForCausalLM.from_config(config.get_text_config())
+    expected = sum(p.numel() for p in model.parameters())
 
-    (tmp_path / "short.json").write_text(json.dumps({"model_type": family, **keys}))
-    assert answer("model", tmp_path / "short.json")["parameters"] == expected
-    config.save_pretrained(tmp_path)
-    assert answer("model", tmp_path)["parameters"] == expected
+    (folder / "short.json").write_text(json.dumps({"model_type": family, **keys}))
+    short, saved = (answer("model", path, "--seq 20000") for path in (folder / "short.json", folder))
+    assert short["parameters"] == saved["parameters"] == expected, keys
+    # transformers writes out each layer's type, so this checks the rules that stand in for a missing list.
+    for figure in ("flops_per_token", "kv_cache_bytes_per_token"):
+        assert short[figure] == saved[figure], keys
+
+
+@pytest.mark.parametrize("family", [*CHOICES, *MULTIMODAL])
+def test_missing_keys_take_transformers_defaults(tmp_path, family):
+    check_count(tmp_path, family, {})
+
+
+@pytest.mark.parametrize("family", CHOICES)
+def test_odd_shapes_have_transformers_count(tmp_path, family):
+    for seed in SEEDS:
+        check_count(tmp_path, family, random_shape(family, seed))
+
+
+@pytest.mark.parametrize(("family", "text_family"), MULTIMODAL.items())
+def test_a_multimodal_config_is_counted_by_its_text_model(tmp_path, family, text_family):
+    check_count(tmp_path, family, {"text_config": random_shape(text_family, 0)})
+    assert "the vision encoder" in answer("model", tmp_path / "short.json")["left_out"]
+
+
+def test_every_known_family_is_compared(tmp_path):
+    (tmp_path / "config.json").write_text('{"model_type": "unheard_of"}')
+    known = set(refusal("model", tmp_path).split("one of ")[1].replace(",", " ").split())
+    assert known == {*CHOICES, *MULTIMODAL, "kimi_k2"}  # the last is deepseek_v3 under another name

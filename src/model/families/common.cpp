@@ -3,8 +3,20 @@
 #include <algorithm>
 
 namespace caravan::model::families {
+namespace {
+
+/// transformers 4 and 5 write different ones of these for the same family.
+Field expert_count(const Field& config) {
+  return config.any_of({"n_routed_experts", "num_local_experts", "num_experts"});
+}
+
+}  // namespace
 
 std::int64_t width(const Field& field, std::int64_t fallback) { return field.integer({1, kMaxWidth}, fallback); }
+
+std::int64_t head_count(const Field& field, std::int64_t fallback) { return field.integer({1, kMaxHeads}, fallback); }
+
+std::int64_t head_size(const Field& field, std::int64_t fallback) { return field.integer({1, kMaxHeadDim}, fallback); }
 
 bool drops(const Field& probability, double fallback) { return probability.number(0, 1, fallback) > 0; }
 
@@ -20,17 +32,18 @@ Model skeleton(const Field& config, const Defaults& defaults) {
 
 Attention attention_heads(const Field& config, const Defaults& defaults) {
   Attention attention;
-  attention.heads = config["num_attention_heads"].integer({1, kMaxHeads}, defaults.heads);
+  attention.heads = head_count(config["num_attention_heads"], defaults.heads);
 
   const Field kv_heads = config["num_key_value_heads"];
   const bool ungrouped = kv_heads.is_null() || defaults.kv_heads == 0;
-  attention.kv_heads = kv_heads.integer({1, kMaxHeads}, ungrouped ? attention.heads : defaults.kv_heads);
+  attention.kv_heads = head_count(kv_heads, ungrouped ? attention.heads : defaults.kv_heads);
   if (attention.heads % attention.kv_heads != 0) {
     kv_heads.refuse(fmt::format("must divide the {} attention heads", attention.heads));
   }
 
   const std::int64_t share = width(config["hidden_size"], defaults.hidden) / attention.heads;
-  attention.head_dim = config["head_dim"].integer({1, kMaxHeadDim}, defaults.head_dim > 0 ? defaults.head_dim : share);
+  const Field head_dim = config["head_dim"];
+  attention.head_dim = head_size(head_dim, head_dim.is_null() || defaults.head_dim == 0 ? share : defaults.head_dim);
   if (attention.head_dim == 0) config["num_attention_heads"].refuse("cannot exceed the hidden size");
   attention.dropout = drops(config["attention_dropout"]);
   return attention;
@@ -41,22 +54,61 @@ std::int64_t window(const Field& config, std::int64_t fallback) {
   return field.is_null() ? 0 : field.integer({0, std::int64_t{1} << 40}, fallback);
 }
 
-Moe routed_experts(const Field& experts, std::int64_t default_experts, const Field& top_k, std::int64_t default_top_k) {
-  const Moe moe{experts.integer({0, kMaxExperts}, default_experts), top_k.integer({1, kMaxExperts}, default_top_k)};
-  if (moe.experts > 0 && moe.top_k > moe.experts) {
+Indexer read_indexer(const Field& config, std::int64_t default_heads, std::int64_t default_top_k) {
+  return {head_count(config["index_n_heads"], default_heads), head_size(config["index_head_dim"], 128),
+          config["index_topk"].integer({1, kMaxSequence}, default_top_k)};
+}
+
+Moe routed_experts(const Field& experts, const Field& top_k, const Field& expert_width,
+                   const ExpertDefaults& defaults) {
+  const Moe moe{experts.integer({1, kMaxExperts}, defaults.experts), top_k.integer({1, kMaxExperts}, defaults.top_k),
+                expert_width.integer({1, kMaxWidth}, defaults.width)};
+  if (moe.top_k > moe.experts) {
     top_k.refuse(fmt::format("{} cannot be chosen from {}", moe.top_k, counted(moe.experts, "expert")));
   }
   return moe;
 }
 
-std::vector<std::string> layer_types(const Field& field, int layers, const std::vector<std::string>& allowed) {
-  std::vector<std::string> types;
-  for (const Field& item : field.items()) {
-    types.push_back(item.text());
-    if (std::ranges::count(allowed, types.back()) == 0) item.refuse("must be one of: " + join(allowed));
-  }
-  if (field.present() && std::ssize(types) != layers) field.refuse("the model has " + counted(layers, "layer"));
-  return types;
+Moe experts_only(const Field& config, std::string_view width_key, const ExpertDefaults& defaults) {
+  return routed_experts(expert_count(config), config["num_experts_per_tok"], config[width_key], defaults);
+}
+
+Moe experts_or_none(const Field& config, const ExpertDefaults& defaults) {
+  if (expert_count(config).integer({0, kMaxExperts}, defaults.experts) == 0) return {};
+  return experts_only(config, "moe_intermediate_size", defaults);
+}
+
+std::string one_of(const Field& field, const std::vector<std::string>& allowed) {
+  if (std::ranges::count(allowed, field.text()) == 0) field.refuse("must be one of: " + join(allowed));
+  return field.text();
+}
+
+std::vector<bool> layers_marked(const Field& list, const Model& model, const std::string& yes, const std::string& no,
+                                const std::function<bool(int)>& rule) {
+  const std::vector<Field> items = list.items();
+  if (list.present() && items.size() != model.layers.size())
+    list.refuse("the model has " + counted(model.layer_count(), "layer"));
+  std::vector<bool> marked(model.layers.size());
+  for (int i = 0; i < model.layer_count(); ++i)
+    marked[i] = list.present() ? one_of(items[i], {yes, no}) == yes : rule(i);
+  return marked;
+}
+
+void add_attention(Model& model, const Field& config, const Attention& attention,
+                   const std::function<bool(int)>& slides) {
+  Attention full = attention;
+  full.window = 0;
+  const auto sliding = layers_marked(config["layer_types"], model, "sliding_attention", "full_attention", slides);
+  for (int i = 0; i < model.layer_count(); ++i) model.layers[i] = {sliding[i] ? attention : full};
+}
+
+void add_to_every_layer(Model& model, const Block& block) {
+  for (Layer& layer : model.layers) layer.push_back(block);
+}
+
+std::int64_t predictor_count(const Field& config) {
+  return config.any_of({"num_nextn_predict_layers", "num_mtp_layers", "mtp_num_hidden_layers"})
+      .integer({0, kMaxPredictors}, 0);
 }
 
 }  // namespace caravan::model::families

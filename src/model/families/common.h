@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <vector>
 
 #include "base/fields.h"
@@ -27,6 +28,8 @@ Model skeleton(const Field& config, const Defaults& defaults);
 Attention attention_heads(const Field& config, const Defaults& defaults);
 
 std::int64_t width(const Field& field, std::int64_t fallback);
+std::int64_t head_count(const Field& field, std::int64_t fallback);
+std::int64_t head_size(const Field& field, std::int64_t fallback);
 
 /// Whether a dropout probability is above 0.
 bool drops(const Field& probability, double fallback = 0);
@@ -34,10 +37,38 @@ bool drops(const Field& probability, double fallback = 0);
 /// The window of `sliding_window`: 0 if it is null, the fallback if it is left out.
 std::int64_t window(const Field& config, std::int64_t fallback);
 
-/// Experts and top-k, checked against each other. No experts is allowed, and means a dense layer.
-Moe routed_experts(const Field& experts, std::int64_t default_experts, const Field& top_k, std::int64_t default_top_k);
+Indexer read_indexer(const Field& config, std::int64_t default_heads, std::int64_t default_top_k);
 
-/// The entries of `layer_types`, one of `allowed` for each layer; none if the key is left out.
-std::vector<std::string> layer_types(const Field& field, int layers, const std::vector<std::string>& allowed);
+/// A key without a default is required.
+struct ExpertDefaults {
+  std::optional<std::int64_t> experts;
+  std::optional<std::int64_t> top_k;
+  std::optional<std::int64_t> width;
+};
+
+/// Experts, top-k and width, checked against each other.
+Moe routed_experts(const Field& experts, const Field& top_k, const Field& expert_width, const ExpertDefaults& defaults);
+
+/// The same under the usual keys, for a family whose every layer is sparse.
+Moe experts_only(const Field& config, std::string_view width_key, const ExpertDefaults& defaults);
+
+/// The same for a family with dense layers too, where no experts is allowed and makes all layers dense.
+Moe experts_or_none(const Field& config, const ExpertDefaults& defaults);
+
+/// The text of `field`, which must be one of `allowed`.
+std::string one_of(const Field& field, const std::vector<std::string>& allowed);
+
+/// For each layer, whether a list such as `layer_types` says `yes` rather than `no`. Without the list, `rule` decides.
+std::vector<bool> layers_marked(const Field& list, const Model& model, const std::string& yes, const std::string& no,
+                                const std::function<bool(int)>& rule);
+
+/// Starts every layer with `attention`, whose window applies only where `layer_types`, or else `slides`, says so.
+void add_attention(Model& model, const Field& config, const Attention& attention,
+                   const std::function<bool(int)>& slides);
+
+void add_to_every_layer(Model& model, const Block& block);
+
+/// The number of multi-token-prediction modules; none unless the config names them.
+std::int64_t predictor_count(const Field& config);
 
 }  // namespace caravan::model::families

@@ -7,16 +7,16 @@ namespace {
 
 /// Each of the usual keys under the family's name for it. As in transformers, the usual name wins.
 struct Spelling {
-  std::string_view hidden;
-  std::string_view layers;
-  std::string_view heads;
+  std::string_view hidden = "hidden_size";
+  std::string_view layers = "num_hidden_layers";
+  std::string_view heads = "num_attention_heads";
 };
 
 Model classic(const Field& config, const Spelling& keys, const Defaults& defaults, Attention attention, Mlp mlp) {
   Model model = skeleton(config, defaults);
   model.hidden = width(config.any_of({"hidden_size", keys.hidden}), defaults.hidden);
   const Field heads = config.any_of({"num_attention_heads", keys.heads});
-  attention.heads = attention.kv_heads = heads.integer({1, kMaxHeads}, defaults.heads);
+  attention.heads = attention.kv_heads = head_count(heads, defaults.heads);
   if (model.hidden % attention.heads != 0) heads.refuse(fmt::format("must divide the hidden size, {}", model.hidden));
   attention.head_dim = model.hidden / attention.heads;
   if (mlp.width == 0) mlp.width = 4 * model.hidden;
@@ -51,6 +51,16 @@ Model bloom(const Field& config) {
   Model model = classic(config, {"n_embed", "n_layer", "n_head"}, kDefaults, attention, {.bias = true});
   model.norm_bias = model.embedding_norm = true;
   model.residual_dropout = drops(config["hidden_dropout"]);
+  return model;
+}
+
+Model gpt_neox(const Field& config) {
+  constexpr Defaults kDefaults{.vocabulary = 50432, .hidden = 6144, .layers = 44, .heads = 64};
+  const bool bias = config["attention_bias"].flag(true);
+  const Attention attention{.qkv_bias = bias, .out_bias = bias, .dropout = drops(config["attention_dropout"])};
+  Model model = classic(config, {}, kDefaults, attention, {width(config["intermediate_size"], 24576), true});
+  model.norm_bias = true;
+  model.embedding_dropout = model.residual_dropout = drops(config["hidden_dropout"]);
   return model;
 }
 

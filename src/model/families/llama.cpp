@@ -1,28 +1,109 @@
 #include "model/families/common.h"
 #include "model/families/families.h"
 
+// Llama, and the families that differ from it in a detail or two.
 namespace caravan::model::families {
+namespace {
+
+constexpr Defaults kMistral{.vocabulary = 32000, .hidden = 4096, .layers = 32, .heads = 32, .kv_heads = 8};
+
+Model uniform(const Field& config, const Defaults& defaults, const Layer& layer) {
+  Model model = skeleton(config, defaults);
+  model.layers.assign(model.layers.size(), layer);
+  return model;
+}
+
+Attention biased_attention(const Field& config, const Defaults& defaults, bool by_default = false) {
+  Attention attention = attention_heads(config, defaults);
+  attention.qkv_bias = attention.out_bias = config["attention_bias"].flag(by_default);
+  return attention;
+}
+
+Attention windowed_attention(const Field& config, const Defaults& defaults, std::int64_t default_window) {
+  Attention attention = attention_heads(config, defaults);
+  attention.window = window(config, default_window);
+  return attention;
+}
+
+Attention with_norm_across_heads(Attention attention) {
+  attention.qk_norm = true;
+  attention.qk_weights = NormWeights::AllHeads;
+  return attention;
+}
+
+/// The listed layers, or else every so many.
+std::vector<bool> llama4_sparse_layers(const Field& config, int layers) {
+  const Field listed = config["moe_layers"];
+  const std::int64_t step = config["interleave_moe_layer_step"].integer({1, kMaxLayers}, 1);
+  std::vector<bool> sparse(kMaxLayers);
+  for (const Field& index : listed.items()) sparse[index.integer({0, kMaxLayers - 1})] = true;
+  for (int i = 0; i < layers && !listed.present(); ++i) sparse[i] = (i + 1) % step == 0;
+  return sparse;
+}
+
+/// Despite its name, `no_rope_layers` holds 1 for the layers that do rotate.
+std::vector<bool> llama4_rotary_layers(const Field& config, int layers) {
+  const Field listed = config["no_rope_layers"];
+  const std::vector<Field> items = listed.items();
+  if (!items.empty() && std::ssize(items) < layers) listed.refuse("the model has " + counted(layers, "layer"));
+  const std::int64_t interval = config["no_rope_layer_interval"].integer({1, kMaxLayers}, 4);
+  std::vector<bool> rotary(layers);
+  for (int i = 0; i < layers; ++i) rotary[i] = items.empty() ? (i + 1) % interval != 0 : items[i].integer({0, 1}) == 1;
+  return rotary;
+}
+
+}  // namespace
 
 Model llama(const Field& config) {
   constexpr Defaults kDefaults{.vocabulary = 32000, .hidden = 4096, .layers = 32, .heads = 32};
-  Model model = skeleton(config, kDefaults);
-  Attention attention = attention_heads(config, kDefaults);
-  attention.qkv_bias = attention.out_bias = config["attention_bias"].flag(false);
   const Mlp mlp{width(config["intermediate_size"], 11008), config["mlp_bias"].flag(false)};
-  for (Layer& layer : model.layers) layer = {attention, mlp};
+  return uniform(config, kDefaults, {biased_attention(config, kDefaults), mlp});
+}
+
+Model mistral(const Field& config) {
+  Model model = skeleton(config, kMistral);
+  // transformers loads a Mistral config that has `layer_types` as Ministral, which honours them.
+  add_attention(model, config, windowed_attention(config, kMistral, 4096), [](int) { return true; });
+  add_to_every_layer(model, Mlp{width(config["intermediate_size"], 14336)});
   return model;
 }
 
 Model mixtral(const Field& config) {
-  constexpr Defaults kDefaults{.vocabulary = 32000, .hidden = 4096, .layers = 32, .heads = 32, .kv_heads = 8};
-  Model model = skeleton(config, kDefaults);
-  Attention attention = attention_heads(config, kDefaults);
-  attention.window = window(config, 0);
-  const Field experts = config.any_of({"num_local_experts", "num_experts"});
-  Moe moe = routed_experts(experts, 8, config["num_experts_per_tok"], 2);
-  if (moe.experts == 0) experts.refuse("must be at least 1");
-  moe.width = width(config["intermediate_size"], 14336);
-  for (Layer& layer : model.layers) layer = {attention, moe};
+  const Moe moe = experts_only(config, "intermediate_size", {8, 2, 14336});
+  return uniform(config, kMistral, {windowed_attention(config, kMistral, 0), moe});
+}
+
+Model phi3(const Field& config) {
+  constexpr Defaults kDefaults{.vocabulary = 32064, .hidden = 3072, .layers = 32, .heads = 32};
+  const Mlp mlp{width(config["intermediate_size"], 8192)};
+  Model model = uniform(config, kDefaults, {windowed_attention(config, kDefaults, 0), mlp});
+  model.residual_dropout = drops(config["resid_pdrop"]);
+  return model;
+}
+
+Model olmo2(const Field& config) {
+  constexpr Defaults kDefaults{.vocabulary = 50304, .hidden = 4096, .layers = 32, .heads = 32};
+  const Mlp mlp{width(config["intermediate_size"], 11008)};
+  Model model = uniform(config, kDefaults, {with_norm_across_heads(biased_attention(config, kDefaults)), mlp});
+  model.norm_before = false;
+  model.norm_after = true;
+  return model;
+}
+
+Model olmoe(const Field& config) {
+  constexpr Defaults kDefaults{.vocabulary = 50304, .hidden = 2048, .layers = 16, .heads = 16};
+  const Moe moe = experts_only(config, "intermediate_size", {64, 8, 2048});
+  return uniform(config, kDefaults, {with_norm_across_heads(biased_attention(config, kDefaults)), moe});
+}
+
+Model minimax_m2(const Field& config) {
+  constexpr Defaults kDefaults{
+      .vocabulary = 200064, .hidden = 3072, .layers = 62, .heads = 48, .kv_heads = 8, .head_dim = 128};
+  const Moe moe = experts_only(config, "intermediate_size", {256, 8, 1536});
+  Model model = uniform(config, kDefaults, {with_norm_across_heads(attention_heads(config, kDefaults)), moe});
+  if (config["use_mtp"].flag(true)) {
+    model.predictors.assign(config["num_mtp_modules"].integer({0, kMaxPredictors}, 0), model.layers.back());
+  }
   return model;
 }
 
@@ -30,18 +111,37 @@ Model gpt_oss(const Field& config) {
   constexpr Defaults kDefaults{
       .vocabulary = 201088, .hidden = 2880, .layers = 36, .heads = 64, .kv_heads = 8, .head_dim = 64};
   Model model = skeleton(config, kDefaults);
-  Attention attention = attention_heads(config, kDefaults);
-  attention.qkv_bias = attention.out_bias = config["attention_bias"].flag(true);
+  Attention attention = biased_attention(config, kDefaults, true);
+  attention.window = window(config, 128);
   attention.sinks = true;
-  const Field experts = config.any_of({"num_local_experts", "num_experts"});
-  Moe moe = routed_experts(experts, 128, config["num_experts_per_tok"], 4);
-  if (moe.experts == 0) experts.refuse("must be at least 1");
-  moe.width = width(config["intermediate_size"], 2880);
+  add_attention(model, config, attention, [](int i) { return i % 2 == 0; });
+  Moe moe = experts_only(config, "intermediate_size", {128, 4, 2880});
   moe.bias = true;
-  const auto types = layer_types(config["layer_types"], model.layer_count(), {"full_attention", "sliding_attention"});
+  add_to_every_layer(model, moe);
+  return model;
+}
+
+Model llama4_text(const Field& config) {
+  constexpr Defaults kDefaults{
+      .vocabulary = 202048, .hidden = 5120, .layers = 48, .heads = 40, .kv_heads = 8, .head_dim = 128};
+  Model model = skeleton(config, kDefaults);
+  Attention attention = biased_attention(config, kDefaults);
+  attention.qk_weights = NormWeights::None;
+  const Field chunk_size = config["attention_chunk_size"];
+  const std::int64_t chunk = chunk_size.is_null() ? 0 : chunk_size.integer({1, kMaxSequence}, 8192);
+  const Mlp mlp{width(config["intermediate_size_mlp"], 16384)};
+  Moe moe = experts_only(config, "intermediate_size", {16, 1, 8192});
+  moe.shared_width = moe.width;
+
+  const auto sparse = llama4_sparse_layers(config, model.layer_count());
+  const auto rotary = llama4_rotary_layers(config, model.layer_count());
+  const auto chunked = layers_marked(config["layer_types"], model, "chunked_attention", "full_attention",
+                                     [&](int i) { return rotary[i]; });
   for (int i = 0; i < model.layer_count(); ++i) {
-    attention.window = (types.empty() ? i % 2 == 0 : types[i] == "sliding_attention") ? window(config, 128) : 0;
-    model.layers[i] = {attention, moe};
+    attention.rotary = rotary[i];
+    attention.qk_norm = config["use_qk_norm"].flag(true) && rotary[i];
+    attention.chunk = chunked[i] ? chunk : 0;
+    model.layers[i] = {attention, sparse[i] ? Block(moe) : Block(mlp)};
   }
   return model;
 }

@@ -6,74 +6,129 @@
 namespace caravan::model::families {
 namespace {
 
-Attention qwen3_attention(const Field& config, const Defaults& defaults) {
+std::int64_t qwen_window(const Field& config) {
+  return config["use_sliding_window"].flag(false) ? window(config, 4096) : 0;
+}
+
+std::int64_t max_window_layers(const Field& config) { return config["max_window_layers"].integer({0, kMaxLayers}, 28); }
+
+Attention qwen2_attention(const Field& config, const Defaults& defaults, bool bias) {
   Attention attention = attention_heads(config, defaults);
-  attention.qkv_bias = attention.out_bias = config["attention_bias"].flag(false);
-  attention.qk_norm = true;
-  attention.window = config["use_sliding_window"].flag(false) ? window(config, 4096) : 0;
+  attention.qkv_bias = bias;
+  attention.window = qwen_window(config);
   return attention;
+}
+
+Attention qwen3_attention(const Field& config, const Defaults& defaults) {
+  Attention attention = qwen2_attention(config, defaults, config["attention_bias"].flag(false));
+  attention.out_bias = attention.qkv_bias;
+  attention.qk_norm = true;
+  return attention;
+}
+
+Model dense(const Field& config, const Defaults& defaults, const Attention& attention) {
+  Model model = skeleton(config, defaults);
+  add_attention(model, config, attention, [&](int i) { return i >= max_window_layers(config); });
+  add_to_every_layer(model, Mlp{width(config["intermediate_size"], 22016)});
+  return model;
+}
+
+Moe with_gated_shared_expert(Moe moe, const Field& config, std::int64_t default_width) {
+  moe.shared_width = config["shared_expert_intermediate_size"].integer({0, kMaxWidth}, default_width);
+  moe.shared_gate = true;
+  return moe;
+}
+
+/// Ends each layer with the experts, or with an MLP where the config asks for one.
+void add_feed_forward(Model& model, const Field& config, const Moe& moe, std::int64_t default_mlp_width) {
+  const Mlp mlp{width(config["intermediate_size"], default_mlp_width)};
+  const std::int64_t step = config["decoder_sparse_step"].integer({1, kMaxLayers}, 1);
+  std::set<std::int64_t> mlp_only;
+  for (const Field& index : config["mlp_only_layers"].items()) mlp_only.insert(index.integer({0, kMaxLayers}));
+  for (int i = 0; i < model.layer_count(); ++i) {
+    const bool sparse = moe.experts > 0 && (i + 1) % step == 0 && !mlp_only.contains(i);
+    model.layers[i].push_back(sparse ? Block(moe) : Block(mlp));
+  }
+}
+
+DeltaNet delta_net(const Field& config) {
+  const Field value_heads = config["linear_num_value_heads"];
+  const DeltaNet block{.key_heads = head_count(config["linear_num_key_heads"], 16),
+                       .value_heads = head_count(value_heads, 32),
+                       .key_dim = head_size(config["linear_key_head_dim"], 128),
+                       .value_dim = head_size(config["linear_value_head_dim"], 128),
+                       .kernel = head_size(config["linear_conv_kernel_dim"], 4)};
+  if (block.value_heads % block.key_heads != 0) {
+    value_heads.refuse(fmt::format("must be a multiple of the {} key heads", block.key_heads));
+  }
+  return block;
+}
+
+/// Linear attention with full attention now and then. `finish` adds the feed-forward blocks.
+Model hybrid(const Field& config, const Defaults& defaults, const std::function<void(Model&)>& finish) {
+  Model model = skeleton(config, defaults);
+  Attention attention = qwen3_attention(config, defaults);
+  attention.window = 0;
+  attention.output_gate = true;
+  const DeltaNet delta = delta_net(config);
+  const std::int64_t interval = config["full_attention_interval"].integer({1, kMaxLayers}, 4);
+  const auto linear = layers_marked(config["layer_types"], model, "linear_attention", "full_attention",
+                                    [&](int i) { return (i + 1) % interval != 0; });
+  for (int i = 0; i < model.layer_count(); ++i) model.layers[i] = {linear[i] ? Block(delta) : Block(attention)};
+  finish(model);
+  model.predictors.assign(predictor_count(config), {attention, model.layers.back().back()});
+  return model;
 }
 
 }  // namespace
 
 Model qwen2(const Field& config) {
-  Model model = qwen3(config);
   constexpr Defaults kDefaults{.vocabulary = 151936, .hidden = 4096, .layers = 32, .heads = 32, .kv_heads = 32};
-  Attention attention = attention_heads(config, kDefaults);
-  attention.qkv_bias = true;
-  for (Layer& layer : model.layers) {
-    attention.window = std::get<Attention>(layer.front()).window;
-    layer.front() = attention;
-  }
-  return model;
+  return dense(config, kDefaults, qwen2_attention(config, kDefaults, true));
 }
 
 Model qwen2_moe(const Field& config) {
   constexpr Defaults kDefaults{.vocabulary = 151936, .hidden = 2048, .layers = 24, .heads = 16, .kv_heads = 16};
   Model model = skeleton(config, kDefaults);
-  Attention attention = attention_heads(config, kDefaults);
-  attention.qkv_bias = config["qkv_bias"].flag(true);
-  Moe moe = routed_experts(config["num_experts"], 60, config["num_experts_per_tok"], 4);
-  moe.width = width(config["moe_intermediate_size"], 1408);
-  moe.shared_width = width(config["shared_expert_intermediate_size"], 5632);
-  moe.shared_gate = true;
-  for (Layer& layer : model.layers) layer = {attention, moe};
+  add_attention(model, config, qwen2_attention(config, kDefaults, config["qkv_bias"].flag(true)),
+                [&](int i) { return i % 2 == 0 && i < max_window_layers(config); });
+  add_feed_forward(model, config, with_gated_shared_expert(experts_or_none(config, {60, 4, 1408}), config, 5632), 5632);
   return model;
 }
 
 Model qwen3(const Field& config) {
   constexpr Defaults kDefaults{
       .vocabulary = 151936, .hidden = 4096, .layers = 32, .heads = 32, .kv_heads = 32, .head_dim = 128};
-  Model model = skeleton(config, kDefaults);
-  const Attention sliding = qwen3_attention(config, kDefaults);
-  Attention full = sliding;
-  full.window = 0;
-  const Mlp mlp{width(config["intermediate_size"], 22016)};
-  const auto types = layer_types(config["layer_types"], model.layer_count(), {"full_attention", "sliding_attention"});
-  const std::int64_t full_layers = config["max_window_layers"].integer({0, kMaxLayers}, 28);
-  for (int i = 0; i < model.layer_count(); ++i) {
-    const bool slides = types.empty() ? i >= full_layers : types[i] == "sliding_attention";
-    model.layers[i] = {slides ? sliding : full, mlp};
-  }
-  return model;
+  return dense(config, kDefaults, qwen3_attention(config, kDefaults));
 }
 
 Model qwen3_moe(const Field& config) {
   constexpr Defaults kDefaults{.vocabulary = 151936, .hidden = 2048, .layers = 24, .heads = 32, .kv_heads = 4};
   Model model = skeleton(config, kDefaults);
-  const Attention attention = qwen3_attention(config, kDefaults);
-  const Mlp mlp{width(config["intermediate_size"], 6144)};
-  Moe moe = routed_experts(config.any_of({"num_local_experts", "num_experts"}), 128, config["num_experts_per_tok"], 8);
-  moe.width = width(config["moe_intermediate_size"], 768);
-
-  const std::int64_t step = config["decoder_sparse_step"].integer({1, kMaxLayers}, 1);
-  std::set<std::int64_t> dense;
-  for (const Field& index : config["mlp_only_layers"].items()) dense.insert(index.integer({0, kMaxLayers}));
-  for (int i = 0; i < model.layer_count(); ++i) {
-    const bool sparse = moe.experts > 0 && (i + 1) % step == 0 && !dense.contains(i);
-    model.layers[i] = {attention, sparse ? Block(moe) : Block(mlp)};
-  }
+  add_to_every_layer(model, qwen3_attention(config, kDefaults));
+  add_feed_forward(model, config, experts_or_none(config, {128, 8, 768}), 6144);
   return model;
+}
+
+Model qwen3_next(const Field& config) {
+  constexpr Defaults kDefaults{
+      .vocabulary = 151936, .hidden = 2048, .layers = 48, .heads = 16, .kv_heads = 2, .head_dim = 256};
+  const Moe moe = with_gated_shared_expert(experts_or_none(config, {512, 10, 512}), config, 512);
+  return hybrid(config, kDefaults, [&](Model& model) { add_feed_forward(model, config, moe, 5632); });
+}
+
+Model qwen3_5_text(const Field& config) {
+  constexpr Defaults kDefaults{
+      .vocabulary = 248320, .hidden = 4096, .layers = 32, .heads = 16, .kv_heads = 4, .head_dim = 256};
+  const Mlp mlp{width(config["intermediate_size"], 12288)};
+  return hybrid(config, kDefaults, [&](Model& model) { add_to_every_layer(model, mlp); });
+}
+
+Model qwen3_5_moe_text(const Field& config) {
+  constexpr Defaults kDefaults{
+      .vocabulary = 248320, .hidden = 2048, .layers = 40, .heads = 16, .kv_heads = 2, .head_dim = 256};
+  const Moe moe = with_gated_shared_expert(experts_only(config, "moe_intermediate_size", {256, 8, 512}), config, 512);
+  return hybrid(config, kDefaults, [&](Model& model) { add_to_every_layer(model, moe); });
 }
 
 }  // namespace caravan::model::families

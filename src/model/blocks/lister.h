@@ -1,0 +1,49 @@
+#pragma once
+
+#include "model/operations.h"
+
+namespace caravan::model::blocks {
+
+using Kind = Stream::Kind;
+
+/// Collects operations in the order in which they run. A returned reference lasts until the next one is added.
+class Lister {
+ public:
+  explicit Lister(const Model& model) : model_(model) {}
+
+  std::int64_t hidden() const { return model_.hidden; }
+  std::size_t size() const { return list_.size(); }
+  Operations take() { return std::move(list_); }
+
+  template <typename Work>
+  void add(std::string_view name, Work work) {
+    list_.push_back({name, std::move(work)});
+  }
+
+  Matmul& linear(std::string_view name, std::int64_t in, std::vector<Projection> parts, Split split, bool bias = false);
+  void norm(std::string_view name, std::int64_t width, std::int64_t parameters, bool split = false);
+  /// The model's own kind of norm, over the hidden size.
+  void hidden_norm(std::string_view name);
+  /// Multiplies a value by a gate of the same width.
+  void gate(std::string_view name, std::int64_t width, bool split);
+  /// Biases and scales whose arithmetic a neighbouring operation absorbs.
+  void weights(std::string_view name, std::int64_t parameters);
+  /// Gives each expert a copy of the operations from `first` on.
+  void route_from(std::size_t first, const Moe& moe);
+
+ private:
+  const Model& model_;
+  Operations list_;
+};
+
+// The work of each block, between its norm and its residual.
+void append(Lister& list, const Attention& block);
+void append(Lister& list, const LatentAttention& block);
+void append(Lister& list, const CompressedAttention& block);
+void append(Lister& list, const DeltaNet& block);
+void append(Lister& list, const Mamba& block);
+void append(Lister& list, const Mlp& block);
+void append(Lister& list, const Moe& block);
+void append(Lister& list, const LayerInput& block);
+
+}  // namespace caravan::model::blocks

@@ -1,7 +1,10 @@
 #include "base/presets.h"
 
 #include <algorithm>
+#include <filesystem>
+#include <map>
 
+#include "base/files.h"
 #include "base/text.h"
 
 namespace caravan {
@@ -17,14 +20,32 @@ constexpr Preset kPresets[] = {
 #include "presets.inc"
 };
 
+std::map<const Preset*, std::string>& replacements() {
+  static std::map<const Preset*, std::string> texts;
+  return texts;
+}
+
+const Preset* lookup(std::string_view kind, std::string_view name) {
+  const std::string wanted = to_lower(name);
+  for (const Preset& preset : kPresets) {
+    if (preset.kind == kind && preset.name == wanted) return &preset;
+  }
+  return nullptr;
+}
+
 }  // namespace
 
 std::optional<std::string_view> find_preset(std::string_view kind, std::string_view name) {
-  const std::string wanted = to_lower(name);
-  for (const Preset& preset : kPresets) {
-    if (preset.kind == kind && preset.name == wanted) return preset.text;
-  }
-  return std::nullopt;
+  const Preset* const preset = lookup(kind, name);
+  if (preset == nullptr) return std::nullopt;
+  const auto replaced = replacements().find(preset);
+  return replaced == replacements().end() ? preset->text : replaced->second;
+}
+
+void replace_preset(std::string_view kind, std::string_view name, std::string text) {
+  const Preset* const preset = lookup(kind, name);
+  if (preset == nullptr) throw InputError("there is no preset {}/{}", kind, name);
+  replacements()[preset] = std::move(text);
 }
 
 std::vector<std::string> preset_names(std::string_view kind) {
@@ -40,6 +61,38 @@ std::string preset_hint(std::string_view kind, std::string_view name) {
   const std::vector<std::string> names = preset_names(kind);
   const std::string hint = suggestion(name, names);
   return hint.empty() ? "; the presets are " + join(names) : hint;
+}
+
+Field with_base(const Field& table, std::string_view kind) {
+  const Field base = table["base"];
+  if (!base.present()) return table;
+  const auto text = find_preset(kind, base.text());
+  if (!text) base.refuse("there is no such preset" + preset_hint(kind, base.text()));
+  Field merged = table.over(with_base(Field::parse_toml(*text, "preset " + base.text()), kind));
+  merged["base"];  // a known key of the merged table too
+  return merged;
+}
+
+SettingsFile parse_settings(std::string_view kind, std::string_view text, const std::string& source) {
+  const Field written = Field::parse_toml(text, source);
+  const Field version = written["version"];
+  if (!version.present()) throw InputError("{} must start with version = {}", source, kSettingsVersion);
+  if (version.integer({1, 1'000'000}) > kSettingsVersion) {
+    version.refuse(fmt::format("this Caravan reads versions up to {}", kSettingsVersion));
+  }
+  const Field merged = with_base(written, kind);
+  merged["version"];
+  return {merged, printable(merged["name"].text(std::filesystem::path(source).stem().string()))};
+}
+
+SettingsFile load_settings(std::string_view kind, std::string_view noun, const std::string& argument) {
+  std::error_code ignored;
+  if (std::filesystem::exists(argument, ignored) && !std::filesystem::is_directory(argument, ignored)) {
+    return parse_settings(kind, read_text(argument), argument);
+  }
+  const auto preset = find_preset(kind, argument);
+  if (!preset) throw InputError("{} {}: no such file or preset{}", noun, quote(argument), preset_hint(kind, argument));
+  return {parse_settings(kind, *preset, "preset " + argument).fields, to_lower(argument)};
 }
 
 }  // namespace caravan

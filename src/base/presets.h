@@ -5,6 +5,8 @@
 #include <string_view>
 #include <vector>
 
+#include "base/fields.h"
+
 namespace caravan {
 
 // The files of presets/, compiled in. `kind` is the folder: "models", "clusters", "accelerators" or "frameworks".
@@ -15,5 +17,26 @@ std::vector<std::string> preset_names(std::string_view kind);
 
 /// For the end of an error message: the nearest preset to `name`, or else all of them.
 std::string preset_hint(std::string_view kind, std::string_view name);
+
+/// Gives a preset another text from now on, so that a fit can try out constants.
+void replace_preset(std::string_view kind, std::string_view name, std::string text);
+
+/// Lays a table over the preset that its `base` names, and that one over its own base in turn.
+Field with_base(const Field& table, std::string_view kind);
+
+/// The version of cluster files and framework profiles.
+inline constexpr int kSettingsVersion = 1;
+
+struct SettingsFile {
+  Field fields;
+  /// Its own `name`, or else the file's or the preset's.
+  std::string name;
+};
+
+/// Checks the version of a TOML text, and lays it over its base.
+SettingsFile parse_settings(std::string_view kind, std::string_view text, const std::string& source);
+
+/// `argument` is a file or a preset; `noun` is what an error calls it.
+SettingsFile load_settings(std::string_view kind, std::string_view noun, const std::string& argument);
 
 }  // namespace caravan

@@ -10,8 +10,9 @@ namespace {
 
 ExitCode run(const Arguments& arguments) {
   const estimate::Problem problem = read_problem(arguments);
-  const layout::Layout layout = read_layout(arguments).completed();
-  layout::require_legal(layout, problem.job, problem.model, problem.software.framework);
+  const layout::Framework& framework = problem.software.framework;
+  const layout::Layout layout = read_layout(arguments).completed(framework.rules.zero_stages.front());
+  layout::Rulebook(problem.job, problem.model, framework).require_legal(layout);
 
   const estimate::Plan plan = estimate::Estimator(problem).estimate(layout);
   const auto remedies = plan.fits() ? std::vector<search::Remedy>() : search::find_remedies(problem);

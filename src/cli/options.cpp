@@ -38,19 +38,34 @@ int read_seq(const Arguments& arguments, const model::Model& model) {
 
 OptionGroup layout_options(const std::string& unset) {
   return {"Layout (" + unset + ")",
-          {{"--pp", "N", "Pipeline stages"},
+          {{"--tp", "N", "Tensor parallelism"},
+           {"--cp", "N", "Context parallelism"},
+           {"--pp", "N", "Pipeline ranks"},
+           {"--vpp", "N", "Chunks of the model on each pipeline rank"},
            {"--ep", "N", "Ranks that share out a layer's experts"},
+           {"--etp", "N", "Tensor parallelism within each expert"},
            {"--micro-batch", "N", "Sequences in one pass"},
-           {"--zero", "STAGE", "1 shards the optimizer state over the data-parallel ranks"},
-           {"--recompute", "MODE", "none, selective or full"}}};
+           {"--zero", "STAGE", "Shard 1: the optimizer state, 2: gradients too, 3: weights too"},
+           {"--recompute", "MODE", values_of<layout::Recompute>()},
+           {"--offload", "WHAT", values_of<layout::Offload>()},
+           {"--schedule", "NAME", values_of<layout::ScheduleKind>()},
+           {"--[no-]sequence-parallel", "", "Split the tokens wherever --tp does not split the width (on)"}}};
 }
 
 layout::LayoutChoices read_layout(const Arguments& arguments) {
-  return {.pp = arguments.count("--pp", 1, kMaxGpus),
-          .ep = arguments.count("--ep", 1, kMaxGpus),
+  const auto degree = [&](const char* name) { return arguments.count(name, 1, kMaxGpus); };
+  return {.tp = degree("--tp"),
+          .cp = degree("--cp"),
+          .pp = degree("--pp"),
+          .vpp = arguments.count("--vpp", 1, model::kMaxLayers),
+          .ep = degree("--ep"),
+          .etp = degree("--etp"),
           .micro_batch = arguments.count("--micro-batch", 1, layout::kMaxGlobalBatch),
           .zero = arguments.count("--zero", 0, 3),
-          .recompute = arguments.choice<layout::Recompute>("--recompute")};
+          .recompute = arguments.choice<layout::Recompute>("--recompute"),
+          .offload = arguments.choice<layout::Offload>("--offload"),
+          .sequence_parallel = arguments.toggle("--sequence-parallel"),
+          .schedule = arguments.choice<layout::ScheduleKind>("--schedule")};
 }
 
 std::vector<OptionGroup> problem_options() {
@@ -61,9 +76,7 @@ std::vector<OptionGroup> problem_options() {
             {"--nodes", "N", "The same, in nodes"},
             {"--seq", "N", "Tokens in a sequence (4096)"},
             {"--global-batch", "N", "Sequences in a step (about 4M tokens' worth)"}}},
-          {"Software",
-           {{"--framework", "NAME", "What will run the job (generic; caravan on a CPU)"},
-            {"--precision", "TYPE", "fp32, bf16 or fp16 (bf16 where there is one)"}}}};
+          software_options()};
 }
 
 estimate::Problem read_problem(const Arguments& arguments) {
@@ -74,12 +87,8 @@ estimate::Problem read_problem(const Arguments& arguments) {
   const int usual_batch = round_up(ceil_div(1 << 22, job.seq), job.gpus);
   job.global_batch = arguments.count("--global-batch", 1, layout::kMaxGlobalBatch).value_or(usual_batch);
 
-  const cluster::Accelerator& device = problem.cluster.accelerator;
-  const bool on_cpu = device.kind == cluster::DeviceKind::Cpu;
-  layout::Software& software = problem.software;
-  software.framework = layout::load_framework(arguments.text("--framework").value_or(on_cpu ? "caravan" : "generic"));
-  software.precision =
-      layout::choose_precision(software.framework, device, arguments.choice<cluster::Precision>("--precision"));
+  problem.software = read_software(arguments, problem.cluster.accelerator, problem.model);
+  if (arguments.has("--no-mtp")) problem.model.predictors.clear();
   return problem;
 }
 

@@ -16,6 +16,17 @@ int read_seq(const Arguments& arguments, const model::Model& model);
 OptionGroup layout_options(const std::string& unset);
 layout::LayoutChoices read_layout(const Arguments& arguments);
 
+OptionGroup software_options();
+layout::Software read_software(const Arguments& arguments, const cluster::Accelerator& device,
+                               const model::Model& model);
+
+/// "a, b or c", for the help.
+template <Named Enum>
+std::string values_of() {
+  std::string text = join_names(all_values<Enum>());
+  return text.replace(text.rfind(", "), 2, " or ");
+}
+
 /// The model, the cluster, the job and the software.
 std::vector<OptionGroup> problem_options();
 estimate::Problem read_problem(const Arguments& arguments);

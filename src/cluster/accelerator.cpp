@@ -7,14 +7,17 @@ namespace caravan::cluster {
 Seconds Accelerator::gemm_time(const GemmShape& shape, Precision precision) const {
   const auto [m, n, k, count] = shape;
   const double products = gemm.fill * k + count * (m * n * (k + gemm.depth) + gemm.edge * (m + n) * k);
-  const Seconds compute = launch + Flops(2 * products) / (peak.at(precision) * gemm.efficiency);
+  const double efficiency = gemm.efficiency * gemm.sustained * (precision == Precision::Fp8 ? gemm.fp8 : 1);
+  const Seconds compute = launch + Flops(2 * products) / (peak.at(precision) * efficiency);
   // With few rows, as in a thinly loaded expert, reading the weights takes longer than using them.
-  return std::max(compute, stream_time(count * (m * k + k * n + m * n) * value_size(precision)));
+  const Bytes traffic = (m + n) * k * value_size(precision) + m * n * value_size(outside_products(precision));
+  return std::max(compute, stream_time(count * traffic));
 }
 
-Seconds Accelerator::attention_time(Flops flops, double keys, Precision precision) const {
+Seconds Accelerator::attention_time(Flops flops, double keys, Precision precision, bool native) const {
   const double length = 2 * keys;
-  const double efficiency = attention_efficiency * length / (length + attention_half_length);
+  const double efficiency =
+      attention.efficiency * (native ? 1 : attention.portable) * length / (length + attention.half_length);
   return launch + flops / (peak.at(precision) * efficiency);
 }
 

@@ -9,10 +9,17 @@
 
 namespace caravan::cluster {
 
-enum class Precision { Fp32, Bf16, Fp16 };
-constexpr auto names(Precision /*tag*/) { return std::to_array<std::string_view>({"fp32", "bf16", "fp16"}); }
+enum class Precision { Bf16, Fp16, Fp8, Fp32 };
+constexpr auto names(Precision /*tag*/) { return std::to_array<std::string_view>({"bf16", "fp16", "fp8", "fp32"}); }
 
-constexpr Bytes value_size(Precision precision) { return Bytes(precision == Precision::Fp32 ? 4 : 2); }
+constexpr Bytes value_size(Precision precision) {
+  return Bytes(precision == Precision::Fp32 ? 4 : precision == Precision::Fp8 ? 1 : 2);
+}
+
+/// Training in fp8 uses it only for the operands of large products, and bf16 for the rest.
+constexpr Precision outside_products(Precision precision) {
+  return precision == Precision::Fp8 ? Precision::Bf16 : precision;
+}
 
 enum class DeviceKind { Gpu, Cpu };
 constexpr auto names(DeviceKind /*tag*/) { return std::to_array<std::string_view>({"gpu", "cpu"}); }
@@ -37,6 +44,19 @@ struct GemmCurve {
   double edge = 0;
   /// Steps added to k by filling the pipeline and writing the result.
   double depth = 0;
+  /// The share of that speed which lasts through a run, once power and heat hold the clock down.
+  double sustained = 1;
+  /// The efficiency in fp8, over that in 16 bits.
+  double fp8 = 0.8;
+};
+
+struct AttentionCurve {
+  /// The share of the peak that causal attention reaches on long sequences, counting unmasked work only.
+  double efficiency = 0.5;
+  /// The sequence length at which it reaches half of that.
+  double half_length = 0;
+  /// The speed of a kernel that is not written for this chip, such as FlashAttention-2 on Hopper, over the best.
+  double portable = 1;
 };
 
 /// What one rank computes on: a GPU as the driver shows it, or a rank's share of a CPU.
@@ -54,17 +74,20 @@ struct Accelerator {
   /// Dense, without sparsity.
   std::map<Precision, FlopRate> peak;
   GemmCurve gemm;
-  /// The share of the peak that causal attention reaches on long sequences, counting unmasked work only.
-  double attention_efficiency = 0.5;
-  /// The sequence length at which it reaches half of that.
-  double attention_half_length = 0;
+  AttentionCurve attention;
+  /// To and from the host's memory, while every GPU of the node does the same.
+  Bandwidth host_link{12e9};
+  /// How fast its hosts and their software issue work, against a DGX H100.
+  double host_speed = 1;
+  /// Published runs or a probe stand behind its speed.
+  bool backed = false;
 
   /// "GPU" or "rank"
   std::string_view noun() const { return kind == DeviceKind::Gpu ? "GPU" : "rank"; }
 
   Seconds gemm_time(const GemmShape& shape, Precision precision) const;
   /// For `flops` of attention in which a query meets `keys` keys on average.
-  Seconds attention_time(Flops flops, double keys, Precision precision) const;
+  Seconds attention_time(Flops flops, double keys, Precision precision, bool native = true) const;
   /// For one kernel that reads and writes `traffic` in all.
   Seconds stream_time(Bytes traffic) const;
 };

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -11,12 +12,14 @@ namespace caravan::cluster {
 inline constexpr int kMaxGpus = 1 << 20;
 
 enum class LinkKind {
-  /// Each GPU has its own port, and uses it only for peers at this level: NVLink, Infinity Fabric, shared memory.
+  /// Each GPU has its own port, and uses it only for peers at this level: NVSwitch, PCIe, shared memory.
   Direct,
+  /// A cable to each peer, so that a group of a few uses only some of the bandwidth: AMD's Infinity Fabric.
+  Mesh,
   /// Carries all traffic that leaves the level below, however far it goes: NICs and switch uplinks.
   Network
 };
-constexpr auto names(LinkKind /*tag*/) { return std::to_array<std::string_view>({"direct", "network"}); }
+constexpr auto names(LinkKind /*tag*/) { return std::to_array<std::string_view>({"direct", "mesh", "network"}); }
 
 /// One level of the interconnect.
 struct Link {
@@ -30,6 +33,8 @@ struct Link {
   double efficiency = 1;
   /// Of one message.
   Seconds latency;
+  /// The speed of a single message over that of a collective, which spreads over more channels.
+  double point_to_point = 1;
 };
 
 struct Cluster {
@@ -40,6 +45,15 @@ struct Cluster {
   int gpus = 0;
   /// From the innermost level out. The last spans every GPU; a single GPU needs none.
   std::vector<Link> links;
+  /// Of one node.
+  Bytes host_memory = 512 * kGiB;
+  Bandwidth host_memory_bandwidth{150e9};
+  /// What the job can read from its storage, if that is known.
+  std::optional<Bandwidth> storage_bandwidth;
+  /// The share of a step that is lost to the slowest node, for each doubling of the nodes.
+  double straggling = 0;
+
+  bool backed() const { return accelerator.backed; }
 };
 
 }  // namespace caravan::cluster

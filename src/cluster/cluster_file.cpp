@@ -1,10 +1,9 @@
 #include "cluster/cluster_file.h"
 
 #include <algorithm>
-#include <filesystem>
+#include <utility>
 
 #include "base/fields.h"
-#include "base/files.h"
 #include "base/json_writer.h"
 #include "base/presets.h"
 
@@ -12,17 +11,6 @@ namespace caravan::cluster {
 namespace {
 
 constexpr double kLeastShare = 1e-3;
-
-/// Lays a table over the preset that its `base` names, and that one over its own base in turn.
-Field with_base(const Field& table, std::string_view kind) {
-  const Field base = table["base"];
-  if (!base.present()) return table;
-  const auto text = find_preset(kind, base.text());
-  if (!text) base.refuse("there is no such preset" + preset_hint(kind, base.text()));
-  Field merged = table.over(with_base(Field::parse_toml(*text, "preset " + base.text()), kind));
-  merged["base"];  // a known key of the merged table too
-  return merged;
-}
 
 Accelerator read_accelerator(const Field& table) {
   Accelerator device;
@@ -42,29 +30,49 @@ Accelerator read_accelerator(const Field& table) {
   device.gemm = {.efficiency = gemm["efficiency"].number(kLeastShare, 1, device.gemm.efficiency),
                  .fill = gemm["fill"].number(0, 1e12, 0),
                  .edge = gemm["edge"].number(0, 1e9, 0),
-                 .depth = gemm["depth"].number(0, 1e9, 0)};
-  device.attention_efficiency = table["attention"]["efficiency"].number(kLeastShare, 1, device.attention_efficiency);
-  device.attention_half_length = table["attention"]["half_length"].number(0, 1e9, 0);
+                 .depth = gemm["depth"].number(0, 1e9, 0),
+                 .sustained = gemm["sustained"].number(kLeastShare, 1.5, device.gemm.sustained),
+                 .fp8 = gemm["fp8"].number(kLeastShare, 1.5, device.gemm.fp8)};
+  const Field attention = table["attention"];
+  device.attention = {.efficiency = attention["efficiency"].number(kLeastShare, 1, device.attention.efficiency),
+                      .half_length = attention["half_length"].number(0, 1e9, 0),
+                      .portable = attention["portable"].number(kLeastShare, 1, 1)};
+  device.host_link = table["host_link"].bandwidth(device.host_link);
+  device.host_speed = table["host_speed"].number(kLeastShare, 1e3, 1);
+  device.backed = table["backed"].flag(false);
   table.refuse_unknown_keys();
   if (device.peak.empty()) throw InputError("{} must give the rate of at least one precision", table["peak"].where());
   return device;
 }
 
-std::vector<Link> read_links(const Field& table, int gpus) {
+/// `inner` is the level inside this one, if there is one.
+Link read_link(const Field& table, const std::string& name, int gpus_per_node, const Link* inner) {
+  Link link{.name = printable(name), .kind = table["kind"].choice<LinkKind>()};
+  link.span = static_cast<int>(table["span"].integer({2, kMaxGpus}, kMaxGpus));
+  if (link.kind == LinkKind::Mesh && link.span == kMaxGpus) table["span"].refuse("a mesh needs one");
+  // An upper level of switches carries what the NICs inject, so it may leave out all but its taper.
+  const bool uplink = inner != nullptr && inner->kind == LinkKind::Network && !table["bandwidth"].present();
+  const double ports = table["ports"].number(1e-3, 1e6, gpus_per_node);
+  link.bandwidth = (uplink ? inner->bandwidth : table["bandwidth"].bandwidth() * ports / gpus_per_node) *
+                   table["taper"].number(kLeastShare, 1, 1);
+  link.efficiency = table["efficiency"].number(kLeastShare, 1, uplink ? inner->efficiency : 1);
+  link.latency = table["latency"].seconds(uplink ? inner->latency : Seconds(0));
+  link.point_to_point = table["point_to_point"].number(kLeastShare, 1, uplink ? inner->point_to_point : 1);
+  return link;
+}
+
+std::vector<Link> read_links(const Field& table, int gpus, int gpus_per_node) {
   std::vector<Link> links;
   constexpr std::size_t kMaxLevels = 16;
   if (table.keys().size() > kMaxLevels) table.refuse(fmt::format("may hold at most {} levels", kMaxLevels));
-  for (const std::string& name : table.keys()) {
-    const Field link = table[name];
-    links.push_back({.name = printable(name),
-                     .kind = link["kind"].choice<LinkKind>(),
-                     .span = static_cast<int>(link["span"].integer({2, kMaxGpus}, kMaxGpus)),
-                     .bandwidth = link["bandwidth"].bandwidth(),
-                     .efficiency = link["efficiency"].number(kLeastShare, 1, 1),
-                     .latency = link["latency"].seconds(Seconds(0))});
+  std::vector<std::string> names = table.keys();
+  std::ranges::sort(names, {}, [&](const std::string& name) {
+    return table[name]["span"].integer({2, kMaxGpus}, kMaxGpus);
+  });
+  for (const std::string& name : names) {
+    links.push_back(read_link(table[name], name, gpus_per_node, links.empty() ? nullptr : &links.back()));
   }
   table.refuse_unknown_keys();
-  std::sort(links.begin(), links.end(), [](const Link& a, const Link& b) { return a.span < b.span; });
   for (std::size_t i = 1; i < links.size(); ++i) {
     if (links[i].span > links[i - 1].span) continue;
     throw InputError("{}: {} and {} have the same span, but each level must join more GPUs than the one inside it",
@@ -81,37 +89,29 @@ std::vector<Link> read_links(const Field& table, int gpus) {
 /// A JSON string is a TOML string too.
 std::string toml_string(std::string_view text) { return Json(text).on_one_line(); }
 
-}  // namespace
-
-Cluster parse_cluster(std::string_view text, const std::string& source) {
-  const Field written = Field::parse_toml(text, source);
-  const Field version = written["version"];
-  if (!version.present()) throw InputError("{} must start with version = {}", source, kFormatVersion);
-  if (version.integer({1, 1'000'000}) > kFormatVersion) {
-    version.refuse(fmt::format("this Caravan reads versions up to {}", kFormatVersion));
-  }
-
-  const Field file = with_base(written, "clusters");
-  Cluster cluster;
-  cluster.name = printable(file["name"].text(std::filesystem::path(source).stem().string()));
+Cluster read_cluster(const SettingsFile& settings) {
+  const Field& file = settings.fields;
+  Cluster cluster{.name = settings.name};
   cluster.gpus_per_node = static_cast<int>(file["gpus_per_node"].integer({1, kMaxGpus}, 1));
   cluster.gpus = static_cast<int>(file["gpus"].integer({1, kMaxGpus}, 0));
-  file.refuse_keys_but({"version", "accelerator", "links"});
+  cluster.host_memory = file["host_memory"].bytes(cluster.host_memory);
+  cluster.host_memory_bandwidth = file["host_memory_bandwidth"].bandwidth(cluster.host_memory_bandwidth);
+  if (const Field rate = file["storage_bandwidth"]; rate.present()) cluster.storage_bandwidth = rate.bandwidth();
+  cluster.straggling = file["straggling"].number(0, 1, 0);
+  file.refuse_keys_but({"accelerator", "links"});
   cluster.accelerator = read_accelerator(with_base(file["accelerator"], "accelerators"));
-  cluster.links = read_links(file["links"], cluster.gpus);
+  cluster.links = read_links(file["links"], cluster.gpus, cluster.gpus_per_node);
   return cluster;
 }
 
+}  // namespace
+
+Cluster parse_cluster(std::string_view text, const std::string& source) {
+  return read_cluster(parse_settings("clusters", text, source));
+}
+
 Cluster load_cluster(const std::string& argument) {
-  std::error_code ignored;
-  const auto preset = find_preset("clusters", argument);
-  const bool is_file = std::filesystem::exists(argument, ignored) && !std::filesystem::is_directory(argument, ignored);
-  if (is_file) return parse_cluster(read_text(argument), argument);
-  if (!preset)
-    throw InputError("cluster {}: no such file or preset{}", quote(argument), preset_hint("clusters", argument));
-  Cluster cluster = parse_cluster(*preset, "preset " + argument);
-  cluster.name = to_lower(argument);
-  return cluster;
+  return read_cluster(load_settings("clusters", "cluster", argument));
 }
 
 std::string to_toml(const Cluster& cluster) {
@@ -125,10 +125,14 @@ std::string to_toml(const Cluster& cluster) {
     word(key, fmt::format("{:.7g} {}", value, unit));
   };
 
-  number("version", kFormatVersion);
+  number("version", kSettingsVersion);
   word("name", cluster.name);
   if (cluster.gpus > 0) number("gpus", cluster.gpus);
   number("gpus_per_node", cluster.gpus_per_node);
+  scaled("host_memory", cluster.host_memory / kMiB, "MiB");
+  scaled("host_memory_bandwidth", cluster.host_memory_bandwidth.value() / 1e9, "GB/s");
+  if (cluster.storage_bandwidth) scaled("storage_bandwidth", cluster.storage_bandwidth->value() / 1e9, "GB/s");
+  number("straggling", cluster.straggling);
 
   const Accelerator& device = cluster.accelerator;
   section("accelerator");
@@ -139,6 +143,9 @@ std::string to_toml(const Cluster& cluster) {
   scaled("memory_bandwidth", device.memory_bandwidth.value() / 1e9, "GB/s");
   number("memory_efficiency", device.memory_efficiency);
   scaled("launch", device.launch.value() * 1e6, "us");
+  scaled("host_link", device.host_link.value() / 1e9, "GB/s");
+  number("host_speed", device.host_speed);
+  text += fmt::format("backed = {}\n", device.backed);
   section("accelerator.peak");
   for (const auto& [precision, rate] : device.peak) scaled(name_of(precision), rate.value() / 1e12, "TFLOP/s");
   section("accelerator.gemm");
@@ -146,9 +153,12 @@ std::string to_toml(const Cluster& cluster) {
   number("fill", device.gemm.fill);
   number("edge", device.gemm.edge);
   number("depth", device.gemm.depth);
+  number("sustained", device.gemm.sustained);
+  number("fp8", device.gemm.fp8);
   section("accelerator.attention");
-  number("efficiency", device.attention_efficiency);
-  number("half_length", device.attention_half_length);
+  number("efficiency", device.attention.efficiency);
+  number("half_length", device.attention.half_length);
+  number("portable", device.attention.portable);
 
   for (const Link& link : cluster.links) {
     section("links." + toml_string(link.name));
@@ -157,6 +167,7 @@ std::string to_toml(const Cluster& cluster) {
     scaled("bandwidth", link.bandwidth.value() / 1e9, "GB/s");
     number("efficiency", link.efficiency);
     scaled("latency", link.latency.value() * 1e6, "us");
+    number("point_to_point", link.point_to_point);
   }
   return text;
 }

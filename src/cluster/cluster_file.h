@@ -8,8 +8,6 @@
 // The cluster file, in TOML. docs/clusters.md describes the format.
 namespace caravan::cluster {
 
-inline constexpr int kFormatVersion = 1;
-
 /// `argument` is a file or a preset.
 Cluster load_cluster(const std::string& argument);
 

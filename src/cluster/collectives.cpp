@@ -1,6 +1,7 @@
 #include "cluster/collectives.h"
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 
 #include "base/math.h"
@@ -8,11 +9,23 @@
 namespace caravan::cluster {
 namespace {
 
-Seconds transfer(const Link& link, Bytes bytes) { return bytes / (link.bandwidth * link.efficiency); }
+/// `members` is how many of the group this level joins.
+Seconds transfer(const Link& link, int members, Bytes bytes) {
+  const double usable = link.kind == LinkKind::Mesh ? (members - 1.0) / (link.span - 1) : 1;
+  return bytes / (link.bandwidth * link.efficiency * usable);
+}
 
 }  // namespace
 
-int Fabric::members_within(GroupShape group, int span) const {
+int Fabric::span_of(const Link& link) const {
+  // In racks of 72, a job that does not fill whole racks is given 64 of each, so that no group straddles two.
+  const bool rack = link.kind == LinkKind::Direct && link.span > cluster_->gpus_per_node;
+  if (!rack || gpus_ <= link.span || gpus_ % link.span == 0) return link.span;
+  return static_cast<int>(std::bit_floor<unsigned>(link.span / cluster_->gpus_per_node)) * cluster_->gpus_per_node;
+}
+
+int Fabric::members_within(GroupShape group, const Link& link) const {
+  const int span = span_of(link);
   const int extent = group.size * group.stride;
   if (gpus_ <= span || span % extent == 0) return group.size;
   // A group that would fit still straddles a boundary somewhere, if its extent does not divide the span.
@@ -20,12 +33,21 @@ int Fabric::members_within(GroupShape group, int span) const {
   return std::max(span / group.stride, 1);
 }
 
-const Link* Fabric::outermost(GroupShape group) const {
-  if (group.size == 1) return nullptr;
+template <typename Visit>
+void Fabric::for_each_level(GroupShape group, Visit visit) const {
+  int inner = 1;
   for (const Link& link : cluster_->links) {
-    if (members_within(group, link.span) == group.size) return &link;
+    if (inner == group.size) return;
+    const int members = std::max(inner, members_within(group, link));
+    if (members > inner || link.kind == LinkKind::Network) visit(link, inner, members);
+    inner = members;
   }
-  return nullptr;
+}
+
+const Link* Fabric::outermost(GroupShape group) const {
+  const Link* last = nullptr;
+  for_each_level(group, [&](const Link& link, int, int) { last = &link; });
+  return last;
 }
 
 Seconds Fabric::all_gather(GroupShape group, Bytes whole) const {
@@ -33,27 +55,25 @@ Seconds Fabric::all_gather(GroupShape group, Bytes whole) const {
   const Bytes moved = whole * (1 - 1.0 / group.size);
   Seconds slowest;
   Seconds latency;
-  int inner = 1;
-  for (const Link& link : cluster_->links) {
-    if (inner == group.size) break;
-    const int members = std::max(inner, members_within(group, link.span));
-    if (members > inner || link.kind == LinkKind::Network) slowest = std::max(slowest, transfer(link, moved / inner));
+  for_each_level(group, [&](const Link& link, int inner, int members) {
+    slowest = std::max(slowest, transfer(link, members, moved / inner));
     latency += link.latency * std::log2(static_cast<double>(members) / inner);
-    inner = members;
-  }
+  });
   return latency + slowest;
 }
 
-Seconds Fabric::all_to_all(GroupShape group, Bytes sent) const {
+Seconds Fabric::all_to_all(GroupShape group, Bytes sent, int copies) const {
   Seconds slowest;
-  int inner = 1;
-  for (const Link& link : cluster_->links) {
-    if (inner == group.size) break;
-    const int members = std::max(inner, members_within(group, link.span));
-    const int peers = (link.kind == LinkKind::Network ? group.size : members) - inner;
-    if (peers > 0) slowest = std::max(slowest, link.latency + transfer(link, sent * peers / group.size));
-    inner = members;
-  }
+  int node = 0;  // members that share the innermost network port's node
+  for_each_level(group, [&](const Link& link, int inner, int members) {
+    const bool network = link.kind == LinkKind::Network;
+    if (network && node == 0) node = inner;
+    // Of `copies` that each go to a random member, only one need travel to each node, or to each GPU inside one.
+    const double targets = static_cast<double>(group.size) / (network ? node : 1);
+    const double needed = targets * (1 - std::pow(1 - 1 / targets, copies)) / copies;
+    const int peers = (network ? group.size : members) - inner;
+    slowest = std::max(slowest, link.latency + transfer(link, members, sent * needed * peers / group.size));
+  });
   return slowest;
 }
 
@@ -61,8 +81,10 @@ Seconds Fabric::send(int from, int to, Bytes message) const {
   Seconds slowest;
   if (from == to) return slowest;
   for (const Link& link : cluster_->links) {
-    const bool arrives = from / link.span == to / link.span;
-    if (arrives || link.kind == LinkKind::Network) slowest = std::max(slowest, link.latency + transfer(link, message));
+    const bool arrives = from / span_of(link) == to / span_of(link);
+    if (arrives || link.kind == LinkKind::Network) {
+      slowest = std::max(slowest, link.latency + transfer(link, 2, message) / link.point_to_point);
+    }
     if (arrives) break;
   }
   return slowest;

@@ -19,8 +19,9 @@ class Fabric {
   /// Also a reduce-scatter. `whole` is the size of the gathered buffer.
   Seconds all_gather(GroupShape group, Bytes whole) const;
   Seconds all_reduce(GroupShape group, Bytes whole) const { return 2 * all_gather(group, whole); }
-  /// Each member deals `sent` evenly over the group, itself included.
-  Seconds all_to_all(GroupShape group, Bytes sent) const;
+  /// Each member deals `sent` evenly over the group, itself included. If each row stands `copies` times in that,
+  /// copies with a common destination travel as one.
+  Seconds all_to_all(GroupShape group, Bytes sent, int copies = 1) const;
   /// GPU `from` sends to GPU `to`, while its neighbours do the like.
   Seconds send(int from, int to, Bytes message) const;
 
@@ -28,8 +29,12 @@ class Fabric {
   const Link* outermost(GroupShape group) const;
 
  private:
-  /// How many members share one unit of `span` GPUs, in the group that is placed worst.
-  int members_within(GroupShape group, int span) const;
+  int span_of(const Link& link) const;
+  /// How many members one unit of a level joins, in the group that is placed worst.
+  int members_within(GroupShape group, const Link& link) const;
+  /// Calls `visit(link, members joined below it, members joined by it)` for each level that carries traffic.
+  template <typename Visit>
+  void for_each_level(GroupShape group, Visit visit) const;
 
   const Cluster* cluster_;
   int gpus_;

@@ -1,58 +1,69 @@
 #pragma once
 
-#include "cluster/collectives.h"
-#include "estimate/problem.h"
-#include "model/operations.h"
+#include <algorithm>
+#include <utility>
+
+#include "base/units.h"
 #include "schedule/phases.h"
 
 namespace caravan::estimate {
+
+/// Parameters on one GPU, before ZeRO shards them.
+struct Holding {
+  double trained = 0;
+  /// Under LoRA, the weights that are not trained.
+  Bytes frozen;
+
+  Holding& add(const Holding& other, double times) {
+    trained += other.trained * times;
+    frozen += other.frozen * times;
+    return *this;
+  }
+};
 
 /// What a run of operations costs one GPU for one micro-batch.
 struct Cost {
   schedule::PhaseTimes forward;
   schedule::PhaseTimes backward;
+  /// The host's time to issue the forward pass.
+  Seconds issue;
   Bytes saved;
+  /// The part of `saved` and `workspace` that grows with the rows that the experts receive.
+  Bytes routed_saved;
+  Bytes routed_workspace;
+  /// Moved to the host between the passes.
+  Bytes offloaded;
   /// The most that is needed at any one moment beyond what is saved.
   Bytes workspace;
-  double dense_parameters = 0;
-  double expert_parameters = 0;
+  Bytes logits;
+  Holding dense;
+  Holding expert;
+  /// The weights of the largest layer, in the precision that they are used in.
+  Bytes largest_dense;
+  Bytes largest_expert;
 
-  Cost& operator+=(const Cost& other);
+  /// Appends `times` runs of `other`.
+  Cost& add(const Cost& other, double times = 1) {
+    if (times == 0) return *this;
+    forward += other.forward * times;
+    backward += other.backward * times;
+    issue += other.issue * times;
+    saved += other.saved * times;
+    routed_saved += other.routed_saved * times;
+    offloaded += other.offloaded * times;
+    dense.add(other.dense, times);
+    expert.add(other.expert, times);
+    for (const auto peak :
+         {&Cost::workspace, &Cost::routed_workspace, &Cost::logits, &Cost::largest_dense, &Cost::largest_expert}) {
+      this->*peak = std::max(this->*peak, other.*peak);
+    }
+    return *this;
+  }
 };
 
-/// Prices operations under one layout.
-class Pricer {
- public:
-  Pricer(const Problem& problem, const layout::Layout& layout);
-
-  /// One layer, with the layout's recomputation.
-  Cost layer(const model::Operations& operations) const;
-  /// Operations that are never recomputed.
-  Cost plain(const model::Operations& operations) const;
-  /// The hidden states of one micro-batch.
-  Bytes boundary() const;
-
- private:
-  Cost price(const model::Operation& operation) const;
-  Cost price(const model::Matmul& work, const model::Operation& operation) const;
-  Cost price(const model::Attend& work, const model::Operation& operation) const;
-  Cost price(const model::Scan& work, const model::Operation& operation) const;
-  Cost price(const model::Stream& work, const model::Operation& operation) const;
-  Cost price(const model::Exchange& work, const model::Operation& operation) const;
-  Cost price(const model::Lookup& work, const model::Operation& operation) const;
-  Cost price(const model::CrossEntropy& work, const model::Operation& operation) const;
-
-  /// Of `width` values for each of the operation's rows.
-  Bytes size(std::int64_t width, const model::Operation& operation) const;
-  /// With every expert on the rank, fused experts need no gathered copy of their tokens.
-  bool gathers_in_place() const { return problem_.software.framework.fused_experts && layout_.ep == 1; }
-
-  const Problem& problem_;
-  const cluster::Accelerator& device_;
-  layout::Layout layout_;
-  cluster::Fabric fabric_;
-  cluster::Precision precision_;
-  double tokens_;
-};
+/// What remains of `communication` when `share` of it hides behind `compute`, as far as that lasts.
+inline Seconds exposed(Seconds communication, Seconds compute, double share) {
+  return communication - share * std::min(communication, compute);
+}
 
 }  // namespace caravan::estimate

@@ -2,29 +2,41 @@
 
 #include <vector>
 
-#include "estimate/cost.h"
+#include "estimate/inventory.h"
+#include "estimate/layer_pricer.h"
 #include "estimate/plan.h"
 #include "estimate/problem.h"
-#include "model/operations.h"
 
 namespace caravan::estimate {
+
+/// What each part of the model costs under one layout.
+struct PartCosts {
+  Cost embedding;
+  /// By kind of layer.
+  std::vector<Cost> layers;
+  /// With the predictors.
+  Cost head;
+};
 
 /// Predicts the memory and the step time of layouts for one problem, which must outlive it.
 class Estimator {
  public:
-  explicit Estimator(const Problem& problem);
+  explicit Estimator(const Problem& problem) : problem_(problem), inventory_(problem) {}
 
   /// The layout must be legal.
   Plan estimate(const layout::Layout& layout) const;
 
+  /// By name, in the order in which they first run.
+  std::vector<OperationCost> operations(const layout::Layout& layout) const;
+
+  const Inventory& inventory() const { return inventory_; }
+
  private:
-  std::vector<Cost> stage_costs(const Pricer& pricer, const std::vector<layout::LayerRange>& ranges) const;
+  PartCosts price_parts(const layout::Layout& layout, Redo redo) const;
+  Plan assemble(const layout::Layout& layout, const PartCosts& parts) const;
 
   const Problem& problem_;
-  /// Equal layers are priced once.
-  std::vector<model::Operations> distinct_layers_;
-  std::vector<std::size_t> kind_of_layer_;
-  Flops flops_per_token_;
+  Inventory inventory_;
 };
 
 }  // namespace caravan::estimate

@@ -1,8 +1,8 @@
 #pragma once
 
 #include "cluster/cluster.h"
-#include "layout/framework.h"
 #include "layout/layout.h"
+#include "layout/software.h"
 #include "model/model.h"
 
 namespace caravan::estimate {

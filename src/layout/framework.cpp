@@ -1,46 +1,141 @@
 #include "layout/framework.h"
 
-#include <algorithm>
-
-#include "base/fields.h"
 #include "base/presets.h"
 
 namespace caravan::layout {
+namespace {
 
-using cluster::Precision;
-
-Framework load_framework(const std::string& name) {
-  const auto text = find_preset("frameworks", name);
-  if (!text) throw InputError("--framework is {}, which is unknown{}", quote(name), preset_hint("frameworks", name));
-  const Field file = Field::parse_toml(*text, "preset " + name);
-
-  Framework framework{.name = to_lower(name)};
-  for (const Field& item : file["precisions"].items()) framework.precisions.push_back(item.choice<Precision>());
-  for (const Field& item : file["zero"].items())
-    framework.zero_stages.push_back(static_cast<int>(item.integer({0, 3})));
-  for (const Field& item : file["recompute"].items()) framework.recompute.push_back(item.choice<Recompute>());
-  framework.overlaps_gradients = file["overlaps_gradients"].flag();
-  framework.fused_experts = file["fused_experts"].flag();
-  framework.loss_chunk = static_cast<int>(file["loss_chunk"].integer({0, 1 << 20}));
-  framework.allocator_slack = file["allocator_slack"].number(0, 1);
-  file.refuse_unknown_keys();
-  return framework;
+template <Named Enum>
+std::vector<Enum> read_choices(const Field& list, bool may_be_empty = false) {
+  if (!list.present()) return all_values<Enum>();
+  std::vector<Enum> values;
+  for (const Field& item : list.items()) values.push_back(item.choice<Enum>());
+  if (values.empty() && !may_be_empty) list.refuse("must not be empty");
+  return values;
 }
 
-Precision choose_precision(const Framework& framework, const cluster::Accelerator& accelerator,
-                           std::optional<Precision> wanted) {
-  std::vector<Precision> rated;
-  for (const auto& [precision, rate] : accelerator.peak) rated.push_back(precision);
-  if (wanted && std::ranges::count(framework.precisions, *wanted) == 0) {
-    throw InputError("--precision is {}, but {} trains in {} only", name_of(*wanted), framework.name,
-                     join_names(framework.precisions));
+/// Overwrites the values that a table has.
+struct Reader {
+  Field table;
+
+  void flag(std::string_view key, bool& value) const { value = table[key].flag(value); }
+  void share(std::string_view key, double& value) const { value = table[key].number(0, 1, value); }
+  void factor(std::string_view key, double& value) const { value = table[key].number(1e-3, 100, value); }
+  void amount(std::string_view key, double& value) const { value = table[key].number(0, 100, value); }
+  void time(std::string_view key, Seconds& value) const { value = table[key].seconds(value); }
+  void size(std::string_view key, Bytes& value) const { value = table[key].bytes(value); }
+  void count(std::string_view key, int& value, Range range) const {
+    value = static_cast<int>(table[key].integer(range, value));
   }
-  const std::vector<Precision> candidates = wanted ? std::vector{*wanted} : framework.precisions;
-  for (const Precision precision : candidates) {
-    if (accelerator.peak.contains(precision)) return precision;
-  }
-  throw InputError("the cluster gives no {} rate for {}; it has {}", join_names(candidates, " or "), accelerator.name,
-                   join_names(rated));
+};
+
+Rules read_rules(const Reader& in) {
+  Rules rules{.axes = read_choices<Axis>(in.table["axes"], true),
+              .precisions = read_choices<cluster::Precision>(in.table["precisions"]),
+              .recompute = read_choices<Recompute>(in.table["recompute"]),
+              .offload = read_choices<Offload>(in.table["offload"]),
+              .schedules = read_choices<ScheduleKind>(in.table["schedules"]),
+              .methods = read_choices<Method>(in.table["methods"])};
+  for (const Field& item : in.table["zero"].items())
+    rules.zero_stages.push_back(static_cast<int>(item.integer({0, 3})));
+  if (rules.zero_stages.empty()) rules.zero_stages = {0, 1, 2, 3};
+  in.count("highest_zero_with_pipeline", rules.highest_zero_with_pipeline, {0, 3});
+  in.flag("copies_kv_heads", rules.copies_kv_heads);
+  in.flag("moe_needs_sequence_parallel", rules.moe_needs_sequence_parallel);
+  in.flag("pipelines_tied_embeddings", rules.pipelines_tied_embeddings);
+  in.flag("offloads_activations_with_pipeline", rules.offloads_activations_with_pipeline);
+  in.flag("chunks_without_layers", rules.chunks_without_layers);
+  return rules;
+}
+
+StateBytes read_state(const Reader& in, StateBytes state) {
+  in.size("weight", state.weight);
+  in.size("gradient", state.gradient);
+  in.size("master", state.master);
+  in.size("moments", state.moments);
+  in.size("reduced", state.reduced);
+  return state;
+}
+
+Design read_design(const Reader& in) {
+  Design design;
+  in.flag("selective_by_operation", design.selective_by_operation);
+  in.flag("splits_by_flops", design.splits_by_flops);
+  in.flag("scatters_pipeline_messages", design.scatters_pipeline_messages);
+  in.flag("native_attention", design.native_attention);
+  in.flag("fused_accumulation", design.fused_accumulation);
+  in.flag("fused_experts", design.fused_experts);
+  in.flag("deduplicates_dispatch", design.deduplicates_dispatch);
+  in.flag("saves_fp8_inputs", design.saves_fp8_inputs);
+  in.flag("saves_gathered_inputs", design.saves_gathered_inputs);
+  in.count("loss_chunk_tokens", design.loss_chunk_tokens, {0, 1 << 20});
+  in.count("loss_chunks", design.loss_chunks, {1, 1 << 20});
+  for (const Field& item : in.table["lora_targets"].items()) design.lora_targets.push_back(item.text());
+  return design;
+}
+
+Speed read_speed(const Reader& in) {
+  Speed speed;
+  in.factor("gemm", speed.gemm);
+  in.factor("expert_gemm", speed.expert_gemm);
+  in.factor("attention", speed.attention);
+  in.factor("ring_attention", speed.ring_attention);
+  in.factor("dispatch", speed.dispatch);
+  in.factor("stream_passes", speed.stream_passes);
+  in.factor("permute_passes", speed.permute_passes);
+  in.factor("score_passes", speed.score_passes);
+  in.factor("logit_passes", speed.logit_passes);
+  in.factor("cast_passes", speed.cast_passes);
+  in.factor("dequantize_passes", speed.dequantize_passes);
+  in.factor("optimizer_passes", speed.optimizer_passes);
+  in.time("operation", speed.operation);
+  speed.routed_operation = speed.operation;
+  in.time("routed_operation", speed.routed_operation);
+  in.time("collective", speed.collective);
+  in.time("pipeline_pass", speed.pipeline_pass);
+  in.time("step", speed.step);
+  in.amount("load_spread", speed.load_spread);
+  in.share("uncertainty", speed.uncertainty);
+  return speed;
+}
+
+Overlap read_overlap(const Reader& in) {
+  Overlap overlap;
+  in.share("tensor", overlap.tensor);
+  in.share("tensor_backward", overlap.tensor_backward);
+  in.share("context", overlap.context);
+  in.share("expert", overlap.expert);
+  in.share("pipeline", overlap.pipeline);
+  in.share("gradients", overlap.gradients);
+  in.share("sharded", overlap.sharded);
+  return overlap;
+}
+
+Footprint read_footprint(const Reader& in) {
+  Footprint footprint;
+  in.amount("norm", footprint.norm);
+  in.amount("activation", footprint.activation);
+  in.amount("routed_copies", footprint.routed_copies);
+  in.size("logit", footprint.logit);
+  in.amount("buffer_layers", footprint.buffer_layers);
+  in.size("buffers", footprint.buffers);
+  in.amount("slack", footprint.slack);
+  in.amount("state_slack", footprint.state_slack);
+  return footprint;
+}
+
+}  // namespace
+
+Framework load_framework(const std::string& argument) {
+  const auto [file, name] = load_settings("frameworks", "framework", argument);
+  Framework framework{.name = name, .rules = read_rules({file["rules"]}), .state = read_state({file["state"]}, {})};
+  framework.fp16_state = read_state({file["fp16_state"]}, framework.state);
+  framework.design = read_design({file["design"]});
+  framework.speed = read_speed({file["speed"]});
+  framework.overlap = read_overlap({file["overlap"]});
+  framework.footprint = read_footprint({file["footprint"]});
+  file.refuse_unknown_keys();
+  return framework;
 }
 
 }  // namespace caravan::layout

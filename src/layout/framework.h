@@ -1,6 +1,9 @@
 #pragma once
 
+#include <algorithm>
+#include <array>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "cluster/accelerator.h"
@@ -8,34 +11,141 @@
 
 namespace caravan::layout {
 
-/// What a training framework can run, and what it spends on it. Each is a file in presets/frameworks/.
-struct Framework {
-  std::string name;
+enum class Method { Full, Lora, Qlora };
+constexpr auto names(Method /*tag*/) { return std::to_array<std::string_view>({"full", "lora", "qlora"}); }
+
+enum class Axis { Tp, Cp, Pp, Ep, Etp };
+constexpr auto names(Axis /*tag*/) { return std::to_array<std::string_view>({"tp", "cp", "pp", "ep", "etp"}); }
+
+/// Which layouts a framework can run.
+struct Rules {
+  std::vector<Axis> axes;
   /// The first that the accelerator has is the default.
   std::vector<cluster::Precision> precisions;
+  /// The first is the default.
   std::vector<int> zero_stages;
   std::vector<Recompute> recompute;
+  std::vector<Offload> offload;
+  std::vector<ScheduleKind> schedules;
+  std::vector<Method> methods;
+  int highest_zero_with_pipeline = 3;
+  /// Tensor parallelism may exceed the heads of keys and values, by copying them.
+  bool copies_kv_heads = true;
+  bool moe_needs_sequence_parallel = false;
+  bool pipelines_tied_embeddings = true;
+  bool offloads_activations_with_pipeline = true;
+  /// The embedding and the loss may each have a chunk to themselves.
+  bool chunks_without_layers = true;
+};
 
-  /// Gradients are reduced while the last backward pass runs.
-  bool overlaps_gradients = false;
+/// For each parameter.
+struct StateBytes {
+  Bytes weight{2};
+  Bytes gradient{4};
+  /// What the optimizer keeps beside its moments: an fp32 copy of the weight, and perhaps of the gradient.
+  Bytes master{4};
+  Bytes moments{8};
+  /// On the wire, at most.
+  Bytes reduced{4};
+
+  Bytes gradient_message() const { return std::min(gradient, reduced); }
+};
+
+/// How a framework goes about its work.
+struct Design {
+  /// `--recompute selective` saves every other product's output, instead of redoing named modules.
+  bool selective_by_operation = false;
+  /// It splits layers by their FLOPs, instead of by their number.
+  bool splits_by_flops = false;
+  /// Tensor-parallel ranks each send only their part of the hidden states down the pipeline.
+  bool scatters_pipeline_messages = true;
+  /// Its attention kernel is written for the chip, as cuDNN's and FlashAttention-3 are.
+  bool native_attention = true;
+  /// Weight gradients are added where they lie, by the product itself.
+  bool fused_accumulation = true;
   /// The experts read tokens where they lie, add their results in place, and recompute their activation.
   bool fused_experts = false;
-  /// Logits exist for this many tokens at a time; 0 for the whole micro-batch.
-  int loss_chunk = 0;
-  /// Memory that the allocator holds beyond what is in use, as a share of the activations.
-  double allocator_slack = 0;
+  /// A token crosses to a node once, however many of its experts live there.
+  bool deduplicates_dispatch = false;
+  /// In fp8, products save their input in fp8.
+  bool saves_fp8_inputs = true;
+  /// Under sequence parallelism, products save their gathered input instead of gathering it again.
+  bool saves_gathered_inputs = false;
+  /// Logits exist for at most this many tokens at a time; 0 for no limit.
+  int loss_chunk_tokens = 0;
+  int loss_chunks = 1;
+  /// The projections that LoRA adapts unless told otherwise; empty for all.
+  std::vector<std::string> lora_targets;
 };
 
-Framework load_framework(const std::string& name);
-
-/// All that the planner knows of the software.
-struct Software {
-  Framework framework;
-  cluster::Precision precision = cluster::Precision::Bf16;
+/// Its speed, against ideal kernels. docs/resource-model.md defines each figure.
+struct Speed {
+  double gemm = 1;
+  double expert_gemm = 1;
+  double attention = 1;
+  double ring_attention = 1;
+  double dispatch = 1;
+  // Passes over memory, as multiples of what one fused kernel needs.
+  double stream_passes = 1;
+  double permute_passes = 1;
+  double score_passes = 1;
+  double logit_passes = 1;
+  double cast_passes = 1;
+  double dequantize_passes = 1;
+  double optimizer_passes = 1;
+  // The host's time to issue one operation, one collective, one pass of a pipeline, and the rest of a step.
+  Seconds operation;
+  Seconds routed_operation;
+  Seconds collective;
+  Seconds pipeline_pass;
+  Seconds step;
+  /// The standard deviation of the experts' loads over their mean, under dropless routing.
+  double load_spread = 0.5;
+  /// Half the width of the range of a step time, as a logarithm, for the best-known kind of job.
+  double uncertainty = 0.1;
 };
 
-/// Refuses a precision that the framework or the accelerator lacks; without one, takes the first that both have.
-cluster::Precision choose_precision(const Framework& framework, const cluster::Accelerator& accelerator,
-                                    std::optional<cluster::Precision> wanted);
+/// The share of each kind of communication that hides behind compute, where there is enough of it.
+struct Overlap {
+  double tensor = 0;
+  /// Input gradients reduced behind the weight-gradient product, which needs no switch.
+  double tensor_backward = 0;
+  double context = 0.8;
+  double expert = 0;
+  double pipeline = 0;
+  double gradients = 0;
+  double sharded = 0.9;
+};
+
+struct Footprint {
+  // What these save for the backward pass, as multiples of what a fused kernel saves.
+  double norm = 1;
+  double activation = 1;
+  /// Copies of the routed rows that are saved beyond the experts' input.
+  double routed_copies = 0;
+  /// At the peak of the loss.
+  Bytes logit{6};
+  /// Layers' worth of 16-bit weights that stay in buffers for gradients and communication.
+  double buffer_layers = 0;
+  Bytes buffers;
+  // What the allocator holds beyond what is in use, as shares of the short-lived tensors and of the state.
+  double slack = 0.1;
+  double state_slack = 0;
+};
+
+/// A training framework, as data. Each is a file in presets/frameworks/.
+struct Framework {
+  std::string name;
+  Rules rules;
+  StateBytes state;
+  StateBytes fp16_state;
+  Design design;
+  Speed speed;
+  Overlap overlap;
+  Footprint footprint;
+};
+
+/// `argument` is a preset, or a TOML file that may start from one.
+Framework load_framework(const std::string& argument);
 
 }  // namespace caravan::layout

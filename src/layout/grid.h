@@ -8,24 +8,36 @@
 
 namespace caravan::layout {
 
-/// Places a layout on consecutive ranks. From the inside out the axes are expert, expert-data and pipeline, so
-/// that the all-to-all, which moves the most, gets the fastest links.
+/// Places a layout on consecutive ranks, as Megatron-LM does. From the inside out the axes are tensor, context, data
+/// and pipeline; for the experts they are expert-tensor, expert, expert-data and the same pipeline.
 class Grid {
  public:
-  Grid(const Layout& layout, const Job& job) : pp_(layout.pp), ep_(layout.ep), dp_(layout.dp(job)) {}
+  Grid(const Layout& layout, const Job& job)
+      : tp_(layout.tp),
+        cp_(layout.cp),
+        ep_(layout.ep),
+        etp_(layout.etp),
+        pp_(layout.pp),
+        stage_(job.gpus / layout.pp) {}
 
-  /// The ranks that hold the same dense weights.
-  cluster::GroupShape data() const { return {dp_, 1}; }
+  cluster::GroupShape tensor() const { return {tp_, 1}; }
+  cluster::GroupShape context() const { return {cp_, tp_}; }
+  /// The ranks that hold the same dense weights, context-parallel ones included.
+  cluster::GroupShape data() const { return {stage_ / tp_, tp_}; }
+  cluster::GroupShape expert_tensor() const { return {etp_, 1}; }
   /// The ranks that hold one whole set of experts between them.
-  cluster::GroupShape expert() const { return {ep_, 1}; }
+  cluster::GroupShape expert() const { return {ep_, etp_}; }
   /// The ranks that hold the same experts.
-  cluster::GroupShape expert_data() const { return {dp_ / ep_, ep_}; }
-  cluster::GroupShape pipeline() const { return {pp_, dp_}; }
+  cluster::GroupShape expert_data() const { return {stage_ / ep_ / etp_, ep_ * etp_}; }
+  cluster::GroupShape pipeline() const { return {pp_, stage_}; }
 
  private:
-  int pp_;
+  int tp_;
+  int cp_;
   int ep_;
-  int dp_;
+  int etp_;
+  int pp_;
+  int stage_;
 };
 
 /// Where `rank` stands in its group.

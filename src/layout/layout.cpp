@@ -4,37 +4,54 @@
 
 namespace caravan::layout {
 
-Layout LayoutChoices::completed() const {
-  const Layout defaults;
-  return {.pp = pp.value_or(defaults.pp),
-          .ep = ep.value_or(defaults.ep),
-          .micro_batch = micro_batch.value_or(defaults.micro_batch),
-          .zero = zero.value_or(defaults.zero),
-          .recompute = recompute.value_or(defaults.recompute)};
+Layout LayoutChoices::completed(int usual_zero) const {
+  return {.tp = tp.value_or(1),
+          .cp = cp.value_or(1),
+          .pp = pp.value_or(1),
+          .vpp = vpp.value_or(1),
+          .ep = ep.value_or(1),
+          .etp = etp.value_or(1),
+          .micro_batch = micro_batch.value_or(1),
+          .zero = zero.value_or(usual_zero),
+          .recompute = recompute.value_or(Recompute::None),
+          .offload = offload.value_or(Offload::None),
+          .sequence_parallel = tp.value_or(1) > 1 && sequence_parallel.value_or(true),
+          .schedule = schedule.value_or(vpp.value_or(1) > 1 ? ScheduleKind::Interleaved : ScheduleKind::OneFOneB)};
 }
 
 std::string describe(const Layout& layout, const Job& job) {
-  return fmt::format("PP{} x DP{} with EP{}, micro-batch {}, ZeRO-{}, {} recomputation", layout.pp, layout.dp(job),
-                     layout.ep, layout.micro_batch, layout.zero,
-                     layout.recompute == Recompute::None ? "no" : name_of(layout.recompute));
+  const auto degree = [](std::string_view name, int value, std::string_view after) {
+    return value > 1 ? fmt::format("{}{}{}", name, value, after) : "";
+  };
+  std::vector<std::string> parts{degree("TP", layout.tp, " x ") + degree("CP", layout.cp, " x ") +
+                                 degree("PP", layout.pp, " x ") + fmt::format("DP{}", layout.dp(job)) +
+                                 degree(" with EP", layout.ep, "") + degree(" and ETP", layout.etp, "")};
+  if (layout.pp > 1) parts.push_back(std::string(name_of(layout.schedule)) + degree(" in ", layout.vpp, " chunks"));
+  parts.push_back(fmt::format("micro-batch {}, ZeRO-{}, {} recomputation", layout.micro_batch, layout.zero,
+                              layout.recompute == Recompute::None ? "no" : name_of(layout.recompute)));
+  if (layout.tp > 1 && !layout.sequence_parallel) parts.emplace_back("no sequence parallelism");
+  if (layout.offload != Offload::None) parts.push_back(fmt::format("{} offloaded", name_of(layout.offload)));
+  return join(parts);
 }
 
 std::string as_flags(const Layout& layout) {
-  return fmt::format("--pp {} --ep {} --micro-batch {} --zero {} --recompute {}", layout.pp, layout.ep,
-                     layout.micro_batch, layout.zero, name_of(layout.recompute));
-}
-
-std::vector<LayerRange> split_layers(int layers, int stages) {
-  const int extra = layers % stages;
-  // Later stages hold fewer micro-batches in flight, so the extra layers go as late as they can.
-  const int first_with_extra = stages - 1 - extra;
-  std::vector<LayerRange> ranges;
-  for (int stage = 0, next = 0; stage < stages; ++stage) {
-    const bool has_extra = stage >= first_with_extra && stage < stages - 1;
-    ranges.push_back({next, layers / stages + (has_extra ? 1 : 0)});
-    next = ranges.back().end();
+  std::string flags;
+  for (const auto& [name, value] : {std::pair{"tp", layout.tp},
+                                    {"cp", layout.cp},
+                                    {"pp", layout.pp},
+                                    {"vpp", layout.vpp},
+                                    {"ep", layout.ep},
+                                    {"etp", layout.etp}}) {
+    if (value > 1) flags += fmt::format("--{} {} ", name, value);
   }
-  return ranges;
+  flags += fmt::format("--micro-batch {} --zero {}", layout.micro_batch, layout.zero);
+  if (layout.recompute != Recompute::None) flags += fmt::format(" --recompute {}", name_of(layout.recompute));
+  if (layout.offload != Offload::None) flags += fmt::format(" --offload {}", name_of(layout.offload));
+  if (layout.tp > 1 && !layout.sequence_parallel) flags += " --no-sequence-parallel";
+  if (layout.schedule != LayoutChoices{.vpp = layout.vpp}.completed(0).schedule) {
+    flags += fmt::format(" --schedule {}", name_of(layout.schedule));
+  }
+  return flags;
 }
 
 }  // namespace caravan::layout

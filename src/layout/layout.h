@@ -14,6 +14,14 @@ inline constexpr int kMaxGlobalBatch = 1 << 24;
 enum class Recompute { None, Selective, Full };
 constexpr auto names(Recompute /*tag*/) { return std::to_array<std::string_view>({"none", "selective", "full"}); }
 
+enum class Offload { None, Optimizer, Activations, All };
+constexpr auto names(Offload /*tag*/) {
+  return std::to_array<std::string_view>({"none", "optimizer", "activations", "all"});
+}
+
+enum class ScheduleKind { GPipe, OneFOneB, Interleaved };
+constexpr auto names(ScheduleKind /*tag*/) { return std::to_array<std::string_view>({"gpipe", "1f1b", "interleaved"}); }
+
 /// The work of one optimizer step, and the GPUs that share it.
 struct Job {
   int gpus = 1;
@@ -24,48 +32,58 @@ struct Job {
   std::int64_t tokens_per_step() const { return std::int64_t{seq} * global_batch; }
 };
 
-/// How a job is spread over its GPUs. Data parallelism is what remains; experts fold over the data-parallel ranks.
+/// How a job is spread over its GPUs. A pipeline stage's ranks form tp x cp x dp for the dense layers, and the same
+/// ranks form etp x ep x expert-dp for the experts. Both kinds of data parallelism are what remains.
 struct Layout {
+  int tp = 1;
+  int cp = 1;
   int pp = 1;
+  /// Chunks of the model on each pipeline rank.
+  int vpp = 1;
   int ep = 1;
+  int etp = 1;
   /// In sequences.
   int micro_batch = 1;
   int zero = 0;
   Recompute recompute = Recompute::None;
+  Offload offload = Offload::None;
+  /// Only ever true with tensor parallelism.
+  bool sequence_parallel = false;
+  ScheduleKind schedule = ScheduleKind::OneFOneB;
 
-  int dp(const Job& job) const { return job.gpus / pp; }
+  int dp(const Job& job) const { return job.gpus / pp / tp / cp; }
+  int expert_dp(const Job& job) const { return job.gpus / pp / ep / etp; }
+  int chunks() const { return pp * vpp; }
   /// How many one data-parallel rank works through in a step.
   int micro_batches(const Job& job) const { return job.global_batch / dp(job) / micro_batch; }
+  bool offloads(Offload what) const { return offload == what || offload == Offload::All; }
   bool operator==(const Layout&) const = default;
 };
 
 /// The parts of a layout that the user has fixed.
 struct LayoutChoices {
+  std::optional<int> tp;
+  std::optional<int> cp;
   std::optional<int> pp;
+  std::optional<int> vpp;
   std::optional<int> ep;
+  std::optional<int> etp;
   std::optional<int> micro_batch;
   std::optional<int> zero;
   std::optional<Recompute> recompute;
+  std::optional<Offload> offload;
+  std::optional<bool> sequence_parallel;
+  std::optional<ScheduleKind> schedule;
 
   bool operator==(const LayoutChoices&) const = default;
-  /// With the defaults for what is left out.
-  Layout completed() const;
+  /// With the defaults for what is left out: degrees of 1, and the framework's usual ZeRO stage.
+  Layout completed(int usual_zero) const;
 };
 
-/// "PP2 x EP4 x DP8, micro-batch 1, ZeRO-1, no recomputation"
+/// "TP2 x PP4 x DP8 with EP8, micro-batch 1, ZeRO-1, no recomputation"
 std::string describe(const Layout& layout, const Job& job);
 
-/// The flags that ask for this layout.
+/// The flags with which `estimate` gives this layout.
 std::string as_flags(const Layout& layout);
-
-struct LayerRange {
-  int first = 0;
-  int count = 0;
-  int end() const { return first + count; }
-};
-
-/// Deals the layers to the stages as evenly as can be. The first and last stage, which also hold the embedding and
-/// the loss, are the last to get an extra one.
-std::vector<LayerRange> split_layers(int layers, int stages);
 
 }  // namespace caravan::layout

@@ -4,44 +4,155 @@
 
 #include "base/math.h"
 #include "base/names.h"
+#include "model/operations.h"
 
 namespace caravan::layout {
+namespace {
 
-std::optional<std::string> broken_rule(const Layout& layout, const Job& job, const model::Model& model,
-                                       const Framework& framework) {
-  if (job.gpus % layout.pp != 0) {
-    return fmt::format("--pp {} does not divide the {}", layout.pp, counted(job.gpus, "rank"));
+using Verdict = std::optional<std::string>;
+
+template <typename T>
+bool has(const std::vector<T>& values, T value) {
+  return std::ranges::find(values, value) != values.end();
+}
+
+template <Named Enum>
+Verdict unless_offered(const Framework& framework, std::string_view flag, const std::vector<Enum>& offered,
+                       Enum value) {
+  if (has(offered, value)) return std::nullopt;
+  return fmt::format("{} has no {} {}; it has {}", framework.name, flag, name_of(value), join_names(offered));
+}
+
+}  // namespace
+
+Rulebook::Rulebook(const Job& job, const model::Model& model, const Framework& framework)
+    : job_(job), model_(model), framework_(framework), experts_(model.experts()) {
+  std::vector<model::Layer> seen;
+  for (const model::Layer& layer : model.layers) {
+    if (has(seen, layer)) continue;
+    seen.push_back(layer);
+    for (const model::Operation& operation : model::layer_operations(model, layer)) {
+      if (const auto* attend = std::get_if<model::Attend>(&operation.work))
+        heads_.push_back({attend->heads, attend->kv_heads});
+      if (const auto* scan = std::get_if<model::Scan>(&operation.work)) heads_.push_back({scan->heads, scan->heads});
+      const auto* matmul = std::get_if<model::Matmul>(&operation.work);
+      if (operation.routed() && matmul != nullptr && matmul->split == model::Split::Input) expert_width_ = matmul->in;
+    }
   }
-  if (layout.pp > model.layer_count()) {
-    return fmt::format("--pp {} needs a layer for each stage, but the model has {}", layout.pp, model.layer_count());
+}
+
+bool Rulebook::suits_heads(int tp) const {
+  return std::ranges::all_of(heads_, [&](const Heads& heads) {
+    const bool copied = framework_.rules.copies_kv_heads && tp % heads.kv == 0;
+    return heads.queries % tp == 0 && (heads.kv % tp == 0 || copied);
+  });
+}
+
+Verdict Rulebook::broken_by_degrees(const Layout& layout) const {
+  const int degrees[] = {layout.tp, layout.cp, layout.pp, layout.ep, layout.etp};
+  for (const Axis axis : all_values<Axis>()) {
+    if (degrees[static_cast<int>(axis)] == 1 || has(framework_.rules.axes, axis)) continue;
+    return fmt::format("{} has no --{} above 1", framework_.name, name_of(axis));
   }
-  const int experts = model.experts();
-  if (layout.ep > 1 && experts == 0) return fmt::format("--ep {} needs experts, but the model has none", layout.ep);
-  if (experts % layout.ep != 0) {
-    return fmt::format("--ep {} does not divide the {} experts; these do: {}", layout.ep, experts,
-                       join(divisors(experts)));
+  if (job_.gpus % layout.pp != 0)
+    return fmt::format("--pp {} does not divide the {}", layout.pp, counted(job_.gpus, "rank"));
+  const int stage = job_.gpus / layout.pp;
+  const auto ranks = [&] {
+    return fmt::format("the {} of a stage ({} / --pp {})", counted(stage, "rank"), job_.gpus, layout.pp);
+  };
+  if (!suits_heads(layout.tp)) {
+    std::vector<int> suitable = divisors(static_cast<int>(heads_.front().queries));
+    std::erase_if(suitable, [&](int tp) { return !suits_heads(tp); });
+    return fmt::format("--tp {} does not suit {} heads with {} for keys and values in {}; these do: {}", layout.tp,
+                       heads_.front().queries, heads_.front().kv, framework_.name, join(suitable));
   }
-  const int dp = layout.dp(job);
-  if (dp % layout.ep != 0) {
-    return fmt::format("--ep {} does not divide the {} of a stage ({} / --pp {})", layout.ep, counted(dp, "rank"),
-                       job.gpus, layout.pp);
+  if (stage % (std::int64_t{layout.tp} * layout.cp) != 0) {
+    return fmt::format("--tp {} x --cp {} does not divide {}", layout.tp, layout.cp, ranks());
   }
-  if (job.global_batch % (std::int64_t{dp} * layout.micro_batch) != 0) {
-    return fmt::format("--global-batch {} is not a multiple of {} x --micro-batch {}", job.global_batch,
-                       counted(dp, "data-parallel rank"), layout.micro_batch);
+  // Each rank takes one early and one late piece, which evens out the work under a causal mask.
+  if (layout.cp > 1 && job_.seq % (2 * layout.cp) != 0) {
+    return fmt::format("--seq {} is not a multiple of 2 x --cp {}", job_.seq, layout.cp);
   }
-  if (std::ranges::count(framework.zero_stages, layout.zero) == 0) {
-    return fmt::format("{} has no --zero {}; it has {}", framework.name, layout.zero, join(framework.zero_stages));
+  if (experts_ == 0 && (layout.ep > 1 || layout.etp > 1)) {
+    return fmt::format("--{} needs experts, but the model has none", layout.ep > 1 ? "ep" : "etp");
   }
-  if (std::ranges::count(framework.recompute, layout.recompute) == 0) {
-    return fmt::format("{} has no --recompute {}; it has {}", framework.name, name_of(layout.recompute),
-                       join_names(framework.recompute));
+  if (experts_ % layout.ep != 0) {
+    return fmt::format("--ep {} does not divide the {} experts; these do: {}", layout.ep, experts_,
+                       join(divisors(experts_)));
+  }
+  if (expert_width_ % layout.etp != 0) {
+    return fmt::format("--etp {} does not divide the experts' width of {}", layout.etp, expert_width_);
+  }
+  if (stage % (std::int64_t{layout.ep} * layout.etp) != 0) {
+    return fmt::format("--ep {}{} does not divide {}", layout.ep,
+                       layout.etp > 1 ? fmt::format(" x --etp {}", layout.etp) : "", ranks());
   }
   return std::nullopt;
 }
 
-void require_legal(const Layout& layout, const Job& job, const model::Model& model, const Framework& framework) {
-  if (const auto rule = broken_rule(layout, job, model, framework)) throw InputError("impossible layout: {}", *rule);
+Verdict Rulebook::broken_by_batch(const Layout& layout) const {
+  const int dp = layout.dp(job_);
+  if (job_.global_batch % (std::int64_t{dp} * layout.micro_batch) != 0) {
+    return fmt::format("--global-batch {} is not a multiple of {} x --micro-batch {}", job_.global_batch,
+                       counted(dp, "data-parallel rank"), layout.micro_batch);
+  }
+  if (layout.sequence_parallel && job_.seq / layout.cp % layout.tp != 0) {
+    return fmt::format("sequence parallelism needs --seq {} to be a multiple of --tp {} x --cp {}", job_.seq, layout.tp,
+                       layout.cp);
+  }
+  if (layout.tp > 1 && !layout.sequence_parallel && experts_ > 0 && framework_.rules.moe_needs_sequence_parallel) {
+    return fmt::format("{} needs sequence parallelism for experts with --tp above 1", framework_.name);
+  }
+  return std::nullopt;
+}
+
+Verdict Rulebook::broken_by_pipeline(const Layout& layout) const {
+  const Rules& rules = framework_.rules;
+  if (auto verdict = unless_offered(framework_, "--schedule", rules.schedules, layout.schedule)) return verdict;
+  const bool interleaved = layout.schedule == ScheduleKind::Interleaved;
+  if (interleaved != (layout.vpp > 1)) {
+    return fmt::format("--schedule {} needs --vpp {}, not {}", name_of(layout.schedule), interleaved ? "above 1" : "1",
+                       layout.vpp);
+  }
+  if (layout.vpp > 1 && layout.pp == 1) return fmt::format("--vpp {} needs --pp above 1", layout.vpp);
+  const int layers = model_.layer_count();
+  const std::int64_t most = layers + (rules.chunks_without_layers ? 2 + std::ssize(model_.predictors) : 0);
+  if (std::int64_t{layout.pp} * layout.vpp > most) {
+    return fmt::format("--pp {}{} makes too many stages: the model has {}, which allows {}", layout.pp,
+                       layout.vpp > 1 ? fmt::format(" x --vpp {}", layout.vpp) : "", counted(layers, "layer"), most);
+  }
+  if (layout.pp > 1 && model_.tied_embeddings && !rules.pipelines_tied_embeddings) {
+    return fmt::format("{} cannot pipeline a model with tied embeddings", framework_.name);
+  }
+  return std::nullopt;
+}
+
+Verdict Rulebook::broken_by_memory_savers(const Layout& layout) const {
+  const Rules& rules = framework_.rules;
+  if (!has(rules.zero_stages, layout.zero)) {
+    return fmt::format("{} has no --zero {}; it has {}", framework_.name, layout.zero, join(rules.zero_stages));
+  }
+  if (layout.pp > 1 && layout.zero > rules.highest_zero_with_pipeline) {
+    return fmt::format("{} pipelines only up to --zero {}", framework_.name, rules.highest_zero_with_pipeline);
+  }
+  if (auto verdict = unless_offered(framework_, "--recompute", rules.recompute, layout.recompute)) return verdict;
+  if (auto verdict = unless_offered(framework_, "--offload", rules.offload, layout.offload)) return verdict;
+  if (layout.offloads(Offload::Activations) && !rules.offloads_activations_with_pipeline &&
+      (layout.pp > 1 || layout.recompute != Recompute::None)) {
+    return fmt::format("{} offloads activations only without a pipeline and without recomputation", framework_.name);
+  }
+  return std::nullopt;
+}
+
+Verdict Rulebook::broken_by(const Layout& layout) const {
+  if (auto verdict = broken_by_degrees(layout)) return verdict;
+  if (auto verdict = broken_by_pipeline(layout)) return verdict;
+  if (auto verdict = broken_by_batch(layout)) return verdict;
+  return broken_by_memory_savers(layout);
+}
+
+void Rulebook::require_legal(const Layout& layout) const {
+  if (const auto rule = broken_by(layout)) throw InputError("impossible layout: {}", *rule);
 }
 
 }  // namespace caravan::layout

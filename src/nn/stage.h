@@ -1,6 +1,7 @@
 #pragma once
 
 #include "layout/layout.h"
+#include "layout/split.h"
 #include "nn/layers.h"
 
 namespace caravan::nn {

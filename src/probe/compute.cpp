@@ -73,8 +73,8 @@ void measure_attention(const comm::Group& world, cluster::Accelerator& cpu) {
   const double at_long = attention_cost(world, kLong);
   const double slope = std::clamp((at_short - at_long) / (1.0 / kShort - 1.0 / kLong), 0.0, at_long * kLong / 2);
   const double limit = at_long - slope / kLong;
-  cpu.attention_half_length = slope / limit;
-  cpu.attention_efficiency = std::clamp(1 / limit / cpu.peak.at(cluster::Precision::Fp32).value(), 1e-3, 1.0);
+  cpu.attention.half_length = slope / limit;
+  cpu.attention.efficiency = std::clamp(1 / limit / cpu.peak.at(cluster::Precision::Fp32).value(), 1e-3, 1.0);
 }
 
 Bandwidth measure_memory(const comm::Group& world) {
@@ -91,6 +91,7 @@ cluster::Accelerator measure_cpu(const comm::Group& world, const Hosts& hosts, i
   cluster::Accelerator cpu{.name = cpu_name() + ", " + counted(threads, "thread"), .kind = cluster::DeviceKind::Cpu};
   cpu.memory = std::ranges::min(world.collect(machine_memory() / hosts.ranks_here()));
   cpu.memory_efficiency = 1;
+  cpu.backed = true;
 
   const at::Tensor tiny = filled({4, 16});
   cpu.launch = time_local(world, [&] { tiny.mul(tiny).sum(1); });

@@ -1,6 +1,8 @@
 #include "report/plan_json.h"
 
 #include "base/names.h"
+#include "estimate/estimator.h"
+#include "report/assumptions.h"
 
 namespace caravan::report {
 namespace {
@@ -15,12 +17,37 @@ Json stage_json(const estimate::Stage& stage) {
   const StageMemory& memory = stage.memory;
   return Json::object({{"layers", stage.layers},
                        {"in_flight", stage.in_flight},
-                       {"state_bytes", memory.state},
+                       {"state_bytes", memory.state()},
+                       {"weight_bytes", memory.weights},
+                       {"gradient_bytes", memory.gradients},
+                       {"optimizer_bytes", memory.optimizer},
                        {"activation_bytes", memory.activations},
+                       {"logit_bytes", memory.logits},
+                       {"gathered_bytes", memory.gathered},
+                       {"buffer_bytes", memory.buffers},
                        {"workspace_bytes", memory.workspace},
                        {"allocated_bytes", memory.allocated()},
                        {"reserved_bytes", memory.reserved()},
-                       {"runtime_bytes", memory.runtime}});
+                       {"runtime_bytes", memory.runtime},
+                       {"host_bytes", memory.host}});
+}
+
+Json routing_json(const std::optional<estimate::RoutingMargin>& margin) {
+  if (!margin) return {};
+  return Json::object({{"balanced_rows", margin->rows},
+                       {"assumed_skew", margin->assumed_skew},
+                       {"worst_skew", margin->worst_skew},
+                       {"skew_limit", margin->skew_limit}});
+}
+
+Json software_json(const layout::Software& software) {
+  return Json::object({{"framework", software.framework.name},
+                       {"precision", name_of(software.precision)},
+                       {"attention", name_of(software.attention)},
+                       {"overlap", software.overlap},
+                       {"method", name_of(software.method)},
+                       {"routing", name_of(software.routing)},
+                       {"optimizer", name_of(software.optimizer)}});
 }
 
 Json with_context(Json answer, const estimate::Problem& problem, const std::vector<search::Remedy>& remedies) {
@@ -31,8 +58,9 @@ Json with_context(Json answer, const estimate::Problem& problem, const std::vect
   return answer.set("model", problem.model.name)
       .set("cluster", problem.cluster.name)
       .set("job", job_json(problem.job))
-      .set("software", Json::object({{"framework", problem.software.framework.name},
-                                     {"precision", name_of(problem.software.precision)}}))
+      .set("software", software_json(problem.software))
+      .set("hardware_backed", problem.cluster.backed())
+      .set("assumptions", assumptions(problem))
       .set("remedies", list);
 }
 
@@ -42,14 +70,21 @@ Json layout_json(const estimate::Plan& plan, const layout::Job& job) {
   const layout::Layout& layout = plan.layout;
   Json layers = Json::list();
   for (const estimate::Stage& stage : plan.stages) layers.push(stage.layers);
-  return Json::object({{"pp", layout.pp},
+  return Json::object({{"tp", layout.tp},
+                       {"cp", layout.cp},
+                       {"pp", layout.pp},
+                       {"vpp", layout.vpp},
                        {"ep", layout.ep},
+                       {"etp", layout.etp},
                        {"dp", layout.dp(job)},
                        {"micro_batch", layout.micro_batch},
                        {"zero", layout.zero},
                        {"recompute", name_of(layout.recompute)},
-                       {"schedule", "1f1b"},
-                       {"layers_per_stage", layers}});
+                       {"offload", name_of(layout.offload)},
+                       {"sequence_parallel", layout.sequence_parallel},
+                       {"schedule", name_of(layout.schedule)},
+                       {"layers_per_stage", layers},
+                       {"layers_per_chunk", plan.layers_per_chunk}});
 }
 
 Json phases_json(const schedule::PhaseTimes& phases) {
@@ -63,6 +98,7 @@ Json plan_json(const estimate::Plan& plan, const layout::Job& job) {
   for (const estimate::Stage& stage : plan.stages) stages.push(stage_json(stage));
   return Json::object({{"layout", layout_json(plan, job)},
                        {"step_time_s", plan.step_time},
+                       {"step_time_range_s", std::vector{plan.fastest_likely, plan.slowest_likely}},
                        {"tokens_per_s", plan.tokens_per_s},
                        {"mfu", plan.mfu},
                        {"phases", phases_json(plan.phases)},
@@ -70,12 +106,18 @@ Json plan_json(const estimate::Plan& plan, const layout::Job& job) {
                        {"headroom_bytes", plan.headroom},
                        {"peak_allocated_bytes", plan.peak(&StageMemory::allocated)},
                        {"peak_reserved_bytes", plan.peak(&StageMemory::reserved)},
+                       {"recomputes_feed_forward", plan.recomputes_feed_forward},
+                       {"routing", routing_json(plan.routing)},
                        {"stages", stages}});
 }
 
 Json estimate_json(const estimate::Problem& problem, const estimate::Plan& plan,
                    const std::vector<search::Remedy>& remedies) {
-  return with_context(plan_json(plan, problem.job), problem, remedies);
+  Json operations = Json::list();
+  for (const auto& [name, routed, time, saved] : estimate::Estimator(problem).operations(plan.layout)) {
+    operations.push(Json::object({{"name", name}, {"routed", routed}, {"time_s", time}, {"saved_bytes", saved}}));
+  }
+  return with_context(plan_json(plan, problem.job).set("operations", operations), problem, remedies);
 }
 
 Json ranking_json(const estimate::Problem& problem, const search::Ranking& ranking,

@@ -3,7 +3,9 @@
 #include <algorithm>
 
 #include "base/names.h"
+#include "estimate/estimator.h"
 #include "layout/grid.h"
+#include "report/assumptions.h"
 #include "report/table.h"
 
 namespace caravan::report {
@@ -25,10 +27,12 @@ std::string time_table(const Problem& problem, const Plan& plan) {
   const cluster::Fabric fabric(problem.cluster, problem.job.gpus);
   const layout::Grid grid(plan.layout, problem.job);
   const auto link = [&](Phase phase) -> std::string {
-    const cluster::Link* crossed = fabric.outermost(phase == Phase::AllToAll       ? grid.expert()
-                                                    : phase == Phase::GradientSync ? grid.data()
-                                                    : phase == Phase::PipelineWait ? grid.pipeline()
-                                                                                   : cluster::GroupShape{});
+    const std::pair<Phase, cluster::GroupShape> groups[] = {
+        {Phase::AllToAll, grid.expert()},       {Phase::GradientSync, grid.data()},
+        {Phase::Sharding, grid.data()},         {Phase::PipelineWait, grid.pipeline()},
+        {Phase::TensorParallel, grid.tensor()}, {Phase::ContextParallel, grid.context()}};
+    const auto* const entry = std::ranges::find(groups, phase, [](const auto& pair) { return pair.first; });
+    const cluster::Link* crossed = entry == std::end(groups) ? nullptr : fabric.outermost(entry->second);
     return crossed == nullptr ? "" : crossed->name;
   };
   Table table({"<Phase", "Time", "Share", "<Crosses"});
@@ -40,38 +44,109 @@ std::string time_table(const Problem& problem, const Plan& plan) {
   return table.render();
 }
 
-std::string memory_table(const Plan& plan) {
-  Table table({"Stage", "Layers", "In flight", "State", "Activations", "Workspace", "Slack", "Runtime", "Total"});
-  for (std::size_t i = 0; i < plan.stages.size(); ++i) {
-    const auto& [layers, in_flight, memory] = plan.stages[i];
-    table.add({std::to_string(i), std::to_string(layers), std::to_string(in_flight), to_string(memory.state),
-               to_string(memory.activations), to_string(memory.workspace), to_string(memory.slack),
-               to_string(memory.runtime), to_string(memory.total())});
+std::string operations_table(const Problem& problem, const Plan& plan) {
+  const auto operations = estimate::Estimator(problem).operations(plan.layout);
+  Seconds total;
+  for (const estimate::OperationCost& operation : operations) total += operation.time;
+  Table table({"<Operation, all layers, one micro-batch", "Time", "Share", "Saves"});
+  for (const auto& [name, routed, time, saved] : operations) {
+    if (time / total < 0.005 && saved < plan.peak(&StageMemory::allocated) / 100) continue;
+    table.add({fmt::format("{}{}", routed ? "experts: " : "", name), to_string(time), percent(time / total),
+               to_string(saved)});
   }
   return table.render();
+}
+
+std::string memory_table(const Plan& plan) {
+  constexpr std::pair<const char*, Bytes StageMemory::*> kColumns[] = {
+      {"Weights", &StageMemory::weights},     {"Gradients", &StageMemory::gradients},
+      {"Optimizer", &StageMemory::optimizer}, {"Saved", &StageMemory::activations},
+      {"Logits", &StageMemory::logits},       {"Workspace", &StageMemory::workspace},
+      {"Gathered", &StageMemory::gathered},   {"Buffers", &StageMemory::buffers},
+      {"Slack", &StageMemory::slack},         {"Runtime", &StageMemory::runtime}};
+  const bool large = plan.peak(&StageMemory::total) >= 4 * kGiB;
+  const auto figure = [&](Bytes bytes) { return fmt::format("{:.1f}", bytes / (large ? kGiB : kMiB)); };
+  Table table({large ? "Stage, in GiB" : "Stage, in MiB", "Layers", "In flight"});
+  const auto column = [&](const char* heading, auto value) {
+    std::vector<std::string> cells;
+    for (const estimate::Stage& stage : plan.stages) cells.push_back(figure(value(stage.memory)));
+    if (std::ranges::count(cells, "0.0") < std::ssize(cells)) table.add_column(heading, cells);
+  };
+  for (std::size_t i = 0; i < plan.stages.size(); ++i) {
+    table.add({std::to_string(i), std::to_string(plan.stages[i].layers), std::to_string(plan.stages[i].in_flight)});
+  }
+  for (const auto& entry : kColumns)
+    column(entry.first, [&](const StageMemory& memory) { return memory.*entry.second; });
+  column("Total", [](const StageMemory& memory) { return memory.total(); });
+  column("On the host", [](const StageMemory& memory) { return memory.host; });
+  return table.render();
+}
+
+std::string range_text(const Plan& plan) {
+  return to_string(plan.fastest_likely) + " to " + to_string(plan.slowest_likely);
 }
 
 std::string ranking_table(const Problem& problem, const std::vector<Plan>& plans) {
-  Table table({"#", "PP", "EP", "DP", "Micro", "ZeRO", "<Recompute", "Step", "Tokens/s", "MFU", "Memory", "Compute",
-               "All-to-all", "Bubble", "Sync"});
-  int place = 0;
-  for (const Plan& plan : plans) {
-    const layout::Layout& layout = plan.layout;
-    const auto& phases = plan.phases;
-    const auto share = [&](Seconds time) { return percent(time / plan.step_time, 0); };
-    table.add({std::to_string(++place), std::to_string(layout.pp), std::to_string(layout.ep),
-               std::to_string(layout.dp(problem.job)), std::to_string(layout.micro_batch), std::to_string(layout.zero),
-               std::string(name_of(layout.recompute)), to_string(plan.step_time), short_count(plan.tokens_per_s),
-               percent(plan.mfu), to_string(plan.peak(&StageMemory::total)),
-               share(phases[Phase::Forward] + phases[Phase::Backward] + phases[Phase::Optimizer]),
-               share(phases[Phase::AllToAll]), share(phases[Phase::PipelineWait]), share(phases[Phase::GradientSync])});
-  }
+  Table table({"#"});
+  for (std::size_t i = 0; i < plans.size(); ++i) table.add({std::to_string(i + 1)});
+  // A column in which every plan has the `usual` value says nothing.
+  const auto column = [&](const char* heading, std::string_view usual, auto value) {
+    std::vector<std::string> cells;
+    for (const Plan& plan : plans) cells.push_back(fmt::format("{}", value(plan)));
+    if (std::ranges::count(cells, usual) < std::ssize(cells)) table.add_column(heading, cells);
+  };
+  using layout::Layout;
+  constexpr std::pair<const char*, int Layout::*> kDegrees[] = {{"TP", &Layout::tp}, {"CP", &Layout::cp},
+                                                                {"PP", &Layout::pp}, {"VPP", &Layout::vpp},
+                                                                {"EP", &Layout::ep}, {"ETP", &Layout::etp}};
+  for (const auto& degree : kDegrees)
+    column(degree.first, "1", [&](const Plan& plan) { return plan.layout.*degree.second; });
+  column("DP", "", [&](const Plan& plan) { return plan.layout.dp(problem.job); });
+  column("Micro", "", [](const Plan& plan) { return plan.layout.micro_batch; });
+  column("ZeRO", "", [](const Plan& plan) { return plan.layout.zero; });
+  column("<Schedule", "1f1b", [](const Plan& plan) { return name_of(plan.layout.schedule); });
+  column("<Recompute", "none", [](const Plan& plan) { return name_of(plan.layout.recompute); });
+  column("<Offload", "none", [](const Plan& plan) { return name_of(plan.layout.offload); });
+  column("Step", "", [](const Plan& plan) { return to_string(plan.step_time); });
+  column("MFU", "", [](const Plan& plan) { return percent(plan.mfu); });
+  column("Memory", "", [](const Plan& plan) { return to_string(plan.peak(&StageMemory::total)); });
+  const auto share = [&](const char* heading, std::initializer_list<Phase> phases) {
+    column(heading, "0%", [&](const Plan& plan) {
+      Seconds time;
+      for (const Phase phase : phases) time += plan.phases[phase];
+      return percent(time / plan.step_time, 0);
+    });
+  };
+  share("Compute", {Phase::Forward, Phase::Backward, Phase::Optimizer});
+  share("All-to-all", {Phase::AllToAll});
+  share("Bubble", {Phase::PipelineWait});
+  share("Sync", {Phase::GradientSync, Phase::TensorParallel, Phase::ContextParallel, Phase::Sharding});
+  share("Other", {Phase::Data, Phase::Offload, Phase::Host, Phase::Stragglers});
   return table.render();
 }
 
+std::string routing_text(const Plan& plan) {
+  if (!plan.routing || plan.routing->worst_skew <= 1) return "";
+  const auto& [rows, assumed, worst, limit] = *plan.routing;
+  if (!limit)
+    return fmt::format("It fits under any routing, even with {:.3g} times the mean of {:.0f} rows on one rank.\n",
+                       worst, rows);
+  return fmt::format(
+      "It stops fitting when the busiest rank's experts get {:.2f} times the mean of {:.0f} rows ({:.3g} at worst).\n",
+      *limit, rows, worst);
+}
+
+std::string assumptions_text(const Problem& problem) {
+  std::string text = "\nAssumed:\n";
+  for (const std::string& assumption : assumptions(problem)) text += "  " + assumption + '\n';
+  return text;
+}
+
 std::string fit_text(const Problem& problem, const Plan& plan) {
-  return fmt::format("It fits, with {} of {} to spare.\n", to_string(plan.headroom),
-                     to_string(problem.cluster.accelerator.memory));
+  return fmt::format(
+      "It fits, with {} of {} to spare.\n{}{}", to_string(plan.headroom), to_string(problem.cluster.accelerator.memory),
+      routing_text(plan),
+      plan.recomputes_feed_forward ? "To fit, selective recomputation takes in the feed-forward blocks.\n" : "");
 }
 
 }  // namespace
@@ -87,24 +162,34 @@ std::string shortfall_text(const Problem& problem, const Plan& plan, const std::
   const auto fullest =
       std::ranges::max_element(plan.stages, {}, [](const auto& stage) { return stage.memory.total(); });
   const StageMemory& memory = fullest->memory;
-  std::string text =
-      fmt::format("It is {} over: stage {} needs {} ({} of it state, {} activations), and a {} has {}.\n",
-                  to_string(plan.headroom * -1), fullest - plan.stages.begin(), to_string(memory.total()),
-                  to_string(memory.state), to_string(memory.activations), device.noun(), to_string(device.memory));
+  std::string text;
+  if (plan.headroom < Bytes(0)) {
+    text =
+        fmt::format("It is {} over: stage {} needs {} ({} of it state, {} activations), and a {} has {}.\n",
+                    to_string(plan.headroom * -1), fullest - plan.stages.begin(), to_string(memory.total()),
+                    to_string(memory.state()), to_string(memory.activations), device.noun(), to_string(device.memory));
+  }
+  if (plan.host_headroom < Bytes(0)) {
+    text += fmt::format("What it offloads is {} over each {}'s share of its host's {}.\n",
+                        to_string(plan.host_headroom * -1), device.noun(), to_string(problem.cluster.host_memory));
+  }
   text += "What would fit:\n";
   for (const auto& [change, job, better] : remedies) {
     text += fmt::format("  {}, at {} a step:\n    --gpus {} --seq {} --global-batch {} {}\n", change,
                         to_string(better.step_time), job.gpus, job.seq, job.global_batch, as_flags(better.layout));
   }
+  if (plan.host_headroom < Bytes(0)) return text + "  the same job with that much more memory\n";
   return text + fmt::format("  the same job with {} for each {}\n", to_string(memory.total()), device.noun());
 }
 
 std::string estimate_text(const Problem& problem, const Plan& plan, const std::vector<search::Remedy>& remedies) {
   return heading(problem) +
-         fmt::format("{}\n{} a step, {} tokens/s, {} MFU (causal)\n\n{}\n{}\n", describe(plan.layout, problem.job),
-                     to_string(plan.step_time), short_count(plan.tokens_per_s), percent(plan.mfu),
-                     time_table(problem, plan), memory_table(plan)) +
-         (plan.fits() ? fit_text(problem, plan) : "It does not fit. " + shortfall_text(problem, plan, remedies));
+         fmt::format("{}\n{} a step (likely {}), {} tokens/s, {} MFU\n\n{}\n{}\n{}\n",
+                     describe(plan.layout, problem.job), to_string(plan.step_time), range_text(plan),
+                     short_count(plan.tokens_per_s), percent(plan.mfu), time_table(problem, plan),
+                     operations_table(problem, plan), memory_table(plan)) +
+         (plan.fits() ? fit_text(problem, plan) : "It does not fit. " + shortfall_text(problem, plan, remedies)) +
+         assumptions_text(problem);
 }
 
 std::string ranking_text(const Problem& problem, const search::Ranking& ranking,
@@ -117,8 +202,10 @@ std::string ranking_text(const Problem& problem, const search::Ranking& ranking,
                                           legal, table, describe(best.layout, problem.job),
                                           shortfall_text(problem, best, remedies));
   }
-  return heading(problem) +
-         fmt::format("{}\nThe best of {}: {}\n{}", table, legal, as_flags(best.layout), fit_text(problem, best));
+  return heading(problem) + fmt::format("{}\nThe best of {}: {}\nIt takes {} a step, for about {} tokens/s.\n{}{}",
+                                        table, legal, as_flags(best.layout), range_text(best),
+                                        short_count(best.tokens_per_s), fit_text(problem, best),
+                                        assumptions_text(problem));
 }
 
 }  // namespace caravan::report

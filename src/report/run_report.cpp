@@ -21,7 +21,7 @@ FlopRate gemm_rate(const cluster::Accelerator& device, const cluster::GemmShape&
 }
 
 FlopRate attention_rate(const cluster::Accelerator& device) {
-  return device.peak.at(Precision::Fp32) * device.attention_efficiency;
+  return device.peak.at(Precision::Fp32) * device.attention.efficiency;
 }
 
 }  // namespace
@@ -29,6 +29,7 @@ FlopRate attention_rate(const cluster::Accelerator& device) {
 std::string run_text(const RunSummary& run, const estimate::Plan& predicted, const layout::Job& job) {
   Table table({"<", "Predicted", "Measured"});
   for (const auto phase : all_values<schedule::Phase>()) {
+    if (phase > schedule::Phase::Optimizer) break;  // the trainer has none of the later ones
     table.add({phase_label(phase), to_string(predicted.phases[phase]), to_string(run.phases[phase])});
   }
   table.add({"step", to_string(predicted.step_time), to_string(run.step_time)});

@@ -19,6 +19,12 @@ void Table::add(std::vector<std::string> cells) {
   rows_.push_back(std::move(cells));
 }
 
+void Table::add_column(std::string heading, const std::vector<std::string>& cells) {
+  left_.push_back(heading.starts_with('<'));
+  rows_.front().push_back(heading.erase(0, left_.back() ? 1 : 0));
+  for (std::size_t i = 0; i < cells.size(); ++i) rows_.at(i + 1).push_back(cells[i]);
+}
+
 std::string Table::render() const {
   std::vector<std::size_t> widths(left_.size());
   for (const auto& row : rows_) {

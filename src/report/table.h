@@ -10,6 +10,8 @@ class Table {
  public:
   explicit Table(std::vector<std::string> headings);
   void add(std::vector<std::string> cells);
+  /// With one cell for each row so far.
+  void add_column(std::string heading, const std::vector<std::string>& cells);
   /// Leaves out the row of headings if all are empty.
   std::string render() const;
 

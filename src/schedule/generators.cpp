@@ -2,24 +2,70 @@
 
 #include <algorithm>
 
-namespace caravan::schedule {
+#include "base/math.h"
 
-Schedule one_forward_one_backward(int ranks, int micro_batches) {
+namespace caravan::schedule {
+namespace {
+
+/// Runs `warm_up` forward passes, then alternates, then drains.
+std::vector<Action> alternate(const std::vector<Action>& forwards, const std::vector<Action>& backwards, int warm_up) {
+  const std::size_t lead = std::min<std::size_t>(warm_up, forwards.size());
+  std::vector<Action> list;
+  list.reserve(2 * forwards.size());
+  for (std::size_t i = 0; i < forwards.size() + lead; ++i) {
+    if (i < forwards.size()) list.push_back(forwards[i]);
+    if (i >= lead) list.push_back(backwards[i - lead]);
+  }
+  return list;
+}
+
+/// Chunks are dealt to the ranks in rotation. Micro-batches go in `rounds`, each through all of a rank's chunks
+/// before the next round starts.
+template <typename WarmUp>
+Schedule looped(int ranks, int chunks, int micro_batches, int rounds, WarmUp warm_up) {
   Schedule schedule{.micro_batches = micro_batches};
+  for (int stage = 0; stage < ranks * chunks; ++stage) schedule.rank_of_stage.push_back(stage % ranks);
+  const auto round_start = [&](int round) { return static_cast<int>(std::int64_t{round} * micro_batches / rounds); };
   for (int rank = 0; rank < ranks; ++rank) {
-    schedule.rank_of_stage.push_back(rank);
-    auto& list = schedule.actions.emplace_back();
-    list.reserve(2 * static_cast<std::size_t>(micro_batches));
-    const int warm_up = std::min(ranks - 1 - rank, micro_batches);
-    for (int i = 0; i < micro_batches + warm_up; ++i) {
-      if (i < micro_batches) list.push_back({rank, Pass::Forward, i});
-      if (i >= warm_up) list.push_back({rank, Pass::Backward, i - warm_up});
+    std::vector<Action> forwards;
+    std::vector<Action> backwards;
+    for (int round = 0; round < rounds; ++round) {
+      for (int chunk = 0; chunk < chunks; ++chunk) {
+        for (int i = round_start(round), end = round_start(round + 1); i < end; ++i) {
+          forwards.push_back({chunk * ranks + rank, Pass::Forward, i});
+          backwards.push_back({(chunks - 1 - chunk) * ranks + rank, Pass::Backward, i});
+        }
+      }
     }
+    schedule.actions.push_back(alternate(forwards, backwards, warm_up(rank)));
   }
   return schedule;
 }
 
+}  // namespace
+
+Schedule gpipe(int ranks, int micro_batches) {
+  return looped(ranks, 1, micro_batches, 1, [&](int /*rank*/) { return micro_batches; });
+}
+
+Schedule one_forward_one_backward(int ranks, int micro_batches) {
+  return looped(ranks, 1, micro_batches, 1, [&](int rank) { return ranks - 1 - rank; });
+}
+
+Schedule interleaved(int ranks, int chunks, int micro_batches) {
+  // A round shorter than the pipeline would starve it, so a remainder is spread over the others.
+  const int rounds = std::max(micro_batches / ranks, 1);
+  const int longest = ceil_div(micro_batches, rounds);
+  return looped(ranks, chunks, micro_batches, rounds,
+                [&](int rank) { return 2 * (ranks - 1 - rank) + (chunks - 1) * longest; });
+}
+
 Schedule generate(const layout::Layout& layout, int micro_batches) {
+  switch (layout.schedule) {
+    case layout::ScheduleKind::GPipe: return gpipe(layout.pp, micro_batches);
+    case layout::ScheduleKind::Interleaved: return interleaved(layout.pp, layout.vpp, micro_batches);
+    case layout::ScheduleKind::OneFOneB: break;
+  }
   return one_forward_one_backward(layout.pp, micro_batches);
 }
 

@@ -8,10 +8,27 @@
 namespace caravan::schedule {
 
 /// Where a rank's time goes in a step. The planner predicts the same phases that the trainer measures.
-enum class Phase { Data, Forward, Backward, AllToAll, PipelineWait, GradientSync, Optimizer };
+enum class Phase {
+  Data,
+  Forward,
+  Backward,
+  AllToAll,
+  PipelineWait,
+  GradientSync,
+  Optimizer,
+  TensorParallel,
+  ContextParallel,
+  /// ZeRO's gathering and reducing within the passes.
+  Sharding,
+  Offload,
+  /// The device is idle, because the host has not issued its next work.
+  Host,
+  Stragglers
+};
 constexpr auto names(Phase /*tag*/) {
-  return std::to_array<std::string_view>(
-      {"data", "forward", "backward", "all_to_all", "pipeline_wait", "gradient_sync", "optimizer"});
+  return std::to_array<std::string_view>({"data", "forward", "backward", "all_to_all", "pipeline_wait", "gradient_sync",
+                                          "optimizer", "tensor_parallel", "context_parallel", "sharding", "offload",
+                                          "host", "stragglers"});
 }
 
 class PhaseTimes {

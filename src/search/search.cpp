@@ -14,7 +14,7 @@ using estimate::Plan;
 bool better(const Plan& a, const Plan& b) {
   if (a.fits() != b.fits()) return a.fits();
   if (a.fits()) return a.step_time != b.step_time ? a.step_time < b.step_time : a.headroom > b.headroom;
-  return a.headroom != b.headroom ? a.headroom > b.headroom : a.step_time < b.step_time;
+  return a.shortfall() != b.shortfall() ? a.shortfall() < b.shortfall() : a.step_time < b.step_time;
 }
 
 }  // namespace

@@ -59,8 +59,8 @@ void read_layout(const cli::Arguments& arguments, TrainInput& input) {
   const layout::LayoutChoices choices = cli::read_layout(arguments);
   input.layout_given = choices != layout::LayoutChoices{};
   if (input.layout_given) {
-    run.layout = choices.completed();
-    layout::require_legal(run.layout, run.job, run.model, input.software.framework);
+    run.layout = choices.completed(0);
+    layout::Rulebook(run.job, run.model, input.software.framework).require_legal(run.layout);
     return;
   }
   const search::Candidates candidates = search::enumerate({run.model, {}, run.job, input.software}, {});
@@ -81,7 +81,7 @@ void read_software(const cli::Arguments& arguments, TrainInput& input) {
   software.framework = layout::load_framework("caravan");
   software.precision =
       choose_precision(software.framework, device, arguments.choice<cluster::Precision>("--precision"));
-  input.run.loss_chunk = software.framework.loss_chunk;
+  input.run.loss_chunk = software.framework.design.loss_chunk_tokens;
 }
 
 }  // namespace

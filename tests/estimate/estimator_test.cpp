@@ -63,7 +63,7 @@ TEST(Estimator, RecomputationTradesTimeForMemory) {
 
 TEST(Memory, StateShardsOverTheRanksThatHoldCopies) {
   const auto state = [](int gpus) {
-    return plan_for(problem("mixtral-8x7b", {gpus, 4096, 64}), {.ep = 8, .zero = 1}).stages[0].memory.state / kGiB;
+    return plan_for(problem("mixtral-8x7b", {gpus, 4096, 64}), {.ep = 8, .zero = 1}).stages[0].memory.state() / kGiB;
   };
   EXPECT_NEAR(state(8), 105.7, 0.05);
   EXPECT_NEAR(state(64), 48.6, 0.05);

@@ -16,9 +16,14 @@ TEST(OneForwardOneBackward, WarmsUpAlternatesAndDrains) {
   EXPECT_EQ(tokens, "1F0 1F1 1B0 1F2 1B1 1F3 1B2 1B3 ");
 }
 
-TEST(OneForwardOneBackward, IsCompleteAndFreeOfDeadlock) {
-  EXPECT_TRUE(rc::check(
-      [] { RC_ASSERT(!find_fault(one_forward_one_backward(*rc::gen::inRange(1, 20), *rc::gen::inRange(1, 40)))); }));
+TEST(Generators, AreCompleteAndFreeOfDeadlock) {
+  EXPECT_TRUE(rc::check([] {
+    const int ranks = *rc::gen::inRange(1, 20);
+    const int micro_batches = *rc::gen::inRange(1, 60);
+    RC_ASSERT(!find_fault(gpipe(ranks, micro_batches)));
+    RC_ASSERT(!find_fault(one_forward_one_backward(ranks, micro_batches)));
+    RC_ASSERT(!find_fault(interleaved(ranks, *rc::gen::inRange(2, 6), micro_batches)));
+  }));
 }
 
 TEST(Action, ParsesBackFromItsToken) {

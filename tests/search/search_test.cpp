@@ -33,7 +33,7 @@ TEST(Remedies, ReallyFit) {
   auto job = problem("qwen3-235b-a22b", {8, 4096, 256});
   ASSERT_FALSE(search(job, {}, 1).plans[0].fits());
   const std::vector<Remedy> remedies = find_remedies(job);
-  ASSERT_EQ(remedies.size(), 1);
+  ASSERT_FALSE(remedies.empty());
   job.job = remedies[0].job;
   EXPECT_TRUE(estimate::Estimator(job).estimate(remedies[0].plan.layout).fits());
 }

@@ -1,0 +1,100 @@
+#include <algorithm>
+#include <set>
+#include <sstream>
+
+#include "base/presets.h"
+#include "cli/options.h"
+#include "model/operations.h"
+
+namespace caravan::cli {
+namespace {
+
+using cluster::Precision;
+
+std::vector<std::string> projection_names(const model::Model& model) {
+  std::set<std::string> names;
+  for (const model::Layer& layer : model.layers) {
+    for (const model::Operation& operation : model::layer_operations(model, layer)) {
+      const auto* matmul = std::get_if<model::Matmul>(&operation.work);
+      if (matmul == nullptr) continue;
+      for (const model::Projection& projection : matmul->projections) names.emplace(projection.name);
+    }
+  }
+  return {names.begin(), names.end()};
+}
+
+void read_lora(const Arguments& arguments, const model::Model& model, layout::Software& software) {
+  if (software.method == layout::Method::Full) {
+    for (const char* const flag : {"--lora-rank", "--lora-targets"}) {
+      if (arguments.has(flag)) throw InputError("{} needs --method lora or qlora", flag);
+    }
+    return;
+  }
+  software.lora_rank = arguments.count("--lora-rank", 1, 1 << 16).value_or(software.lora_rank);
+  const auto typed = arguments.text("--lora-targets");
+  if (!typed) software.lora_targets = software.framework.design.lora_targets;
+  if (!typed || *typed == "all" || *typed == "all-linear") return;
+  const std::vector<std::string> known = projection_names(model);
+  std::istringstream list(*typed + ',');
+  for (std::string item; std::getline(list, item, ',');) {
+    const std::string name(trim(item));
+    software.lora_targets.push_back(std::ranges::count(known, name + "_proj") > 0 ? name + "_proj" : name);
+    if (std::ranges::count(known, software.lora_targets.back()) > 0) continue;
+    throw InputError("--lora-targets names {}, but the model's projections are {}", quote(name), join(known));
+  }
+}
+
+}  // namespace
+
+OptionGroup software_options() {
+  return {"Software",
+          {{"--framework", "NAME", join(preset_names("frameworks")) + ", or a profile (generic; caravan on a CPU)"},
+           {"--precision", "TYPE", values_of<Precision>() + " (the first that the chip has)"},
+           {"--attention", "KERNEL", values_of<layout::AttentionKernel>() + " (flash)"},
+           {"--[no-]overlap", "", "Use the framework's overlaps of communication and compute (on)"},
+           {"--method", "NAME", values_of<layout::Method>() + " (full)"},
+           {"--lora-rank", "N", "Of each adapter (16)"},
+           {"--lora-targets", "LIST", "Such as q_proj,v_proj, or all (the framework's usual ones)"},
+           {"--routing", "KIND", values_of<layout::Routing>() + " (balanced)"},
+           {"--routing-skew", "X", "The busiest expert rank's rows over the mean, if you know it"},
+           {"--optimizer", "NAME", values_of<layout::Optimizer>() + " (adamw)"},
+           {"--state-precision", "TYPE", "Of the optimizer's moments: " + values_of<layout::StatePrecision>()},
+           {"--gradient-precision", "TYPE", "Of the stored gradients: fp32 or bf16"},
+           {"--loss-chunks", "N", "Compute the logits in this many parts"},
+           {"--no-mtp", "", "Train without the config's multi-token-prediction layers"},
+           {"--token-size", "SIZE", "Read from storage for each token (4B)"}}};
+}
+
+layout::Software read_software(const Arguments& arguments, const cluster::Accelerator& device,
+                               const model::Model& model) {
+  const bool on_cpu = device.kind == cluster::DeviceKind::Cpu;
+  layout::Software software{
+      layout::load_framework(arguments.text("--framework").value_or(on_cpu ? "caravan" : "generic"))};
+  const layout::Framework& framework = software.framework;
+  software.precision = layout::choose_precision(framework, device, arguments.choice<Precision>("--precision"));
+  software.attention = arguments.choice<layout::AttentionKernel>("--attention").value_or(software.attention);
+  software.overlap = arguments.toggle("--overlap").value_or(true);
+  software.method = arguments.choice<layout::Method>("--method").value_or(software.method);
+  if (std::ranges::count(framework.rules.methods, software.method) == 0) {
+    throw InputError("{} has no --method {}; it has {}", framework.name, name_of(software.method),
+                     join_names(framework.rules.methods));
+  }
+  read_lora(arguments, model, software);
+
+  software.routing_skew = arguments.number("--routing-skew", 1, 1e6);
+  software.routing = arguments.choice<layout::Routing>("--routing")
+                         .value_or(software.routing_skew ? layout::Routing::Dropless : software.routing);
+  if (software.routing_skew && software.routing != layout::Routing::Dropless) {
+    throw InputError("--routing-skew needs --routing dropless, not {}", name_of(software.routing));
+  }
+  software.optimizer = arguments.choice<layout::Optimizer>("--optimizer").value_or(software.optimizer);
+  software.state_precision = arguments.choice<layout::StatePrecision>("--state-precision");
+  software.gradient_precision = arguments.choice<Precision>("--gradient-precision");
+  if (software.gradient_precision == Precision::Fp8)
+    throw InputError("--gradient-precision must be fp32, bf16 or fp16");
+  software.loss_chunks = arguments.count("--loss-chunks", 1, 1 << 20);
+  if (const auto size = arguments.text("--token-size")) software.token_size = parse_bytes(*size, "--token-size");
+  return software;
+}
+
+}  // namespace caravan::cli

@@ -1,0 +1,183 @@
+#include "estimate/layer_pricer.h"
+
+#include <cmath>
+#include <span>
+
+namespace caravan::estimate {
+namespace {
+
+using model::Operation;
+using schedule::Phase;
+using Kind = model::Stream::Kind;
+using Block = std::span<const Operation>;
+
+bool is_stream(const Operation& operation, Kind kind) {
+  const auto* stream = std::get_if<model::Stream>(&operation.work);
+  return stream != nullptr && stream->kind == kind;
+}
+
+bool mixes_tokens(const Operation& operation) {
+  return std::holds_alternative<model::Attend>(operation.work) || std::holds_alternative<model::Scan>(operation.work);
+}
+
+/// Keys and values expand from a latent vector.
+bool is_latent(const Operation& operation) {
+  const auto* attend = std::get_if<model::Attend>(&operation.work);
+  return attend != nullptr && attend->key_dim != attend->value_dim;
+}
+
+/// Repeats `share` of the forward pass during the backward pass.
+void repeat_forward(Cost& cost, double share = 1) {
+  schedule::PhaseTimes again = cost.forward * share;
+  again[Phase::Backward] = std::exchange(again[Phase::Forward], {});
+  cost.backward += again;
+}
+
+/// Keeps only `kept` between the passes. The rest comes back while the backward pass of these operations runs.
+void keep_only(Cost& cost, Bytes kept) {
+  kept = std::min(kept, cost.saved);
+  cost.workspace += cost.saved - kept;
+  cost.routed_workspace += std::exchange(cost.routed_saved, {});
+  cost.saved = kept;
+}
+
+void redo_cheap_part(const Problem& problem, const OperationPricer& pricer, Block block, std::size_t i, Cost& cost) {
+  const Operation& operation = block[i];
+  if (problem.software.attention == layout::AttentionKernel::Eager) {
+    const auto* attend = std::get_if<model::Attend>(&operation.work);
+    if (attend == nullptr) return;
+    repeat_forward(cost);
+    const std::int64_t inputs =
+        attend->heads * attend->key_dim + attend->kv_heads * (attend->key_dim + attend->value_dim);
+    keep_only(cost, pricer.size(inputs, operation, true));
+    return;
+  }
+  const auto cheap = [](const Operation& each) {
+    return is_stream(each, Kind::Norm) || is_stream(each, Kind::Activation);
+  };
+  const bool latent = std::ranges::any_of(block, is_latent);
+  const auto* matmul = std::get_if<model::Matmul>(&operation.work);
+  const bool expands =
+      latent && (is_stream(operation, Kind::Rotary) || (matmul != nullptr && matmul->split == model::Split::Output));
+  if (cheap(operation) || expands) repeat_forward(cost);
+  if (is_latent(operation) || (matmul != nullptr && i > 0 && cheap(block[i - 1]))) keep_only(cost, Bytes(0));
+}
+
+Cost price_block(const Problem& problem, const OperationPricer& pricer, Block block, Redo redo) {
+  const bool whole = redo == Redo::FeedForward && std::ranges::none_of(block, mixes_tokens);
+  Cost total;
+  Bytes outputs;
+  bool gathered = false;
+  for (std::size_t i = 0; i < block.size(); ++i) {
+    const Operation& operation = block[i];
+    Cost cost = pricer.price(operation, gathered);
+    const auto* matmul = std::get_if<model::Matmul>(&operation.work);
+    if (matmul != nullptr && matmul->split != model::Split::None) gathered = matmul->split == model::Split::Output;
+
+    if (redo == Redo::CheapParts || (redo == Redo::FeedForward && !whole))
+      redo_cheap_part(problem, pricer, block, i, cost);
+    if (redo == Redo::AlternateProducts) {
+      const auto* attend = std::get_if<model::Attend>(&operation.work);
+      if (attend != nullptr) outputs += pricer.size(attend->heads * attend->value_dim, operation, true);
+      if (matmul != nullptr) outputs += pricer.size(matmul->out, operation, matmul->split == model::Split::Output) / 2;
+      repeat_forward(cost, attend != nullptr ? 0 : matmul != nullptr ? 0.5 : 1);
+    }
+    total.add(cost);
+  }
+  if (whole) repeat_forward(total);
+  if (whole || redo == Redo::AlternateProducts) keep_only(total, outputs + pricer.boundary() * (whole ? 1 : 0.5));
+  return total;
+}
+
+void hide_all_to_all(Cost& layer, double share) {
+  const Seconds exchange = layer.forward[Phase::AllToAll] + layer.backward[Phase::AllToAll];
+  if (exchange == Seconds(0)) return;
+  const double left =
+      exposed(exchange, layer.forward[Phase::Forward] + layer.backward[Phase::Backward], share) / exchange;
+  for (schedule::PhaseTimes* pass : {&layer.forward, &layer.backward})
+    (*pass)[Phase::AllToAll] = (*pass)[Phase::AllToAll] * left;
+}
+
+void add_sharding(Cost& layer, const Problem& problem, const layout::Layout& layout) {
+  const layout::Software& software = problem.software;
+  const cluster::Fabric fabric(problem.cluster, problem.job.gpus);
+  const layout::Grid grid(layout, problem.job);
+  const Bytes gradient = layout::state_bytes(software).gradient_message();
+  Seconds gather;
+  Seconds reduce;
+  for (const auto& [holding, copies] : {std::pair{layer.dense, grid.data()}, {layer.expert, grid.expert_data()}}) {
+    const Bytes weights = working_weights(holding, software);
+    if (layout.zero == 3 && weights > Bytes(0)) gather += fabric.all_gather(copies, weights);
+    if (holding.trained > 0) reduce += fabric.all_gather(copies, holding.trained * gradient);
+  }
+  const double share = software.overlap ? software.framework.overlap.sharded : 0;
+  layer.forward[Phase::Sharding] = exposed(gather, layer.forward.total(), share);
+  layer.backward[Phase::Sharding] = exposed(gather + reduce, layer.backward.total(), share);
+}
+
+/// The device runs dry when the host cannot issue work as fast. Queues absorb some of that, so the corner is round.
+Seconds wait_for_host(Seconds device, Seconds host) {
+  const auto fourth = [](Seconds time) { return time.value() * time.value() * time.value() * time.value(); };
+  return std::max(Seconds(0), Seconds(std::sqrt(std::sqrt(fourth(device) + fourth(host)))) - device);
+}
+
+}  // namespace
+
+Redo lightest_redo(layout::Recompute recompute, const layout::Framework& framework) {
+  if (recompute == layout::Recompute::None) return Redo::Nothing;
+  if (recompute == layout::Recompute::Full) return Redo::Everything;
+  return framework.design.selective_by_operation ? Redo::AlternateProducts : Redo::CheapParts;
+}
+
+Bytes working_weights(const Holding& holding, const layout::Software& software) {
+  return holding.frozen + holding.trained * cluster::value_size(cluster::outside_products(software.precision));
+}
+
+Cost price_operations(const Problem& problem, const OperationPricer& pricer, const model::Operations& operations,
+                      Redo redo) {
+  Cost total;
+  for (auto first = operations.begin(); first != operations.end();) {
+    auto end =
+        std::find_if(first, operations.end(), [](const Operation& each) { return is_stream(each, Kind::Residual); });
+    if (end != operations.end()) ++end;
+    total.add(price_block(problem, pricer, {first, end}, redo));
+    first = end;
+  }
+  if (redo == Redo::Everything) {
+    repeat_forward(total);
+    keep_only(total, pricer.boundary());
+  }
+  total.largest_dense = working_weights(total.dense, problem.software);
+  total.largest_expert = working_weights(total.expert, problem.software);
+  return total;
+}
+
+Cost in_context(Cost layer, const Problem& problem, const layout::Layout& layout) {
+  const layout::Software& software = problem.software;
+  const cluster::Accelerator& device = problem.cluster.accelerator;
+  // The pairing needs a forward and a backward pass of different micro-batches side by side.
+  const bool pairs = (layout.pp == 1 || layout.vpp > 1) && layout.micro_batches(problem.job) > 1 &&
+                     layout.recompute != layout::Recompute::Full && software.routing != layout::Routing::Capacity;
+  if (software.overlap && pairs) hide_all_to_all(layer, software.framework.overlap.expert);
+
+  const Seconds issue = layer.issue / device.host_speed;
+  const double backward_issues = layout.recompute == layout::Recompute::Full ? 2.5 : 1.5;
+  if (issue > Seconds(0)) {
+    layer.forward[Phase::Host] = wait_for_host(layer.forward.total(), issue);
+    layer.backward[Phase::Host] = wait_for_host(layer.backward.total(), backward_issues * issue);
+  }
+  if (shards_each_pass(layout)) add_sharding(layer, problem, layout);
+  if (layout.offloads(layout::Offload::Activations)) {
+    constexpr double kHidden = 0.9;
+    const Seconds copy = layer.saved / device.host_link;
+    layer.forward[Phase::Offload] = exposed(copy, layer.forward.total(), kHidden);
+    layer.backward[Phase::Offload] = exposed(copy, layer.backward.total(), kHidden);
+    // One layer is in use while the next is on its way.
+    layer.workspace += 2 * layer.saved;
+    layer.routed_workspace += 2 * std::exchange(layer.routed_saved, {});
+    layer.offloaded = std::exchange(layer.saved, {});
+  }
+  return layer;
+}
+
+}  // namespace caravan::estimate

@@ -1,0 +1,37 @@
+#pragma once
+
+#include "estimate/cost.h"
+#include "estimate/operation_pricer.h"
+
+namespace caravan::estimate {
+
+/// How much of a layer's forward pass runs again before its backward pass.
+enum class Redo {
+  Nothing,
+  /// Eager attention's scores; or else norms, activations and the expansion of latent attention.
+  CheapParts,
+  /// Those, and whole feed-forward blocks.
+  FeedForward,
+  /// All but attention and every other product.
+  AlternateProducts,
+  Everything
+};
+
+/// The lightest meaning of a layout's `recompute` in a framework.
+Redo lightest_redo(layout::Recompute recompute, const layout::Framework& framework);
+
+/// The sum of a run of operations, with recomputation.
+Cost price_operations(const Problem& problem, const OperationPricer& pricer, const model::Operations& operations,
+                      Redo redo);
+
+/// Adds what happens around a layer as a whole: the all-to-all hiding behind another micro-batch, ZeRO's traffic,
+/// offloading, and waiting for the host.
+Cost in_context(Cost layer, const Problem& problem, const layout::Layout& layout);
+
+/// Whether ZeRO gathers and reduces for every layer and micro-batch. With a pipeline it does so once a step.
+inline bool shards_each_pass(const layout::Layout& layout) { return layout.zero >= 2 && layout.pp == 1; }
+
+/// In the precision that they are used and gathered in.
+Bytes working_weights(const Holding& holding, const layout::Software& software);
+
+}  // namespace caravan::estimate

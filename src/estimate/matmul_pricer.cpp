@@ -1,0 +1,128 @@
+// The part of OperationPricer that prices matrix products.
+#include "estimate/operation_pricer.h"
+
+namespace caravan::estimate {
+namespace {
+
+using cluster::GemmShape;
+using cluster::Precision;
+using model::Operation;
+using model::Split;
+using schedule::Phase;
+
+/// NF4 with its scales quantised too: 4.127 bits (arXiv 2305.14314).
+constexpr Bytes kQuantized{4.127 / 8};
+
+}  // namespace
+
+GemmShape OperationPricer::local_shape(const model::Matmul& work, const Operation& operation) const {
+  const double cuts = operation.routed() ? layout_.etp : layout_.tp;
+  const double in = static_cast<double>(work.in) / (work.split == Split::Input ? cuts : 1);
+  const double out = static_cast<double>(work.out) / (work.split == Split::Output ? cuts : 1);
+  if (!operation.routed()) {
+    return {work.split == Split::None && layout_.sequence_parallel ? tokens_ / layout_.tp : tokens_, out, in};
+  }
+  const double rows = size(1, operation, true) / value_ * layout_.etp;
+  const double busy_experts = std::min(static_cast<double>(operation.experts) / layout_.ep, rows);
+  return {rows / busy_experts, out, in, busy_experts};
+}
+
+void OperationPricer::add_adapters(const model::Matmul& work, const GemmShape& shape, Cost& cost,
+                                   Holding& holding) const {
+  const std::vector<std::string>& targets = software_.lora_targets;
+  const double rank = software_.lora_rank;
+  const auto gemm = [&](double n, double k) { return device_.gemm_time({shape.m, n, k, shape.count}, precision_); };
+  for (const model::Projection& projection : work.projections) {
+    if (!targets.empty() && std::ranges::find(targets, projection.name) == targets.end()) continue;
+    const double out = shape.n * static_cast<double>(projection.out) / static_cast<double>(work.out);
+    const Seconds products = gemm(rank, shape.k) + gemm(out, rank);
+    const auto add_into = [&](double width) { return stream(3 * shape.m * shape.count * width * value_, 1); };
+    cost.forward[Phase::Forward] += products + add_into(out);
+    cost.backward[Phase::Backward] += 2 * products + add_into(shape.k);
+    cost.issue += speed_.operation;
+    holding.trained += rank * (shape.k + out);
+  }
+}
+
+void OperationPricer::add_tensor_collectives(const model::Matmul& work, bool input_gathered, Cost& cost) const {
+  const bool starts = work.split == Split::Output;
+  if (layout_.tp == 1 || work.split == Split::None || (starts && work.shares_input && input_gathered)) return;
+  // In units of one all-gather, which costs what a reduce-scatter does, and half an all-reduce.
+  const Seconds one =
+      blocking_gather(grid_.tensor(), tokens_ * static_cast<double>(starts ? work.in : work.out) * value_);
+  const bool gathers_again = software_.method == layout::Method::Full && !design_.saves_gathered_inputs;
+  double forward = starts ? 0 : 2;
+  double backward = starts ? 2 : 0;
+  if (layout_.sequence_parallel) {
+    forward = 1;
+    backward = starts && gathers_again ? 2 : 1;
+  }
+  const layout::Overlap& overlap = software_.framework.overlap;
+  const double hidden = software_.overlap && layout_.sequence_parallel ? overlap.tensor : 0;
+  cost.forward[Phase::TensorParallel] = exposed(forward * one, cost.forward[Phase::Forward], hidden);
+  cost.backward[Phase::TensorParallel] = exposed(backward * one, cost.backward[Phase::Backward],
+                                                 starts ? std::max(hidden, overlap.tensor_backward) : hidden);
+  cost.issue += speed_.collective;
+}
+
+Cost OperationPricer::price(const model::Matmul& work, const Operation& operation, bool input_gathered) const {
+  const GemmShape shape = local_shape(work, operation);
+  const auto [rows, out, in, count] = shape;
+  const bool inner = !work.projections.empty();
+  const Precision precision = inner ? software_.precision : precision_;
+  const double speed = speed_.gemm * (operation.routed() ? speed_.expert_gemm : 1);
+  const auto gemm = [&](double m, double n, double k) {
+    return device_.gemm_time({m, n, k, shape.count}, precision) / speed;
+  };
+  const double weights = count * in * out;
+  const Bytes input = count * rows * in * value_;
+  const Bytes output = count * rows * out * value_;
+
+  Cost cost;
+  Seconds& forward = cost.forward[Phase::Forward];
+  Seconds& backward = cost.backward[Phase::Backward];
+  forward = gemm(rows, out, in);
+  backward = gemm(rows, in, out);
+  Holding own = holding((in + (work.bias ? 1 : 0)) * out);
+  if (own.trained > 0) {
+    // Adding to the stored gradient reads and writes it, which a fused product does as it goes.
+    const Bytes stored = 2 * weights * layout::state_bytes(software_).gradient;
+    backward += design_.fused_accumulation ? std::max(gemm(out, in, rows), stream(stored, 1))
+                                           : gemm(out, in, rows) + stream(stored + weights * value_, 1);
+    if (!design_.fused_experts && (!design_.fused_accumulation || !inner)) cost.workspace = weights * value_;
+  }
+  if (precision == Precision::Fp8) {
+    // Each operand is read once, and written in fp8 both ways round.
+    forward += stream(2 * input, speed_.cast_passes);
+    backward += stream(2 * output, speed_.cast_passes);
+  }
+  if (software_.method == layout::Method::Qlora && inner) {
+    own.frozen = in * out * kQuantized;
+    const Seconds unpack = stream(weights * (kQuantized + value_), speed_.dequantize_passes);
+    forward += unpack;
+    backward += unpack;
+    cost.workspace = weights * value_;
+  }
+  if (software_.method != layout::Method::Full) add_adapters(work, shape, cost, own);
+
+  const bool fused = operation.routed() && design_.fused_experts;
+  const bool recomputes_input = fused && (gathers_in_place() || work.split == Split::Input);
+  // Attention's backward pass needs its output, whether or not the next product is trained.
+  const bool needed = own.trained > 0 || (inner && work.projections.front().name == "o_proj");
+  if (needed && !work.shares_input && !recomputes_input) {
+    const bool scattered = !operation.routed() && work.split == Split::Output && !design_.saves_gathered_inputs;
+    const Bytes kept = scattered ? size(work.in, operation, false) : input;
+    cost.saved = inner ? saved_input(kept) : kept;
+  }
+  if (!fused) cost.workspace += inner ? input + output : input;
+
+  if (operation.routed()) {
+    cost.expert.add(own, static_cast<double>(operation.experts) / layout_.ep);
+    return cost;
+  }
+  if (!work.tied) cost.dense = own;
+  add_tensor_collectives(work, input_gathered, cost);
+  return cost;
+}
+
+}  // namespace caravan::estimate

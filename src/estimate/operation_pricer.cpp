@@ -1,0 +1,217 @@
+#include "estimate/operation_pricer.h"
+
+#include <cmath>
+
+#include "base/overloaded.h"
+
+namespace caravan::estimate {
+namespace {
+
+using model::Operation;
+using schedule::Phase;
+using Kind = model::Stream::Kind;
+
+constexpr Bytes kFloat{4};
+
+Cost computing(Seconds forward, Seconds backward) {
+  Cost cost;
+  cost.forward[Phase::Forward] = forward;
+  cost.backward[Phase::Backward] = backward;
+  return cost;
+}
+
+}  // namespace
+
+double worst_routing_skew(const model::Model& model, const layout::Layout& layout) {
+  const model::Moe* const moe = model.find<model::Moe>();
+  if (moe == nullptr) return 1;
+  return std::min<double>(layout.ep, static_cast<double>(moe->experts) / static_cast<double>(moe->top_k));
+}
+
+double routing_skew(const Problem& problem, const layout::Layout& layout) {
+  const layout::Software& software = problem.software;
+  if (layout.ep == 1 || (software.routing != layout::Routing::Dropless && !software.routing_skew)) return 1;
+  // A rank's load sums its experts' loads; the largest of n normal values lies about sqrt(2 ln n) deviations up.
+  const double deviation = software.framework.speed.load_spread / std::sqrt(problem.model.experts() / layout.ep);
+  return std::min(software.routing_skew.value_or(1 + deviation * std::sqrt(2 * std::log(layout.ep))),
+                  worst_routing_skew(problem.model, layout));
+}
+
+OperationPricer::OperationPricer(const Problem& problem, const layout::Layout& layout)
+    : problem_(problem),
+      device_(problem.cluster.accelerator),
+      software_(problem.software),
+      design_(software_.framework.design),
+      speed_(software_.framework.speed),
+      layout_(layout),
+      grid_(layout, problem.job),
+      fabric_(problem.cluster, problem.job.gpus),
+      precision_(cluster::outside_products(software_.precision)),
+      value_(cluster::value_size(precision_)),
+      tokens_(static_cast<double>(layout.micro_batch) * problem.job.seq / layout.cp),
+      skew_(routing_skew(problem, layout)) {}
+
+Bytes OperationPricer::size(std::int64_t width, const Operation& operation, bool split) const {
+  const Bytes whole = tokens_ * static_cast<double>(operation.top_k * width) * value_;
+  // A rank receives as many rows as it sends, so expert parallelism does not shrink them.
+  if (operation.routed()) return whole / layout_.tp * (split ? skew_ : 1);
+  return split || layout_.sequence_parallel ? whole / layout_.tp : whole;
+}
+
+Bytes OperationPricer::saved_input(Bytes input) const {
+  return software_.precision == cluster::Precision::Fp8 && design_.saves_fp8_inputs ? input / 2 : input;
+}
+
+Seconds OperationPricer::blocking_gather(cluster::GroupShape group, Bytes whole) const {
+  return group.size == 1 ? Seconds(0) : fabric_.all_gather(group, whole);
+}
+
+Holding OperationPricer::holding(double parameters) const {
+  return software_.method == layout::Method::Full ? Holding{parameters} : Holding{0, parameters * value_};
+}
+
+Cost OperationPricer::price(const Operation& operation, bool input_gathered) const {
+  Cost cost = std::visit(Overloaded{[&](const model::Matmul& work) { return price(work, operation, input_gathered); },
+                                    [&](const auto& work) { return price(work, operation); }},
+                         operation.work);
+  cost.issue += operation.routed() ? speed_.routed_operation : speed_.operation;
+  if (operation.routed()) {
+    cost.routed_saved = cost.saved;
+    cost.routed_workspace = cost.workspace;
+  }
+  return cost;
+}
+
+Cost OperationPricer::eager_attention(const model::Attend& work) const {
+  // Every score is computed and stored, masked or not.
+  const double heads = static_cast<double>(work.heads) / layout_.tp * layout_.micro_batch;
+  const double keys = problem_.job.seq;
+  const double queries = keys / layout_.cp;
+  const auto gemm = [&](double m, double n, double k) { return device_.gemm_time({m, n, k, heads}, precision_); };
+  const auto key_dim = static_cast<double>(work.key_dim);
+  const auto value_dim = static_cast<double>(work.value_dim);
+  const Seconds products = gemm(queries, keys, key_dim) + gemm(queries, value_dim, keys);
+  const Bytes scores = heads * queries * keys * value_;
+  const Bytes dropout = work.dropout ? 2.5 * scores : Bytes(0);
+  Cost cost = computing(products + stream(2 * scores + dropout, speed_.score_passes),
+                        2 * products + stream(3 * scores + dropout, speed_.score_passes));
+  cost.saved = work.dropout ? 2.5 * scores : scores;
+  cost.workspace = 2 * scores;
+  cost.issue = 3 * speed_.operation;
+  return cost;
+}
+
+Cost OperationPricer::price(const model::Attend& work, const Operation& operation) const {
+  const int seq = problem_.job.seq;
+  Cost cost;
+  if (software_.attention == layout::AttentionKernel::Eager) {
+    cost = eager_attention(work);
+  } else {
+    const double speed = speed_.attention * (layout_.cp > 1 ? speed_.ring_attention : 1);
+    const Flops flops = tokens_ / layout_.tp / speed * model::forward_flops(operation, seq, model::Masking::Causal);
+    const double keys = std::min(model::keys_per_query(work, seq, model::Masking::Causal), seq / 2.0 / layout_.cp);
+    const auto time = [&](Flops part) {
+      return device_.attention_time(part, keys, precision_, design_.native_attention);
+    };
+    // The backward pass has five products to the forward's two: it computes the scores again.
+    cost = computing(time(flops), time(2.5 * flops));
+    cost.saved = tokens_ * static_cast<double>(work.heads) / layout_.tp * kFloat;
+  }
+  const std::int64_t kv_heads = std::max<std::int64_t>(work.kv_heads, layout_.tp);
+  const Bytes keys_and_values = size(kv_heads * (work.key_dim + work.value_dim), operation, true);
+  const Bytes inputs = size(work.heads * work.key_dim, operation, true) + keys_and_values;
+  cost.saved += inputs;
+  cost.workspace += 2 * inputs;
+  if (layout_.cp == 1) return cost;
+
+  // Keys and values go round a ring, and backward so do their gradients.
+  const Seconds ring = fabric_.all_gather(grid_.context(), keys_and_values * layout_.cp);
+  const double hidden = software_.overlap ? software_.framework.overlap.context : 0;
+  cost.forward[Phase::ContextParallel] = exposed(ring, cost.forward[Phase::Forward], hidden);
+  cost.backward[Phase::ContextParallel] = exposed(2 * ring, cost.backward[Phase::Backward], hidden);
+  cost.workspace += 4 * keys_and_values;
+  cost.issue += layout_.cp * speed_.collective;
+  return cost;
+}
+
+Cost OperationPricer::price(const model::Scan& work, const Operation& operation) const {
+  // A chunked scan is several kernels of small products, like attention over a short window.
+  constexpr double kChunk = 64;
+  constexpr double kKernels = 3;
+  const Flops flops = tokens_ / layout_.tp * model::forward_flops(operation, problem_.job.seq, model::Masking::Causal);
+  const Seconds forward = std::max(device_.attention_time(flops, kChunk, precision_, false),
+                                   stream(size(work.read + work.written, operation, true), kKernels));
+  Cost cost = computing(forward, 3 * forward);
+  cost.saved = size(work.saved, operation, true);
+  cost.workspace = 2 * size(work.read + work.written, operation, true);
+  cost.issue = kKernels * speed_.operation;
+  return cost;
+}
+
+Cost OperationPricer::price(const model::Stream& work, const Operation& operation) const {
+  const bool permutes = work.kind == Kind::Permute;
+  if (permutes && gathers_in_place()) return {};
+  const auto values = [&](std::int64_t width) { return size(width, operation, work.split); };
+  const double passes = permutes || work.kind == Kind::Route ? speed_.permute_passes : speed_.stream_passes;
+  // The backward pass reads the saved values and one gradient, and writes the other.
+  Cost cost = computing(stream(values(work.read + work.written), passes),
+                        stream(values(work.read + work.written + work.saved), passes));
+  const layout::Footprint& footprint = software_.framework.footprint;
+  cost.saved = values(work.saved) * (work.kind == Kind::Norm         ? footprint.norm
+                                     : work.kind == Kind::Activation ? footprint.activation
+                                                                     : 1);
+  if (permutes) cost.saved += values(work.written) * footprint.routed_copies / 2;  // there are two permutations
+  cost.workspace = values(work.read + work.written) * (permutes ? 1.5 : 1);
+  const auto parameters = static_cast<double>(work.parameters);
+  if (operation.routed()) {
+    cost.expert = holding(parameters * static_cast<double>(operation.experts) / layout_.ep);
+  } else {
+    cost.dense = holding(parameters);
+  }
+  return cost;
+}
+
+Cost OperationPricer::price(const model::Exchange& work, const Operation& operation) const {
+  const Bytes rows = size(work.width, operation, true);
+  // Padded rows have no common destination to share.
+  const bool once = design_.deduplicates_dispatch && software_.routing != layout::Routing::Capacity;
+  const int copies = once ? static_cast<int>(operation.top_k) : 1;
+  Cost cost;
+  cost.forward[Phase::AllToAll] = fabric_.all_to_all(grid_.expert(), rows / speed_.dispatch, copies);
+  // The ranks that share an expert each need all of its rows.
+  cost.forward[Phase::TensorParallel] = blocking_gather(grid_.expert_tensor(), rows * layout_.etp);
+  cost.backward = cost.forward;
+  cost.workspace = layout_.etp > 1 ? rows * layout_.etp : Bytes(0);
+  cost.issue = speed_.collective * ((layout_.ep > 1 ? 1 : 0) + (layout_.etp > 1 ? 1 : 0));
+  return cost;
+}
+
+Cost OperationPricer::price(const model::Lookup& work, const Operation& operation) const {
+  const double parameters = static_cast<double>(work.entries * work.width) / (work.split ? layout_.tp : 1);
+  const Bytes rows = size(work.width, operation, false);
+  Cost cost = computing(stream(2 * rows, 1), stream(3 * rows, 1));
+  cost.dense = holding(parameters);
+  if (!design_.fused_experts && cost.dense.trained > 0) {
+    // PyTorch makes a dense gradient of the whole table, and then adds it.
+    cost.workspace = parameters * value_;
+    cost.backward[Phase::Backward] += stream(parameters * (2 * value_ + 2 * kFloat), 1);
+  }
+  if (work.split) {
+    const Seconds gather = blocking_gather(grid_.tensor(), tokens_ * static_cast<double>(work.width) * value_);
+    cost.forward[Phase::TensorParallel] = layout_.sequence_parallel ? gather : 2 * gather;
+    cost.backward[Phase::TensorParallel] = layout_.sequence_parallel ? gather : Seconds(0);
+  }
+  return cost;
+}
+
+Cost OperationPricer::price(const model::CrossEntropy& work, const Operation& operation) const {
+  const Bytes logits = size(work.vocabulary, operation, true);
+  const double by_tokens = design_.loss_chunk_tokens > 0 ? tokens_ / design_.loss_chunk_tokens : 1;
+  const double chunks =
+      software_.loss_chunks.value_or(0) > 0 ? *software_.loss_chunks : std::max<double>(design_.loss_chunks, by_tokens);
+  Cost cost = computing(stream(2 * logits, speed_.logit_passes), stream(2 * logits, speed_.logit_passes));
+  cost.logits = logits / value_ / chunks * std::max(software_.framework.footprint.logit, value_);
+  return cost;
+}
+
+}  // namespace caravan::estimate

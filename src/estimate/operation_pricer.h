@@ -1,0 +1,68 @@
+#pragma once
+
+#include "cluster/collectives.h"
+#include "estimate/cost.h"
+#include "estimate/problem.h"
+#include "layout/grid.h"
+#include "model/operations.h"
+
+namespace caravan::estimate {
+
+/// The busiest expert rank's rows over the mean: what the user said, or what the routing makes likely.
+double routing_skew(const Problem& problem, const layout::Layout& layout);
+double worst_routing_skew(const model::Model& model, const layout::Layout& layout);
+
+/// Prices single operations under one layout. Of the layout it uses only the degrees and the micro-batch.
+class OperationPricer {
+ public:
+  OperationPricer(const Problem& problem, const layout::Layout& layout);
+
+  /// `input_gathered` says that an earlier product has gathered the same input over the tensor-parallel ranks.
+  Cost price(const model::Operation& operation, bool input_gathered = false) const;
+
+  /// Of `width` values for each of an operation's rows. `split` says that tensor parallelism cuts the width.
+  Bytes size(std::int64_t width, const model::Operation& operation, bool split) const;
+  /// What a product saves of its input, if it needs it.
+  Bytes saved_input(Bytes input) const;
+  /// The hidden states of one micro-batch between two layers.
+  Bytes boundary() const { return size(problem_.model.hidden, {}, false); }
+
+ private:
+  Cost price(const model::Matmul& work, const model::Operation& operation, bool input_gathered) const;
+  Cost price(const model::Attend& work, const model::Operation& operation) const;
+  Cost price(const model::Scan& work, const model::Operation& operation) const;
+  Cost price(const model::Stream& work, const model::Operation& operation) const;
+  Cost price(const model::Exchange& work, const model::Operation& operation) const;
+  Cost price(const model::Lookup& work, const model::Operation& operation) const;
+  Cost price(const model::CrossEntropy& work, const model::Operation& operation) const;
+
+  /// This GPU's part of a product, forward.
+  cluster::GemmShape local_shape(const model::Matmul& work, const model::Operation& operation) const;
+  void add_adapters(const model::Matmul& work, const cluster::GemmShape& shape, Cost& cost, Holding& holding) const;
+  void add_tensor_collectives(const model::Matmul& work, bool input_gathered, Cost& cost) const;
+  Cost eager_attention(const model::Attend& work) const;
+
+  /// One collective over a group that blocks the stream; nothing for a group of one.
+  Seconds blocking_gather(cluster::GroupShape group, Bytes whole) const;
+  Seconds stream(Bytes traffic, double passes) const { return device_.stream_time(traffic * passes); }
+  /// Parameters that are trained, or under LoRA frozen.
+  Holding holding(double parameters) const;
+  /// With every expert on the rank, fused experts need no gathered copy of their tokens.
+  bool gathers_in_place() const { return design_.fused_experts && layout_.ep == 1; }
+
+  const Problem& problem_;
+  const cluster::Accelerator& device_;
+  const layout::Software& software_;
+  const layout::Design& design_;
+  const layout::Speed& speed_;
+  layout::Layout layout_;
+  layout::Grid grid_;
+  cluster::Fabric fabric_;
+  cluster::Precision precision_;
+  Bytes value_;
+  /// Of one micro-batch, on one context-parallel rank.
+  double tokens_;
+  double skew_;
+};
+
+}  // namespace caravan::estimate

@@ -1,0 +1,107 @@
+#include "estimate/rank.h"
+
+#include <array>
+
+#include "cluster/collectives.h"
+#include "estimate/layer_pricer.h"
+#include "layout/grid.h"
+
+namespace caravan::estimate {
+namespace {
+
+using layout::Offload;
+using schedule::Phase;
+
+/// Parameters, and the ranks that hold copies of them.
+struct Copies {
+  Holding holding;
+  cluster::GroupShape group;
+  Bytes largest_layer;
+
+  /// This rank's share of something that ZeRO shards from `stage` on.
+  double share(const layout::Layout& layout, int stage) const { return layout.zero >= stage ? 1.0 / group.size : 1; }
+};
+
+std::array<Copies, 2> copies_of(const Problem& problem, const layout::Layout& layout, const Cost& rank) {
+  const layout::Grid grid(layout, problem.job);
+  return {{{rank.dense, grid.data(), rank.largest_dense}, {rank.expert, grid.expert_data(), rank.largest_expert}}};
+}
+
+/// Five Newton-Schulz steps of three products each, on matrices about as high as the hidden size.
+Seconds orthogonalize(const Problem& problem, double parameters) {
+  const auto side = static_cast<double>(problem.model.hidden);
+  const cluster::GemmShape shape{side, side, side, 5 * 2.5 * parameters / side / side};
+  return problem.cluster.accelerator.gemm_time(shape, cluster::outside_products(problem.software.precision));
+}
+
+}  // namespace
+
+Update price_update(const Problem& problem, const layout::Layout& layout, const Cost& rank) {
+  const auto& [model, cluster, job, software] = problem;
+  const cluster::Fabric fabric(cluster, job.gpus);
+  const layout::StateBytes state = layout::state_bytes(software);
+  const Bytes value = cluster::value_size(cluster::outside_products(software.precision));
+  Update update;
+  double owned = 0;
+  for (const Copies& copies : copies_of(problem, layout, rank)) {
+    const double trained = copies.holding.trained;
+    if (trained == 0) continue;
+    owned += trained * copies.share(layout, 1);
+    const Seconds reduce = fabric.all_gather(copies.group, trained * state.gradient_message());
+    if (!shards_each_pass(layout)) update.reduce += layout.zero == 0 ? 2 * reduce : reduce;
+    if (layout.zero > 0 && !(layout.zero == 3 && layout.pp == 1)) {
+      update.gather += fabric.all_gather(
+          copies.group, layout.zero == 3 ? working_weights(copies.holding, software) : trained * value);
+    }
+  }
+  const double share = software.overlap ? software.framework.overlap.gradients : 0;
+  // With several chunks, all but one finish a round of micro-batches before the step does, and start one after it.
+  const double window = 1 + (layout.vpp - 1.0) / layout.vpp * (std::min(layout.pp, layout.micro_batches(job)) - 1);
+  update.reduce = exposed(update.reduce, window * rank.backward[Phase::Backward], share);
+  update.gather = exposed(update.gather, window * rank.forward[Phase::Forward], share);
+
+  // The norm reads the gradient; the step reads and writes everything.
+  const Bytes traffic = owned * (state.gradient + 2 * (state.weight + state.gradient + state.master + state.moments));
+  if (layout.offloads(Offload::Optimizer)) {
+    update.optimizer = traffic / cluster.host_memory_bandwidth * cluster.gpus_per_node;
+    update.offload = owned * (state.gradient + value) / cluster.accelerator.host_link;
+  } else {
+    update.optimizer = cluster.accelerator.stream_time(traffic * software.framework.speed.optimizer_passes);
+  }
+  if (software.optimizer == layout::Optimizer::Muon) update.optimizer += orthogonalize(problem, owned);
+  return update;
+}
+
+StageMemory price_memory(const Problem& problem, const layout::Layout& layout, const Cost& rank, double held) {
+  const layout::Software& software = problem.software;
+  const layout::Footprint& footprint = software.framework.footprint;
+  const layout::StateBytes state = layout::state_bytes(software);
+  StageMemory memory{.activations = held * rank.saved,
+                     .logits = rank.logits,
+                     .workspace = std::max(rank.workspace - rank.logits, rank.workspace / 2),
+                     .buffers = footprint.buffers + footprint.buffer_layers * rank.largest_dense,
+                     .runtime = problem.cluster.accelerator.runtime_overhead,
+                     .host = held * rank.offloaded};
+  for (const Copies& copies : copies_of(problem, layout, rank)) {
+    const auto [trained, frozen] = copies.holding;
+    memory.weights += (trained * state.weight + frozen) * copies.share(layout, 3);
+    memory.gradients += trained * state.gradient * copies.share(layout, 2);
+    memory.optimizer += trained * (state.master + state.moments) * copies.share(layout, 1);
+    const Bytes weights = working_weights(copies.holding, software);
+    if (layout.zero < 2 || copies.group.size == 1 || weights == Bytes(0)) continue;
+    // Without a pipeline, one layer is in use and the next is arriving. With one, the whole stage stays gathered.
+    const double whole = layout.pp > 1 ? 1 : copies.largest_layer / weights;
+    if (layout.zero == 3) memory.gathered += std::min(2 * whole, 1.0) * weights;
+    memory.gathered += whole * trained * state.gradient;
+  }
+  if (layout.offloads(Offload::Optimizer)) memory.host += std::exchange(memory.optimizer, {});
+  const Bytes short_lived = memory.activations + memory.logits + memory.workspace + memory.gathered;
+  memory.slack = footprint.slack * short_lived + footprint.state_slack * memory.state();
+  return memory;
+}
+
+Bytes routed_memory(const Problem& problem, const Cost& rank, double held) {
+  return (held * rank.routed_saved + rank.routed_workspace) * (1 + problem.software.framework.footprint.slack);
+}
+
+}  // namespace caravan::estimate

@@ -1,0 +1,39 @@
+#include "report/assumptions.h"
+
+#include "base/names.h"
+
+namespace caravan::report {
+
+std::vector<std::string> assumptions(const estimate::Problem& problem) {
+  const auto& [model, cluster, job, software] = problem;
+  const layout::StateBytes state = layout::state_bytes(software);
+  std::vector<std::string> lines{
+      fmt::format("{} attention, overlap {}, {} with {:g} + {:g} + {:g} bytes of weight, gradient and optimizer state",
+                  name_of(software.attention), software.overlap ? "on" : "off", name_of(software.optimizer),
+                  state.weight.value(), state.gradient.value(), (state.master + state.moments).value())};
+  const bool adapts = software.method != layout::Method::Full;
+  if (adapts) {
+    lines.push_back(fmt::format("{} of rank {} on {}", name_of(software.method), software.lora_rank,
+                                software.lora_targets.empty() ? "every projection" : join(software.lora_targets)));
+  }
+  if (model.experts() > 0) {
+    lines.push_back(software.routing == layout::Routing::Balanced
+                        ? "even expert loads; --routing dropless prices uneven ones"
+                        : fmt::format("{} routing", name_of(software.routing)));
+  }
+  if (!model.predictors.empty()) {
+    lines.push_back(counted(std::ssize(model.predictors), "multi-token-prediction layer") +
+                    " in training; --no-mtp leaves it out");
+  }
+  if (!model.left_out.empty()) lines.push_back("not counted: " + join(model.left_out));
+  lines.push_back(fmt::format("MFU counts causal FLOPs without recomputation{}, against the dense {} peak of {}",
+                              adapts ? " or frozen weights' gradients" : "", name_of(software.precision),
+                              to_string(cluster.accelerator.peak.at(software.precision))));
+  if (!cluster.backed()) {
+    lines.push_back(
+        fmt::format("no published run backs the figures for {}, so the range is wide", cluster.accelerator.name));
+  }
+  return lines;
+}
+
+}  // namespace caravan::report

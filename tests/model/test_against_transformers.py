@@ -17,6 +17,14 @@ MULTIMODAL = {
     "qwen3_5": "qwen3_5_text",
     "qwen3_5_moe": "qwen3_5_moe_text",
 }
+# What a forward pass needs beyond a shape that can be counted.
+RUNNABLE = {
+    "n_group": 1,
+    "topk_group": 1,
+    "qk_rope_head_dim": 4,
+    "index_head_dim": 16,
+    "hybrid_override_pattern": "*ME-*",
+}
 
 
 def check_count(folder, family, keys):
@@ -50,6 +58,28 @@ def test_odd_shapes_have_transformers_count(tmp_path, family):
 def test_a_multimodal_config_is_counted_by_its_text_model(tmp_path, family, text_family):
     check_count(tmp_path, family, {"text_config": random_shape(text_family, 0)})
     assert "the vision encoder" in answer("model", tmp_path / "short.json")["left_out"]
+
+
+def values_in(part):
+    if torch.is_tensor(part):
+        return part.numel()
+    if isinstance(part, (list, dict)):
+        return sum(map(values_in, part.values() if isinstance(part, dict) else part))
+    return values_in(vars(part)) if type(part).__module__ == "transformers.cache_utils" else 0
+
+
+# deepseek_v4 caches its summaries in steps, and not with every token.
+@pytest.mark.parametrize("family", [family for family in CHOICES if family != "deepseek_v4"])
+def test_the_kv_cache_grows_as_in_transformers(tmp_path, family):
+    keys = random_shape(family, 0)
+    if "n_routed_experts" in keys:
+        keys |= RUNNABLE | {"num_key_value_heads": keys["num_attention_heads"]}
+    config = transformers.AutoConfig.for_model(family, **keys)
+    config.save_pretrained(tmp_path)
+    model = transformers.AutoModelForCausalLM.from_config(config, experts_implementation="eager").eval()
+    with torch.no_grad():
+        five, six = (model(torch.ones(1, n, dtype=torch.long), use_cache=True).past_key_values for n in (5, 6))
+    assert answer("model", tmp_path)["kv_cache_bytes_per_token"] == 2 * (values_in(six) - values_in(five))
 
 
 def test_every_known_family_is_compared(tmp_path):

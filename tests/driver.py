@@ -24,7 +24,7 @@ def command(*words):
 
 def run(*words, code=0):
     done = subprocess.run(command(*words), capture_output=True, text=True, timeout=300, check=False)
-    assert done.returncode == code, done.stdout + done.stderr
+    assert done.returncode in (code if isinstance(code, tuple) else (code,)), done.stdout + done.stderr
     return done
 
 

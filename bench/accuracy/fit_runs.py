@@ -30,7 +30,7 @@ def prior_of(constant: Constant) -> tuple[float, float, float]:
     parts = re.fullmatch(r"fitted: prior ([\d.]+)(?:, at most ([\d.]+))?", constant.mark)
     assert parts, constant
     # Speeds of kernels are known within tens of percent; overheads only within a factor of a few.
-    is_speed = parts[2] is not None and constant.section != "overlap"
+    is_speed = parts[2] is not None and constant.section not in ("overlap", "footprint")
     return float(parts[1]), 0.15 if is_speed else 0.04, float(parts[2] or math.inf)
 
 
@@ -114,26 +114,32 @@ def show(title: str, scores: dict[str, float]) -> None:
     print(f"{title:22}", "; ".join(f"{name} {value:.1%}" for name, value in scores.items()), flush=True)
 
 
-def leave_each_source_out(fit: Fit) -> None:
+def leave_out(fit: Fit, by: str) -> None:
+    """Predicts each source from a fit to the others; or each fifth of the models from a fit to the other four."""
+    names = sorted({run[by] for run in fit.runs})
+    folds = [[name] for name in names] if by == "source" else [names[start::5] for start in range(5)]
     unseen: dict[int, Prediction] = {}
-    for source in sorted({run["source"] for run in fit.runs}):
-        held = [index for index in fit.everything if fit.runs[index]["source"] == source]
-        logs = fit.solve([index for index in fit.everything if index not in held], rounds=1)
+    for fold in folds:
+        held = [index for index in fit.everything if fit.runs[index][by] in fold]
+        logs = fit.solve([index for index in fit.everything if index not in held], rounds=2)
         unseen.update(zip(held, fit.predict(logs, held, search=True), strict=True))
-        show(source, score([fit.runs[index] for index in held], [unseen[index] for index in held]))
+        if by == "source":
+            show(fold[0], score([fit.runs[index] for index in held], [unseen[index] for index in held]))
     show("all, each left out", score(fit.runs, [unseen[index] for index in fit.everything]))
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--program", type=Path, default=HERE.parents[1] / "build/bin/predict-runs")
-    parser.add_argument("--leave-out", action="store_true", help="write nothing; predict each source from the others")
+    parser.add_argument(
+        "--leave-out", choices=["source", "model"], help="write nothing; score runs left out of the fit"
+    )
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         runs = read_runs(Path(scratch))
         fit = Fit(Planner(options.program, runs), runs)
     if options.leave_out:
-        leave_each_source_out(fit)
+        leave_out(fit, options.leave_out)
         return
 
     texts = fit.texts | fit.presets(fit.solve(fit.everything, rounds=3), digits=3)

@@ -10,7 +10,9 @@ ExitCode run(const Arguments& arguments) {
   const estimate::Problem problem = read_problem(arguments);
   const int top = arguments.count("--top", 1, 100'000).value_or(5);
 
-  const search::Ranking ranking = search::search(problem, read_layout(arguments), top);
+  const search::Ranking ranking =
+      search::search(problem, read_layout(arguments), top,
+                     arguments.has("--exhaustive") ? search::Mode::Exhaustive : search::Mode::Pruned);
   const bool fits = ranking.plans.front().fits();
   const auto remedies = fits ? std::vector<search::Remedy>() : search::find_remedies(problem);
   print(arguments.has("--json") ? report::ranking_json(problem, ranking, remedies).indented() + '\n'
@@ -23,7 +25,10 @@ ExitCode run(const Arguments& arguments) {
 Command plan_command() {
   std::vector<OptionGroup> groups = problem_options();
   groups.push_back(layout_options("flags left out are searched"));
-  groups.push_back({"Output", {{"--top", "K", "How many plans to show (5)"}, json_option()}});
+  groups.push_back({"Output",
+                    {{"--top", "K", "How many plans to show (5)"},
+                     {"--exhaustive", "", "Price every layout; slower, with the same answer"},
+                     json_option()}});
   return {"plan", "Search the layouts and rank those that fit",
           "caravan plan deepseek-v3 --cluster frontier --gpus 1024 --seq 4096 --global-batch 4096", groups, run};
 }

@@ -14,11 +14,12 @@ Seconds Accelerator::gemm_time(const GemmShape& shape, Precision precision) cons
   return std::max(compute, stream_time(count * traffic));
 }
 
-Seconds Accelerator::attention_time(Flops flops, double keys, Precision precision, bool native) const {
+Seconds Accelerator::attention_time(Flops flops, double keys, double width, Precision precision, bool native) const {
   const double length = 2 * keys;
   const double efficiency =
       attention.efficiency * (native ? 1 : attention.portable) * length / (length + attention.half_length);
-  return launch + flops / (peak.at(precision) * efficiency);
+  const double narrowness = (1 + attention.softmax_width / width) / (1 + attention.softmax_width / 128);
+  return launch + flops * narrowness / (peak.at(precision) * efficiency);
 }
 
 Seconds Accelerator::stream_time(Bytes traffic) const {

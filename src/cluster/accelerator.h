@@ -55,6 +55,8 @@ struct AttentionCurve {
   double efficiency = 0.5;
   /// The sequence length at which it reaches half of that.
   double half_length = 0;
+  /// The softmax costs each score as much as this many more values in a head would. Efficiency is given at 128.
+  double softmax_width = 0;
   /// The speed of a kernel that is not written for this chip, such as FlashAttention-2 on Hopper, over the best.
   double portable = 1;
 };
@@ -86,8 +88,8 @@ struct Accelerator {
   std::string_view noun() const { return kind == DeviceKind::Gpu ? "GPU" : "rank"; }
 
   Seconds gemm_time(const GemmShape& shape, Precision precision) const;
-  /// For `flops` of attention in which a query meets `keys` keys on average.
-  Seconds attention_time(Flops flops, double keys, Precision precision, bool native = true) const;
+  /// For `flops` of attention in which a query meets `keys` keys on average, with heads of `width`.
+  Seconds attention_time(Flops flops, double keys, double width, Precision precision, bool native = true) const;
   /// For one kernel that reads and writes `traffic` in all.
   Seconds stream_time(Bytes traffic) const;
 };

@@ -36,6 +36,7 @@ Accelerator read_accelerator(const Field& table) {
   const Field attention = table["attention"];
   device.attention = {.efficiency = attention["efficiency"].number(kLeastShare, 1, device.attention.efficiency),
                       .half_length = attention["half_length"].number(0, 1e9, 0),
+                      .softmax_width = attention["softmax_width"].number(0, 1e4, 0),
                       .portable = attention["portable"].number(kLeastShare, 1, 1)};
   device.host_link = table["host_link"].bandwidth(device.host_link);
   device.host_speed = table["host_speed"].number(kLeastShare, 1e3, 1);
@@ -158,6 +159,7 @@ std::string to_toml(const Cluster& cluster) {
   section("accelerator.attention");
   number("efficiency", device.attention.efficiency);
   number("half_length", device.attention.half_length);
+  number("softmax_width", device.attention.softmax_width);
   number("portable", device.attention.portable);
 
   for (const Link& link : cluster.links) {

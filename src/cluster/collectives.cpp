@@ -62,17 +62,18 @@ Seconds Fabric::all_gather(GroupShape group, Bytes whole) const {
   return latency + slowest;
 }
 
-Seconds Fabric::all_to_all(GroupShape group, Bytes sent, int copies) const {
+Seconds Fabric::all_to_all(GroupShape group, Bytes sent, const Routes& routes) const {
   Seconds slowest;
-  int node = 0;  // members that share the innermost network port's node
+  int node = 0;  // how many members are joined without the network
   for_each_level(group, [&](const Link& link, int inner, int members) {
     const bool network = link.kind == LinkKind::Network;
     if (network && node == 0) node = inner;
-    // Of `copies` that each go to a random member, only one need travel to each node, or to each GPU inside one.
     const double targets = static_cast<double>(group.size) / (network ? node : 1);
-    const double needed = targets * (1 - std::pow(1 - 1 / targets, copies)) / copies;
+    double reached = routes.copies == 1 ? 1 : targets * (1 - std::pow(1 - 1 / targets, routes.copies));
+    reached = std::min(reached, routes.chosen_groups * std::max(1.0, targets / routes.groups));
     const int peers = (network ? group.size : members) - inner;
-    slowest = std::max(slowest, link.latency + transfer(link, members, sent * needed * peers / group.size));
+    const Seconds time = transfer(link, members, sent * reached / routes.copies * peers / group.size);
+    slowest = std::max(slowest, link.latency + (network ? time : time / routes.kernel_efficiency));
   });
   return slowest;
 }

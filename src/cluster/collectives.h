@@ -11,6 +11,17 @@ struct GroupShape {
   int stride = 1;
 };
 
+/// What an all-to-all of routed rows can save, and what it loses.
+struct Routes {
+  /// Each row stands this many times, for random members. Copies for one GPU, or for one other node, travel as one.
+  int copies = 1;
+  /// The members form `groups` equal parts, and the router keeps a row's copies in `chosen_groups` of them.
+  int groups = 1;
+  int chosen_groups = 1;
+  /// The share of a fast link that the dispatching kernel can fill.
+  double kernel_efficiency = 1;
+};
+
 /// Prices communication in a job that holds the first `gpus` GPUs of a cluster.
 class Fabric {
  public:
@@ -19,9 +30,8 @@ class Fabric {
   /// Also a reduce-scatter. `whole` is the size of the gathered buffer.
   Seconds all_gather(GroupShape group, Bytes whole) const;
   Seconds all_reduce(GroupShape group, Bytes whole) const { return 2 * all_gather(group, whole); }
-  /// Each member deals `sent` evenly over the group, itself included. If each row stands `copies` times in that,
-  /// copies with a common destination travel as one.
-  Seconds all_to_all(GroupShape group, Bytes sent, int copies = 1) const;
+  /// Each member deals `sent` evenly over the group, itself included.
+  Seconds all_to_all(GroupShape group, Bytes sent, const Routes& routes = {}) const;
   /// GPU `from` sends to GPU `to`, while its neighbours do the like.
   Seconds send(int from, int to, Bytes message) const;
 

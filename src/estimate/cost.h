@@ -42,6 +42,15 @@ struct Cost {
   Bytes largest_dense;
   Bytes largest_expert;
 
+  Seconds work() const { return forward.total() + backward.total(); }
+
+  /// What each of `ranks` would have on average, taking each peak to be on just one of them.
+  Cost spread_over(int ranks) const {
+    Cost mean = Cost().add(*this, 1.0 / ranks);
+    for (const auto peak : kPeaks) mean.*peak = this->*peak / ranks;
+    return mean;
+  }
+
   /// Appends `times` runs of `other`.
   Cost& add(const Cost& other, double times = 1) {
     if (times == 0) return *this;
@@ -53,12 +62,14 @@ struct Cost {
     offloaded += other.offloaded * times;
     dense.add(other.dense, times);
     expert.add(other.expert, times);
-    for (const auto peak :
-         {&Cost::workspace, &Cost::routed_workspace, &Cost::logits, &Cost::largest_dense, &Cost::largest_expert}) {
-      this->*peak = std::max(this->*peak, other.*peak);
-    }
+    for (const auto peak : kPeaks) this->*peak = std::max(this->*peak, other.*peak);
     return *this;
   }
+
+ private:
+  /// These do not add up.
+  static constexpr Bytes Cost::*kPeaks[] = {&Cost::workspace, &Cost::routed_workspace, &Cost::logits,
+                                            &Cost::largest_dense, &Cost::largest_expert};
 };
 
 /// What remains of `communication` when `share` of it hides behind `compute`, as far as that lasts.

@@ -2,21 +2,13 @@
 
 #include <vector>
 
+#include "estimate/draft.h"
 #include "estimate/inventory.h"
 #include "estimate/layer_pricer.h"
 #include "estimate/plan.h"
 #include "estimate/problem.h"
 
 namespace caravan::estimate {
-
-/// What each part of the model costs under one layout.
-struct PartCosts {
-  Cost embedding;
-  /// By kind of layer.
-  std::vector<Cost> layers;
-  /// With the predictors.
-  Cost head;
-};
 
 /// Predicts the memory and the step time of layouts for one problem, which must outlive it.
 class Estimator {
@@ -29,12 +21,22 @@ class Estimator {
   /// By name, in the order in which they first run.
   std::vector<OperationCost> operations(const layout::Layout& layout) const;
 
-  const Inventory& inventory() const { return inventory_; }
+  // The steps of `estimate`, so that a search can share the early ones between layouts and skip the late ones.
+
+  /// The meanings that a layout's `recompute` may take. The first that fits is used, or else the last.
+  std::vector<Redo> meanings(layout::Recompute recompute) const;
+  /// Depends only on tp, cp, ep, etp, sequence parallelism and the micro-batch.
+  PartCosts price_parts(const layout::Layout& layout, Redo redo) const;
+  /// Adds what depends on the rest of the layout. Only the all-to-all gets shorter by it.
+  PartCosts in_context(PartCosts parts, const layout::Layout& layout) const;
+  Draft draft(const layout::Layout& layout, const PartCosts& parts) const {
+    return {problem_, inventory_, layout, parts};
+  }
+
+  /// The whole model on one GPU.
+  Cost sum(const PartCosts& parts) const;
 
  private:
-  PartCosts price_parts(const layout::Layout& layout, Redo redo) const;
-  Plan assemble(const layout::Layout& layout, const PartCosts& parts) const;
-
   const Problem& problem_;
   Inventory inventory_;
 };

@@ -23,7 +23,8 @@ bool mixes_tokens(const Operation& operation) {
 /// Keys and values expand from a latent vector.
 bool is_latent(const Operation& operation) {
   const auto* attend = std::get_if<model::Attend>(&operation.work);
-  return attend != nullptr && attend->key_dim != attend->value_dim;
+  return attend != nullptr && attend->kv_heads > 1 && attend->cached > 0 &&
+         attend->cached < attend->kv_heads * attend->value_dim;
 }
 
 /// Repeats `share` of the forward pass during the backward pass.
@@ -122,12 +123,6 @@ Seconds wait_for_host(Seconds device, Seconds host) {
 }
 
 }  // namespace
-
-Redo lightest_redo(layout::Recompute recompute, const layout::Framework& framework) {
-  if (recompute == layout::Recompute::None) return Redo::Nothing;
-  if (recompute == layout::Recompute::Full) return Redo::Everything;
-  return framework.design.selective_by_operation ? Redo::AlternateProducts : Redo::CheapParts;
-}
 
 Bytes working_weights(const Holding& holding, const layout::Software& software) {
   return holding.frozen + holding.trained * cluster::value_size(cluster::outside_products(software.precision));

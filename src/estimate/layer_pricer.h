@@ -17,9 +17,6 @@ enum class Redo {
   Everything
 };
 
-/// The lightest meaning of a layout's `recompute` in a framework.
-Redo lightest_redo(layout::Recompute recompute, const layout::Framework& framework);
-
 /// The sum of a run of operations, with recomputation.
 Cost price_operations(const Problem& problem, const OperationPricer& pricer, const model::Operations& operations,
                       Redo redo);

@@ -32,16 +32,21 @@ void OperationPricer::add_adapters(const model::Matmul& work, const GemmShape& s
   const std::vector<std::string>& targets = software_.lora_targets;
   const double rank = software_.lora_rank;
   const auto gemm = [&](double n, double k) { return device_.gemm_time({shape.m, n, k, shape.count}, precision_); };
+  double adapters = 0;
+  double out = 0;
   for (const model::Projection& projection : work.projections) {
     if (!targets.empty() && std::ranges::find(targets, projection.name) == targets.end()) continue;
-    const double out = shape.n * static_cast<double>(projection.out) / static_cast<double>(work.out);
-    const Seconds products = gemm(rank, shape.k) + gemm(out, rank);
-    const auto add_into = [&](double width) { return stream(3 * shape.m * shape.count * width * value_, 1); };
-    cost.forward[Phase::Forward] += products + add_into(out);
-    cost.backward[Phase::Backward] += 2 * products + add_into(shape.k);
-    cost.issue += speed_.operation;
-    holding.trained += rank * (shape.k + out);
+    ++adapters;
+    out += shape.n * static_cast<double>(projection.out) / static_cast<double>(work.out);
   }
+  if (adapters == 0) return;
+  // The adapters of one fused product run together.
+  const Seconds products = gemm(adapters * rank, shape.k) + gemm(out, rank);
+  const auto add_into = [&](double width) { return stream(3 * shape.m * shape.count * width * value_, speed_.stream_passes); };
+  cost.forward[Phase::Forward] += products + add_into(out);
+  cost.backward[Phase::Backward] += 2 * products + add_into(shape.k);
+  cost.issue += speed_.operation;
+  holding.trained += rank * (adapters * shape.k + out);
 }
 
 void OperationPricer::add_tensor_collectives(const model::Matmul& work, bool input_gathered, Cost& cost) const {
@@ -49,7 +54,7 @@ void OperationPricer::add_tensor_collectives(const model::Matmul& work, bool inp
   if (layout_.tp == 1 || work.split == Split::None || (starts && work.shares_input && input_gathered)) return;
   // In units of one all-gather, which costs what a reduce-scatter does, and half an all-reduce.
   const Seconds one =
-      blocking_gather(grid_.tensor(), tokens_ * static_cast<double>(starts ? work.in : work.out) * value_);
+      fabric_.all_gather(grid_.tensor(), tokens_ * static_cast<double>(starts ? work.in : work.out) * value_);
   const bool gathers_again = software_.method == layout::Method::Full && !design_.saves_gathered_inputs;
   double forward = starts ? 0 : 2;
   double backward = starts ? 2 : 0;
@@ -90,6 +95,11 @@ Cost OperationPricer::price(const model::Matmul& work, const Operation& operatio
     backward += design_.fused_accumulation ? std::max(gemm(out, in, rows), stream(stored, 1))
                                            : gemm(out, in, rows) + stream(stored + weights * value_, 1);
     if (!design_.fused_experts && (!design_.fused_accumulation || !inner)) cost.workspace = weights * value_;
+  }
+  if (operation.routed() && work.bias) {
+    // A grouped product has no room for a bias.
+    forward += stream(2 * output, speed_.expert_bias_passes);
+    backward += stream(output, speed_.expert_bias_passes);
   }
   if (precision == Precision::Fp8) {
     // Each operand is read once, and written in fp8 both ways round.

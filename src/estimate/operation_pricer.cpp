@@ -62,10 +62,6 @@ Bytes OperationPricer::saved_input(Bytes input) const {
   return software_.precision == cluster::Precision::Fp8 && design_.saves_fp8_inputs ? input / 2 : input;
 }
 
-Seconds OperationPricer::blocking_gather(cluster::GroupShape group, Bytes whole) const {
-  return group.size == 1 ? Seconds(0) : fabric_.all_gather(group, whole);
-}
-
 Holding OperationPricer::holding(double parameters) const {
   return software_.method == layout::Method::Full ? Holding{parameters} : Holding{0, parameters * value_};
 }
@@ -74,7 +70,12 @@ Cost OperationPricer::price(const Operation& operation, bool input_gathered) con
   Cost cost = std::visit(Overloaded{[&](const model::Matmul& work) { return price(work, operation, input_gathered); },
                                     [&](const auto& work) { return price(work, operation); }},
                          operation.work);
-  cost.issue += operation.routed() ? speed_.routed_operation : speed_.operation;
+  const auto* const pass = std::get_if<model::Stream>(&operation.work);
+  if (pass != nullptr && pass->read + pass->written == 0) {
+    cost.forward = cost.backward = {};  // parameters that a neighbouring kernel uses
+  } else {
+    cost.issue += operation.routed() ? speed_.routed_operation : speed_.operation;
+  }
   if (operation.routed()) {
     cost.routed_saved = cost.saved;
     cost.routed_workspace = cost.workspace;
@@ -110,8 +111,9 @@ Cost OperationPricer::price(const model::Attend& work, const Operation& operatio
     const double speed = speed_.attention * (layout_.cp > 1 ? speed_.ring_attention : 1);
     const Flops flops = tokens_ / layout_.tp / speed * model::forward_flops(operation, seq, model::Masking::Causal);
     const double keys = std::min(model::keys_per_query(work, seq, model::Masking::Causal), seq / 2.0 / layout_.cp);
+    const double width = static_cast<double>(work.key_dim + work.value_dim) / 2;
     const auto time = [&](Flops part) {
-      return device_.attention_time(part, keys, precision_, design_.native_attention);
+      return device_.attention_time(part, keys, width, precision_, design_.native_attention);
     };
     // The backward pass has five products to the forward's two: it computes the scores again.
     cost = computing(time(flops), time(2.5 * flops));
@@ -139,7 +141,7 @@ Cost OperationPricer::price(const model::Scan& work, const Operation& operation)
   constexpr double kChunk = 64;
   constexpr double kKernels = 3;
   const Flops flops = tokens_ / layout_.tp * model::forward_flops(operation, problem_.job.seq, model::Masking::Causal);
-  const Seconds forward = std::max(device_.attention_time(flops, kChunk, precision_, false),
+  const Seconds forward = std::max(device_.attention_time(flops, kChunk, 2 * kChunk, precision_, false),
                                    stream(size(work.read + work.written, operation, true), kKernels));
   Cost cost = computing(forward, 3 * forward);
   cost.saved = size(work.saved, operation, true);
@@ -173,13 +175,22 @@ Cost OperationPricer::price(const model::Stream& work, const Operation& operatio
 
 Cost OperationPricer::price(const model::Exchange& work, const Operation& operation) const {
   const Bytes rows = size(work.width, operation, true);
+  const bool limited = design_.dispatch == layout::Dispatch::AsRouted && work.groups.chosen < work.groups.count;
   // Padded rows have no common destination to share.
-  const bool once = design_.deduplicates_dispatch && software_.routing != layout::Routing::Capacity;
-  const int copies = once ? static_cast<int>(operation.top_k) : 1;
+  const bool once =
+      (design_.dispatch == layout::Dispatch::Dedup || limited) && software_.routing != layout::Routing::Capacity;
+  cluster::Routes routes{.kernel_efficiency = speed_.dispatch};
+  if (once) {
+    routes.copies = static_cast<int>(operation.top_k);
+    routes.groups = static_cast<int>(work.groups.count);
+    routes.chosen_groups = static_cast<int>(work.groups.chosen);
+  }
+  // Such dispatchers send rows out in fp8 when the products take them so, and bring results back in 16 bits.
+  const double narrowed = once && software_.precision == cluster::Precision::Fp8 ? 0.75 : 1;
   Cost cost;
-  cost.forward[Phase::AllToAll] = fabric_.all_to_all(grid_.expert(), rows / speed_.dispatch, copies);
+  cost.forward[Phase::AllToAll] = fabric_.all_to_all(grid_.expert(), rows * narrowed, routes);
   // The ranks that share an expert each need all of its rows.
-  cost.forward[Phase::TensorParallel] = blocking_gather(grid_.expert_tensor(), rows * layout_.etp);
+  cost.forward[Phase::TensorParallel] = fabric_.all_gather(grid_.expert_tensor(), rows * layout_.etp);
   cost.backward = cost.forward;
   cost.workspace = layout_.etp > 1 ? rows * layout_.etp : Bytes(0);
   cost.issue = speed_.collective * ((layout_.ep > 1 ? 1 : 0) + (layout_.etp > 1 ? 1 : 0));
@@ -197,7 +208,7 @@ Cost OperationPricer::price(const model::Lookup& work, const Operation& operatio
     cost.backward[Phase::Backward] += stream(parameters * (2 * value_ + 2 * kFloat), 1);
   }
   if (work.split) {
-    const Seconds gather = blocking_gather(grid_.tensor(), tokens_ * static_cast<double>(work.width) * value_);
+    const Seconds gather = fabric_.all_gather(grid_.tensor(), tokens_ * static_cast<double>(work.width) * value_);
     cost.forward[Phase::TensorParallel] = layout_.sequence_parallel ? gather : 2 * gather;
     cost.backward[Phase::TensorParallel] = layout_.sequence_parallel ? gather : Seconds(0);
   }

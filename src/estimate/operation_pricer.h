@@ -25,7 +25,7 @@ class OperationPricer {
   /// What a product saves of its input, if it needs it.
   Bytes saved_input(Bytes input) const;
   /// The hidden states of one micro-batch between two layers.
-  Bytes boundary() const { return size(problem_.model.hidden, {}, false); }
+  Bytes boundary() const { return size(problem_.model.residual_width(), {}, false); }
 
  private:
   Cost price(const model::Matmul& work, const model::Operation& operation, bool input_gathered) const;
@@ -42,8 +42,6 @@ class OperationPricer {
   void add_tensor_collectives(const model::Matmul& work, bool input_gathered, Cost& cost) const;
   Cost eager_attention(const model::Attend& work) const;
 
-  /// One collective over a group that blocks the stream; nothing for a group of one.
-  Seconds blocking_gather(cluster::GroupShape group, Bytes whole) const;
   Seconds stream(Bytes traffic, double passes) const { return device_.stream_time(traffic * passes); }
   /// Parameters that are trained, or under LoRA frozen.
   Holding holding(double parameters) const;

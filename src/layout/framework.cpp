@@ -65,7 +65,7 @@ Design read_design(const Reader& in) {
   in.flag("native_attention", design.native_attention);
   in.flag("fused_accumulation", design.fused_accumulation);
   in.flag("fused_experts", design.fused_experts);
-  in.flag("deduplicates_dispatch", design.deduplicates_dispatch);
+  design.dispatch = in.table["dispatch"].choice<Dispatch>(design.dispatch);
   in.flag("saves_fp8_inputs", design.saves_fp8_inputs);
   in.flag("saves_gathered_inputs", design.saves_gathered_inputs);
   in.count("loss_chunk_tokens", design.loss_chunk_tokens, {0, 1 << 20});
@@ -86,6 +86,7 @@ Speed read_speed(const Reader& in) {
   in.factor("score_passes", speed.score_passes);
   in.factor("logit_passes", speed.logit_passes);
   in.factor("cast_passes", speed.cast_passes);
+  in.factor("expert_bias_passes", speed.expert_bias_passes);
   in.factor("dequantize_passes", speed.dequantize_passes);
   in.factor("optimizer_passes", speed.optimizer_passes);
   in.time("operation", speed.operation);

@@ -17,6 +17,16 @@ constexpr auto names(Method /*tag*/) { return std::to_array<std::string_view>({"
 enum class Axis { Tp, Cp, Pp, Ep, Etp };
 constexpr auto names(Axis /*tag*/) { return std::to_array<std::string_view>({"tp", "cp", "pp", "ep", "etp"}); }
 
+enum class Dispatch {
+  /// One copy of a token travels for each of its experts.
+  Flat,
+  /// A token crosses to a node once, however many of its experts live there.
+  Dedup,
+  /// Dedup for a model whose router limits each token to a few nodes, since that is what the limit is for.
+  AsRouted
+};
+constexpr auto names(Dispatch /*tag*/) { return std::to_array<std::string_view>({"flat", "dedup", "as-routed"}); }
+
 /// Which layouts a framework can run.
 struct Rules {
   std::vector<Axis> axes;
@@ -65,8 +75,7 @@ struct Design {
   bool fused_accumulation = true;
   /// The experts read tokens where they lie, add their results in place, and recompute their activation.
   bool fused_experts = false;
-  /// A token crosses to a node once, however many of its experts live there.
-  bool deduplicates_dispatch = false;
+  Dispatch dispatch = Dispatch::Flat;
   /// In fp8, products save their input in fp8.
   bool saves_fp8_inputs = true;
   /// Under sequence parallelism, products save their gathered input instead of gathering it again.
@@ -91,6 +100,7 @@ struct Speed {
   double score_passes = 1;
   double logit_passes = 1;
   double cast_passes = 1;
+  double expert_bias_passes = 1;
   double dequantize_passes = 1;
   double optimizer_passes = 1;
   // The host's time to issue one operation, one collective, one pass of a pipeline, and the rest of a step.

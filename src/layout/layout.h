@@ -57,7 +57,7 @@ struct Layout {
   /// How many one data-parallel rank works through in a step.
   int micro_batches(const Job& job) const { return job.global_batch / dp(job) / micro_batch; }
   bool offloads(Offload what) const { return offload == what || offload == Offload::All; }
-  bool operator==(const Layout&) const = default;
+  auto operator<=>(const Layout&) const = default;
 };
 
 /// The parts of a layout that the user has fixed.

@@ -128,6 +128,13 @@ struct Mlp {
   bool operator==(const Mlp&) const = default;
 };
 
+/// The experts form `count` groups, each meant for one node, and a token's experts lie in `chosen` of them.
+struct ExpertGroups {
+  std::int64_t count = 1;
+  std::int64_t chosen = 1;
+  bool operator==(const ExpertGroups&) const = default;
+};
+
 struct Moe {
   std::int64_t experts = 0;
   std::int64_t top_k = 0;
@@ -145,6 +152,7 @@ struct Moe {
   std::int64_t latent = 0;
   /// The router, the routed experts and the shared ones have norms of their own, and each expert a learned scale.
   bool branch_norms = false;
+  ExpertGroups groups;
   bool operator==(const Moe&) const = default;
 };
 

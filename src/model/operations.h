@@ -83,6 +83,7 @@ struct Stream {
 /// Rows travel to the rank of their expert, or back.
 struct Exchange {
   std::int64_t width = 0;
+  ExpertGroups groups;
 };
 
 struct Lookup {

@@ -124,7 +124,7 @@ Json ranking_json(const estimate::Problem& problem, const search::Ranking& ranki
                   const std::vector<search::Remedy>& remedies) {
   Json plans = Json::list();
   for (const estimate::Plan& plan : ranking.plans) plans.push(plan_json(plan, problem.job));
-  return with_context(Json::object({{"plans", plans}, {"legal_layouts", ranking.legal}}), problem, remedies);
+  return with_context(Json::object({{"plans", plans}}), problem, remedies);
 }
 
 }  // namespace caravan::report

@@ -195,17 +195,14 @@ std::string estimate_text(const Problem& problem, const Plan& plan, const std::v
 std::string ranking_text(const Problem& problem, const search::Ranking& ranking,
                          const std::vector<search::Remedy>& remedies) {
   const Plan& best = ranking.plans.front();
-  const std::string legal = counted(ranking.legal, "legal layout");
   const std::string table = ranking_table(problem, ranking.plans);
   if (!best.fits()) {
-    return heading(problem) + fmt::format("Nothing fits, of {}. The nearest misses:\n\n{}\nThe nearest is {}.\n{}",
-                                          legal, table, describe(best.layout, problem.job),
-                                          shortfall_text(problem, best, remedies));
+    return heading(problem) + fmt::format("Nothing fits. The nearest misses:\n\n{}\nThe nearest is {}.\n{}", table,
+                                          describe(best.layout, problem.job), shortfall_text(problem, best, remedies));
   }
-  return heading(problem) + fmt::format("{}\nThe best of {}: {}\nIt takes {} a step, for about {} tokens/s.\n{}{}",
-                                        table, legal, as_flags(best.layout), range_text(best),
-                                        short_count(best.tokens_per_s), fit_text(problem, best),
-                                        assumptions_text(problem));
+  return heading(problem) + fmt::format("{}\nThe best: {}\nIt takes {} a step, for about {} tokens/s.\n{}{}", table,
+                                        as_flags(best.layout), range_text(best), short_count(best.tokens_per_s),
+                                        fit_text(problem, best), assumptions_text(problem));
 }
 
 }  // namespace caravan::report

@@ -23,8 +23,7 @@ std::vector<Action> alternate(const std::vector<Action>& forwards, const std::ve
 /// before the next round starts.
 template <typename WarmUp>
 Schedule looped(int ranks, int chunks, int micro_batches, int rounds, WarmUp warm_up) {
-  Schedule schedule{.micro_batches = micro_batches};
-  for (int stage = 0; stage < ranks * chunks; ++stage) schedule.rank_of_stage.push_back(stage % ranks);
+  Schedule schedule{micro_batches, place_chunks({.pp = ranks, .vpp = chunks})};
   const auto round_start = [&](int round) { return static_cast<int>(std::int64_t{round} * micro_batches / rounds); };
   for (int rank = 0; rank < ranks; ++rank) {
     std::vector<Action> forwards;
@@ -43,6 +42,12 @@ Schedule looped(int ranks, int chunks, int micro_batches, int rounds, WarmUp war
 }
 
 }  // namespace
+
+std::vector<int> place_chunks(const layout::Layout& layout) {
+  std::vector<int> ranks(layout.chunks());
+  for (int chunk = 0; chunk < layout.chunks(); ++chunk) ranks[chunk] = chunk % layout.pp;
+  return ranks;
+}
 
 Schedule gpipe(int ranks, int micro_batches) {
   return looped(ranks, 1, micro_batches, 1, [&](int /*rank*/) { return micro_batches; });

@@ -14,6 +14,9 @@ Schedule interleaved(int ranks, int chunks, int micro_batches);
 /// One stage to a rank. Each warms up with as many forward passes as there are stages after it, then alternates.
 Schedule one_forward_one_backward(int ranks, int micro_batches);
 
+/// The pipeline rank of each chunk.
+std::vector<int> place_chunks(const layout::Layout& layout);
+
 /// The schedule that a layout asks for.
 Schedule generate(const layout::Layout& layout, int micro_batches);
 

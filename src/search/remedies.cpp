@@ -5,17 +5,19 @@
 #include <optional>
 
 #include "base/math.h"
-#include "search/enumerate.h"
 #include "search/search.h"
 
 namespace caravan::search {
 namespace {
 
-std::optional<Remedy> attempt(std::string change, estimate::Problem problem, const layout::Job& job) {
+std::optional<Remedy> attempt(std::string change, estimate::Problem problem, const layout::Job& job,
+                              layout::Offload offload = layout::Offload::None) {
   problem.job = job;
-  if (enumerate(problem, {}).layouts.empty()) return std::nullopt;
-  Ranking ranking = search(problem, {}, 1);
-  if (ranking.fitting == 0) return std::nullopt;
+  // These choices need the least memory, short of offloading, and leave few enough layouts to try many sizes quickly.
+  const layout::LayoutChoices lean{
+      .vpp = 1, .etp = 1, .micro_batch = 1, .offload = offload, .schedule = layout::ScheduleKind::OneFOneB};
+  Ranking ranking = search(problem, lean, 1, Mode::FittingOnly);
+  if (ranking.plans.empty()) return std::nullopt;
   return Remedy{std::move(change), job, std::move(ranking.plans.front())};
 }
 
@@ -49,6 +51,8 @@ std::optional<Remedy> shorter_sequences(const estimate::Problem& problem) {
 std::vector<Remedy> find_remedies(const estimate::Problem& problem) {
   if (auto remedy = attempt("another layout", problem, problem.job)) return {*remedy};
   std::vector<Remedy> remedies;
+  if (auto remedy = attempt("offloading", problem, problem.job, layout::Offload::Optimizer))
+    remedies.push_back(*remedy);
   if (auto remedy = more_gpus(problem)) remedies.push_back(*remedy);
   if (auto remedy = shorter_sequences(problem)) remedies.push_back(*remedy);
   return remedies;

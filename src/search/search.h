@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <vector>
 
 #include "estimate/plan.h"
@@ -10,11 +11,17 @@ namespace caravan::search {
 struct Ranking {
   /// The fastest that fit, best first. If none fits, those that miss by least.
   std::vector<estimate::Plan> plans;
-  int legal = 0;
-  int fitting = 0;
+};
+
+enum class Mode {
+  /// Skips layouts that a lower bound rules out. The answer is the same.
+  Pruned,
+  Exhaustive,
+  /// Pruned, and gives no plans at all if none fits.
+  FittingOnly
 };
 
 /// Refuses, as bad input, choices that leave no legal layout.
-Ranking search(const estimate::Problem& problem, const layout::LayoutChoices& fixed, int top);
+Ranking search(const estimate::Problem& problem, const layout::LayoutChoices& fixed, int top, Mode mode = Mode::Pruned);
 
 }  // namespace caravan::search

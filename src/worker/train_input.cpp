@@ -6,7 +6,7 @@
 #include "cluster/cluster_file.h"
 #include "layout/rules.h"
 #include "nn/stage.h"
-#include "search/enumerate.h"
+#include "search/space.h"
 #include "worker/run_folder.h"
 
 namespace caravan::worker {
@@ -63,8 +63,8 @@ void read_layout(const cli::Arguments& arguments, TrainInput& input) {
     layout::Rulebook(run.job, run.model, input.software.framework).require_legal(run.layout);
     return;
   }
-  const search::Candidates candidates = search::enumerate({run.model, {}, run.job, input.software}, {});
-  if (candidates.layouts.empty()) throw InputError("no layout is possible: {}", candidates.obstacle);
+  const estimate::Problem problem{run.model, {}, run.job, input.software};
+  search::Space(problem, {}).require_layouts();
 }
 
 void read_software(const cli::Arguments& arguments, TrainInput& input) {

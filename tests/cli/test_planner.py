@@ -10,7 +10,7 @@ MIXTRAL = "mixtral-8x7b --cluster dgx-h100 --gpus 64 --seq 4096 --global-batch 2
 
 def test_a_plans_layout_gives_the_same_estimate():
     best = answer("plan", MIXTRAL, "--top 1")["plans"][0]
-    flags = run("plan", MIXTRAL).stdout.split("layouts: ")[1].splitlines()[0]
+    flags = run("plan", MIXTRAL).stdout.split("The best: ")[1].splitlines()[0]
     again = answer("estimate", MIXTRAL, flags)
     assert {key: again[key] for key in best} == best
     assert sum(best["layout"]["layers_per_stage"]) == 32

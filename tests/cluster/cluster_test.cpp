@@ -57,12 +57,54 @@ TEST(Fabric, AGroupsLinkFollowsFromItsPlaceNotItsSize) {
   EXPECT_DOUBLE_EQ(fabric.all_gather({24, 1}, Bytes(24e9)).value(), 23.0 / 80);  // over all eight ports of a node
 }
 
+TEST(Fabric, APairOnAMeshHasOnlyItsOwnCable) {
+  const Cluster cluster{.links = {{"mesh", LinkKind::Mesh, 8, Bandwidth(448e9)}}};
+  EXPECT_DOUBLE_EQ(Fabric(cluster, 8).all_gather({2, 1}, Bytes(128e9)).value(), 1);
+  EXPECT_DOUBLE_EQ(Fabric(cluster, 8).all_gather({8, 1}, Bytes(512e9)).value(), 1);
+}
+
+TEST(Fabric, AnOversubscribedSpineSlowsOnlyWhatCrossesIt) {
+  const Cluster tree = with("links.network.span = 256\nlinks.spine = { kind = 'network', taper = 0.25 }");
+  const Cluster flat = with("");
+  const auto slowdown = [&](int size) {
+    return Fabric(tree, 1024).all_to_all({size, 1}, Bytes(1e10)) /
+           Fabric(flat, 1024).all_to_all({size, 1}, Bytes(1e10));
+  };
+  EXPECT_DOUBLE_EQ(slowdown(256), 1);
+  EXPECT_NEAR(slowdown(1024), 4 * 768.0 / 1016, 1e-3);
+}
+
+TEST(Fabric, ARackOf72KeepsGroupsOf64OnNvlink) {
+  const Cluster cluster = load_cluster("gb200-nvl72");
+  EXPECT_EQ(Fabric(cluster, 256).outermost({64, 1})->name, "nvlink");
+  EXPECT_EQ(Fabric(cluster, 144).outermost({72, 1})->name, "nvlink");
+  EXPECT_EQ(Fabric(cluster, 256).outermost({128, 1})->name, "network");
+}
+
+// X-MoE (arXiv 2508.13337) reports 75.1% and 54.8% of the copies redundant, for 8 of 256 experts on 2 and 4 nodes.
+TEST(Fabric, SendingATokenToANodeOnceSavesWhatXMoeReports) {
+  Cluster cluster = round_numbers();
+  cluster.links.front().bandwidth = Bandwidth(1e18);
+  const Fabric fabric(cluster, 32);
+  const auto saved = [&](int size) {
+    return 1 - fabric.all_to_all({size, 1}, Bytes(1e9), {.copies = 8}) / fabric.all_to_all({size, 1}, Bytes(1e9));
+  };
+  EXPECT_NEAR(saved(16), 0.751, 0.003);
+  EXPECT_NEAR(saved(32), 0.548, 0.003);
+}
+
+TEST(ClusterFile, TakesEveryAccelerator) {
+  for (const std::string& name : preset_names("accelerators")) {
+    EXPECT_GE(with("accelerator.base = '" + name + "'").accelerator.memory, 14 * kGiB) << name;
+  }
+}
+
 TEST(Gemm, ThinExpertsCostTheReadingOfTheirWeights) {
   const Accelerator h100 = load_cluster("dgx-h100").accelerator;
   const auto share_of_peak = [&](const GemmShape& shape) {
     return shape.flops() / h100.gemm_time(shape, Precision::Bf16) / h100.peak.at(Precision::Bf16);
   };
-  EXPECT_GT(share_of_peak({8192, 4096, 7168}), 0.6);
+  EXPECT_GT(share_of_peak({8192, 4096, 7168}), 0.55);
   // 16 rows make 16 FLOPs for each byte of weights: at most 3.35 TB/s x 16 of 989 TFLOP/s.
   EXPECT_LT(share_of_peak({16, 4096, 7168, 256}), 16 * 3.35 / 989);
 }

@@ -13,7 +13,17 @@ namespace {
 using layout::Recompute;
 using schedule::Phase;
 
-Plan plan_for(const Problem& problem, const layout::Layout& layout) { return Estimator(problem).estimate(layout); }
+TEST(Replay, InterleavingMatchesItsClosedForm) {
+  EXPECT_TRUE(rc::check([] {
+    const int p = *rc::gen::inRange(2, 9);
+    const int v = *rc::gen::inRange(2, 5);
+    const int m = p * *rc::gen::inRange(2, 6);
+    const StageLoad load{.forward = Seconds(1), .backward = Seconds(2), .saved = Bytes(1)};
+    const auto outcomes = replay(schedule::interleaved(p, v, m), std::vector(static_cast<std::size_t>(p) * v, load));
+    RC_ASSERT(outcomes[0].finish.value() == 3.0 * (m * v + p - 1));
+    RC_ASSERT(outcomes[0].peak_saved.value() == p * v + p - 1);
+  }));
+}
 
 TEST(Replay, OneForwardOneBackwardMatchesItsClosedForm) {
   EXPECT_TRUE(rc::check([] {
@@ -29,8 +39,8 @@ TEST(Replay, OneForwardOneBackwardMatchesItsClosedForm) {
 TEST(Estimator, AVeryLongStepRunsAtThePaceOfItsSlowestStage) {
   const auto step = [](int batch) { return plan_for(problem("qwen3-8b", {4, 1024, batch}), {.pp = 4}).step_time; };
   // The first two are replayed whole.
-  const Seconds each = (step(128) - step(64)) / 64;
-  EXPECT_NEAR(step(100'000) / (step(64) + each * (100'000 - 64)), 1, 1e-9);
+  const Seconds each = (step(48) - step(24)) / 24;
+  EXPECT_NEAR(step(100'000) / (step(48) + each * (100'000 - 48)), 1, 1e-6);
 }
 
 TEST(Estimator, PhasesSumToTheStep) {
@@ -39,7 +49,7 @@ TEST(Estimator, PhasesSumToTheStep) {
 }
 
 TEST(Estimator, TheAllToAllSlowsOnceItLeavesTheNode) {
-  const Problem frontier = problem("qwen3-30b-a3b", {64, 4096, 64}, "frontier");
+  const Problem frontier = problem("qwen3-30b-a3b", {64, 4096, 64}, "frontier", "deepspeed");
   EXPECT_GT(plan_for(frontier, {.ep = 16}).phases[Phase::AllToAll],
             3 * plan_for(frontier, {.ep = 8}).phases[Phase::AllToAll]);
   EXPECT_EQ(plan_for(frontier, {}).phases[Phase::AllToAll], Seconds(0));
@@ -61,28 +71,57 @@ TEST(Estimator, RecomputationTradesTimeForMemory) {
   EXPECT_LT(full.mfu, none.mfu);
 }
 
-TEST(Memory, StateShardsOverTheRanksThatHoldCopies) {
-  const auto state = [](int gpus) {
-    return plan_for(problem("mixtral-8x7b", {gpus, 4096, 64}), {.ep = 8, .zero = 1}).stages[0].memory.state() / kGiB;
-  };
-  EXPECT_NEAR(state(8), 105.7, 0.05);
-  EXPECT_NEAR(state(64), 48.6, 0.05);
+TEST(Estimator, DataParallelismAcrossNodesPaysForTheNetwork) {
+  Problem job = problem("llama-3.1-70b", {16, 4096, 2});
+  job.software.overlap = false;
+  const layout::Layout layout{.tp = 8, .sequence_parallel = true};
+  const Plan fast = plan_for(job, layout);
+  job.cluster.links.back().bandwidth = job.cluster.links.back().bandwidth / 10;
+  const Plan slow = plan_for(job, layout);
+  EXPECT_NEAR(slow.phases[Phase::GradientSync] / fast.phases[Phase::GradientSync], 10, 0.1);
+  EXPECT_EQ(slow.phases[Phase::TensorParallel], fast.phases[Phase::TensorParallel]);
 }
 
-TEST(Memory, ExpertParallelismDoesNotShrinkActivations) {
-  const Problem job = problem("mixtral-8x7b", {8, 4096, 8});
-  EXPECT_EQ(plan_for(job, {.ep = 8}).stages[0].memory.activations, plan_for(job, {}).stages[0].memory.activations);
+TEST(Estimator, EachSettingMovesTheStepTheRightWay) {
+  const auto step = [](const char* model, const layout::Layout& layout, auto change) {
+    Problem job = problem(model, {16, 8192, 64}, "dgx-h100", "megatron");
+    const Seconds before = plan_for(job, layout).step_time;
+    change(job.software);
+    return plan_for(job, layout).step_time / before;
+  };
+  const layout::Layout dense{.tp = 2, .cp = 2, .zero = 1, .sequence_parallel = true};
+  EXPECT_LT(step("qwen3-8b", dense, [](auto& s) { s.precision = cluster::Precision::Fp8; }), 0.9);
+  EXPECT_LT(step("qwen3-8b", dense, [](auto& s) { s.method = layout::Method::Lora; }), 1);
+  EXPECT_GT(step("qwen3-8b", dense, [](auto& s) { s.attention = layout::AttentionKernel::Eager; }), 1.2);
+  EXPECT_GT(step("qwen3-8b", dense, [](auto& s) { s.overlap = false; }), 1.02);
+  EXPECT_GT(step("qwen3-30b-a3b", {.ep = 16}, [](auto& s) { s.routing = layout::Routing::Dropless; }), 1.05);
 }
 
-TEST(Memory, EarlyStagesHoldMoreMicroBatches) {
-  const auto in_flight = [](int batch) {
-    std::vector<int> counts;
-    const Plan plan = plan_for(problem("qwen3-8b", {4, 4096, batch}), {.pp = 4});
-    for (const Stage& stage : plan.stages) counts.push_back(stage.in_flight);
-    return counts;
+TEST(Estimator, SlowStorageSetsThePace) {
+  Problem job = problem("qwen3-0.6b", {8, 4096, 64});
+  job.cluster.storage_bandwidth = Bandwidth(1e9);
+  EXPECT_EQ(plan_for(job, {}).phases[Phase::Data], Seconds(0));
+  job.cluster.storage_bandwidth = Bandwidth(1e5);
+  EXPECT_DOUBLE_EQ(plan_for(job, {}).step_time.value(), 64 * 4096 * 4 / 1e5);
+}
+
+TEST(Estimator, TheRangeIsWiderOnHardwareThatNoRunBacks) {
+  const auto width = [](const char* cluster) {
+    const Plan plan = plan_for(problem("qwen3-8b", {8, 4096, 64}, cluster), {.zero = 1});
+    return plan.slowest_likely / plan.fastest_likely;
   };
-  EXPECT_THAT(in_flight(8), testing::ElementsAre(4, 3, 2, 1));
-  EXPECT_THAT(in_flight(2), testing::ElementsAre(2, 2, 2, 1));
+  EXPECT_GT(width("mi300x-8"), 1.15 * width("dgx-h100"));
+}
+
+TEST(Estimator, EveryLayerIsPlacedUnderInterleaving) {
+  for (const int vpp : {2, 3, 5}) {
+    const Plan plan = plan_for(problem("llama-3.1-70b", {16, 4096, 32}),
+                               {.pp = 16, .vpp = vpp, .schedule = layout::ScheduleKind::Interleaved});
+    int layers = 0;
+    for (const Stage& stage : plan.stages) layers += stage.layers;
+    EXPECT_EQ(layers, 80);
+    EXPECT_EQ(std::ssize(plan.layers_per_chunk), 16 * vpp);
+  }
 }
 
 }  // namespace

@@ -1,8 +1,9 @@
 #include "search/search.h"
 
+#include <rapidcheck.h>
+
 #include "estimate/estimator.h"
 #include "estimate/problems.h"
-#include "search/enumerate.h"
 #include "search/remedies.h"
 #include "support.h"
 
@@ -11,16 +12,26 @@ namespace {
 
 using estimate::problem;
 
-TEST(Search, NoLegalLayoutBeatsItsBest) {
-  const auto job = problem("mixtral-8x7b", {32, 4096, 64});
-  const Ranking ranking = search(job, {}, 3);
-  ASSERT_EQ(ranking.plans.size(), 3);
-  EXPECT_TRUE(std::ranges::is_sorted(ranking.plans, {}, &estimate::Plan::step_time));
-  const estimate::Estimator estimator(job);
-  for (const layout::Layout& layout : enumerate(job, {}).layouts) {
-    const estimate::Plan plan = estimator.estimate(layout);
-    EXPECT_TRUE(!plan.fits() || plan.step_time >= ranking.plans[0].step_time);
-  }
+TEST(Search, PruningNeverChangesTheAnswer) {
+  rc::detail::TestParams params = rc::detail::configuration().testParams;
+  params.maxSuccess = 25;
+  const auto pick = [](auto... values) { return *rc::gen::resize(100, rc::gen::element(values...)); };
+  const auto property = [&] {
+    const int gpus = pick(1, 2, 4, 6);
+    auto job = problem(pick("tiny-moe", "qwen3-0.6b", "mixtral-8x7b", "deepseek-v3", "gpt-oss-20b"),
+                       {gpus, 1024, gpus * pick(1, 3, 71)}, pick("dgx-h100", "frontier", "pcie-l40s"),
+                       pick("generic", "megatron", "torchtitan", "nanotron", "deepspeed"));
+    job.model.layers.resize(pick(2, 4));
+    job.cluster.accelerator.memory = pick(4, 12, 80) * kGiB;
+    job.software.routing = pick(layout::Routing::Balanced, layout::Routing::Dropless);
+    const auto layouts = [&](Mode mode) {
+      std::vector<std::string> flags;
+      for (const estimate::Plan& plan : search(job, {.etp = 1}, 3, mode).plans) flags.push_back(as_flags(plan.layout));
+      return flags;
+    };
+    RC_ASSERT(layouts(Mode::Pruned) == layouts(Mode::Exhaustive));
+  };
+  EXPECT_TRUE(rc::detail::checkTestable(property, rc::detail::TestMetadata{}, params).is<rc::detail::SuccessResult>());
 }
 
 TEST(Search, KeepsWhatTheUserFixed) {

@@ -26,9 +26,9 @@ void routed_experts(Lister& list, const Moe& block) {
   const std::int64_t width = block.latent > 0 ? block.latent : list.hidden();
   const std::size_t first = list.size();
   list.add("gather", Stream{Kind::Permute, width, width});
-  list.add("dispatch", Exchange{width});
+  list.add("dispatch", Exchange{width, block.groups});
   feed_forward(list, width, {block.width, block.bias, block.gated});
-  list.add("combine", Exchange{width});
+  list.add("combine", Exchange{width, block.groups});
   list.add("scatter", Stream{Kind::Permute, width, width});
   list.route_from(first, block);
 }

@@ -47,6 +47,8 @@ Model dense_then_sparse(const Field& config, const Defaults& defaults, const Blo
   const Field shared = config["n_shared_experts"];
   moe.shared_width = shared.is_null() ? 0 : moe.width * shared.integer({0, 256}, feed_forward.shared_experts);
   moe.shared_bias = bias;
+  moe.groups.count = config["n_group"].integer({1, kMaxExperts}, 1);
+  moe.groups.chosen = config["topk_group"].integer({1, kMaxExperts}, moe.groups.count);
 
   const std::int64_t dense_layers = config["first_k_dense_replace"].integer({0, kMaxLayers}, feed_forward.dense_layers);
   const auto sparse =

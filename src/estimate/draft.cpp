@@ -1,0 +1,197 @@
+#include "estimate/draft.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "estimate/operation_pricer.h"
+#include "schedule/generators.h"
+
+namespace caravan::estimate {
+namespace {
+
+using layout::Layout;
+using layout::ScheduleKind;
+using schedule::Phase;
+
+void add_step_overheads(const Problem& problem, Plan& plan) {
+  const Seconds work = std::exchange(plan.step_time, with_overheads(problem, plan.step_time));
+  const Seconds host = problem.software.framework.speed.step;
+  plan.phases[Phase::Host] += host;
+  plan.phases[Phase::Stragglers] = problem.job.gpus > problem.cluster.gpus_per_node
+                                       ? std::max(Seconds(0), plan.step_time - work - host)
+                                       : Seconds(0);
+  if (!problem.cluster.storage_bandwidth) return;
+  // Data is read ahead, so it stalls the job only if it is the slower of the two.
+  const Bytes data = static_cast<double>(problem.job.tokens_per_step()) * problem.software.token_size;
+  plan.phases[Phase::Data] = std::max(Seconds(0), data / *problem.cluster.storage_bandwidth - plan.step_time);
+  plan.step_time += plan.phases[Phase::Data];
+}
+
+/// The range widens with the share of the step that is not plain compute, with experts, and on unproven hardware.
+void add_range(const Problem& problem, Plan& plan) {
+  constexpr double kExperts = 1.5;
+  constexpr double kUnproven = 0.2;
+  const Seconds compute = plan.phases[Phase::Forward] + plan.phases[Phase::Backward];
+  const double known = problem.software.framework.speed.uncertainty * (2 - compute / plan.step_time) *
+                       (problem.model.experts() > 0 ? kExperts : 1);
+  const double width = std::exp(std::hypot(known, problem.cluster.backed() ? 0 : kUnproven));
+  plan.fastest_likely = plan.step_time / width;
+  plan.slowest_likely = plan.step_time * width;
+}
+
+}  // namespace
+
+Bytes shortfall(const cluster::Cluster& cluster, const StageMemory& memory) {
+  return std::max(Bytes(0), memory.total() - cluster.accelerator.memory) +
+         std::max(Bytes(0), memory.host - cluster.host_memory / cluster.gpus_per_node);
+}
+
+Seconds with_overheads(const Problem& problem, Seconds work) {
+  const double nodes = std::max(1.0, static_cast<double>(problem.job.gpus) / problem.cluster.gpus_per_node);
+  return work * (1 + problem.cluster.straggling * std::log2(nodes)) + problem.software.framework.speed.step;
+}
+
+Draft::Draft(const Problem& problem, const Inventory& inventory, const Layout& layout, const PartCosts& parts)
+    : problem_(problem),
+      inventory_(inventory),
+      layout_(layout),
+      micro_batches_(layout.micro_batches(problem.job)),
+      layers_per_chunk_(usual_split(problem, inventory, layout.chunks())),
+      rank_of_chunk_(schedule::place_chunks(layout)),
+      ranks_(layout.pp) {
+  const std::vector<layout::LayerRange> ranges = layout::ranges_from(layers_per_chunk_);
+  std::vector<Cost> chunks(ranges.size());
+  for (std::size_t i = 0; i < chunks.size(); ++i) {
+    for (std::size_t kind = 0; kind < parts.layers.size(); ++kind)
+      chunks[i].add(parts.layers[kind], inventory.count(kind, ranges[i]));
+  }
+  chunks.front().add(parts.embedding);
+  chunks.back().add(parts.head);
+  if (problem.model.tied_embeddings && rank_of_chunk_.back() != 0) {
+    // The last stage keeps its own copy of the table.
+    chunks.back().dense.add(parts.embedding.dense, 1);
+    const Bytes gradient = parts.embedding.dense.trained * layout::state_bytes(problem.software).gradient_message();
+    const int last = rank_of_chunk_.back() * (problem.job.gpus / layout.pp);
+    tied_exchange_ = cluster::Fabric(problem.cluster, problem.job.gpus).send(0, last, gradient);
+  }
+  add_messages(chunks);
+  for (std::size_t i = 0; i < chunks.size(); ++i) ranks_[rank_of_chunk_[i]].add(chunks[i]);
+}
+
+/// The part of a message that is hidden still delays the receiver; the rest blocks the sender too.
+void Draft::add_messages(std::vector<Cost>& chunks) {
+  const layout::Framework& framework = problem_.software.framework;
+  const cluster::Fabric fabric(problem_.cluster, problem_.job.gpus);
+  const int stride = problem_.job.gpus / layout_.pp;
+  Bytes message = OperationPricer(problem_, layout_).boundary();
+  if (!layout_.sequence_parallel && framework.design.scatters_pipeline_messages) message = message / layout_.tp;
+  const double hidden = problem_.software.overlap ? framework.overlap.pipeline : 0;
+
+  loads_.resize(chunks.size());
+  for (std::size_t i = 0; i + 1 < chunks.size(); ++i) {
+    const Seconds transfer = fabric.send(rank_of_chunk_[i] * stride, rank_of_chunk_[i + 1] * stride, message);
+    const Seconds blocking = (1 - hidden) * transfer + framework.speed.pipeline_pass;
+    chunks[i].forward[Phase::PipelineWait] += blocking;
+    chunks[i + 1].backward[Phase::PipelineWait] += blocking;
+    loads_[i].transfer = hidden * transfer;
+  }
+  for (std::size_t i = 0; i < chunks.size(); ++i) {
+    loads_[i].forward = chunks[i].forward.total();
+    loads_[i].backward = chunks[i].backward.total();
+    loads_[i].saved = chunks[i].saved + chunks[i].offloaded;
+  }
+}
+
+Score Draft::floor() const {
+  // A rank starts after the first micro-batch has reached it, and rank 0 ends after the last one has come back.
+  Score score;
+  Seconds lead;
+  for (int rank = 0; rank < layout_.pp; ++rank) {
+    score.time = std::max(score.time, lead + micro_batches_ * ranks_[rank].work());
+    lead += loads_[rank].forward + loads_[rank].backward + 2 * loads_[rank].transfer;
+    const int held =
+        layout_.schedule == ScheduleKind::GPipe ? micro_batches_ : std::min(micro_batches_, layout_.pp - rank);
+    score.shortfall =
+        std::max(score.shortfall, shortfall(problem_.cluster, price_memory(problem_, layout_, ranks_[rank], held)));
+  }
+  const Update update = price_update(problem_, layout_, ranks_.front());
+  score.time = with_overheads(problem_, score.time + update.reduce + update.after_norm());
+  return score;
+}
+
+/// After its warm-up a pipeline repeats itself, so a long step is replayed in part and extended at its steady rate.
+std::vector<RankOutcome> Draft::replay_step() const {
+  const auto play = [&](int count) { return replay(schedule::generate(layout_, count), loads_); };
+  const int part = std::max(2, 16 / layout_.pp) * layout_.pp;
+  if (micro_batches_ <= 3 * part) return play(micro_batches_);
+  std::vector<RankOutcome> outcomes = play(2 * part);
+  Seconds each = (outcomes.front().finish - play(part).front().finish) / part;
+  for (const Cost& rank : ranks_) each = std::max(each, rank.work());
+  for (RankOutcome& outcome : outcomes) {
+    outcome.finish += (micro_batches_ - 2 * part) * each;
+    if (layout_.schedule != ScheduleKind::GPipe) continue;
+    outcome.peak_saved = outcome.peak_saved * micro_batches_ / (2 * part);
+    outcome.peak_in_flight = micro_batches_;
+  }
+  return outcomes;
+}
+
+/// `growth` is the factor by which the experts' rows can grow before memory runs out.
+std::optional<RoutingMargin> Draft::routing_margin(double growth) const {
+  const auto* const moe = problem_.model.find<model::Moe>();
+  if (moe == nullptr) return std::nullopt;
+  const double tokens = static_cast<double>(layout_.micro_batch) * problem_.job.seq / layout_.cp / layout_.tp;
+  const bool capped = problem_.software.routing == layout::Routing::Capacity;
+  RoutingMargin margin{tokens * static_cast<double>(moe->top_k) * layout_.etp, routing_skew(problem_, layout_),
+                       capped ? 1 : worst_routing_skew(problem_.model, layout_)};
+  const double limit = growth * margin.assumed_skew;
+  if (limit < margin.worst_skew) margin.skew_limit = std::max(0.0, limit);
+  return margin;
+}
+
+Plan Draft::finish() const {
+  const auto& [model, cluster, job, software] = problem_;
+  Plan plan{.layout = layout_, .layers_per_chunk = layers_per_chunk_, .host_headroom = cluster.host_memory};
+  plan.stages.resize(layout_.pp);
+  for (std::size_t i = 0; i < loads_.size(); ++i) plan.stages[rank_of_chunk_[i]].layers += layers_per_chunk_[i];
+
+  const std::vector<RankOutcome> outcomes = replay_step();
+  Seconds reduced;  // when every gradient is summed, and the global norm can be known
+  Seconds updated;  // how long the slowest rank takes from there
+  double growth = INFINITY;
+  for (int rank = 0; rank < layout_.pp; ++rank) {
+    const Cost& cost = ranks_[rank];
+    Update update = price_update(problem_, layout_, cost);
+    if (rank == 0 || rank == rank_of_chunk_.back()) update.reduce += tied_exchange_;
+    reduced = std::max(reduced, outcomes[rank].finish + update.reduce);
+    updated = std::max(updated, update.after_norm());
+    plan.phases += cost.forward * micro_batches_;
+    plan.phases += cost.backward * micro_batches_;
+    plan.phases[Phase::GradientSync] += update.reduce + update.gather;
+    plan.phases[Phase::Optimizer] += update.optimizer;
+    plan.phases[Phase::Offload] += update.offload;
+
+    const Bytes each = cost.saved + cost.offloaded;
+    const double held = each > Bytes(0) ? outcomes[rank].peak_saved / each : 0;
+    Stage& stage = plan.stages[rank];
+    stage.in_flight = outcomes[rank].peak_in_flight;
+    stage.memory = price_memory(problem_, layout_, cost, held);
+    const Bytes routed = routed_memory(problem_, cost, held);
+    if (routed > Bytes(0)) growth = std::min(growth, 1 + (cluster.accelerator.memory - stage.memory.total()) / routed);
+    plan.host_headroom = std::min(plan.host_headroom, cluster.host_memory / cluster.gpus_per_node - stage.memory.host);
+  }
+  plan.headroom = cluster.accelerator.memory - plan.peak(&StageMemory::total);
+  plan.routing = routing_margin(growth);
+
+  plan.step_time = reduced + updated;
+  plan.phases = plan.phases * (1.0 / layout_.pp);
+  if (layout_.pp > 1) plan.phases[Phase::PipelineWait] += std::max(Seconds(0), plan.step_time - plan.phases.total());
+  add_step_overheads(problem_, plan);
+  add_range(problem_, plan);
+  plan.tokens_per_s = static_cast<double>(job.tokens_per_step()) / plan.step_time.value();
+  const FlopRate peak = cluster.accelerator.peak.at(software.precision) * job.gpus;
+  plan.mfu = plan.tokens_per_s * inventory_.flops_per_token.value() / peak.value();
+  return plan;
+}
+
+}  // namespace caravan::estimate

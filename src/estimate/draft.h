@@ -1,0 +1,61 @@
+#pragma once
+
+#include <vector>
+
+#include "estimate/cost.h"
+#include "estimate/inventory.h"
+#include "estimate/plan.h"
+#include "estimate/rank.h"
+#include "estimate/replay.h"
+
+namespace caravan::estimate {
+
+/// What each part of the model costs under one layout.
+struct PartCosts {
+  Cost embedding;
+  /// By kind of layer.
+  std::vector<Cost> layers;
+  /// With the predictors.
+  Cost head;
+};
+
+/// How a plan ranks: by the memory that it lacks, then by its time. Less is better.
+struct Score {
+  Bytes shortfall;
+  Seconds time;
+  auto operator<=>(const Score&) const = default;
+};
+
+/// What one GPU's memory is over, on the device and on its host together.
+Bytes shortfall(const cluster::Cluster& cluster, const StageMemory& memory);
+
+/// The time of a step whose own work takes `work`, with the slowest node and the host's work between steps.
+Seconds with_overheads(const Problem& problem, Seconds work);
+
+/// A layout whose layers have been dealt to its ranks, but whose schedule has not been replayed.
+class Draft {
+ public:
+  Draft(const Problem& problem, const Inventory& inventory, const layout::Layout& layout, const PartCosts& parts);
+
+  /// No more than the finished plan's score.
+  Score floor() const;
+  Plan finish() const;
+
+ private:
+  void add_messages(std::vector<Cost>& chunks);
+  std::vector<RankOutcome> replay_step() const;
+  std::optional<RoutingMargin> routing_margin(double growth) const;
+
+  const Problem& problem_;
+  const Inventory& inventory_;
+  layout::Layout layout_;
+  int micro_batches_;
+  std::vector<int> layers_per_chunk_;
+  std::vector<int> rank_of_chunk_;
+  std::vector<StageLoad> loads_;
+  std::vector<Cost> ranks_;
+  /// The first and last stage's exchange of a tied embedding's gradient.
+  Seconds tied_exchange_;
+};
+
+}  // namespace caravan::estimate

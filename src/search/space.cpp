@@ -1,0 +1,151 @@
+#include "search/space.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "base/error.h"
+#include "base/math.h"
+
+namespace caravan::search {
+namespace {
+
+using layout::Axis;
+using layout::Layout;
+using layout::ScheduleKind;
+
+// Where the search stops by itself. A flag may ask for more.
+constexpr int kMostTensorRanks = 64;
+constexpr int kMostExpertTensorRanks = 8;
+constexpr int kMostChunks = 16;
+constexpr int kFewestContextTokens = 1024;
+constexpr int kMostMicroBatchTokens = 1 << 17;
+
+template <typename T>
+std::vector<T> options(const std::optional<T>& fixed, std::vector<T> all) {
+  return fixed ? std::vector<T>{*fixed} : std::move(all);
+}
+
+std::vector<int> divisors_up_to(int value, std::int64_t most) {
+  std::vector<int> values = divisors(std::max(value, 1));
+  std::erase_if(values, [&](int each) { return each > std::max<std::int64_t>(most, 1); });
+  return values;
+}
+
+/// Replaces each layout by one for every value of a field.
+template <typename Values>
+void branch(std::vector<Layout>& layouts, int Layout::*field, Values values) {
+  std::vector<Layout> branched;
+  for (Layout layout : layouts) {
+    for (const int value : values(layout)) {
+      layout.*field = value;
+      branched.push_back(layout);
+    }
+  }
+  layouts = std::move(branched);
+}
+
+}  // namespace
+
+Space::Space(const estimate::Problem& problem, const layout::LayoutChoices& fixed)
+    : problem_(problem),
+      rules_(problem.software.framework.rules),
+      fixed_(fixed),
+      rulebook_(problem.job, problem.model, problem.software.framework),
+      depths_(degrees(Axis::Pp, fixed.pp, problem.job.gpus, problem.model.layer_count() + 3)) {}
+
+std::vector<int> Space::degrees(Axis axis, std::optional<int> fixed, int ranks, std::int64_t most) const {
+  return options(fixed, divisors_up_to(ranks, std::ranges::count(rules_.axes, axis) > 0 ? most : 1));
+}
+
+Space::Layouts Space::meshes() const {
+  const layout::Job& job = problem_.job;
+  const int ranks = job.gpus / fixed_.pp.value_or(1);
+  const int experts = problem_.model.experts();
+  Layouts layouts(1);
+  branch(layouts, &Layout::tp, [&](const Layout&) { return degrees(Axis::Tp, fixed_.tp, ranks, kMostTensorRanks); });
+  std::erase_if(layouts, [&](const Layout& l) { return !rulebook_.suits_heads(l.tp); });
+  branch(layouts, &Layout::cp,
+         [&](const Layout& l) { return degrees(Axis::Cp, fixed_.cp, ranks / l.tp, job.seq / kFewestContextTokens); });
+  branch(layouts, &Layout::ep,
+         [&](const Layout&) { return degrees(Axis::Ep, fixed_.ep, std::gcd(ranks, experts), experts); });
+  branch(layouts, &Layout::etp, [&](const Layout& l) {
+    return degrees(Axis::Etp, fixed_.etp, ranks / l.ep, experts > 0 ? kMostExpertTensorRanks : 1);
+  });
+  std::erase_if(layouts, [&](const Layout& l) { return rulebook_.broken_by_degrees(l).has_value(); });
+  const std::vector<int> sizes = divisors(job.global_batch);
+  branch(layouts, &Layout::micro_batch, [&](const Layout& l) {
+    // The deepest pipeline leaves the fewest data-parallel ranks.
+    const std::int64_t fewest = std::max(job.gpus / depths_.back() / l.tp / l.cp, 1);
+    const std::int64_t most =
+        std::min<std::int64_t>(job.global_batch / fewest, std::int64_t{kMostMicroBatchTokens} * l.cp / job.seq);
+    return options(fixed_.micro_batch,
+                   {sizes.begin(), std::ranges::upper_bound(sizes, std::max<std::int64_t>(most, 1))});
+  });
+  for (Layout& l : layouts)
+    l.sequence_parallel = l.tp > 1 && fixed_.sequence_parallel.value_or(job.seq / l.cp % l.tp == 0);
+  return layouts;
+}
+
+std::vector<layout::Recompute> Space::recomputations() const { return options(fixed_.recompute, rules_.recompute); }
+
+Space::Layouts Space::depths(const Layout& mesh) const {
+  const layout::Job& job = problem_.job;
+  Layouts layouts;
+  Layout layout = mesh;
+  for (const int pp : depths_) {
+    layout.pp = pp;
+    // Most depths fail on plain divisibility, which is quicker to see than to put into words.
+    const int stage = job.gpus / pp;
+    if (stage == 0 || stage % (mesh.tp * mesh.cp) != 0 || stage % (mesh.ep * mesh.etp) != 0) continue;
+    if (job.global_batch % (std::int64_t{layout.dp(job)} * mesh.micro_batch) != 0) continue;
+    if (!rulebook_.broken_by_degrees(layout) && !rulebook_.broken_by_batch(layout)) layouts.push_back(layout);
+  }
+  return layouts;
+}
+
+Space::Layouts Space::savers(const Layout& layout) const {
+  const layout::Job& job = problem_.job;
+  // With one copy of each weight there is nothing for ZeRO to share.
+  const bool copies = layout.dp(job) * layout.cp > 1 || (problem_.model.experts() > 0 && layout.expert_dp(job) > 1);
+  Layouts layouts;
+  Layout next = layout;
+  for (const int zero : options(fixed_.zero, copies ? rules_.zero_stages : std::vector{rules_.zero_stages.front()})) {
+    for (const layout::Offload offload : options(fixed_.offload, rules_.offload)) {
+      next.zero = zero;
+      next.offload = offload;
+      if (!rulebook_.broken_by_memory_savers(next)) layouts.push_back(next);
+    }
+  }
+  return layouts;
+}
+
+Space::Layouts Space::pipelines(const Layout& layout) const {
+  Layouts layouts;
+  Layout next = layout;
+  const int most = std::min(kMostChunks, (problem_.model.layer_count() + 3) / layout.pp);
+  for (const ScheduleKind schedule :
+       options(fixed_.schedule, layout.pp == 1 ? std::vector{ScheduleKind::OneFOneB} : rules_.schedules)) {
+    next.schedule = schedule;
+    const bool loops = schedule == ScheduleKind::Interleaved;
+    for (next.vpp = fixed_.vpp.value_or(loops ? 2 : 1); next.vpp <= fixed_.vpp.value_or(loops ? most : 1); ++next.vpp) {
+      if (!rulebook_.broken_by_pipeline(next)) layouts.push_back(next);
+    }
+  }
+  return layouts;
+}
+
+bool Space::empty() const {
+  bool none = true;
+  for_each([&](const Layout&) { return none = false; });
+  return none;
+}
+
+void Space::require_layouts() const {
+  if (!empty()) return;
+  Layout simplest = fixed_.completed(rules_.zero_stages.front());
+  if (!fixed_.vpp && simplest.schedule == ScheduleKind::Interleaved) simplest.vpp = 2;
+  if (!fixed_.pp && simplest.vpp > 1 && depths_.size() > 1) simplest.pp = depths_[1];
+  throw InputError("no layout is possible: {}", rulebook_.broken_by(simplest).value_or("the flags exclude each other"));
+}
+
+}  // namespace caravan::search

@@ -168,9 +168,9 @@ void multiply_block(Index rows, Index width, Index depth, Input a, const float* 
     }
     for (Index j = 0; j < width; j += kPanelWidth) {
       const Index columns = std::min(kPanelWidth, width - j);
-      const auto tile = columns <= kLanes       ? multiply_tile<1>
-                        : columns <= 2 * kLanes ? multiply_tile<2>
-                                                : multiply_tile<kTileVectors>;
+      auto tile = multiply_tile<kTileVectors>;
+      if (columns <= 2 * kLanes) tile = multiply_tile<2>;
+      if (columns <= kLanes) tile = multiply_tile<1>;
       tile(strip, panels + j * depth, depth, j, columns, store);
     }
   }

@@ -33,7 +33,7 @@ Segment experts(const Context& context, const Pieces& pieces, Sharing sharing) {
       const auto [dx, dweights] = pass->backward(gradient.rows);
       gradient.rows = dx;
       gradient.weights = dweights;
-      later.emplace_back([=] { pass->add_weight_gradients({gate_up->gradient, down->gradient}); });
+      later.add([=] { pass->add_weight_gradients({gate_up->gradient, down->gradient}); });
     };
   };
 }

@@ -49,7 +49,7 @@ at::Tensor Linear::forward(const at::Tensor& x, const at::Tensor& residual) cons
 }
 
 at::Tensor Linear::backward(const at::Tensor& dy, const at::Tensor& x, WeightQueue& later) const {
-  later.emplace_back([self = *this, dy, x] {
+  later.add([self = *this, dy, x] {
     kernels::add_matmul(self.path_, self.weight_->gradient, dy.t(), x);
     if (self.bias_ != nullptr) self.bias_->gradient.add_(dy.sum(0));
   });
@@ -61,7 +61,7 @@ Segment embedding(const Context& context) {
              Flow& flow, const MicroBatch& batch) -> Backward {
     flow.hidden = table->value.index_select(0, batch.tokens_T);
     return [=, tokens = batch.tokens_T](Flow& gradient, WeightQueue& later) {
-      later.emplace_back([=, rows = gradient.hidden] {
+      later.add([=, rows = gradient.hidden] {
         kernels::add_rows(path, table->gradient, tokens, pad ? rows.mul(tokens.ne(*pad).unsqueeze(1)) : rows);
       });
     };

@@ -39,14 +39,30 @@ struct MicroBatch {
   Tally* tally = nullptr;
 };
 
-/// Weight gradients wait here, because only the input gradients hold up the stage before.
-using WeightQueue = std::vector<std::function<void()>>;
+/// Takes the weight gradients of a backward pass, because only the input gradients hold up the stage before.
+/// Norms and the loss bypass it: their kernels find both gradients in one pass.
+class WeightQueue {
+ public:
+  /// Work that waits keeps its tensors alive, so later costs more memory.
+  enum class When { AtOnce, AfterSegment, Later };
+
+  explicit WeightQueue(When when) : when_(when) {}
+
+  void add(std::function<void()> work);
+  void end_segment();
+  /// Does all the work that waits, in the order in which it came.
+  void run();
+
+ private:
+  When when_;
+  std::vector<std::function<void()>> waiting_;
+};
 
 using Backward = std::function<void(Flow& gradient, WeightQueue& later)>;
 /// Runs a forward pass. Its backward pass is called once at most.
 using Segment = std::function<Backward(Flow& flow, const MicroBatch& batch)>;
 
-/// Several segments as one. Backward, it computes each one's weight gradients at once, which frees its tensors.
+/// Several segments as one. Backward, it tells the queue where each one ends.
 Segment chain(std::vector<Segment> segments);
 
 /// Saves only the input, and repeats the forward pass just before the backward pass.

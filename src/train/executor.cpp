@@ -57,9 +57,8 @@ void Executor::run(const std::function<nn::MicroBatch(int)>& load) {
     if (action.pass == Pass::Forward) {
       in_flight[key] = stages_.at(action.stage)(flow, load(action.micro_batch));
     } else {
-      nn::WeightQueue later;
+      nn::WeightQueue later(nn::WeightQueue::When::AfterSegment);
       in_flight.extract(key).mapped()(flow, later);
-      for (const auto& weight_gradient : later) weight_gradient();
     }
     send(action, flow.hidden);
   }

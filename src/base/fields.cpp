@@ -9,6 +9,17 @@ namespace caravan {
 
 using nlohmann::json;
 
+namespace {
+
+/// Advice for text that would be of the wanted type without its quotes.
+std::string_view quotes_hint(const json& value, bool (json::*is_wanted)() const) {
+  if (!value.is_string()) return "";
+  const json bare = json::parse(value.get_ref<const std::string&>().substr(0, 64), nullptr, /*allow_exceptions=*/false);
+  return (bare.*is_wanted)() ? "; remove the quotes" : "";
+}
+
+}  // namespace
+
 struct Field::Document {
   json value;
   std::string source;
@@ -75,7 +86,8 @@ std::int64_t Field::integer(Range range, std::optional<std::int64_t> fallback) c
   if (!present() && fallback) return *fallback;
   const double value = required().is_number() ? value_->get<double>() : NAN;
   if (value != std::floor(value) || value < static_cast<double>(range.min) || value > static_cast<double>(range.max)) {
-    refuse(fmt::format("must be a whole number from {} to {}", with_commas(range.min), with_commas(range.max)));
+    refuse(fmt::format("must be a whole number from {} to {}{}", with_commas(range.min), with_commas(range.max),
+                       quotes_hint(*value_, &json::is_number)));
   }
   return static_cast<std::int64_t>(value);
 }
@@ -83,13 +95,15 @@ std::int64_t Field::integer(Range range, std::optional<std::int64_t> fallback) c
 double Field::number(double min, double max, std::optional<double> fallback) const {
   if (!present() && fallback) return *fallback;
   const double value = required().is_number() ? value_->get<double>() : NAN;
-  if (!(value >= min && value <= max)) refuse(fmt::format("must be a number from {:g} to {:g}", min, max));
+  if (!(value >= min && value <= max)) {
+    refuse(fmt::format("must be a number from {:g} to {:g}{}", min, max, quotes_hint(*value_, &json::is_number)));
+  }
   return value;
 }
 
 bool Field::flag(std::optional<bool> fallback) const {
   if (!present() && fallback) return *fallback;
-  if (!required().is_boolean()) refuse("must be true or false");
+  if (!required().is_boolean()) refuse(fmt::format("must be true or false{}", quotes_hint(*value_, &json::is_boolean)));
   return value_->get<bool>();
 }
 

@@ -48,6 +48,14 @@ TEST(Fields, ErrorsNameFileFieldValueAndRule) {
   EXPECT_REFUSED(file["a"]["c"].text(), "f.json: a.c is missing");
 }
 
+TEST(Fields, AdviseRemovingQuotesOnlyWhereThatWouldHelp) {
+  const Field file = Field::parse_json(R"({"n": "48", "x": "1e-6", "b": "true"})", "f");
+  EXPECT_REFUSED(file["n"].integer({1, 99}), "remove the quotes");
+  EXPECT_REFUSED(file["x"].number(0, 1), "remove the quotes");
+  EXPECT_REFUSED(file["b"].flag(), "remove the quotes");
+  EXPECT_THAT([&] { file["b"].number(0, 1); }, testing::ThrowsMessage<InputError>(testing::EndsWith("from 0 to 1")));
+}
+
 TEST(Fields, ReadPythonsInfinityButLeaveTextAlone) {
   const Field file = Field::parse_json(R"({"limit": -Infinity, "name": "a \" NaN"})", "f");
   EXPECT_TRUE(file["limit"].is_null());

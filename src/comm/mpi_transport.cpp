@@ -3,10 +3,12 @@
 #include <mpi.h>
 
 #include <algorithm>
+#include <cstdio>
 #include <cstdlib>
 
 #include "base/error.h"
 #include "base/stopwatch.h"
+#include "comm/deadline.h"
 
 namespace caravan::comm {
 namespace {
@@ -102,8 +104,7 @@ class InFlight {
 
 MpiTransport::MpiTransport(Seconds timeout) : Transport(timeout) {
   thread_ = std::thread([this] { serve(); });
-  std::unique_lock lock(mutex_);
-  finished_.wait(lock, [&] { return size_ > 0; });
+  await_or_exit(started_, "start");
 }
 
 MpiTransport::~MpiTransport() {
@@ -113,7 +114,19 @@ MpiTransport::~MpiTransport() {
     if (abandoned_) abort_code_ = static_cast<int>(ExitCode::Failed);
   }
   work_.notify_one();
+  await_or_exit(ended_, "finish");
   thread_.join();
+}
+
+void MpiTransport::await_or_exit(const bool& flag, std::string_view what) {
+  std::unique_lock lock(mutex_);
+  if (wait_in_slices(timeout(), [&](auto slice) { return finished_.wait_for(lock, slice, [&] { return flag; }); }))
+    return;
+  // A thread inside MPI can be neither stopped nor left behind by an exception. The launcher ends the other ranks.
+  const auto message =
+      fmt::format("caravan: no answer within {} while waiting for all ranks to {}\n", to_string(timeout()), what);
+  static_cast<void>(std::fputs(message.c_str(), stderr));
+  std::_Exit(static_cast<int>(ExitCode::Failed));
 }
 
 void MpiTransport::abort(int exit_code) {
@@ -138,7 +151,8 @@ void MpiTransport::await(const Transfer& transfer, Seconds timeout) {
   std::unique_lock lock(mutex_);
   awaited_ = true;
   work_.notify_one();
-  finished_.wait_for(lock, std::chrono::duration<double>(timeout.value()), [&] { return transfer.done.load(); });
+  wait_in_slices(timeout,
+                 [&](auto slice) { return finished_.wait_for(lock, slice, [&] { return transfer.done.load(); }); });
   awaited_ = false;
 }
 
@@ -160,6 +174,7 @@ void MpiTransport::serve() {
   MPI_Comm_rank(world, &rank);
   MPI_Comm_size(world, &size_);
   rank_ = Rank(rank);
+  started_ = true;
   finished_.notify_all();
 
   InFlight in_flight(world);
@@ -167,8 +182,7 @@ void MpiTransport::serve() {
   while (true) {
     work_.wait(lock,
                [&] { return abort_code_ || closing_ || (!abandoned_ && !(queued_.empty() && in_flight.empty())); });
-    if (abort_code_) MPI_Abort(MPI_COMM_WORLD, *abort_code_);
-    if (closing_) break;
+    if (abort_code_ || closing_) break;
     const auto fresh = std::exchange(queued_, {});
     std::vector<std::shared_ptr<Transfer>> ended;
     {
@@ -187,9 +201,14 @@ void MpiTransport::serve() {
     const bool spin = awaited_ && since_activity.elapsed() < Seconds(2e-3);
     if (!spin && queued_.empty() && !in_flight.empty()) work_.wait_for(lock, awaited_ ? 20us : 250us);
   }
+  const std::optional<int> abort_code = abort_code_;
   lock.unlock();
+  if (abort_code) MPI_Abort(MPI_COMM_WORLD, *abort_code);
   MPI_Comm_free(&world);
   MPI_Finalize();
+  lock.lock();
+  ended_ = true;
+  finished_.notify_all();
 }
 
 }  // namespace caravan::comm

@@ -28,6 +28,8 @@ class MpiTransport : public Transport {
   void await(const Transfer& transfer, Seconds timeout) override;
   void abandon(const Transfer& transfer) override;
   void serve();
+  /// Waits for the communication thread to set `flag`, and ends the process at the deadline.
+  void await_or_exit(const bool& flag, std::string_view what);
 
   std::mutex mutex_;
   /// Wakes the communication thread.
@@ -35,6 +37,8 @@ class MpiTransport : public Transport {
   /// Wakes the rank's own thread.
   std::condition_variable finished_;
   std::vector<std::shared_ptr<Transfer>> queued_;
+  bool started_ = false;
+  bool ended_ = false;
   bool awaited_ = false;
   bool abandoned_ = false;
   bool closing_ = false;

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "base/error.h"
+#include "comm/deadline.h"
 
 namespace caravan::comm {
 namespace {
@@ -60,8 +61,9 @@ class ThreadTransport : public Transport {
 
   void await(const Transfer& transfer, Seconds timeout) override {
     std::unique_lock lock(hub_.mutex);
-    hub_.changed.wait_for(lock, std::chrono::duration<double>(timeout.value()),
-                          [&] { return transfer.done || hub_.failure; });
+    wait_in_slices(timeout, [&](auto slice) {
+      return hub_.changed.wait_for(lock, slice, [&] { return transfer.done || hub_.failure; });
+    });
     if (!transfer.done && hub_.failure) throw RunError("another rank failed");
   }
 

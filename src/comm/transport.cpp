@@ -10,11 +10,11 @@ Request::~Request() {
 
 void Request::wait() const {
   if (!done()) transport_->await(*transfer_, transport_->timeout_);
-  const char* const direction = transfer_->sending ? "sending to" : "receiving from";
   if (!done()) {
-    throw RunError("no answer within {} while {} rank {}", to_string(transport_->timeout_), direction,
+    throw RunError("no answer within {} from rank {}, or a rank that it waits for", to_string(transport_->timeout_),
                    transfer_->peer.value());
   }
+  const char* const direction = transfer_->sending ? "sending to" : "receiving from";
   if (!transfer_->error.empty()) throw RunError("{} rank {}: {}", direction, transfer_->peer.value(), transfer_->error);
 }
 

@@ -63,6 +63,8 @@ class Transport {
   Request receive(Rank from, Tag tag, std::span<std::byte> data);
 
  protected:
+  Seconds timeout() const { return timeout_; }
+
   virtual void start(const std::shared_ptr<Transfer>& transfer) = 0;
   /// Returns when the transfer is done, or the time is up.
   virtual void await(const Transfer& transfer, Seconds timeout) = 0;

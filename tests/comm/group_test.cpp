@@ -70,7 +70,8 @@ TEST(Transport, ASilentPeerIsNamedAtTheDeadline) {
   const auto body = [](Transport& transport) {
     if (transport.rank() == Rank(0)) Group::world(transport).barrier();
   };
-  EXPECT_THAT([&] { run_on_threads(2, Seconds(0.05), body); }, ThrowsMessage<RunError>(HasSubstr("from rank 1")));
+  EXPECT_THAT([&] { run_on_threads(2, Seconds(0.05), body); },
+              ThrowsMessage<RunError>(HasSubstr("from rank 1, or a rank that it waits for")));
 }
 
 TEST(Transport, AFailedRankEndsTheOthersWaits) {

@@ -1,12 +1,12 @@
 #include "base/files.h"
 
 #include <fcntl.h>
-#include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <cerrno>
+#include <climits>
 #include <cstdio>
 #include <filesystem>
 #include <memory>
@@ -87,6 +87,8 @@ bool is_stream(const std::string& path) {
   return fs::is_other(path, ignored);
 }
 
+std::string draft_of(const std::string& path) { return fmt::format("{}.{}.partial", path, getpid()); }
+
 }  // namespace
 
 std::string decode_text(std::string_view bytes) {
@@ -119,6 +121,10 @@ std::string read_text(const std::string& path) {
 }
 
 void check_writable(const std::string& path) {
+  if (path.empty()) throw InputError("cannot write a file whose name is empty");
+  if (fs::path(draft_of(path)).filename().string().size() > NAME_MAX) {
+    throw InputError("cannot write {}: its name is too long", path);
+  }
   std::error_code ignored;
   if (fs::is_directory(path, ignored)) throw InputError("cannot write {}: it is a folder", path);
   const fs::path folder = fs::absolute(path, ignored).parent_path();
@@ -131,7 +137,7 @@ void write_text(const std::string& path, std::string_view text) {
   check_writable(path);
   const bool in_place = is_stream(path);
   const std::string target = in_place ? path : fs::weakly_canonical(path).string();
-  const std::string draft = in_place ? path : fmt::format("{}.{}.partial", target, getpid());
+  const std::string draft = in_place ? path : draft_of(target);
   const File file(std::fopen(draft.c_str(), "wbe"));
   const bool written = file && std::fwrite(text.data(), 1, text.size(), file.get()) == text.size() &&
                        std::fflush(file.get()) == 0 && (in_place || std::rename(draft.c_str(), target.c_str()) == 0);
@@ -141,21 +147,29 @@ void write_text(const std::string& path, std::string_view text) {
   throw RunError("cannot write {}: {}", path, cause);
 }
 
-MappedFile::MappedFile(const std::string& path) {
+bool is_read_once(const std::string& path) {
+  return is_stream(path) || path == "/dev/stdin" || path.starts_with("/dev/fd/") || path.starts_with("/proc/self/");
+}
+
+InputFile::InputFile(const std::string& path) : path_(path) {
   if (is_stream(path)) throw InputError("cannot read {}: it must be a regular file, not a pipe or a device", path);
   const File file = open_for_reading(path);
-  size_ = fs::file_size(path);
-  if (size_ == 0) return;
-  data_ = mmap(nullptr, size_, PROT_READ, MAP_PRIVATE, fileno(file.get()), 0);
-  if (data_ == MAP_FAILED) throw InputError("cannot map {}: {}", path, last_error());
+  size_ = static_cast<std::int64_t>(fs::file_size(path));
+  descriptor_ = fcntl(fileno(file.get()), F_DUPFD_CLOEXEC, 0);
+  if (descriptor_ < 0) throw InputError("cannot read {}: {}", path, last_error());
 }
 
-MappedFile::~MappedFile() {
-  if (size_ > 0) munmap(data_, size_);
-}
+InputFile::~InputFile() { close(descriptor_); }
 
-void MappedFile::release_pages() const {
-  if (size_ > 0) madvise(data_, size_, MADV_DONTNEED);
+void InputFile::read(std::int64_t offset, std::span<std::byte> bytes) const {
+  while (!bytes.empty()) {
+    const ssize_t count = pread(descriptor_, bytes.data(), bytes.size(), offset);
+    if (count < 0 && errno == EINTR) continue;
+    if (count < 0) throw RunError("cannot read {}: {}", path_, last_error());
+    if (count == 0) throw RunError("{} changed during the run: it no longer has its {} bytes", path_, size_);
+    offset += count;
+    bytes = bytes.subspan(count);
+  }
 }
 
 }  // namespace caravan

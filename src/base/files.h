@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <span>
 #include <string>
 #include <string_view>
@@ -23,21 +24,27 @@ void write_text(const std::string& path, std::string_view text);
 /// Refuses a path that `write_text` could not write, so that no work is done in vain.
 void check_writable(const std::string& path);
 
-/// A read-only view of a file of any size.
-class MappedFile {
- public:
-  explicit MappedFile(const std::string& path);
-  MappedFile(const MappedFile&) = delete;
-  MappedFile& operator=(const MappedFile&) = delete;
-  ~MappedFile();
+/// Whether `path` is a pipe, a device or one of this process's descriptors, which another process cannot read again.
+bool is_read_once(const std::string& path);
 
-  std::span<const unsigned char> bytes() const { return {static_cast<const unsigned char*>(data_), size_}; }
-  /// Takes the pages read so far out of this process's resident memory. The view stays valid.
-  void release_pages() const;
+/// A regular file of any size, read in parts. A mapping would crash the process if the file were cut short.
+class InputFile {
+ public:
+  explicit InputFile(const std::string& path);
+  InputFile(const InputFile&) = delete;
+  InputFile& operator=(const InputFile&) = delete;
+  ~InputFile();
+
+  const std::string& path() const { return path_; }
+  /// As it was when the file was opened.
+  std::int64_t size() const { return size_; }
+  /// Fills `bytes` from `offset`. They must lie within `size()`.
+  void read(std::int64_t offset, std::span<std::byte> bytes) const;
 
  private:
-  void* data_ = nullptr;
-  std::size_t size_ = 0;
+  std::string path_;
+  int descriptor_ = -1;
+  std::int64_t size_ = 0;
 };
 
 }  // namespace caravan

@@ -1,6 +1,7 @@
 #include <unistd.h>
 
 #include <cerrno>
+#include <cstdlib>
 #include <filesystem>
 #include <system_error>
 
@@ -9,6 +10,10 @@
 namespace caravan::cli {
 
 void hand_over(const Arguments& arguments) {
+  // By default an OpenMP thread spins for milliseconds, on a core that the thread it waits for may need. The library
+  // reads this as it loads, so the worker cannot set it for itself.
+  if (std::getenv("OMP_WAIT_POLICY") == nullptr) setenv("GOMP_SPINCOUNT", "1000", /*replace=*/0);
+
   const std::string worker = std::filesystem::read_symlink("/proc/self/exe").replace_filename("caravan-worker");
   std::vector<const char*> argv{worker.c_str()};
   for (const std::string& word : arguments.words()) argv.push_back(word.c_str());

@@ -2,6 +2,17 @@
 #include "cli/options.h"
 
 namespace caravan::cli {
+namespace {
+
+OptionGroup trainable_layout_options() {
+  OptionGroup group = layout_options("with none, the planner chooses; with any, degrees left out are 1");
+  for (Option& option : group.options) {
+    if (option.name == "--recompute") option.help = "none or full";
+  }
+  return group;
+}
+
+}  // namespace
 
 Command train_command() {
   return {"train",
@@ -19,19 +30,20 @@ Command train_command() {
            {"Machine",
             {{"--ranks", "N", "Ranks to start here (1); leave out under mpirun or srun"},
              {"--threads", "N", "Threads for each rank (its share of the cores)"},
-             {"--cluster", "PATH", "Predict from this cluster file instead of a probe"},
+             {"--cluster", "PATH", "Predict from this CPU cluster file instead of a probe"},
              {"--precision", "TYPE", "fp32"},
              {"--kernels", "KIND", "tuned, or plain for the ATen twins (tuned)"},
              {"--timeout", "TIME", "The longest wait for another rank (10min)"}}},
-           layout_options("with none, the planner chooses; with any, degrees left out are 1"),
+           trainable_layout_options(),
            {"Optimizer",
             {{"--lr", "X", "Peak learning rate (1e-3)"},
              {"--lr-schedule", "NAME", "constant, cosine or wsd (cosine)"},
              {"--warmup", "N", "Steps of linear warm-up (a twentieth of --steps)"},
              {"--weight-decay", "X", "For weights of two or more dimensions (0.1)"},
              {"--clip", "X", "Largest global gradient norm; 0 for no clipping (1)"},
-             {"--aux-loss", "X", "Weight of the balancing loss (the config's router_aux_loss_coef)"},
-             {"--bias-rate", "X", "Step of the routing bias that balances without a loss (0)"}}},
+             {"--aux-loss", "X", "Weight of the balancing loss (the config's router_aux_loss_coef)"}}},
+           // A group without a title stays out of the help.
+           {"", {{"--bias-rate", "X", "Only 0 is accepted"}}},
            {"Output", {json_option()}}},
           [](const Arguments& arguments) -> ExitCode { hand_over(arguments); }};
 }

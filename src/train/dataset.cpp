@@ -11,26 +11,36 @@ namespace caravan::train {
 
 Dataset::Dataset(const std::string& path, int seq, int global_batch, std::int64_t vocabulary,
                  std::optional<std::uint64_t> shuffle_seed)
-    : file_(path), seq_(seq), samples_((std::ssize(file_.bytes()) - 1) / seq), seed_(shuffle_seed) {
-  const auto bytes = file_.bytes();
+    : file_(path), seq_(seq), vocabulary_(vocabulary), samples_((file_.size() - 1) / seq), seed_(shuffle_seed) {
   if (samples_ < global_batch) {
     throw InputError("{} is shorter than one batch: it has {} tokens, but --global-batch {} x --seq {} + 1 is {}", path,
-                     with_commas(std::ssize(bytes)), global_batch, seq,
-                     with_commas(std::int64_t{seq} * global_batch + 1));
+                     with_commas(file_.size()), global_batch, seq, with_commas(std::int64_t{seq} * global_batch + 1));
   }
   if (vocabulary >= 256) return;
-  const auto stray = std::ranges::find_if(bytes, [&](unsigned char byte) { return byte >= vocabulary; });
-  if (stray != bytes.end()) {
+  constexpr std::int64_t kBlock = 1 << 20;
+  for (std::int64_t offset = 0; offset < file_.size(); offset += kBlock) {
+    const auto bytes = read(offset, std::min(kBlock, file_.size() - offset));
+    const auto stray = std::ranges::find_if(bytes, [&](unsigned char byte) { return byte >= vocabulary; });
+    if (stray == bytes.end()) continue;
     throw InputError("{} has the byte {} at offset {}, but the model's vocab_size is {}", path, *stray,
-                     stray - bytes.begin(), vocabulary);
+                     offset + (stray - bytes.begin()), vocabulary);
   }
-  release_pages();
 }
 
-std::span<const unsigned char> Dataset::sample(std::int64_t position) const {
+std::vector<unsigned char> Dataset::read(std::int64_t offset, std::int64_t count) const {
+  std::vector<unsigned char> bytes(count);
+  file_.read(offset, std::as_writable_bytes(std::span(bytes)));
+  return bytes;
+}
+
+std::vector<unsigned char> Dataset::sample(std::int64_t position) const {
   const std::int64_t index = position % samples_;
   const std::int64_t chosen = seed_ ? permuted(index, samples_, mix(mix(0, *seed_), position / samples_)) : index;
-  return file_.bytes().subspan(chosen * seq_, seq_ + 1);
+  std::vector<unsigned char> tokens = read(chosen * seq_, seq_ + 1);
+  if (std::ranges::max(tokens) >= vocabulary_) {
+    throw RunError("{} changed during the run: it now has a byte beyond the model's vocab_size", file_.path());
+  }
+  return tokens;
 }
 
 std::int64_t permuted(std::int64_t index, std::int64_t count, std::uint64_t seed) {

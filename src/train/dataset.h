@@ -2,8 +2,8 @@
 
 #include <cstdint>
 #include <optional>
-#include <span>
 #include <string>
+#include <vector>
 
 #include "base/files.h"
 
@@ -21,14 +21,14 @@ class Dataset {
   std::int64_t samples() const { return samples_; }
 
   /// The S + 1 tokens that the run takes at `position`. Each pass over the file takes every sample once.
-  std::span<const unsigned char> sample(std::int64_t position) const;
-
-  /// Keeps what has been read from piling up in the process's memory.
-  void release_pages() const { file_.release_pages(); }
+  std::vector<unsigned char> sample(std::int64_t position) const;
 
  private:
-  MappedFile file_;
+  std::vector<unsigned char> read(std::int64_t offset, std::int64_t count) const;
+
+  InputFile file_;
   int seq_;
+  std::int64_t vocabulary_;
   std::int64_t samples_;
   std::optional<std::uint64_t> seed_;
 };

@@ -28,7 +28,7 @@ std::optional<at::ScalarType> float_type(std::string_view name) {
   return std::nullopt;
 }
 
-StoredTensor read_entry(const Field& entry, std::span<const unsigned char> data) {
+StoredTensor read_entry(const Field& entry, const InputFile& file, std::int64_t data_start) {
   StoredTensor tensor{entry["dtype"].text()};
   double count = 1;
   for (const Field& size : entry["shape"].items()) {
@@ -39,15 +39,16 @@ StoredTensor read_entry(const Field& entry, std::span<const unsigned char> data)
   if (offsets.size() != 2) entry["data_offsets"].refuse("must be a start and an end");
   const std::int64_t start = offsets[0].integer({0, std::int64_t{1} << 52});
   const std::int64_t end = offsets[1].integer({start, std::int64_t{1} << 52});
-  if (end > std::ssize(data)) {
+  if (end > file.size() - data_start) {
     throw InputError("{} ends at byte {} of the data, but there are only {}: the file is cut short", entry.where(), end,
-                     data.size());
+                     file.size() - data_start);
   }
   const auto type = float_type(tensor.type);
   if (type && count * static_cast<double>(c10::elementSize(*type)) != static_cast<double>(end - start)) {
     throw InputError("{} has {} bytes, which do not match its shape and type", entry.where(), end - start);
   }
-  tensor.bytes = data.subspan(start, end - start);
+  tensor.file = &file;
+  tensor.start = data_start + start;
   return tensor;
 }
 
@@ -56,27 +57,31 @@ StoredTensor read_entry(const Field& entry, std::span<const unsigned char> data)
 bool StoredTensor::is_float() const { return float_type(type).has_value(); }
 
 void StoredTensor::read(std::int64_t offset, const at::Tensor& values) const {
-  // Going through a copy allows for data that is not aligned in the file.
   const at::Tensor raw = at::empty({values.numel()}, float_type(type).value());
-  std::memcpy(raw.data_ptr(), bytes.data() + offset * raw.element_size(), raw.nbytes());
+  file->read(start + offset * raw.element_size(), {static_cast<std::byte*>(raw.data_ptr()), raw.nbytes()});
   values.copy_(raw);
 }
 
 SafetensorsFile::SafetensorsFile(const std::string& path) : file_(path) {
-  const auto bytes = file_.bytes();
-  const std::string_view text(reinterpret_cast<const char*>(bytes.data()), bytes.size());
-  if (text.starts_with("version https://git-lfs")) {
+  const auto text_at = [&](std::int64_t offset, std::int64_t most) {
+    std::string text(std::min(most, file_.size() - offset), '\0');
+    file_.read(offset, std::as_writable_bytes(std::span(text)));
+    return text;
+  };
+  const std::string opening = text_at(0, 64);
+  if (opening.starts_with("version https://git-lfs")) {
     throw InputError("{} is a Git LFS pointer, not the weights; run git lfs pull", path);
   }
   std::uint64_t length = 0;
-  if (bytes.size() >= sizeof length) std::memcpy(&length, bytes.data(), sizeof length);
-  if (length == 0 || length > kMaxHeaderBytes || length > bytes.size() - sizeof length) {
+  if (opening.size() >= sizeof length) std::memcpy(&length, opening.data(), sizeof length);
+  if (length == 0 || length > kMaxHeaderBytes || length > file_.size() - sizeof length) {
     throw InputError("{} is cut short or is no safetensors file: its {} bytes cannot hold a header of {}", path,
-                     bytes.size(), length);
+                     file_.size(), length);
   }
-  const Field header = Field::parse_json(text.substr(sizeof length, length), path);
+  const Field header = Field::parse_json(text_at(sizeof length, static_cast<std::int64_t>(length)), path);
+  const auto data_start = static_cast<std::int64_t>(sizeof length + length);
   for (const std::string& name : header.keys()) {
-    if (name != "__metadata__") tensors_[name] = read_entry(header[name], bytes.subspan(sizeof length + length));
+    if (name != "__metadata__") tensors_[name] = read_entry(header[name], file_, data_start);
   }
 }
 

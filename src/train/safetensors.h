@@ -14,7 +14,9 @@ namespace caravan::train {
 struct StoredTensor {
   std::string type;
   nn::Shape shape;
-  std::span<const unsigned char> bytes;
+  const InputFile* file = nullptr;
+  /// Where its bytes begin in the file.
+  std::int64_t start = 0;
 
   /// Whether `read` can convert it.
   bool is_float() const;
@@ -22,16 +24,15 @@ struct StoredTensor {
   void read(std::int64_t offset, const at::Tensor& values) const;
 };
 
-/// A mapped file whose header has been checked against its length. Only the tensors that are read leave the disk.
+/// A file whose header has been checked against its length. Only the tensors that are read leave the disk.
 class SafetensorsFile {
  public:
   explicit SafetensorsFile(const std::string& path);
 
   const std::map<std::string, StoredTensor>& tensors() const { return tensors_; }
-  void release_pages() const { file_.release_pages(); }
 
  private:
-  MappedFile file_;
+  InputFile file_;
   std::map<std::string, StoredTensor> tensors_;
 };
 

@@ -78,10 +78,9 @@ nn::MicroBatch Trainer::load(const Dataset& data, int step, int micro_batch, nn:
                        std::int64_t{step - 1} * run_.job.global_batch + place * size, &tally};
   for (std::int64_t i = 0; i < size; ++i) {
     const auto sample = data.sample(batch.first_sample + i);
-    std::ranges::copy(sample.first(seq), batch.tokens_T.data_ptr<std::int64_t>() + i * seq);
-    std::ranges::copy(sample.last(seq), batch.targets_T.data_ptr<std::int64_t>() + i * seq);
+    std::copy_n(sample.begin(), seq, batch.tokens_T.data_ptr<std::int64_t>() + i * seq);
+    std::copy_n(sample.begin() + 1, seq, batch.targets_T.data_ptr<std::int64_t>() + i * seq);
   }
-  data.release_pages();
   return batch;
 }
 

@@ -43,6 +43,13 @@ std::string shape_text(const nn::Shape& shape) {
   return join(sizes, " x ");
 }
 
+/// `from_pretrained` converts the weights to the type that the config names, in either spelling.
+std::string for_fp32_weights(const std::string& config_json) {
+  constexpr std::string_view kChanges =
+      R"({"dtype": "float32", "torch_dtype": "float32", "quantization_config": null})";
+  return Field::parse_json(kChanges, "changes").over(Field::parse_json(config_json, "config")).to_json();
+}
+
 }  // namespace
 
 std::unique_ptr<StoredWeights> StoredWeights::open(const std::string& folder) {
@@ -91,22 +98,17 @@ void StoredWeights::load(const nn::Parameters& parameters) const {
     const Source source = find(piece);
     source.tensor->read(source.offset, values);
   });
-  for (const SafetensorsFile& file : files_) file.release_pages();
 }
 
 void save_model(const comm::Group& world, const std::map<std::string, at::Tensor>& tensors,
-                const std::string& config_json, const std::string& folder) {
+                const std::string& config_json, const fs::path& folder) {
   std::string names;
   std::int64_t bytes = 0;
   for (const auto& [name, tensor] : tensors) {
     names += name + '\n';
     bytes += static_cast<std::int64_t>(tensor.nbytes());
   }
-  const fs::path draft = folder + ".partial";
-  if (world.index() == 0) {
-    fs::remove_all(draft);
-    fs::create_directories(draft);
-  }
+  if (world.index() == 0) fs::create_directories(folder);
   const std::vector<std::int64_t> sizes = world.collect(bytes);
   const auto file_of = [&](int rank) {
     const auto writes = [](std::int64_t size) { return size > 0; };
@@ -115,7 +117,7 @@ void save_model(const comm::Group& world, const std::map<std::string, at::Tensor
     return fmt::format("model-{:05}-of-{:05}.safetensors",
                        std::count_if(sizes.begin(), sizes.begin() + rank + 1, writes), files);
   };
-  if (bytes > 0) write_safetensors(draft / file_of(world.index()), tensors);
+  if (bytes > 0) write_safetensors(folder / file_of(world.index()), tensors);
 
   const std::vector<std::string> lists = world.collect_text(names);  // also waits until every file is whole
   if (world.index() != 0) return;
@@ -127,9 +129,8 @@ void save_model(const comm::Group& world, const std::map<std::string, at::Tensor
     total += sizes[rank];
   }
   const Json index = Json::object({{"metadata", Json::object({{"total_size", total}})}, {"weight_map", map}});
-  if (total != bytes) write_text(draft / kIndexFile, index.indented() + '\n');
-  write_text(draft / "config.json", config_json + '\n');
-  fs::rename(draft, folder);
+  if (total != bytes) write_text(folder / kIndexFile, index.indented() + '\n');
+  write_text(folder / "config.json", for_fp32_weights(config_json) + '\n');
 }
 
 }  // namespace caravan::train

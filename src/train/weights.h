@@ -1,5 +1,6 @@
 #pragma once
 
+#include <filesystem>
 #include <list>
 #include <memory>
 #include <string>
@@ -38,6 +39,6 @@ class StoredWeights {
 
 /// Writes a folder that `from_pretrained` opens. Every rank calls it, with the tensors that are its to write.
 void save_model(const comm::Group& world, const std::map<std::string, at::Tensor>& tensors,
-                const std::string& config_json, const std::string& folder);
+                const std::string& config_json, const std::filesystem::path& folder);
 
 }  // namespace caravan::train

@@ -9,6 +9,7 @@
 #include "kernels/cpu.h"
 #include "probe/probe.h"
 #include "worker/mpirun.h"
+#include "worker/signals.h"
 
 #ifdef CARAVAN_WITH_MPI
 #include "comm/mpi_transport.h"
@@ -95,7 +96,7 @@ ExitCode join(const Options& options, const Prepare& prepare) {
   try {
     const RankBody body = prepare_together(transport, options, prepare);
     const ExitCode code = body ? run_rank(transport, options, body) : ExitCode::BadInput;
-    comm::Group::world(transport).barrier();  // finalising MPI would wait without a deadline
+    comm::Group::world(transport).barrier();  // unlike finalising MPI, it names the rank that is missing
     return code;
   } catch (const std::exception& error) {
     cli::complain(fmt::format("rank {}: {}", transport.rank().value(), error.what()));
@@ -115,12 +116,14 @@ ExitCode launch(const cli::Arguments& arguments, int default_ranks, const Prepar
   const int ranks = options.ranks.value_or(default_ranks);
 #ifdef CARAVAN_WITH_MPI
   if (started_by_launcher()) return join(options, prepare);
+  report_interruptions();
   if (ranks > 1) {
     prepare(ranks);
     return run_under_mpirun(CARAVAN_MPIEXEC, ranks, arguments.words());
   }
 #else
   if (started_by_launcher()) throw InputError("this build has no MPI; use --ranks instead of mpirun or srun");
+  report_interruptions();
 #endif
   return run_in_this_process(ranks, options, prepare(ranks));
 }

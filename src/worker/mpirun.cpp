@@ -1,9 +1,11 @@
 #include "worker/mpirun.h"
 
+#include <fcntl.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <csignal>
 #include <cstdlib>
@@ -11,6 +13,7 @@
 #include <filesystem>
 
 #include "cli/command.h"
+#include "worker/signals.h"
 
 namespace caravan::worker {
 namespace {
@@ -29,9 +32,23 @@ constexpr std::pair<const char*, const char*> kOpenMpiSettings[] = {
     {"OMPI_MCA_btl", "^tcp,openib,ofi,uct,usnic"},
     {"OMPI_MCA_oob_tcp_if_include", "lo"},
     {"OMPI_MCA_plm_rsh_agent", "false"},
+    // Each failure has its own message, which Open MPI's banners would bury.
+    {"OMPI_MCA_orte_execute_quiet", "1"},
 };
 
+/// mpirun takes words such as ":" and "--mca" for its own wherever they stand, so each word travels behind this.
+constexpr char kEscape = '+';
+
+/// Keeps the terminal's signals from reaching mpirun a second time, beside those that its parent passes on.
+void leave_the_foreground() {
+  setpgid(0, 0);
+  // Using the terminal from the background would suspend it.
+  std::signal(SIGTTOU, SIG_IGN);
+  dup2(open("/dev/null", O_RDONLY), STDIN_FILENO);
+}
+
 [[noreturn]] void become_mpirun(const std::vector<std::string>& command, pid_t parent) {
+  leave_the_foreground();
   prctl(PR_SET_PDEATHSIG, SIGTERM);
   if (getppid() != parent) std::_Exit(1);
   for (const auto& [name, value] : kOpenMpiSettings) setenv(name, value, /*replace=*/0);
@@ -46,20 +63,27 @@ constexpr std::pair<const char*, const char*> kOpenMpiSettings[] = {
 
 }  // namespace
 
+void unescape_words(std::span<char*> words) {
+  if (!std::ranges::all_of(words, [](const char* word) { return word[0] == kEscape; })) return;
+  for (char*& word : words) ++word;
+}
+
 ExitCode run_under_mpirun(const std::string& mpirun, int ranks, const std::vector<std::string>& words) {
   std::vector<std::string> command{mpirun, "-n", std::to_string(ranks),
                                    std::filesystem::read_symlink("/proc/self/exe")};
-  command.insert(command.end(), words.begin(), words.end());
+  for (const std::string& word : words) command.push_back(kEscape + word);
   const pid_t parent = getpid();
   const pid_t child = fork();
   if (child < 0) throw RunError("cannot start {}: {}", mpirun, std::strerror(errno));
   if (child == 0) become_mpirun(command, parent);
 
-  int status = 0;
-  while (waitpid(child, &status, 0) < 0 && errno == EINTR) {
-  }
+  const int status = supervise(child);
   if (WIFSIGNALED(status)) throw RunError("the job ended because mpirun was killed by signal {}", WTERMSIG(status));
   const int code = WEXITSTATUS(status);
+  if (code == static_cast<int>(ExitCode::Failed)) {
+    // Open MPI's own faults end with this code too, and it was told to be quiet.
+    throw RunError("the job failed; if no cause is shown, set OMPI_MCA_orte_execute_quiet=0");
+  }
   if (code <= static_cast<int>(ExitCode::NothingFits)) return static_cast<ExitCode>(code);
   if (code <= 128) throw RunError("the job ended because a rank exited with status {}", code);
   throw RunError("the job ended because a rank died of signal {} ({}){}", code - 128, strsignal(code - 128),

@@ -1,41 +1,122 @@
 #include "worker/run_folder.h"
 
+#include <fcntl.h>
+#include <sys/file.h>
 #include <unistd.h>
 
 #include <cerrno>
+#include <climits>
 #include <cstring>
+#include <optional>
 
 #include "base/error.h"
+#include "base/files.h"
 #include "worker/launch.h"
 
 namespace caravan::worker {
+namespace {
 
 namespace fs = std::filesystem;
 
-void RunFolder::check(const std::string& path) {
-  if (path.empty()) throw InputError("--out is empty, but must name a folder");
+constexpr std::string_view kMetrics = "metrics.jsonl";
+constexpr std::string_view kEarlier = "earlier";
+/// Marks the earlier run that made `final/`. Any number of interrupted runs may have come after it.
+constexpr std::string_view kNote = "final.txt";
+
+/// A link whose target is gone still takes its name.
+bool taken(const fs::path& path) {
   std::error_code ignored;
-  fs::path existing = fs::absolute(path);
-  while (!fs::exists(existing, ignored)) existing = existing.parent_path();
-  if (!fs::is_directory(existing)) throw InputError("--out {}: {} is not a folder", path, existing.string());
-  if (access(existing.c_str(), W_OK) != 0) throw InputError("--out {}: {}", path, std::strerror(errno));
+  return fs::exists(fs::symlink_status(path, ignored));
 }
 
-RunFolder::RunFolder(const std::string& path) : metrics_path_(fs::path(path) / "metrics.jsonl") {
-  fs::create_directories(path);
-  fs::path earlier;
-  for (int n = 1; earlier.empty() || fs::exists(earlier); ++n) earlier = fs::path(path) / "earlier" / std::to_string(n);
-  for (const fs::path& result : {metrics_path_, fs::path(model_path(path))}) {
-    if (!fs::exists(result)) continue;
-    if (fs::create_directories(earlier)) say("Moved the results of an earlier run to " + earlier.string());
-    fs::rename(result, earlier / result.filename());
+void check_can_make(const fs::path& folder, const std::string& out) {
+  fs::path existing = fs::absolute(folder);
+  for (; !taken(existing); existing = existing.parent_path()) {
+    if (existing.filename().string().size() > NAME_MAX) throw InputError("--out {}: the name is too long", out);
   }
-  metrics_.open(metrics_path_);
+  std::error_code ignored;
+  if (!fs::is_directory(existing, ignored)) throw InputError("--out {}: {} is not a folder", out, existing.string());
+  if (access(existing.c_str(), W_OK | X_OK) != 0) throw InputError("--out {}: {}", out, std::strerror(errno));
+}
+
+fs::path made(const std::string& out) {
+  std::error_code error;
+  fs::create_directories(out, error);
+  if (error) throw InputError("--out {}: {}", out, error.message());
+  return out;
+}
+
+fs::path next_earlier(const fs::path& out) {
+  int n = 1;
+  while (taken(out / kEarlier / std::to_string(n))) ++n;
+  return out / kEarlier / std::to_string(n);
+}
+
+std::optional<fs::path> maker_of_model(const fs::path& out) {
+  std::error_code ignored;
+  for (const fs::directory_entry& run : fs::directory_iterator(out / kEarlier, ignored)) {
+    if (taken(run.path() / kNote)) return run.path();
+  }
+  return std::nullopt;
+}
+
+void move_into(const fs::path& folder, const fs::path& result) {
+  if (!taken(result)) return;
+  fs::create_directories(folder);
+  fs::rename(result, folder / result.filename());
+  say(fmt::format("Moved {} of an earlier run to {}", result.filename().string(), folder.string()));
+}
+
+}  // namespace
+
+RunFolder::Lock::Lock(const std::string& path, int operation)
+    : descriptor_(open(path.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC)) {
+  // Some network file systems have no locks, which is no reason to refuse a run.
+  if (flock(descriptor_, operation | LOCK_NB) == 0 || errno != EWOULDBLOCK) return;
+  close(descriptor_);
+  throw InputError("--out {} is in use by another run; wait for it, or name another folder", path);
+}
+
+RunFolder::Lock::~Lock() { close(descriptor_); }
+
+void RunFolder::check(const std::string& path) {
+  constexpr std::size_t kRoomForFiles = 100;
+  if (path.empty()) throw InputError("--out is empty, but must name a folder");
+  if (fs::absolute(path).string().size() + kRoomForFiles > PATH_MAX)
+    throw InputError("--out {}: the name is too long", path);
+  check_can_make(path, path);
+  check_can_make(fs::path(path) / kEarlier, path);
+  const Lock trial(path, LOCK_SH);  // shared, because all ranks check at once
+}
+
+RunFolder::RunFolder(const std::string& path) : path_(made(path)), lock_(path, LOCK_EX) {
+  set_earlier_run_aside();
+  metrics_.open(path_ / kMetrics);
+}
+
+void RunFolder::set_earlier_run_aside() const {
+  const fs::path earlier = next_earlier(path_);
+  const bool has_model = taken(model_path(path_));
+  const std::optional<fs::path> maker = maker_of_model(path_);
+  if (maker && !has_model) fs::remove(*maker / kNote);
+  if (has_model && !maker) {
+    fs::create_directories(earlier);
+    write_text(earlier / kNote, "The model of this run is ../../final. It moves here when a later run finishes.\n");
+  }
+  move_into(earlier, path_ / kMetrics);
+  move_into(earlier, draft_path(path_));
 }
 
 void RunFolder::record(const Json& metrics) {
   metrics_ << metrics.on_one_line() + '\n' << std::flush;
-  if (!metrics_) throw RunError("cannot write {}: {}", metrics_path_.string(), std::strerror(errno));
+  if (!metrics_) throw RunError("cannot write {}: {}", (path_ / kMetrics).string(), std::strerror(errno));
+}
+
+void RunFolder::publish_model() const {
+  const fs::path earlier = maker_of_model(path_).value_or(next_earlier(path_));
+  move_into(earlier, model_path(path_));
+  fs::remove(earlier / kNote);
+  fs::rename(draft_path(path_), model_path(path_));
 }
 
 }  // namespace caravan::worker

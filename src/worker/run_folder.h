@@ -11,18 +11,39 @@ namespace caravan::worker {
 /// The `--out` folder of a run, which one rank writes.
 class RunFolder {
  public:
-  /// Refuses a folder that cannot be made or written.
+  /// Refuses a folder that cannot be made or written, or that another run is using.
   static void check(const std::string& path);
   static std::string model_path(const std::string& path) { return std::filesystem::path(path) / "final"; }
+  /// Where the model is written, before `publish_model`.
+  static std::string draft_path(const std::string& path) { return model_path(path) + ".partial"; }
 
-  /// Makes the folder. What an earlier run left in it moves to `earlier/N/`.
+  /// Makes the folder and locks it. What an earlier run left moves to `earlier/N/`, except its model, which this run
+  /// may start from and may never replace.
   explicit RunFolder(const std::string& path);
 
   /// Adds a line to metrics.jsonl.
   void record(const Json& metrics);
 
+  /// Makes the draft the model. The one that it replaces joins the metrics of its own run.
+  void publish_model() const;
+
  private:
-  std::filesystem::path metrics_path_;
+  /// Lasts until it is destroyed or the process ends.
+  class Lock {
+   public:
+    Lock(const std::string& path, int operation);
+    Lock(const Lock&) = delete;
+    Lock& operator=(const Lock&) = delete;
+    ~Lock();
+
+   private:
+    int descriptor_;
+  };
+
+  void set_earlier_run_aside() const;
+
+  std::filesystem::path path_;
+  Lock lock_;
   std::ofstream metrics_;
 };
 

@@ -50,6 +50,8 @@ class Journal {
                     to_string(summary().step_time * (steps - step))));
   }
 
+  void publish_model() const { folder_.publish_model(); }
+
   report::RunSummary summary() const {
     report::RunSummary means = sums_;
     const int timed_steps = std::max(sums_.steps - 1, 1);
@@ -82,6 +84,12 @@ void announce(const TrainInput& input, const Plan& plan, int threads) {
                   describe(plan.layout, run.job), to_string(plan.step_time)));
 }
 
+std::string explain_divergence(int step, const train::StepResult& result) {
+  const auto cause = fmt::format("step {} has loss {} and gradient norm {}", step, result.loss, result.gradient_norm);
+  if (step == 1) return cause + ", before any update; check the starting weights and the config";
+  return "training diverged: " + cause + "; try a lower --lr";
+}
+
 ExitCode train_rank(comm::Transport& transport, int threads, const TrainInput& input, bool json) {
   const bool leads = transport.rank() == Rank(0);
   train::Run run = input.run;
@@ -112,15 +120,14 @@ ExitCode train_rank(comm::Transport& transport, int threads, const TrainInput& i
   for (int step = 1; step <= run.recipe.steps; ++step) {
     const train::StepResult result = trainer.step(step, *input.data);
     if (!std::isfinite(result.loss + result.gradient_norm)) {
-      const auto cause =
-          fmt::format("step {} has loss {} and gradient norm {}", step, result.loss, result.gradient_norm);
-      if (leads) cli::complain("training diverged: " + cause + "; try a lower --lr");
+      if (leads) cli::complain(explain_divergence(step, result));
       return ExitCode::Failed;
     }
     if (leads) journal->add(step, result);
   }
-  train::save_model(world, trainer.tensors_to_save(), input.config_json, RunFolder::model_path(input.out));
+  train::save_model(world, trainer.tensors_to_save(), input.config_json, RunFolder::draft_path(input.out));
   if (leads) {
+    journal->publish_model();
     cli::print(json ? report::run_json(journal->summary(), plan, run.job).indented() + '\n'
                     : report::run_text(journal->summary(), plan, run.job));
   }

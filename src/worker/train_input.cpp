@@ -54,6 +54,35 @@ void read_weights(const std::string& folder, TrainInput& input) {
                                        counted(std::ssize(unused), "tensor"), folder, quote(unused.front())));
 }
 
+bool looks_like_weights(const fs::path& file) {
+  for (const char* const ending : {".safetensors", ".pt", ".pth", ".ckpt", ".gguf", ".h5", ".msgpack"}) {
+    if (file.extension() == ending) return true;
+  }
+  return file.extension() == ".bin" && file.stem().string().find("model") != std::string::npos;
+}
+
+/// For a run that starts from the seed, although its user may think otherwise.
+void warn_of_unread_weights(const fs::path& model, TrainInput& input) {
+  std::error_code ignored;
+  const bool is_file = fs::is_regular_file(model, ignored);
+  for (const auto& entry : fs::directory_iterator(is_file ? fs::absolute(model).parent_path() : model, ignored)) {
+    if (!looks_like_weights(entry.path())) continue;
+    input.warnings.push_back(
+        fmt::format("{} is not read, so the run starts from random weights. To start from stored ones, "
+                    "name a folder that holds config.json and safetensors",
+                    printable(entry.path().string())));
+    return;
+  }
+}
+
+void refuse_streams(const cli::Arguments& arguments) {
+  for (const char* const name : {"MODEL", "--cluster", "--data"}) {
+    const std::string path = arguments.text(name).value_or("");
+    if (!is_read_once(path) && !is_read_once(fs::path(path) / "config.json")) continue;
+    throw InputError("{} is {}, but every rank reads it, so it must be a regular file and not a stream", name, path);
+  }
+}
+
 void read_layout(const cli::Arguments& arguments, TrainInput& input) {
   train::Run& run = input.run;
   const layout::LayoutChoices choices = cli::read_layout(arguments);
@@ -72,6 +101,11 @@ void read_software(const cli::Arguments& arguments, TrainInput& input) {
   if (const auto path = arguments.text("--cluster")) {
     input.cluster = cluster::load_cluster(*path);
     device = input.cluster->accelerator;
+    if (device.kind != cluster::DeviceKind::Cpu) {
+      throw InputError(
+          "--cluster {} describes GPUs, but the trainer runs on the CPU; leave the flag out to probe this machine",
+          *path);
+    }
     if (input.cluster->gpus > 0 && input.cluster->gpus < input.run.job.gpus) {
       throw InputError("{} describes {}, but the job has {}", *path, counted(input.cluster->gpus, "rank"),
                        input.run.job.gpus);
@@ -87,6 +121,7 @@ void read_software(const cli::Arguments& arguments, TrainInput& input) {
 }  // namespace
 
 TrainInput read_train_input(const cli::Arguments& arguments, int ranks) {
+  if (ranks > 1) refuse_streams(arguments);
   const model::Config config = model::find_config(arguments["MODEL"]);
   TrainInput input{.config_json = config.fields.to_json(), .out = arguments["--out"]};
   train::Run& run = input.run;
@@ -103,6 +138,7 @@ TrainInput read_train_input(const cli::Arguments& arguments, int ranks) {
   input.data = std::make_unique<train::Dataset>(arguments["--data"], run.job.seq, run.job.global_batch,
                                                 run.model.vocabulary, shuffle_seed);
   if (!config.folder.empty()) read_weights(config.folder, input);
+  if (!input.weights) warn_of_unread_weights(arguments["MODEL"], input);
   RunFolder::check(input.out);
   return input;
 }

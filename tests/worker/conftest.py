@@ -1,4 +1,5 @@
 import pytest
+from jobs import TEXT
 
 
 @pytest.fixture(scope="session")
@@ -11,3 +12,18 @@ def any_cpu(tmp_path_factory):
         links.memory = { kind = "direct", bandwidth = "5GB/s", latency = "20us" }
     """)
     return path
+
+
+@pytest.fixture
+def train(tmp_path, any_cpu):
+    return lambda model, *flags: [
+        "train",
+        model,
+        "--data",
+        TEXT,
+        "--out",
+        tmp_path / "out",
+        "--cluster",
+        any_cpu,
+        *flags,
+    ]

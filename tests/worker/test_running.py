@@ -1,35 +1,17 @@
-"""What a user of `train` and `probe` meets: the loop, bad input, and ranks that fail."""
+"""What a user of `train` and `probe` meets: the loop, and bad input."""
 
-import contextlib
 import json
 import os
 import shutil
-import signal
 import subprocess
-import time
 from pathlib import Path
 
 import oracle
 import pytest
-from driver import ROOT, answer, command, read_lines, refusal, run
-
-TEXT = ROOT / "LICENSE"
-SHORT = "--steps 3 --seq 32 --global-batch 4"
-
-
-@pytest.fixture
-def train(tmp_path, any_cpu):
-    return lambda model, *flags: [
-        "train",
-        model,
-        "--data",
-        TEXT,
-        "--out",
-        tmp_path / "out",
-        "--cluster",
-        any_cpu,
-        *flags,
-    ]
+import torch
+import transformers
+from driver import answer, command, read_lines, refusal, run
+from jobs import SHORT, TEXT
 
 
 def test_probe_plan_and_train_agree(tmp_path):
@@ -48,15 +30,6 @@ def test_probe_plan_and_train_agree(tmp_path):
     assert steps[-1]["loss"] < 0.6 * steps[0]["loss"]
 
 
-def test_a_second_run_keeps_the_first_and_can_start_from_it(train, tmp_path):
-    run(*train("tiny-moe", SHORT))
-    first = read_lines(tmp_path / "out/metrics.jsonl")
-    run(*train(tmp_path / "out/final", SHORT))
-    assert read_lines(tmp_path / "out/earlier/1/metrics.jsonl") == first
-    assert (tmp_path / "out/earlier/1/final/model.safetensors").exists()
-    assert read_lines(tmp_path / "out/metrics.jsonl")[0]["loss"] < first[0]["loss"]
-
-
 @pytest.mark.parametrize(
     ("model", "flags", "cause"),
     [
@@ -68,6 +41,9 @@ def test_a_second_run_keeps_the_first_and_can_start_from_it(train, tmp_path):
         ("tiny-moe", "--precision bf16", "fp32 only"),
         ("tiny-moe", "--lr fast", "--lr is 'fast'"),
         ("tiny-moe", "--out /dev/null/run", "is not a folder"),
+        ("tiny-moe", "--cluster frontier", "describes GPUs"),
+        ("/dev/stdin", "--ranks 2", "not a stream"),
+        ("tiny-moe", "--ranks 2 --cluster /dev/fd/0", "not a stream"),
         ("qwen3-8b", "", "only qwen3_moe"),
     ],
 )
@@ -109,6 +85,64 @@ def test_divergence_fails_the_run(train):
     assert "diverged" in run(*train("tiny-moe", SHORT, "--steps 50 --lr 1e6 --ranks 2"), code=1).stderr
 
 
+def test_weights_that_are_not_finite_are_not_blamed_on_the_rate(train, tmp_path):
+    model = oracle.make_model()
+    model.lm_head.weight.data.fill_(torch.nan)
+    model.save_pretrained(tmp_path / "model")
+    errors = run(*train(tmp_path / "model", SHORT, "--ranks 2"), code=1).stderr
+    assert "check the starting weights" in errors
+    assert "--lr" not in errors
+
+
+def test_a_model_that_started_in_bf16_opens_in_fp32(train, tmp_path):
+    oracle.make_model().to(torch.bfloat16).save_pretrained(tmp_path / "model")
+    edit_config(tmp_path / "model", torch_dtype="bfloat16")
+    run(*train(tmp_path / "model", SHORT))
+    assert "bfloat16" not in (tmp_path / "out/final/config.json").read_text()
+    assert transformers.AutoModelForCausalLM.from_pretrained(tmp_path / "out/final").dtype == torch.float32
+
+
+def test_weights_that_are_passed_over_get_a_warning(train, tmp_path):
+    folder = tmp_path / "model"
+    oracle.make_model().save_pretrained(folder)
+    assert "Warning" not in run(*train(folder, SHORT)).stderr
+    assert "model.safetensors is not read" in run(*train(folder / "config.json", SHORT)).stderr
+    (folder / "model.safetensors").rename(folder / "model.pt")
+    assert "model.pt is not read" in run(*train(folder, SHORT)).stderr
+
+
+@pytest.mark.parametrize("name", [":", "-mca", "+a b"])
+def test_mpirun_does_not_read_the_arguments(train, tmp_path, monkeypatch, name):
+    monkeypatch.chdir(tmp_path)
+    run(*train("tiny-moe", SHORT, "--out", Path(name), "--ranks 2"))
+    assert (tmp_path / name / "final").is_dir()
+
+
+def test_help_offers_only_what_is_accepted(train):
+    text = run("train --help").stdout
+    assert "--bias-rate" not in text
+    assert "selective" not in text
+    run(*train("tiny-moe", SHORT, "--bias-rate 0"))
+
+
+@pytest.mark.parametrize("name", ["", "x" * 300], ids=["empty", "long"])
+def test_probe_refuses_a_name_that_it_cannot_write(name):
+    done = subprocess.run([*command("probe -o"), name], capture_output=True, text=True, timeout=120, check=False)
+    assert done.returncode == 2
+    assert "Probing" not in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("chosen", "spins"), [({}, 1000), ({"GOMP_SPINCOUNT": "7"}, 7), ({"OMP_WAIT_POLICY": "passive"}, 0)]
+)
+def test_threads_spin_briefly_unless_the_user_chose(train, monkeypatch, chosen, spins):
+    for name in ("GOMP_SPINCOUNT", "OMP_WAIT_POLICY"):
+        monkeypatch.delenv(name, raising=False)
+    for name, value in (chosen | {"OMP_DISPLAY_ENV": "verbose"}).items():
+        monkeypatch.setenv(name, value)
+    assert f"GOMP_SPINCOUNT = '{spins}'" in refusal(*train("absent.json", SHORT))
+
+
 @pytest.mark.skipif(not shutil.which("mpirun"), reason="needs MPI")
 def test_under_mpirun_it_joins_the_job_and_refuses_once(train, tmp_path):
     mpirun = ["mpirun", "--allow-run-as-root", "--oversubscribe", "-n", "2"]
@@ -117,57 +151,3 @@ def test_under_mpirun_it_joins_the_job_and_refuses_once(train, tmp_path):
     bad = command(*train("tiny-moe", SHORT, "--pp 4"))
     done = subprocess.run([*mpirun, *bad], capture_output=True, text=True, timeout=120, check=False)
     assert (done.returncode, done.stderr.count("impossible layout")) == (2, 1)
-
-
-def children(pid):
-    lists = Path(f"/proc/{pid}/task").glob("*/children")
-    return [int(child) for path in lists for child in path.read_text().split()]
-
-
-def alive(pid):
-    with contextlib.suppress(OSError):
-        return Path(f"/proc/{pid}/stat").read_text().rsplit(")", 1)[1].split()[0] != "Z"
-    return False
-
-
-def wait_until(condition):
-    deadline = time.monotonic() + 120
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.05)
-
-
-@contextlib.contextmanager
-def running_job(words, metrics):
-    """The launching process and its ranks, once they have taken a step."""
-    with subprocess.Popen(command(*words), stderr=subprocess.PIPE, text=True) as job:
-        ranks = []
-        try:
-            wait_until(lambda: metrics.exists() and metrics.stat().st_size > 0)
-            ranks = children(children(job.pid)[0])
-            yield job, ranks
-            wait_until(lambda: not any(map(alive, ranks)))
-        finally:
-            job.kill()
-            for rank in filter(alive, ranks):
-                os.kill(rank, signal.SIGKILL)
-
-
-ENDLESS = "--steps 1e6 --seq 32 --global-batch 4 --ranks 2 --ep 2"
-
-
-@pytest.mark.parametrize(
-    ("fault", "flags", "message"),
-    [(signal.SIGKILL, "", "a rank died of signal 9"), (signal.SIGSTOP, "--timeout 5s", "no answer within 5")],
-)
-def test_a_rank_that_dies_or_freezes_ends_the_job(train, tmp_path, fault, flags, message):
-    with running_job(train("tiny-moe", ENDLESS, flags), tmp_path / "out/metrics.jsonl") as (job, ranks):
-        os.kill(ranks[1], fault)
-        assert message in job.communicate(timeout=120)[1]
-        assert job.returncode == 1
-
-
-def test_ranks_do_not_outlive_the_command(train, tmp_path):
-    with running_job(train("tiny-moe", ENDLESS), tmp_path / "out/metrics.jsonl") as (job, ranks):
-        assert len(ranks) == 2
-        job.kill()

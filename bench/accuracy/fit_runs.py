@@ -22,7 +22,7 @@ Array = NDArray[np.float64]
 # Errors beyond this count by their size, not by its square.
 ROBUST = 0.03
 # The share of the fitted runs that a range should hold. Unseen runs fall outside it a little more often.
-COVERAGE = 0.83
+COVERAGE = 0.875
 
 
 def prior_of(constant: Constant) -> tuple[float, float, float]:
@@ -31,7 +31,7 @@ def prior_of(constant: Constant) -> tuple[float, float, float]:
     assert parts, constant
     # Speeds of kernels are known within tens of percent; overheads only within a factor of a few.
     is_speed = parts[2] is not None and constant.section not in ("overlap", "footprint")
-    return float(parts[1]), 0.15 if is_speed else 0.04, float(parts[2] or math.inf)
+    return float(parts[1]), 0.2 if is_speed else 0.05, float(parts[2] or math.inf)
 
 
 def residuals_of(run: Run, prediction: Prediction) -> list[float]:
@@ -49,6 +49,7 @@ class Fit:
         self.constants = find_constants(self.texts, "fitted")
         priors, self.pull, most = np.array([prior_of(constant) for constant in self.constants]).T
         self.priors, self.most = np.log(priors), np.log(most)
+        self.sent: Array = np.full_like(priors, np.nan)
         self.everything = list(range(len(runs)))
         self.touched = [self.runs_under(constant.preset) for constant in self.constants]
 
@@ -61,11 +62,15 @@ class Fit:
         uses = [(f"clusters/{run['system']}", f"frameworks/{run['framework']}") for run in self.runs]
         return [index for index, names in enumerate(uses) if any(map(leads_to, names))]
 
-    def presets(self, logs: Array, digits: int = 12) -> dict[str, str]:
-        return with_values(self.texts, dict(zip(self.constants, np.exp(logs), strict=True)), digits)
-
     def predict(self, logs: Array, chosen: list[int], search: bool = False) -> list[Prediction]:
-        return self.planner.ask(presets=self.presets(logs), runs=chosen, search=search)
+        moved = {self.constants[position].preset for position in np.flatnonzero(logs != self.sent)}
+        values = {
+            constant: math.exp(log)
+            for constant, log in zip(self.constants, logs, strict=True)
+            if constant.preset in moved
+        }
+        self.sent = logs.copy()
+        return self.planner.ask(presets=with_values(self.texts, values, 12), runs=chosen, search=search)
 
     def residuals(self, logs: Array, chosen: list[int]) -> Array:
         table = np.zeros((len(self.runs), 3))
@@ -115,12 +120,13 @@ def show(title: str, scores: dict[str, float]) -> None:
 
 
 def leave_out(fit: Fit, by: str) -> None:
-    """Predicts each source from a fit to the others; or each fifth of the models from a fit to the other four."""
-    names = sorted({run[by] for run in fit.runs})
+    """Predicts each source from a fit to the others; or each fifth of the models or sweeps from the other four."""
+    groups = [run[by] or run["id"] for run in fit.runs]
+    names = sorted(set(groups))
     folds = [[name] for name in names] if by == "source" else [names[start::5] for start in range(5)]
     unseen: dict[int, Prediction] = {}
     for fold in folds:
-        held = [index for index in fit.everything if fit.runs[index][by] in fold]
+        held = [index for index in fit.everything if groups[index] in fold]
         logs = fit.solve([index for index in fit.everything if index not in held], rounds=2)
         unseen.update(zip(held, fit.predict(logs, held, search=True), strict=True))
         if by == "source":
@@ -132,7 +138,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--program", type=Path, default=HERE.parents[1] / "build/bin/predict-runs")
     parser.add_argument(
-        "--leave-out", choices=["source", "model"], help="write nothing; score runs left out of the fit"
+        "--leave-out", choices=["source", "model", "sweep"], help="write nothing; score runs left out of the fit"
     )
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
@@ -142,7 +148,8 @@ def main() -> None:
         leave_out(fit, options.leave_out)
         return
 
-    texts = fit.texts | fit.presets(fit.solve(fit.everything, rounds=3), digits=3)
+    values = dict(zip(fit.constants, np.exp(fit.solve(fit.everything, rounds=3)), strict=True))
+    texts = fit.texts | with_values(fit.texts, values, digits=3)
     predictions = fit.planner.ask(presets=texts, runs=fit.everything, search=True)
     texts |= with_values(texts, uncertainties(texts, runs, predictions), digits=2)
     write_presets(texts)

@@ -27,7 +27,9 @@ int read_gpus(const Arguments& arguments, const cluster::Cluster& cluster) {
 
 }  // namespace
 
-Option model_option() { return {"MODEL", "PATH", "A config.json, a folder that holds one, or a preset", true}; }
+Option model_option() {
+  return {"MODEL", "PATH", "A config.json, a folder that holds one, a .toml description, or a preset", true};
+}
 Option json_option() { return {"--json", "", "Print one JSON object instead of text"}; }
 
 int read_seq(const Arguments& arguments, const model::Model& model) {

@@ -7,6 +7,11 @@ namespace {
 OptionGroup trainable_layout_options() {
   OptionGroup group = layout_options("with none, the planner chooses; with any, degrees left out are 1");
   for (Option& option : group.options) {
+    for (const char* const name : {"--tp", "--cp", "--etp"}) {
+      if (option.name == name) option.help = "Only 1";
+    }
+    if (option.name == "--offload") option.help = "Only none";
+    if (option.name == "--zero") option.help = "0, or 1 to shard the optimizer state";
     if (option.name == "--recompute") option.help = "none or full";
   }
   return group;

@@ -42,7 +42,9 @@ void OperationPricer::add_adapters(const model::Matmul& work, const GemmShape& s
   if (adapters == 0) return;
   // The adapters of one fused product run together.
   const Seconds products = gemm(adapters * rank, shape.k) + gemm(out, rank);
-  const auto add_into = [&](double width) { return stream(3 * shape.m * shape.count * width * value_, speed_.stream_passes); };
+  const auto add_into = [&](double width) {
+    return stream(3 * shape.m * shape.count * width * value_, speed_.stream_passes);
+  };
   cost.forward[Phase::Forward] += products + add_into(out);
   cost.backward[Phase::Backward] += 2 * products + add_into(shape.k);
   cost.issue += speed_.operation;
@@ -98,8 +100,9 @@ Cost OperationPricer::price(const model::Matmul& work, const Operation& operatio
   }
   if (operation.routed() && work.bias) {
     // A grouped product has no room for a bias.
-    forward += stream(2 * output, speed_.expert_bias_passes);
-    backward += stream(output, speed_.expert_bias_passes);
+    const double passes = speed_.expert_bias_passes * (precision == Precision::Fp8 ? speed_.fp8_expert_passes : 1);
+    forward += stream(2 * output, passes);
+    backward += stream(output, passes);
   }
   if (precision == Precision::Fp8) {
     // Each operand is read once, and written in fp8 both ways round.

@@ -154,7 +154,8 @@ Cost OperationPricer::price(const model::Stream& work, const Operation& operatio
   const bool permutes = work.kind == Kind::Permute;
   if (permutes && gathers_in_place()) return {};
   const auto values = [&](std::int64_t width) { return size(width, operation, work.split); };
-  const double passes = permutes || work.kind == Kind::Route ? speed_.permute_passes : speed_.stream_passes;
+  double passes = permutes || work.kind == Kind::Route ? speed_.permute_passes : speed_.stream_passes;
+  if (operation.routed() && software_.precision == cluster::Precision::Fp8) passes *= speed_.fp8_expert_passes;
   // The backward pass reads the saved values and one gradient, and writes the other.
   Cost cost = computing(stream(values(work.read + work.written), passes),
                         stream(values(work.read + work.written + work.saved), passes));

@@ -87,6 +87,7 @@ Speed read_speed(const Reader& in) {
   in.factor("logit_passes", speed.logit_passes);
   in.factor("cast_passes", speed.cast_passes);
   in.factor("expert_bias_passes", speed.expert_bias_passes);
+  in.factor("fp8_expert_passes", speed.fp8_expert_passes);
   in.factor("dequantize_passes", speed.dequantize_passes);
   in.factor("optimizer_passes", speed.optimizer_passes);
   in.time("operation", speed.operation);

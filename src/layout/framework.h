@@ -101,6 +101,8 @@ struct Speed {
   double logit_passes = 1;
   double cast_passes = 1;
   double expert_bias_passes = 1;
+  /// The share of the passes over routed rows that is left in fp8, whose kernels are fused further.
+  double fp8_expert_passes = 1;
   double dequantize_passes = 1;
   double optimizer_passes = 1;
   // The host's time to issue one operation, one collective, one pass of a pipeline, and the rest of a step.

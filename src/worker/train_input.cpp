@@ -116,6 +116,17 @@ void read_software(const cli::Arguments& arguments, TrainInput& input) {
   software.precision =
       choose_precision(software.framework, device, arguments.choice<cluster::Precision>("--precision"));
   input.run.loss_chunk = software.framework.design.loss_chunk_tokens;
+
+  // The plain kernels store what the tuned ones never hold whole.
+  const bool plain = input.run.recipe.path == kernels::Path::Plain;
+  const bool windowed = input.run.model.find<model::Attention>()->window > 0;
+  if (input.run.settings.attention_dropout > 0 || (plain && windowed))
+    software.attention = layout::AttentionKernel::Eager;
+  if (plain) {
+    software.framework.design.fused_experts = false;
+    software.framework.footprint.logit = Bytes(16);
+    software.loss_chunks = 1;
+  }
 }
 
 }  // namespace

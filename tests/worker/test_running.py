@@ -151,3 +151,10 @@ def test_under_mpirun_it_joins_the_job_and_refuses_once(train, tmp_path):
     bad = command(*train("tiny-moe", SHORT, "--pp 4"))
     done = subprocess.run([*mpirun, *bad], capture_output=True, text=True, timeout=120, check=False)
     assert (done.returncode, done.stderr.count("impossible layout")) == (2, 1)
+
+
+def test_the_prediction_counts_the_scores_that_dropout_stores(train, tmp_path):
+    config = tmp_path / "config.json"
+    config.write_text(json.dumps(oracle.SMALL | {"model_type": "qwen3_moe", "attention_dropout": 0.1}))
+    plan = answer(*train(config, "--steps 1 --seq 2048 --global-batch 4 --micro-batch 4"), code=3)
+    assert plan["peak_allocated_bytes"] > 3 * 2**30

@@ -35,6 +35,9 @@ class Arguments {
   /// The command line without the program's name.
   const std::vector<std::string>& words() const { return words_; }
 
+  /// Fills in a value as if it had been typed, unless one was.
+  void set_default(const std::string& name, const std::string& value) { values_.emplace(name, value); }
+
   bool has(const std::string& name) const { return values_.contains(name); }
   /// For an option that is required, or known to be there.
   const std::string& operator[](const std::string& name) const { return values_.at(name); }

@@ -80,7 +80,11 @@ std::vector<OptionGroup> problem_options() {
 }
 
 estimate::Problem read_problem(const Arguments& arguments) {
-  estimate::Problem problem{model::load_model(arguments["MODEL"]), cluster::load_cluster(arguments["--cluster"])};
+  return read_problem(arguments, model::load_model(arguments["MODEL"]));
+}
+
+estimate::Problem read_problem(const Arguments& arguments, model::Model model) {
+  estimate::Problem problem{std::move(model), cluster::load_cluster(arguments["--cluster"])};
   layout::Job& job = problem.job;
   job.gpus = read_gpus(arguments, problem.cluster);
   job.seq = read_seq(arguments, problem.model);

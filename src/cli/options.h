@@ -30,5 +30,7 @@ std::string values_of() {
 /// The model, the cluster, the job and the software.
 std::vector<OptionGroup> problem_options();
 estimate::Problem read_problem(const Arguments& arguments);
+/// The same for a model that does not come from MODEL.
+estimate::Problem read_problem(const Arguments& arguments, model::Model model);
 
 }  // namespace caravan::cli

@@ -1,1 +1,1 @@
-caravan_module(report USES search)
+caravan_module(report USES search health)

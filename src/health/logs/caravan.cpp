@@ -1,0 +1,24 @@
+#include <cmath>
+
+#include "health/logs/formats.h"
+#include "health/logs/scan.h"
+
+namespace caravan::health::logs {
+
+void read_caravan_line(std::string_view line, Recorder& recorder) {
+  const auto value = [&](std::string_view key) { return number_after(after(line, key), ":", ", }"); };
+  const auto number = value("\"step\"");
+  if (!number) return;
+  const double time = value("\"step_time_s\"").value_or(0);
+  if (time <= 0) return recorder.unreadable_step();
+  recorder.step({.number = static_cast<std::int64_t>(*number), .time = Seconds(time)}, Recorder::Printers::OneRank);
+  if (const auto rate = value("\"tokens_per_s\"")) recorder.log().tokens_per_step = std::round(*rate * time);
+  if (const auto peak = value("\"peak_memory_bytes\"")) recorder.memory(&TrainingLog::peak_reserved, Bytes(*peak));
+}
+
+void interpret_caravan(const Statements& /*stated*/, TrainingLog& log) {
+  log.format = LogFormat::Caravan;
+  log.settings.push_back({"--framework", "caravan", "its format"});
+}
+
+}  // namespace caravan::health::logs

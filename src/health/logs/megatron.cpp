@@ -1,0 +1,116 @@
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "health/logs/formats.h"
+#include "health/logs/scan.h"
+
+namespace caravan::health::logs {
+namespace {
+
+constexpr auto kNone = std::string_view::npos;
+
+/// Only these are kept: a restart changes others, such as `load`, without changing the work.
+constexpr std::string_view kArguments =
+    " world_size seq_length global_batch_size micro_batch_size tensor_model_parallel_size context_parallel_size"
+    " pipeline_model_parallel_size virtual_pipeline_model_parallel_size expert_model_parallel_size"
+    " moe_expert_parallel_size expert_tensor_parallel_size ds_sequence_parallel_size sequence_parallel"
+    " use_distributed_optimizer use_torch_fsdp2 use_custom_fsdp use_megatron_fsdp data_parallel_sharding_strategy"
+    " deepspeed zero_stage recompute_granularity recompute_method recompute_num_layers checkpoint_activations"
+    " optimizer_cpu_offload cpu_optimizer bf16 fp16 fp8 use_flash_attn use_flash_attn_v1 use_flash_attn_v2"
+    " use_flash_attn_triton transformer_impl attention_backend overlap_grad_reduce tp_comm_overlap optimizer"
+    " moe_router_force_load_balancing moe_expert_capacity_factor num_layers hidden_size ffn_hidden_size"
+    " num_attention_heads group_query_attention num_query_groups num_key_value_heads kv_channels swiglu"
+    " padded_vocab_size vocab_size untie_embeddings_and_output_weights position_embedding_type"
+    " use_rotary_position_embeddings max_position_embeddings normalization add_bias_linear qk_layernorm hidden_dropout"
+    " multi_latent_attention q_lora_rank kv_lora_rank qk_head_dim qk_pos_emb_head_dim v_head_dim num_experts"
+    " moe_router_topk topk moe_ffn_hidden_size moe_shared_expert_intermediate_size moe_layer_freq expert_interval"
+    " mtp_num_layers hybrid_override_pattern ";
+
+/// "NAME ........ VALUE" is an argument, and "NAME ........: (MIN, MAX)" or "NAME ........: MAX" a timer.
+void read_dotted(std::string_view line, Recorder& recorder) {
+  const std::size_t dots = line.find(" ...");
+  const std::size_t end = dots == kNone ? kNone : line.find_first_not_of('.', dots + 1);
+  if (end == kNone) return;
+  const std::string_view front = trim(line.substr(0, dots));
+  const std::string_view name = front.substr(front.find_last_of(" \t:]") + 1);
+  if (line[end] == ':') {
+    std::string_view most = contains(line.substr(end), ",") ? after(line.substr(end), ",") : line.substr(end + 1);
+    if (const auto time = take_number(most)) recorder.timer(name, Seconds(*time / 1e3));
+    return;
+  }
+  // DeepSpeed prints its own settings in the same style, and its world_size counts only data-parallel ranks.
+  if (contains(front, "config.py:") || !contains(kArguments, fmt::format(" {} ", name))) return;
+  recorder.state(name, trim(line.substr(end)));
+}
+
+/// From the last "iteration N/ TOTAL".
+std::optional<double> step_number(std::string_view text) {
+  std::optional<double> number;
+  while (!(text = after(text, "iteration")).empty()) {
+    if (const auto found = number_after(text, "", "/")) number = found;
+  }
+  return number;
+}
+
+void read_step(std::string_view before, std::string_view fields, Recorder& recorder) {
+  // Primus prints "current/average".
+  constexpr std::string_view kEnds = " /|";
+  const auto number = step_number(before);
+  const bool in_seconds = fields.starts_with("s)");
+  const double time = number_after(fields.substr(0, fields.find('|')), "):", " /").value_or(0) / (in_seconds ? 1 : 1e3);
+  if (!number || time <= 0) return recorder.unreadable_step();
+
+  // The batch of the arguments is the one that a ramp-up ends with.
+  if (const auto batch = number_after(fields, "global batch size:", kEnds)) {
+    recorder.restate("global_batch_size", fmt::format("{:.0f}", *batch));
+  }
+  const double tflops =
+      number_after(fields, "(TFLOP/s/GPU):", kEnds).value_or(number_after(fields, " TFLOPs:", kEnds).value_or(0));
+  recorder.step(
+      {.number = static_cast<std::int64_t>(*number), .time = Seconds(time), .flop_rate = FlopRate(tflops * 1e12)},
+      Recorder::Printers::OneRank);
+  if (contains(before, "consumed tokens:") && contains(fields, "actual seqlen:")) {
+    recorder.log().format = LogFormat::MegatronDeepSpeed;
+  } else if (contains(fields.substr(0, fields.find('|')), "/")) {
+    recorder.log().format = LogFormat::Primus;
+  }
+}
+
+void read_steps(std::string_view line, Recorder& recorder) {
+  constexpr std::string_view kLabel = "elapsed time per iteration (";
+  for (std::size_t at = line.find(kLabel); at != kNone;) {
+    const std::string_view before = line.substr(0, at);
+    line.remove_prefix(at + kLabel.size());
+    at = line.find(kLabel);
+    read_step(before, line.substr(0, at), recorder);
+  }
+}
+
+void read_memory(std::string_view line, Recorder& recorder) {
+  while (!(line = after(line, "| max allocated:")).empty()) {
+    if (const auto size = take_number(line)) recorder.memory(&TrainingLog::peak_allocated, *size * kMiB);
+    line = after(line, "| max reserved:");
+    if (const auto size = take_number(line)) recorder.memory(&TrainingLog::peak_reserved, *size * kMiB);
+  }
+}
+
+}  // namespace
+
+void read_megatron_line(std::string_view line, Recorder& recorder) {
+  if (contains(line, "-- arguments --")) return recorder.begin();
+  read_dotted(line, recorder);
+  read_steps(line, recorder);
+  read_memory(line, recorder);
+  for (const std::string_view field : split(after(line, "time (ms) |"), '|')) {
+    std::string_view value = after(field, ":");
+    if (const auto time = take_number(value)) recorder.timer(field.substr(0, field.find(':')), Seconds(*time / 1e3));
+  }
+  if (const auto size = number_after(after(line, "padded vocab"), "new size:", ")")) {
+    recorder.state("padded_vocab_size", fmt::format("{:.0f}", *size));
+  }
+  std::string_view billions = after(line, "Total number of parameters in billions:");
+  if (const auto count = take_number(billions)) recorder.log().parameters = *count * 1e9;
+}
+
+}  // namespace caravan::health::logs

@@ -1,0 +1,62 @@
+#include "health/logs/scan.h"
+
+#include <algorithm>
+#include <charconv>
+#include <string>
+
+#include "base/text.h"
+
+namespace caravan::health::logs {
+namespace {
+
+constexpr std::string_view kDigits = "0123456789";
+
+std::size_t digits_at(std::string_view text, std::size_t at) {
+  return std::min(text.find_first_not_of(kDigits, at), text.size()) - at;
+}
+
+}  // namespace
+
+std::string_view after(std::string_view line, std::string_view label) {
+  const std::size_t at = line.find(label);
+  return at == std::string_view::npos ? std::string_view() : line.substr(at + label.size());
+}
+
+std::optional<double> take_number(std::string_view& text) {
+  constexpr std::size_t kLongest = 48;
+  // Above any count in a log, and exact as an integer.
+  constexpr double kLargest = 1e15;
+  text.remove_prefix(std::min(text.find_first_not_of(" \t"), text.size()));
+  const std::string_view front = text.substr(0, kLongest);
+  std::size_t at = digits_at(front, 0);
+  if (at == 0) return std::nullopt;
+  std::string plain(front.substr(0, at));
+  for (; at < front.size() && front[at] == ',' && digits_at(front, at + 1) == 3; at += 4) {
+    plain += front.substr(at + 1, 3);
+  }
+  const std::size_t commas = at - plain.size();
+  plain += front.substr(at);
+  double value = 0;
+  const auto [end, error] = std::from_chars(plain.data(), plain.data() + plain.size(), value);
+  if (error != std::errc() || value > kLargest) return std::nullopt;
+  text.remove_prefix(static_cast<std::size_t>(end - plain.data()) + commas);
+  return value;
+}
+
+std::optional<double> number_after(std::string_view line, std::string_view label, std::string_view ends) {
+  std::string_view rest = after(line, label);
+  const auto value = take_number(rest);
+  return !rest.empty() && contains(ends, rest.substr(0, 1)) ? value : std::nullopt;
+}
+
+std::vector<std::string_view> split(std::string_view text, char separator) {
+  std::vector<std::string_view> pieces;
+  for (std::size_t at = 0; at < text.size();) {
+    const std::size_t end = std::min(text.find(separator, at), text.size());
+    pieces.push_back(trim(text.substr(at, end - at)));
+    at = end + 1;
+  }
+  return pieces;
+}
+
+}  // namespace caravan::health::logs

@@ -1,0 +1,66 @@
+#include "health/training_log.h"
+
+#include <algorithm>
+#include <filesystem>
+
+#include "base/error.h"
+#include "base/line_reader.h"
+#include "health/logs/formats.h"
+#include "model/config.h"
+
+namespace caravan::health {
+namespace {
+
+struct Candidate {
+  void (*read_line)(std::string_view, logs::Recorder&);
+  void (*interpret)(const logs::Statements&, TrainingLog&);
+  logs::Recorder recorder;
+};
+
+std::string file_of(const std::string& path) {
+  std::error_code ignored;
+  const std::filesystem::path metrics = std::filesystem::path(path) / "metrics.jsonl";
+  return !path.empty() && std::filesystem::exists(metrics, ignored) ? metrics.string() : path;
+}
+
+}  // namespace
+
+model::Model LoggedModel::load() const {
+  if (!preset.empty()) return model::load_model(preset);
+  constexpr const char* kName = "the log's model";
+  return model::read_model({.fields = Field::parse_toml(description, kName), .name = kName, .is_description = true});
+}
+
+TrainingLog read_training_log(const std::string& path) {
+  std::array<Candidate, 3> candidates{{{logs::read_megatron_line, logs::interpret_megatron, {}},
+                                       {logs::read_torchtitan_line, logs::interpret_torchtitan, {}},
+                                       {logs::read_caravan_line, logs::interpret_caravan, {}}}};
+  // The first step decides the format.
+  Candidate* found = nullptr;
+  bool empty = true;
+  LineReader reader(file_of(path));
+  while (const auto line = reader.next()) {
+    empty = empty && trim(*line).empty();
+    for (Candidate& candidate : candidates) {
+      if (found != nullptr && found != &candidate) continue;
+      candidate.read_line(*line, candidate.recorder);
+      if (candidate.recorder.has_steps()) found = &candidate;
+    }
+  }
+  if (found != nullptr) {
+    TrainingLog log = found->recorder.finish();
+    found->interpret(found->recorder.statements(), log);
+    return log;
+  }
+  if (empty) throw InputError("{} is empty", reader.name());
+  if (std::ranges::any_of(candidates, [](const Candidate& candidate) { return candidate.recorder.has_begun(); })) {
+    throw InputError("{} holds the start of a run but no finished step; Megatron prints its steps on the last rank",
+                     reader.name());
+  }
+  throw InputError(
+      "{} holds no step of Megatron-LM, Megatron-DeepSpeed, Primus, torchtitan or Caravan; for other code, give "
+      "--step-time in place of the log",
+      reader.name());
+}
+
+}  // namespace caravan::health

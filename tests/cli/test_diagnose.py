@@ -1,0 +1,235 @@
+import gzip
+import json
+import resource
+import subprocess
+
+import pytest
+from driver import SHARED, answer, command, needs_shared, refusal, run
+
+LLAMA = "--cluster dgx-h100 --gpus 16 --seq 4096 --global-batch 64 --framework megatron --tp 2 --zero 1"
+ARGUMENTS = {
+    "bf16": True,
+    "world_size": 16,
+    "seq_length": 4096,
+    "global_batch_size": 64,
+    "micro_batch_size": 1,
+    "tensor_model_parallel_size": 2,
+    "expert_tensor_parallel_size": 2,
+    "sequence_parallel": True,
+    "use_distributed_optimizer": True,
+    "recompute_granularity": None,
+    "num_experts": None,
+    "num_layers": 32,
+    "hidden_size": 4096,
+    "ffn_hidden_size": 14336,
+    "num_attention_heads": 32,
+    "group_query_attention": True,
+    "num_query_groups": 8,
+    "padded_vocab_size": 128256,
+    "swiglu": True,
+    "add_bias_linear": False,
+    "normalization": "RMSNorm",
+    "position_embedding_type": "rope",
+    "hidden_dropout": 0.0,
+    "untie_embeddings_and_output_weights": True,
+}
+TITAN_BANNER = """\
+Building 2-D device mesh with ['dp_shard', 'tp'], [8, 2]
+Building llama3 8B with TransformerModelArgs(dim=4096)
+Applied full activation checkpointing to the model
+Trainer is initialized with local batch size 2, global batch size 16, sequence length 8192, total steps 90
+"""
+
+
+def dump(**changes):
+    lines = (f"  {key} {'.' * (48 - len(key))} {value}\n" for key, value in (ARGUMENTS | changes).items())
+    return "------ arguments ------\n" + "".join(lines)
+
+
+def steps(*times, start=1):
+    return "".join(
+        f" iteration {number:8}/ 900 | elapsed time per iteration (ms): {time} | lm loss: 7.5E+00 |\n"
+        for number, time in enumerate(times, start)
+    )
+
+
+def titan_step(number, rate, second=0):
+    return (
+        f"[rank0]:[titan] 2026-01-31 23:{second // 60:02}:{second % 60:02},250 - INFO - \x1b[31mstep: {number:2}  "
+        f"\x1b[32mloss: 8.1  memory: 40.00GiB(50.00%)  \x1b[34mtps: {rate:,}  mfu: 25.00%\x1b[39m\n"
+    )
+
+
+MEGATRON = dump() + steps(60000.0, 4000.0, 2010.0, 2000.0, 1990.0)
+
+
+@pytest.fixture
+def log(tmp_path):
+    def write(content):
+        path = tmp_path / "train.log"
+        path.write_bytes(content if isinstance(content, bytes) else content.encode())
+        return path
+
+    return write
+
+
+def origins(result):
+    return {row["flag"]: (row["value"], row["from"]) for row in result["inputs"]}
+
+
+def test_megatrons_arguments_give_the_same_prediction_as_the_flags(log):
+    result = answer("diagnose", log(MEGATRON), "--cluster dgx-h100")
+    plan = answer("estimate llama-3.1-8b", LLAMA)
+    assert result["predicted"] == {key: plan[key] for key in result["predicted"]}
+    model = answer("model llama-3.1-8b --seq 4096")
+    share = 64 * 4096 / 2.0 / 16 / 989e12
+    assert result["measured"]["step_time_s"] == 2.0
+    assert result["measured"]["mfu"] == pytest.approx(share * model["flops_per_token"])
+    assert result["measured"]["unmasked_mfu"] == pytest.approx(share * model["unmasked_flops_per_token"])
+    assert result["unexplained_s"] == pytest.approx(2.0 - plan["step_time_s"])
+
+
+def test_a_saved_model_has_the_logged_shape(log, tmp_path):
+    text = dump(num_experts=8, moe_router_topk=2, padded_vocab_size=32000) + steps(1.0)
+    run("diagnose", log(text), "--save-model", tmp_path / "model.toml")
+    assert answer("model", tmp_path / "model.toml")["parameters"] == answer("model mixtral-8x7b")["parameters"]
+
+
+def test_flags_override_the_log(log):
+    result = answer("diagnose", log(MEGATRON), "--cluster dgx-h100 --nodes 4 --tp 4 --no-sequence-parallel")
+    layout = result["predicted"]["layout"]
+    assert (layout["tp"], layout["dp"], layout["sequence_parallel"]) == (4, 8, False)
+    found = origins(result)
+    assert [found[flag] for flag in ("--tp", "--seq", "--pp")] == [("4", "flag"), ("4096", "log"), ("1", "assumed")]
+
+
+def test_step_times_alone_are_measured_and_the_missing_flags_named(log):
+    path = log(steps(9000.0, 500.0, 500.0))
+    result = answer("diagnose", path)
+    assert (result["measured"]["step_time_s"], result["measured"]["mfu"], result["predicted"]) == (0.5, None, None)
+    assert "give --model, --gpus, --global-batch." in run("diagnose", path, "--cluster dgx-h100 --seq 8").stdout
+
+
+@pytest.mark.parametrize(
+    "rewrite",
+    [
+        lambda text: text.replace("\n", "\r\n").encode("utf-8-sig"),
+        lambda text: text.encode("utf-16"),
+        lambda text: text.encode("utf-16-be"),
+        lambda text: "".join(f"node-3: \x1b[1;32m[rank 7] {line}\x1b[0m\n" for line in text.splitlines()),
+        lambda text: "".join(line * 3 for line in text.splitlines(keepends=True)),
+        lambda text: text.replace("|\n", "|"),
+        lambda text: text.replace("2000.0", "2,000.0/5,000.0"),
+        lambda text: "x" * 3_000_000 + "\n" + text,
+        lambda text: text + steps(2500.0, start=6).split("00.0")[0],
+        lambda text: text + dump(seq_length=8),
+        lambda text: dump(seq_length=8) + steps(*[7.0] * 20) + text,
+        lambda text: text + dump() + steps(70000.0, 5000.0, 2000.0, start=4),
+    ],
+)
+def test_the_form_of_a_log_does_not_change_the_answer(log, rewrite):
+    measured = answer("diagnose", log(rewrite(MEGATRON)))["measured"]
+    assert (measured["step_time_s"], measured["tokens_per_s"], measured["spikes"]["count"]) == (2.0, 64 * 2048, 0)
+
+
+def test_a_pipe_larger_than_the_memory_is_read():
+    def limit():
+        resource.setrlimit(resource.RLIMIT_DATA, (32 << 20, 32 << 20))
+
+    if subprocess.run(command("--version"), preexec_fn=limit, capture_output=True, check=False).returncode:
+        pytest.skip("a sanitizer needs more memory than the limit")
+    text = b"x" * (48 << 20) + b"\n" + MEGATRON.encode()
+    done = subprocess.run(command("diagnose - --json"), input=text, preexec_fn=limit, capture_output=True, check=True)
+    assert json.loads(done.stdout)["measured"]["step_time_s"] == 2.0
+
+
+def test_timers_of_steps_are_kept_and_those_of_the_start_are_not(log):
+    timers = "(min, max) time across ranks (ms):\n    batch-generator ..........: (10.00, 600.00)\n"
+    text = dump() + "    load-checkpoint .....: (9.00, 9.00)\n" + "".join(steps(2e3, start=n) + timers for n in (1, 2))
+    result = answer("diagnose", log(text))
+    assert result["measured"]["timers"] == [{"name": "batch-generator", "time_s": 0.6}]
+    assert "30% of a step spent on fetching data" in result["findings"][0]
+
+
+def test_torchtitans_rate_becomes_a_step_time(log):
+    ranks = (titan_step(1, 100) + titan_step(10, 4096, 18) + titan_step(20, 4096, 38)) * 2
+    result = answer("diagnose", log(TITAN_BANNER + ranks), "--cluster dgx-h100")
+    measured, layout = result["measured"], result["predicted"]["layout"]
+    assert (measured["step_time_s"], measured["reports"], measured["logged_mfu"]) == (2.0, 2, 0.25)
+    assert (layout["tp"], layout["dp"], layout["micro_batch"], layout["recompute"]) == (2, 8, 2, "full")
+    assert origins(result)["--model"] == ("llama-3.1-8b", "log")
+
+
+def test_torchtitan_without_its_banner_needs_timestamps_or_flags(log):
+    path = log(titan_step(10, 4096, 50) + titan_step(20, 4096, 80))
+    assert answer("diagnose", path)["measured"]["step_time_s"] == 3.0
+    wrong_batch = answer("diagnose", path, "--gpus 1 --seq 4096 --global-batch 1")
+    assert "By the timestamps a step takes 3" in wrong_batch["findings"][0]
+    assert "give --gpus, --global-batch" in refusal("diagnose", log(titan_step(10, 4096)), "--seq 8")
+
+
+def test_a_caravan_run_is_read_from_its_folder(tmp_path):
+    lines = [
+        json.dumps({"step": step, "predicted_step_time_s": 9, "step_time_s": time, "tokens_per_s": 1024 / time})
+        for step, time in enumerate([3, 0.25, 0.25], 1)
+    ]
+    (tmp_path / "metrics.jsonl").write_text("\n".join(lines) + '\n{"step":4,"step_time_s":1')
+    result = answer("diagnose", tmp_path, "--seq 64")
+    assert (result["format"], result["measured"]["step_time_s"], result["measured"]["reports"]) == ("caravan", 0.25, 2)
+    assert origins(result)["--global-batch"] == ("16", "log")
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [("\n", "is empty"), ("hello\n", "--step-time"), (dump(), "no finished step"), (gzip.compress(b"x"), "zcat")],
+    ids=["empty", "unknown", "no-step", "compressed"],
+)
+def test_a_log_without_steps_is_refused_with_the_cause(log, content, cause):
+    assert cause in refusal("diagnose", log(content))
+
+
+def test_the_better_layout_is_the_planners_best():
+    result = answer("diagnose --step-time 9s --model llama-3.1-8b", LLAMA, "--recompute full")
+    best = answer("plan llama-3.1-8b", LLAMA.split("--tp")[0], "--top 1")["plans"][0]
+    assert result["better"]["plan"] == best
+    assert result["better"]["gain"] == pytest.approx(result["predicted"]["step_time_s"] / best["step_time_s"] - 1)
+    assert result["within_range"] is False
+
+
+@pytest.mark.parametrize("ratio", [0.75, 1.02, 3])
+def test_a_calibrated_cluster_reproduces_the_run(tmp_path, ratio):
+    time = ratio * answer("estimate llama-3.1-8b", LLAMA)["step_time_s"]
+    path = tmp_path / "cluster.toml"
+    result = answer("diagnose --model llama-3.1-8b --step-time", time, LLAMA, "-o", path)
+    again = answer("estimate llama-3.1-8b", LLAMA, "--cluster", path)
+    assert again["step_time_s"] == pytest.approx(time, rel=1e-3)
+    assert again["mfu"] == pytest.approx(result["measured"]["mfu"], rel=1e-3)
+    assert result["within_range"] == (ratio == 1.02)
+
+
+@pytest.mark.parametrize(("time", "cause"), [("0.1", "faster than the peak"), ("1h", "times slower"), ("0", "1us")])
+def test_an_implausible_calibration_is_refused(tmp_path, time, cause):
+    assert cause in refusal("diagnose --model llama-3.1-8b --step-time", time, LLAMA, "-o", tmp_path / "cluster.toml")
+    assert not list(tmp_path.iterdir())
+
+
+def test_the_log_is_never_overwritten(log):
+    path = log(MEGATRON)
+    assert "overwrite" in refusal("diagnose", path, "--cluster dgx-h100 -o", path)
+
+
+@needs_shared
+@pytest.mark.parametrize(
+    ("name", "flags", "kind", "time", "model"),
+    [
+        ("megatron_2021_tp4_pp4", "", "megatron-lm", 1.38, "(described)"),
+        ("megatron_deepspeed", "", "megatron-deepspeed", 75.2, "(described)"),
+        ("megatron_mi325x", "", "megatron-lm", 19.02, "llama-3.1-70b"),
+        ("megatron_primus_mixtral_64gpu", "", "primus", 3.06, "mixtral-8x7b"),
+        ("torchtitan_llama3_8b_32xh100", "--gpus 32 --seq 8192 --global-batch 32", "torchtitan", 8192 / 6785, None),
+    ],
+)
+def test_real_logs(name, flags, kind, time, model):
+    result = answer("diagnose", SHARED / f"data/samples/train/{name}.log", flags)
+    assert (result["format"], origins(result).get("--model", [None])[0]) == (kind, model)
+    assert result["measured"]["step_time_s"] == pytest.approx(time, rel=0.002)

@@ -40,6 +40,18 @@ void remove_escapes(std::string& line) {
   line.resize(kept);
 }
 
+/// Text that was copied from a web page has no-break spaces.
+std::string with_plain_spaces(std::string_view line) {
+  constexpr std::string_view kNoBreak = "\xc2\xa0";
+  std::string plain;
+  while (!line.empty()) {
+    const bool space = line.starts_with(kNoBreak);
+    plain += space ? ' ' : line.front();
+    line.remove_prefix(space ? kNoBreak.size() : 1);
+  }
+  return plain;
+}
+
 }  // namespace
 
 LineReader::LineReader(const std::string& path)
@@ -106,7 +118,9 @@ std::optional<std::string_view> LineReader::next() {
   while (mark_.empty() ? read_narrow_line() : read_wide_line()) {
     // A crash can leave a hole of zeros in a file.
     if (mark_.empty()) std::erase(line_, '\0');
-    if (std::ranges::any_of(line_, [](unsigned char c) { return c >= 0x80; })) line_ = decode_text(line_);
+    if (std::ranges::any_of(line_, [](unsigned char c) { return c >= 0x80; })) {
+      line_ = with_plain_spaces(decode_text(line_));
+    }
     remove_escapes(line_);
     if (!line_.empty()) return line_;
   }

@@ -71,11 +71,13 @@ void add_causes_of_slowness(const Comparison& comparison, Sentences& found) {
   }
   const Seconds links = phases[Phase::AllToAll] + phases[Phase::GradientSync] + phases[Phase::TensorParallel] +
                         phases[Phase::ContextParallel] + phases[Phase::Sharding];
-  if (job.gpus > 1 && links > kNotable * comparison.predicted.step_time) {
+  // Past ten times, a slower link is a worse guess than overlap that fails.
+  if (job.gpus > 1 && 10 * links > comparison.unexplained) {
     found.push_back(fmt::format("Communication that takes {:.1f} times as long as predicted would explain the gap.",
                                 1 + comparison.unexplained / links));
   } else if (job.gpus > cluster.gpus_per_node) {
-    found.emplace_back("Communication is predicted to hide behind compute; a slow network would expose it.");
+    found.emplace_back(
+        "Little communication is predicted to be exposed; failed overlap or a slow network would add more.");
   }
   const Seconds compute = phases[Phase::Forward] + phases[Phase::Backward];
   found.push_back(
@@ -84,6 +86,18 @@ void add_causes_of_slowness(const Comparison& comparison, Sentences& found) {
                   100 * (compute / (compute + comparison.unexplained)), cluster.accelerator.noun()));
   if (!cluster.storage_bandwidth)
     found.emplace_back("Waiting for data is not priced: the cluster gives no storage rate.");
+}
+
+void add_from_memory(const Measurement& measured, const Comparison& comparison, Sentences& found) {
+  const cluster::Accelerator& device = comparison.problem.cluster.accelerator;
+  const Bytes predicted = comparison.predicted.peak(&estimate::StageMemory::allocated);
+  if (measured.peak_reserved > device.memory) {
+    found.push_back(fmt::format("The run held {}, but {} has {}: check --cluster.", to_string(*measured.peak_reserved),
+                                device.name, to_string(device.memory)));
+  } else if (measured.peak_allocated > 1.25 * predicted) {
+    found.emplace_back(
+        "The run allocates much more than predicted, so a better layout that is near the limit may not fit.");
+  }
 }
 
 void add_from_comparison(const Measurement& measured, const Comparison& comparison, Sentences& found) {
@@ -99,6 +113,7 @@ void add_from_comparison(const Measurement& measured, const Comparison& comparis
         fmt::format("The layout is predicted to be {} over memory, yet it ran: a memory saver may be missing.",
                     to_string(comparison.predicted.shortfall())));
   }
+  add_from_memory(measured, comparison, found);
   add_from_timers(measured, comparison, found);
 }
 

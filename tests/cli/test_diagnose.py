@@ -114,6 +114,7 @@ def test_step_times_alone_are_measured_and_the_missing_flags_named(log):
     "rewrite",
     [
         lambda text: text.replace("\n", "\r\n").encode("utf-8-sig"),
+        lambda text: text.replace(" ", "\u00a0"),
         lambda text: text.encode("utf-16"),
         lambda text: text.encode("utf-16-be"),
         lambda text: "".join(f"node-3: \x1b[1;32m[rank 7] {line}\x1b[0m\n" for line in text.splitlines()),
@@ -149,6 +150,13 @@ def test_timers_of_steps_are_kept_and_those_of_the_start_are_not(log):
     result = answer("diagnose", log(text))
     assert result["measured"]["timers"] == [{"name": "batch-generator", "time_s": 0.6}]
     assert "30% of a step spent on fetching data" in result["findings"][0]
+
+
+def test_memory_beyond_the_device_questions_the_cluster(log):
+    rank = "[Rank {}] memory (MB) | allocated: 1.0 | max allocated: 2.0 | reserved: 3.0 | max reserved: {}"
+    result = answer("diagnose", log(MEGATRON + rank.format(0, 4.0) + rank.format(1, 102400.0)), "--cluster dgx-h100")
+    assert result["measured"]["peak_reserved_bytes"] == 100 << 30
+    assert "check --cluster" in " ".join(result["findings"])
 
 
 def test_torchtitans_rate_becomes_a_step_time(log):

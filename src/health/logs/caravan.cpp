@@ -13,6 +13,9 @@ void read_caravan_line(std::string_view line, Recorder& recorder) {
   if (time <= 0) return recorder.unreadable_step();
   recorder.step({.number = static_cast<std::int64_t>(*number), .time = Seconds(time)}, Recorder::Printers::OneRank);
   if (const auto rate = value("\"tokens_per_s\"")) recorder.log().tokens_per_step = std::round(*rate * time);
+  if (const auto own = value("\"predicted_step_time_s\"")) {
+    recorder.log().notes = {"before its first step, the run predicted " + to_string(Seconds(*own))};
+  }
   if (const auto peak = value("\"peak_memory_bytes\"")) recorder.memory(&TrainingLog::peak_reserved, Bytes(*peak));
 }
 

@@ -107,12 +107,11 @@ void add_routing(const Statements& stated, Settings& settings) {
 }
 
 /// Sequence parallelism came with `recompute_granularity`, and flash attention and the overlaps after it.
-void add_age(const Statements& stated, Settings& settings) {
-  if (!stated.has("num_layers") || stated.has("recompute_granularity") || stated.has("use_distributed_optimizer") ||
-      stated.has("sequence_parallel") || stated.has("use_flash_attn")) {
-    return;
-  }
-  constexpr const char* kReason = "its arguments are those of an early Megatron";
+void add_age(const Statements& stated, TrainingLog& log) {
+  const bool old_names = stated.has("checkpoint_activations") || log.timers.contains("backward-params-all-reduce");
+  if (!old_names || stated.has("recompute_granularity")) return;
+  Settings& settings = log.settings;
+  constexpr const char* kReason = "the log is from an early Megatron";
   settings.push_back({"--no-sequence-parallel", "", kReason, true});
   settings.push_back({"--attention", "eager", kReason, true});
   settings.push_back({"--no-overlap", "", kReason, true});
@@ -130,7 +129,10 @@ void interpret_megatron(const Statements& stated, TrainingLog& log) {
   add_precision(stated, log.settings);
   add_kernels(stated, log.settings);
   add_routing(stated, log.settings);
-  add_age(stated, log.settings);
+  add_age(stated, log);
+  if (stated.has("mtp_num_layers") && stated.count("mtp_num_layers") == 0) {
+    log.settings.push_back({"--no-mtp", "", "mtp_num_layers"});
+  }
   find_megatron_model(stated, log);
 }
 

@@ -35,9 +35,9 @@ constexpr std::array kAxes{"pp", "dp", "dp_replicate", "dp_shard", "dp_shard_mod
 Seconds timestamp(std::string_view prefix) {
   constexpr std::string_view kShape = "0000-00-00 00:00:00";
   const auto fits = [](char c, char shape) { return shape == '0' ? c >= '0' && c <= '9' : c == shape; };
-  const auto found = std::ranges::find_end(prefix, kShape, fits);
-  if (found.empty()) return {};
-  const std::string_view text(found.begin(), prefix.end());
+  const auto* const found = std::find_end(prefix.begin(), prefix.end(), kShape.begin(), kShape.end(), fits);
+  if (found == prefix.end()) return {};
+  const std::string_view text(found, prefix.end());
   const auto part = [&](std::size_t at, std::size_t length) {
     std::string_view digits = text.substr(std::min(at, text.size()), length);
     return static_cast<int>(take_number(digits).value_or(0));

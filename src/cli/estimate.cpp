@@ -28,7 +28,7 @@ Command estimate_command() {
   groups.push_back(layout_options("degrees left out are 1"));
   groups.push_back({"Output", {json_option()}});
   return {"estimate", "Predict the memory and step time of one layout",
-          "caravan estimate mixtral-8x7b --cluster dgx-h100 --gpus 64 --global-batch 256 --pp 4 --ep 8 --zero 1",
+          "caravan estimate mixtral-8x7b --cluster dgx-h100 --gpus 64 --global-batch 256 --pp 8 --ep 8 --zero 1",
           groups, run};
 }
 

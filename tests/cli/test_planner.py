@@ -18,7 +18,7 @@ def test_a_plans_layout_gives_the_same_estimate():
 
 
 def test_mfu_follows_from_the_models_flops():
-    plan = answer("estimate", MIXTRAL, "--pp 4 --ep 8 --zero 1")
+    plan = answer("estimate", MIXTRAL, "--pp 4 --ep 8 --zero 1 --recompute full")
     flops = answer("model mixtral-8x7b --seq 4096")["flops_per_token"]
     assert plan["tokens_per_s"] == pytest.approx(256 * 4096 / plan["step_time_s"])
     assert plan["mfu"] == pytest.approx(plan["tokens_per_s"] * flops / 64 / 989e12)

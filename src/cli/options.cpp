@@ -1,5 +1,7 @@
 #include "cli/options.h"
 
+#include <sstream>
+
 #include "base/math.h"
 #include "cluster/cluster_file.h"
 #include "model/config.h"
@@ -8,6 +10,16 @@ namespace caravan::cli {
 namespace {
 
 using cluster::kMaxGpus;
+
+std::optional<std::vector<int>> read_counts(const Arguments& arguments, const std::string& name) {
+  if (!arguments.has(name)) return std::nullopt;
+  std::vector<int> counts;
+  std::istringstream list(arguments[name] + ',');
+  for (std::string item; std::getline(list, item, ',');) {
+    counts.push_back(Arguments({}, {{name, item}}).count(name, 0, model::kMaxLayers).value());
+  }
+  return counts;
+}
 
 int read_gpus(const Arguments& arguments, const cluster::Cluster& cluster) {
   const auto gpus = arguments.count("--gpus", 1, kMaxGpus);
@@ -51,6 +63,9 @@ OptionGroup layout_options(const std::string& unset) {
            {"--recompute", "MODE", values_of<layout::Recompute>()},
            {"--offload", "WHAT", values_of<layout::Offload>()},
            {"--schedule", "NAME", values_of<layout::ScheduleKind>()},
+           {"--order", "NAME", "Of the groups on the ranks: " + values_of<layout::Order>()},
+           {"--layers-per-chunk", "LIST", "Such as 7,8,8,7"},
+           {"--recomputed-per-chunk", "LIST", "How many of each chunk's layers are recomputed in full"},
            {"--[no-]sequence-parallel", "", "Split the tokens wherever --tp does not split the width (on)"}}};
 }
 
@@ -67,7 +82,10 @@ layout::LayoutChoices read_layout(const Arguments& arguments) {
           .recompute = arguments.choice<layout::Recompute>("--recompute"),
           .offload = arguments.choice<layout::Offload>("--offload"),
           .sequence_parallel = arguments.toggle("--sequence-parallel"),
-          .schedule = arguments.choice<layout::ScheduleKind>("--schedule")};
+          .schedule = arguments.choice<layout::ScheduleKind>("--schedule"),
+          .order = arguments.choice<layout::Order>("--order"),
+          .layers_per_chunk = read_counts(arguments, "--layers-per-chunk"),
+          .recomputed_per_chunk = read_counts(arguments, "--recomputed-per-chunk")};
 }
 
 std::vector<OptionGroup> problem_options() {

@@ -149,6 +149,13 @@ std::optional<RoutingMargin> Draft::routing_margin(double growth) const {
   return margin;
 }
 
+Timeline Draft::timeline(int most_micro_batches) const {
+  Timeline timeline{std::min(micro_batches_, std::max(most_micro_batches, 2 * layout_.pp))};
+  replay(schedule::generate(layout_, timeline.micro_batches), loads_, &timeline.spans);
+  for (const Cost& rank : ranks_) timeline.updates.push_back(price_update(problem_, layout_, rank));
+  return timeline;
+}
+
 Plan Draft::finish() const {
   const auto& [model, cluster, job, software] = problem_;
   Plan plan{.layout = layout_, .layers_per_chunk = layers_per_chunk_, .host_headroom = cluster.host_memory};

@@ -19,6 +19,15 @@ struct PartCosts {
   Cost head;
 };
 
+/// One step of a pipeline, as predicted. Each rank's spans are in order.
+struct Timeline {
+  /// Fewer than the step has, if that many were not wanted.
+  int micro_batches = 0;
+  std::vector<Span> spans;
+  /// By rank: what follows its last action.
+  std::vector<Update> updates;
+};
+
 /// How a plan ranks: by the memory that it lacks, then by its time. Less is better.
 struct Score {
   Bytes shortfall;
@@ -40,6 +49,7 @@ class Draft {
   /// No more than the finished plan's score.
   Score floor() const;
   Plan finish() const;
+  Timeline timeline(int most_micro_batches) const;
 
  private:
   void add_messages(std::vector<Cost>& chunks);

@@ -68,6 +68,12 @@ Plan Estimator::estimate(const Layout& layout) const {
   return plan;
 }
 
+Timeline Estimator::timeline(const Plan& plan, int most_micro_batches) const {
+  const Layout& layout = plan.layout;
+  const Redo redo = plan.recomputes_feed_forward ? Redo::FeedForward : meanings(layout.recompute).front();
+  return draft(layout, in_context(price_parts(layout, redo), layout)).timeline(most_micro_batches);
+}
+
 std::vector<OperationCost> Estimator::operations(const Layout& layout) const {
   const OperationPricer pricer(problem_, layout);
   std::vector<OperationCost> list;

@@ -21,6 +21,9 @@ class Estimator {
   /// By name, in the order in which they first run.
   std::vector<OperationCost> operations(const layout::Layout& layout) const;
 
+  /// With at most that many micro-batches, unless the pipeline needs more to fill.
+  Timeline timeline(const Plan& plan, int most_micro_batches) const;
+
   // The steps of `estimate`, so that a search can share the early ones between layouts and skip the late ones.
 
   /// The meanings that a layout's `recompute` may take. The first that fits is used, or else the last.

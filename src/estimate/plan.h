@@ -82,6 +82,12 @@ struct Plan {
   /// For a model with experts.
   std::optional<RoutingMargin> routing;
 
+  /// How many of each chunk's layers run their whole forward pass again.
+  std::vector<int> recomputed_per_chunk() const {
+    if (layout.recompute != layout::Recompute::Full) return std::vector<int>(layers_per_chunk.size());
+    return layout.recomputed_per_chunk.empty() ? layers_per_chunk : layout.recomputed_per_chunk;
+  }
+
   bool fits() const { return headroom >= Bytes(0) && host_headroom >= Bytes(0); }
   /// How much memory is missing, on the GPU and the host together.
   Bytes shortfall() const { return Bytes(0) - std::min(headroom, Bytes(0)) - std::min(host_headroom, Bytes(0)); }

@@ -4,7 +4,8 @@
 
 namespace caravan::estimate {
 
-std::vector<RankOutcome> replay(const schedule::Schedule& schedule, const std::vector<StageLoad>& stages) {
+std::vector<RankOutcome> replay(const schedule::Schedule& schedule, const std::vector<StageLoad>& stages,
+                                std::vector<Span>* spans) {
   std::vector<Seconds> ends(schedule::action_count(schedule));
   std::vector<RankOutcome> outcomes(schedule.ranks());
   std::vector<Bytes> saved(schedule.ranks());
@@ -19,7 +20,9 @@ std::vector<RankOutcome> replay(const schedule::Schedule& schedule, const std::v
     }
     const StageLoad& stage = stages[action.stage];
     const bool forward = action.pass == schedule::Pass::Forward;
+    const Seconds start = outcome.finish;
     outcome.finish += forward ? stage.forward : stage.backward;
+    if (spans != nullptr) spans->push_back({rank, action, start, outcome.finish});
     ends[schedule::action_index(schedule, action)] = outcome.finish;
 
     saved[rank] += stage.saved * (forward ? 1 : -1);

@@ -9,7 +9,8 @@
 namespace caravan::layout {
 
 /// Places a layout on consecutive ranks, as Megatron-LM does. From the inside out the axes are tensor, context, data
-/// and pipeline; for the experts they are expert-tensor, expert, expert-data and the same pipeline.
+/// and pipeline; for the experts they are expert-tensor, expert, expert-data and the same pipeline. `Order::DataLast`
+/// swaps the last two, for layouts in which both kinds of data parallelism are the same.
 class Grid {
  public:
   Grid(const Layout& layout, const Job& job)
@@ -18,18 +19,19 @@ class Grid {
         ep_(layout.ep),
         etp_(layout.etp),
         pp_(layout.pp),
-        stage_(job.gpus / layout.pp) {}
+        stage_(job.gpus / layout.pp),
+        between_(layout.order == Order::DataLast ? layout.pp : 1) {}
 
   cluster::GroupShape tensor() const { return {tp_, 1}; }
   cluster::GroupShape context() const { return {cp_, tp_}; }
   /// The ranks that hold the same dense weights, context-parallel ones included.
-  cluster::GroupShape data() const { return {stage_ / tp_, tp_}; }
+  cluster::GroupShape data() const { return {stage_ / tp_, tp_ * between_}; }
   cluster::GroupShape expert_tensor() const { return {etp_, 1}; }
   /// The ranks that hold one whole set of experts between them.
   cluster::GroupShape expert() const { return {ep_, etp_}; }
   /// The ranks that hold the same experts.
-  cluster::GroupShape expert_data() const { return {stage_ / ep_ / etp_, ep_ * etp_}; }
-  cluster::GroupShape pipeline() const { return {pp_, stage_}; }
+  cluster::GroupShape expert_data() const { return {stage_ / ep_ / etp_, ep_ * etp_ * between_}; }
+  cluster::GroupShape pipeline() const { return {pp_, between_ > 1 ? tp_ : stage_}; }
 
  private:
   int tp_;
@@ -38,6 +40,8 @@ class Grid {
   int etp_;
   int pp_;
   int stage_;
+  /// How many pipeline ranks lie between two copies of a weight.
+  int between_;
 };
 
 /// Where `rank` stands in its group.

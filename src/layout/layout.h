@@ -19,8 +19,19 @@ constexpr auto names(Offload /*tag*/) {
   return std::to_array<std::string_view>({"none", "optimizer", "activations", "all"});
 }
 
-enum class ScheduleKind { GPipe, OneFOneB, Interleaved };
-constexpr auto names(ScheduleKind /*tag*/) { return std::to_array<std::string_view>({"gpipe", "1f1b", "interleaved"}); }
+enum class ScheduleKind { GPipe, OneFOneB, Interleaved, ZbH1, ZbV, DualPipeV };
+constexpr auto names(ScheduleKind /*tag*/) {
+  return std::to_array<std::string_view>({"gpipe", "1f1b", "interleaved", "zb-h1", "zb-v", "dualpipe-v"});
+}
+
+/// The model runs down the ranks and back up, so each has two chunks.
+constexpr bool is_v_shaped(ScheduleKind kind) { return kind == ScheduleKind::ZbV || kind == ScheduleKind::DualPipeV; }
+/// Weight gradients are computed apart from input gradients, to fill the pipeline's bubbles.
+constexpr bool splits_backward(ScheduleKind kind) { return kind == ScheduleKind::ZbH1 || is_v_shaped(kind); }
+
+/// The order of the groups on the ranks, from the fastest links out.
+enum class Order { PipelineLast, DataLast };
+constexpr auto names(Order /*tag*/) { return std::to_array<std::string_view>({"tp-dp-pp", "tp-pp-dp"}); }
 
 /// The work of one optimizer step, and the GPUs that share it.
 struct Job {
@@ -50,6 +61,11 @@ struct Layout {
   /// Only ever true with tensor parallelism.
   bool sequence_parallel = false;
   ScheduleKind schedule = ScheduleKind::OneFOneB;
+  Order order = Order::PipelineLast;
+  /// In the order of the model; empty for the split that the framework makes by itself.
+  std::vector<int> layers_per_chunk;
+  /// Under full recomputation, how many of each chunk's first layers it applies to; empty for all.
+  std::vector<int> recomputed_per_chunk;
 
   int dp(const Job& job) const { return job.gpus / pp / tp / cp; }
   int expert_dp(const Job& job) const { return job.gpus / pp / ep / etp; }
@@ -74,6 +90,9 @@ struct LayoutChoices {
   std::optional<Offload> offload;
   std::optional<bool> sequence_parallel;
   std::optional<ScheduleKind> schedule;
+  std::optional<Order> order;
+  std::optional<std::vector<int>> layers_per_chunk;
+  std::optional<std::vector<int>> recomputed_per_chunk;
 
   bool operator==(const LayoutChoices&) const = default;
   /// With the defaults for what is left out: degrees of 1, and the framework's usual ZeRO stage.

@@ -84,7 +84,9 @@ Json layout_json(const estimate::Plan& plan, const layout::Job& job) {
                        {"sequence_parallel", layout.sequence_parallel},
                        {"schedule", name_of(layout.schedule)},
                        {"layers_per_stage", layers},
-                       {"layers_per_chunk", plan.layers_per_chunk}});
+                       {"order", name_of(layout.order)},
+                       {"layers_per_chunk", plan.layers_per_chunk},
+                       {"recomputed_per_chunk", plan.recomputed_per_chunk()}});
 }
 
 Json phases_json(const schedule::PhaseTimes& phases) {

@@ -69,7 +69,7 @@ Schedule generate(const layout::Layout& layout, int micro_batches) {
   switch (layout.schedule) {
     case layout::ScheduleKind::GPipe: return gpipe(layout.pp, micro_batches);
     case layout::ScheduleKind::Interleaved: return interleaved(layout.pp, layout.vpp, micro_batches);
-    case layout::ScheduleKind::OneFOneB: break;
+    default: break;
   }
   return one_forward_one_backward(layout.pp, micro_batches);
 }

@@ -7,7 +7,8 @@
 
 namespace caravan::schedule {
 
-enum class Pass { Forward, Backward };
+/// A backward pass runs whole, or as `Input`, which the stage before waits for, and later `Weight`.
+enum class Pass { Forward, Backward, Input, Weight };
 
 /// One pass of one micro-batch through one stage. It first waits for its input from the neighbouring stage, and ends
 /// by sending its output on without waiting.

@@ -22,7 +22,7 @@ Array = NDArray[np.float64]
 # Errors beyond this count by their size, not by its square.
 ROBUST = 0.03
 # The share of the fitted runs that a range should hold. Unseen runs fall outside it a little more often.
-COVERAGE = 0.875
+COVERAGE = 0.885
 
 
 def prior_of(constant: Constant) -> tuple[float, float, float]:

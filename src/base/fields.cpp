@@ -120,7 +120,9 @@ Bytes Field::bytes(std::optional<Bytes> fallback) const {
 }
 
 Seconds Field::seconds(std::optional<Seconds> fallback) const {
-  return !present() && fallback ? *fallback : parse_seconds(quantity_text(), where());
+  if (!present() && fallback) return *fallback;
+  if (!is_text() && quantity_text() != "0") refuse("must have a unit, as in \"5us\"");
+  return parse_seconds(quantity_text(), where());
 }
 
 Bandwidth Field::bandwidth(std::optional<Bandwidth> fallback) const {

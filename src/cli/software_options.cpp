@@ -52,6 +52,8 @@ OptionGroup software_options() {
            {"--precision", "TYPE", values_of<Precision>() + " (the first that the chip has)"},
            {"--attention", "KERNEL", values_of<layout::AttentionKernel>() + " (flash)"},
            {"--[no-]overlap", "", "Use the framework's overlaps of communication and compute (on)"},
+           {"--selective", "PARTS",
+            "What --recompute selective redoes: " + values_of<layout::Selective>() + " (as-needed)"},
            {"--method", "NAME", values_of<layout::Method>() + " (full)"},
            {"--lora-rank", "N", "Of each adapter (16)"},
            {"--lora-targets", "LIST", "Such as q_proj,v_proj, or all (the framework's usual ones)"},
@@ -74,6 +76,7 @@ layout::Software read_software(const Arguments& arguments, const cluster::Accele
   software.precision = layout::choose_precision(framework, device, arguments.choice<Precision>("--precision"));
   software.attention = arguments.choice<layout::AttentionKernel>("--attention").value_or(software.attention);
   software.overlap = arguments.toggle("--overlap").value_or(true);
+  software.selective = arguments.choice<layout::Selective>("--selective").value_or(software.selective);
   software.method = arguments.choice<layout::Method>("--method").value_or(software.method);
   if (std::ranges::count(framework.rules.methods, software.method) == 0) {
     throw InputError("{} has no --method {}; it has {}", framework.name, name_of(software.method),

@@ -46,10 +46,15 @@ Accelerator read_accelerator(const Field& table) {
   return device;
 }
 
+int read_span(const Field& span, int gpus_per_node) {
+  return span.is_text() && span.text() == "node" ? gpus_per_node
+                                                 : static_cast<int>(span.integer({2, kMaxGpus}, kMaxGpus));
+}
+
 /// `inner` is the level inside this one, if there is one.
 Link read_link(const Field& table, const std::string& name, int gpus_per_node, const Link* inner) {
   Link link{.name = printable(name), .kind = table["kind"].choice<LinkKind>()};
-  link.span = static_cast<int>(table["span"].integer({2, kMaxGpus}, kMaxGpus));
+  link.span = read_span(table["span"], gpus_per_node);
   if (link.kind == LinkKind::Mesh && link.span == kMaxGpus) table["span"].refuse("a mesh needs one");
   // An upper level of switches carries what the NICs inject, so it may leave out all but its taper.
   const bool uplink = inner != nullptr && inner->kind == LinkKind::Network && !table["bandwidth"].present();
@@ -67,13 +72,12 @@ std::vector<Link> read_links(const Field& table, int gpus, int gpus_per_node) {
   constexpr std::size_t kMaxLevels = 16;
   if (table.keys().size() > kMaxLevels) table.refuse(fmt::format("may hold at most {} levels", kMaxLevels));
   std::vector<std::string> names = table.keys();
-  std::ranges::sort(names, {}, [&](const std::string& name) {
-    return table[name]["span"].integer({2, kMaxGpus}, kMaxGpus);
-  });
+  std::ranges::sort(names, {}, [&](const std::string& name) { return read_span(table[name]["span"], gpus_per_node); });
   for (const std::string& name : names) {
     links.push_back(read_link(table[name], name, gpus_per_node, links.empty() ? nullptr : &links.back()));
   }
   table.refuse_unknown_keys();
+  std::erase_if(links, [](const Link& link) { return link.span == 1; });  // a node of one GPU has no link inside
   for (std::size_t i = 1; i < links.size(); ++i) {
     if (links[i].span > links[i - 1].span) continue;
     throw InputError("{}: {} and {} have the same span, but each level must join more GPUs than the one inside it",
@@ -96,6 +100,7 @@ Cluster read_cluster(const SettingsFile& settings) {
   cluster.gpus_per_node = static_cast<int>(file["gpus_per_node"].integer({1, kMaxGpus}, 1));
   cluster.gpus = static_cast<int>(file["gpus"].integer({1, kMaxGpus}, 0));
   cluster.host_memory = file["host_memory"].bytes(cluster.host_memory);
+  if (cluster.host_memory < kMiB) file["host_memory"].refuse("must be at least 1 MiB; give a unit, as in \"512GiB\"");
   cluster.host_memory_bandwidth = file["host_memory_bandwidth"].bandwidth(cluster.host_memory_bandwidth);
   if (const Field rate = file["storage_bandwidth"]; rate.present()) cluster.storage_bandwidth = rate.bandwidth();
   cluster.straggling = file["straggling"].number(0, 1, 0);

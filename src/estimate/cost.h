@@ -25,6 +25,8 @@ struct Holding {
 struct Cost {
   schedule::PhaseTimes forward;
   schedule::PhaseTimes backward;
+  /// The part of the backward pass that no other stage waits for.
+  Seconds weight_gradients;
   /// The host's time to issue the forward pass.
   Seconds issue;
   Bytes saved;
@@ -54,14 +56,16 @@ struct Cost {
   /// Appends `times` runs of `other`.
   Cost& add(const Cost& other, double times = 1) {
     if (times == 0) return *this;
-    forward += other.forward * times;
-    backward += other.backward * times;
+    forward.add(other.forward, times);
+    backward.add(other.backward, times);
+    weight_gradients += other.weight_gradients * times;
     issue += other.issue * times;
     saved += other.saved * times;
     routed_saved += other.routed_saved * times;
     offloaded += other.offloaded * times;
     dense.add(other.dense, times);
     expert.add(other.expert, times);
+#pragma GCC unroll 8
     for (const auto peak : kPeaks) this->*peak = std::max(this->*peak, other.*peak);
     return *this;
   }

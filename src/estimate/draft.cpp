@@ -5,6 +5,7 @@
 
 #include "estimate/operation_pricer.h"
 #include "schedule/generators.h"
+#include "schedule/holding.h"
 
 namespace caravan::estimate {
 namespace {
@@ -51,19 +52,37 @@ Seconds with_overheads(const Problem& problem, Seconds work) {
   return work * (1 + problem.cluster.straggling * std::log2(nodes)) + problem.software.framework.speed.step;
 }
 
+Message pipeline_message(const Problem& problem, const Layout& layout, int from, int to) {
+  const layout::Software& software = problem.software;
+  const bool scattered = layout.sequence_parallel || software.framework.design.scatters_pipeline_messages;
+  const double tokens =
+      static_cast<double>(layout.micro_batch) * problem.job.seq / layout.cp / (scattered ? layout.tp : 1);
+  const Bytes size = tokens * static_cast<double>(problem.model.residual_width()) *
+                     cluster::value_size(cluster::outside_products(software.precision));
+  const int stride = layout::Grid(layout, problem.job).pipeline().stride;
+  const Seconds transfer = cluster::Fabric(problem.cluster, problem.job.gpus).send(from * stride, to * stride, size);
+  const double hidden = software.overlap ? software.framework.overlap.pipeline : 0;
+  return {(1 - hidden) * transfer + software.framework.speed.pipeline_pass, hidden * transfer};
+}
+
 Draft::Draft(const Problem& problem, const Inventory& inventory, const Layout& layout, const PartCosts& parts)
     : problem_(problem),
       inventory_(inventory),
       layout_(layout),
       micro_batches_(layout.micro_batches(problem.job)),
-      layers_per_chunk_(usual_split(problem, inventory, layout.chunks())),
+      layers_per_chunk_(split_of(problem, inventory, layout)),
       rank_of_chunk_(schedule::place_chunks(layout)),
       ranks_(layout.pp) {
   const std::vector<layout::LayerRange> ranges = layout::ranges_from(layers_per_chunk_);
   std::vector<Cost> chunks(ranges.size());
   for (std::size_t i = 0; i < chunks.size(); ++i) {
-    for (std::size_t kind = 0; kind < parts.layers.size(); ++kind)
-      chunks[i].add(parts.layers[kind], inventory.count(kind, ranges[i]));
+    const int first = layout.recomputed_per_chunk.empty() ? ranges[i].count
+                                                          : std::min(layout.recomputed_per_chunk[i], ranges[i].count);
+    for (std::size_t kind = 0; kind < parts.layers.size(); ++kind) {
+      chunks[i].add(parts.layers[kind], inventory.count(kind, {ranges[i].first, first}));
+      const int kept = inventory.count(kind, {ranges[i].first + first, ranges[i].count - first});
+      if (kept > 0) chunks[i].add(parts.kept_layers[kind], kept);
+    }
   }
   chunks.front().add(parts.embedding);
   chunks.back().add(parts.head);
@@ -71,51 +90,56 @@ Draft::Draft(const Problem& problem, const Inventory& inventory, const Layout& l
     // The last stage keeps its own copy of the table.
     chunks.back().dense.add(parts.embedding.dense, 1);
     const Bytes gradient = parts.embedding.dense.trained * layout::state_bytes(problem.software).gradient_message();
-    const int last = rank_of_chunk_.back() * (problem.job.gpus / layout.pp);
+    const int last = rank_of_chunk_.back() * layout::Grid(layout, problem.job).pipeline().stride;
     tied_exchange_ = cluster::Fabric(problem.cluster, problem.job.gpus).send(0, last, gradient);
   }
   add_messages(chunks);
   for (std::size_t i = 0; i < chunks.size(); ++i) ranks_[rank_of_chunk_[i]].add(chunks[i]);
 }
 
-/// The part of a message that is hidden still delays the receiver; the rest blocks the sender too.
 void Draft::add_messages(std::vector<Cost>& chunks) {
-  const layout::Framework& framework = problem_.software.framework;
-  const cluster::Fabric fabric(problem_.cluster, problem_.job.gpus);
-  const int stride = problem_.job.gpus / layout_.pp;
-  Bytes message = OperationPricer(problem_, layout_).boundary();
-  if (!layout_.sequence_parallel && framework.design.scatters_pipeline_messages) message = message / layout_.tp;
-  const double hidden = problem_.software.overlap ? framework.overlap.pipeline : 0;
-
   loads_.resize(chunks.size());
+  // Each round of an interleaved pipeline takes the same links.
+  const std::size_t period = is_v_shaped(layout_.schedule) ? chunks.size() : layout_.pp;
+  std::vector<Message> messages;
   for (std::size_t i = 0; i + 1 < chunks.size(); ++i) {
-    const Seconds transfer = fabric.send(rank_of_chunk_[i] * stride, rank_of_chunk_[i + 1] * stride, message);
-    const Seconds blocking = (1 - hidden) * transfer + framework.speed.pipeline_pass;
+    if (i < period) messages.push_back(pipeline_message(problem_, layout_, rank_of_chunk_[i], rank_of_chunk_[i + 1]));
+    const auto [blocking, delay] = messages[i % period];
     chunks[i].forward[Phase::PipelineWait] += blocking;
     chunks[i + 1].backward[Phase::PipelineWait] += blocking;
-    loads_[i].transfer = hidden * transfer;
+    loads_[i].transfer = delay;
   }
   for (std::size_t i = 0; i < chunks.size(); ++i) {
     loads_[i].forward = chunks[i].forward.total();
     loads_[i].backward = chunks[i].backward.total();
+    loads_[i].weight_gradients = chunks[i].weight_gradients;
     loads_[i].saved = chunks[i].saved + chunks[i].offloaded;
   }
 }
 
 Score Draft::floor() const {
-  // A rank starts after the first micro-batch has reached it, and rank 0 ends after the last one has come back.
+  std::vector<Bytes> held(layout_.pp);
+  for (int chunk = 0; chunk < layout_.chunks(); ++chunk) {
+    held[rank_of_chunk_[chunk]] += schedule::surely_held(layout_, micro_batches_, chunk) * loads_[chunk].saved;
+  }
+  // A rank starts after the first micro-batch has reached it. Unless weight gradients are put off, rank 0 ends only
+  // after that rank's last gradient has come back.
+  const bool returns = !splits_backward(layout_.schedule);
   Score score;
   Seconds lead;
   for (int rank = 0; rank < layout_.pp; ++rank) {
-    score.time = std::max(score.time, lead + micro_batches_ * ranks_[rank].work());
-    lead += loads_[rank].forward + loads_[rank].backward + 2 * loads_[rank].transfer;
-    const int held =
-        layout_.schedule == ScheduleKind::GPipe ? micro_batches_ : std::min(micro_batches_, layout_.pp - rank);
+    const Cost& cost = ranks_[rank];
+    const StageLoad& first = loads_[rank];
+    score.time = std::max(score.time, lead + micro_batches_ * cost.work());
+    lead += first.forward + first.transfer + (returns ? first.backward + first.transfer : Seconds(0));
+    const double times = held[rank] > Bytes(0) ? held[rank] / (cost.saved + cost.offloaded) : 0;
     score.shortfall =
-        std::max(score.shortfall, shortfall(problem_.cluster, price_memory(problem_, layout_, ranks_[rank], held)));
+        std::max(score.shortfall, shortfall(problem_.cluster, price_memory(problem_, layout_, cost, times)));
   }
   const Update update = price_update(problem_, layout_, ranks_.front());
-  score.time = with_overheads(problem_, score.time + update.reduce + update.after_norm());
+  const Seconds reduced =
+      std::max(score.time, (returns ? score.time : micro_batches_ * ranks_.front().work()) + update.reduce);
+  score.time = with_overheads(problem_, reduced + update.after_norm());
   return score;
 }
 

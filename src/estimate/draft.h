@@ -15,6 +15,8 @@ struct PartCosts {
   Cost embedding;
   /// By kind of layer.
   std::vector<Cost> layers;
+  /// Under full recomputation, the same without it, for a layout that recomputes only some layers.
+  std::vector<Cost> kept_layers;
   /// With the predictors.
   Cost head;
 };
@@ -40,6 +42,15 @@ Bytes shortfall(const cluster::Cluster& cluster, const StageMemory& memory);
 
 /// The time of a step whose own work takes `work`, with the slowest node and the host's work between steps.
 Seconds with_overheads(const Problem& problem, Seconds work);
+
+/// The cost of one message between two pipeline ranks.
+struct Message {
+  /// The sender waits for this long.
+  Seconds blocking;
+  /// The hidden part still delays the receiver.
+  Seconds delay;
+};
+Message pipeline_message(const Problem& problem, const layout::Layout& layout, int from, int to);
 
 /// A layout whose layers have been dealt to its ranks, but whose schedule has not been replayed.
 class Draft {

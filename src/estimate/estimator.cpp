@@ -11,7 +11,9 @@ std::vector<Redo> Estimator::meanings(layout::Recompute recompute) const {
   if (recompute == layout::Recompute::None) return {Redo::Nothing};
   if (recompute == layout::Recompute::Full) return {Redo::Everything};
   if (software.framework.design.selective_by_operation) return {Redo::AlternateProducts};
-  if (software.attention == layout::AttentionKernel::Eager) return {Redo::CheapParts};
+  if (software.selective == layout::Selective::FeedForward) return {Redo::FeedForward};
+  if (software.selective == layout::Selective::CheapParts || software.attention == layout::AttentionKernel::Eager)
+    return {Redo::CheapParts};
   return {Redo::CheapParts, Redo::FeedForward};
 }
 
@@ -23,6 +25,10 @@ PartCosts Estimator::price_parts(const Layout& layout, Redo redo) const {
   PartCosts parts{.embedding = price(inventory_.embedding, Redo::Nothing),
                   .head = price(inventory_.head, Redo::Nothing)};
   for (const model::Operations& kind : inventory_.kinds) parts.layers.push_back(price(kind, redo));
+  if (redo == Redo::Everything &&
+      problem_.software.framework.rules.partial_recompute != layout::PartialRecompute::None) {
+    for (const model::Operations& kind : inventory_.kinds) parts.kept_layers.push_back(price(kind, Redo::Nothing));
+  }
   if (!inventory_.predictors.empty()) {
     Cost predictors = price(inventory_.predictors, redo == Redo::Everything ? Redo::FeedForward : redo);
     predictors.logits += parts.head.logits;
@@ -42,18 +48,21 @@ PartCosts Estimator::in_context(PartCosts parts, const Layout& layout) const {
   if (layout.schedule == layout::ScheduleKind::GPipe && !chunked) {
     parts.head.saved += parts.head.logits;  // every micro-batch's wait for the backward pass
   }
-  for (Cost& layer : parts.layers) layer = estimate::in_context(layer, problem_, layout);
+  for (Cost& layer : parts.layers)
+    layer = estimate::in_context(layer, problem_, layout, layout.recompute == layout::Recompute::Full);
+  for (Cost& layer : parts.kept_layers) layer = estimate::in_context(layer, problem_, layout, false);
   for (Cost* end : {&parts.embedding, &parts.head}) {
-    *end = estimate::in_context(*end, problem_, layout);
+    *end = estimate::in_context(*end, problem_, layout, false);
     if (layout.zero >= 2) end->largest_dense = working_weights(end->dense, problem_.software);
   }
   return parts;
 }
 
-Cost Estimator::sum(const PartCosts& parts) const {
+Cost Estimator::sum(const PartCosts& parts, bool kept) const {
   Cost total = parts.embedding;
   for (std::size_t kind = 0; kind < parts.layers.size(); ++kind) {
-    total.add(parts.layers[kind], inventory_.count(kind, {0, problem_.model.layer_count()}));
+    total.add(kept ? parts.kept_layers[kind] : parts.layers[kind],
+              inventory_.count(kind, {0, problem_.model.layer_count()}));
   }
   return total.add(parts.head);
 }

@@ -32,12 +32,13 @@ class Estimator {
   PartCosts price_parts(const layout::Layout& layout, Redo redo) const;
   /// Adds what depends on the rest of the layout. Only the all-to-all gets shorter by it.
   PartCosts in_context(PartCosts parts, const layout::Layout& layout) const;
+  const Inventory& inventory() const { return inventory_; }
   Draft draft(const layout::Layout& layout, const PartCosts& parts) const {
     return {problem_, inventory_, layout, parts};
   }
 
-  /// The whole model on one GPU.
-  Cost sum(const PartCosts& parts) const;
+  /// The whole model on one GPU; with `kept`, of the layers without recomputation.
+  Cost sum(const PartCosts& parts, bool kept = false) const;
 
  private:
   const Problem& problem_;

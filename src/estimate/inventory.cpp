@@ -47,7 +47,9 @@ Inventory::Inventory(const Problem& problem)
     flops_per_token -= before_[kind].back() * saved_by_freezing(kinds[kind]);
 }
 
-std::vector<int> usual_split(const Problem& problem, const Inventory& inventory, int chunks) {
+std::vector<int> split_of(const Problem& problem, const Inventory& inventory, const layout::Layout& layout) {
+  if (!layout.layers_per_chunk.empty()) return layout.layers_per_chunk;
+  const int chunks = layout.chunks();
   const model::Model& model = problem.model;
   if (!problem.software.framework.design.splits_by_flops) {
     return layout::split_evenly(model.layer_count(), chunks, static_cast<int>(model.predictors.size()));

@@ -29,7 +29,7 @@ struct Inventory {
   std::vector<std::vector<int>> before_;
 };
 
-/// The layers of each chunk, as the framework would deal them by itself.
-std::vector<int> usual_split(const Problem& problem, const Inventory& inventory, int chunks);
+/// The layers of each chunk: the layout's own, or else as the framework would deal them by itself.
+std::vector<int> split_of(const Problem& problem, const Inventory& inventory, const layout::Layout& layout);
 
 }  // namespace caravan::estimate

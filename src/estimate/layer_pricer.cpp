@@ -110,6 +110,9 @@ void add_sharding(Cost& layer, const Problem& problem, const layout::Layout& lay
     const Bytes weights = working_weights(holding, software);
     if (layout.zero == 3 && weights > Bytes(0)) gather += fabric.all_gather(copies, weights);
     if (holding.trained > 0) reduce += fabric.all_gather(copies, holding.trained * gradient);
+    const Bandwidth shards_to_host = problem.cluster.accelerator.host_link * copies.size;
+    if (offloads_weights(layout)) gather += weights / shards_to_host;
+    if (offloads_gradients(layout)) reduce += holding.trained * gradient / shards_to_host;
   }
   const double share = software.overlap ? software.framework.overlap.sharded : 0;
   layer.forward[Phase::Sharding] = exposed(gather, layer.forward.total(), share);
@@ -147,16 +150,28 @@ Cost price_operations(const Problem& problem, const OperationPricer& pricer, con
   return total;
 }
 
-Cost in_context(Cost layer, const Problem& problem, const layout::Layout& layout) {
+double expert_overlap(const Problem& problem, const layout::Layout& layout) {
   const layout::Software& software = problem.software;
-  const cluster::Accelerator& device = problem.cluster.accelerator;
-  // The pairing needs a forward and a backward pass of different micro-batches side by side.
-  const bool pairs = (layout.pp == 1 || layout.vpp > 1) && layout.micro_batches(problem.job) > 1 &&
-                     layout.recompute != layout::Recompute::Full && software.routing != layout::Routing::Capacity;
-  if (software.overlap && pairs) hide_all_to_all(layer, software.framework.overlap.expert);
+  if (!software.overlap) return 0;
+  if (layout.schedule == layout::ScheduleKind::DualPipeV) return software.framework.overlap.paired;
+  // Megatron-LM's pairing needs a forward and a backward pass of different micro-batches side by side.
+  const bool pairs = (layout.pp == 1 || layout.schedule == layout::ScheduleKind::Interleaved) &&
+                     layout.micro_batches(problem.job) > 1 && layout.recompute != layout::Recompute::Full &&
+                     software.routing != layout::Routing::Capacity;
+  return pairs ? software.framework.overlap.expert : 0;
+}
 
+double best_expert_overlap(const Problem& problem) {
+  const layout::Framework& framework = problem.software.framework;
+  const bool dual = std::ranges::count(framework.rules.schedules, layout::ScheduleKind::DualPipeV) > 0;
+  return problem.software.overlap ? std::max(framework.overlap.expert, dual ? framework.overlap.paired : 0) : 0;
+}
+
+Cost in_context(Cost layer, const Problem& problem, const layout::Layout& layout, bool recomputed) {
+  const cluster::Accelerator& device = problem.cluster.accelerator;
+  hide_all_to_all(layer, expert_overlap(problem, layout));
   const Seconds issue = layer.issue / device.host_speed;
-  const double backward_issues = layout.recompute == layout::Recompute::Full ? 2.5 : 1.5;
+  const double backward_issues = recomputed ? 2.5 : 1.5;
   if (issue > Seconds(0)) {
     layer.forward[Phase::Host] = wait_for_host(layer.forward.total(), issue);
     layer.backward[Phase::Host] = wait_for_host(layer.backward.total(), backward_issues * issue);

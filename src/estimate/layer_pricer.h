@@ -23,10 +23,22 @@ Cost price_operations(const Problem& problem, const OperationPricer& pricer, con
 
 /// Adds what happens around a layer as a whole: the all-to-all hiding behind another micro-batch, ZeRO's traffic,
 /// offloading, and waiting for the host.
-Cost in_context(Cost layer, const Problem& problem, const layout::Layout& layout);
+Cost in_context(Cost layer, const Problem& problem, const layout::Layout& layout, bool recomputed);
+
+/// The share of the all-to-all that hides behind another micro-batch, under this layout and at the most.
+double expert_overlap(const Problem& problem, const layout::Layout& layout);
+double best_expert_overlap(const Problem& problem);
 
 /// Whether ZeRO gathers and reduces for every layer and micro-batch. With a pipeline it does so once a step.
 inline bool shards_each_pass(const layout::Layout& layout) { return layout.zero >= 2 && layout.pp == 1; }
+
+// What ZeRO has sharded can follow the optimizer to the host, a layer at a time.
+inline bool offloads_gradients(const layout::Layout& layout) {
+  return shards_each_pass(layout) && layout.offloads(layout::Offload::Optimizer);
+}
+inline bool offloads_weights(const layout::Layout& layout) {
+  return shards_each_pass(layout) && layout.zero == 3 && layout.offload == layout::Offload::All;
+}
 
 /// In the precision that they are used and gathered in.
 Bytes working_weights(const Holding& holding, const layout::Software& software);

@@ -42,9 +42,7 @@ void OperationPricer::add_adapters(const model::Matmul& work, const GemmShape& s
   if (adapters == 0) return;
   // The adapters of one fused product run together.
   const Seconds products = gemm(adapters * rank, shape.k) + gemm(out, rank);
-  const auto add_into = [&](double width) {
-    return stream(3 * shape.m * shape.count * width * value_, speed_.stream_passes);
-  };
+  const auto add_into = [&](double width) { return stream(3 * shape.m * shape.count * width * value_, 1); };
   cost.forward[Phase::Forward] += products + add_into(out);
   cost.backward[Phase::Backward] += 2 * products + add_into(shape.k);
   cost.issue += speed_.operation;
@@ -65,7 +63,10 @@ void OperationPricer::add_tensor_collectives(const model::Matmul& work, bool inp
     backward = starts && gathers_again ? 2 : 1;
   }
   const layout::Overlap& overlap = software_.framework.overlap;
-  const double hidden = software_.overlap && layout_.sequence_parallel ? overlap.tensor : 0;
+  // Products and collectives are fused through peer memory, which a network does not offer.
+  const bool fusible =
+      layout_.sequence_parallel && fabric_.outermost(grid_.tensor())->kind != cluster::LinkKind::Network;
+  const double hidden = software_.overlap && fusible ? overlap.tensor : 0;
   cost.forward[Phase::TensorParallel] = exposed(forward * one, cost.forward[Phase::Forward], hidden);
   cost.backward[Phase::TensorParallel] = exposed(backward * one, cost.backward[Phase::Backward],
                                                  starts ? std::max(hidden, overlap.tensor_backward) : hidden);
@@ -94,8 +95,9 @@ Cost OperationPricer::price(const model::Matmul& work, const Operation& operatio
   if (own.trained > 0) {
     // Adding to the stored gradient reads and writes it, which a fused product does as it goes.
     const Bytes stored = 2 * weights * layout::state_bytes(software_).gradient;
-    backward += design_.fused_accumulation ? std::max(gemm(out, in, rows), stream(stored, 1))
-                                           : gemm(out, in, rows) + stream(stored + weights * value_, 1);
+    cost.weight_gradients = design_.fused_accumulation ? std::max(gemm(out, in, rows), stream(stored, 1))
+                                                       : gemm(out, in, rows) + stream(stored + weights * value_, 1);
+    backward += cost.weight_gradients;
     if (!design_.fused_experts && (!design_.fused_accumulation || !inner)) cost.workspace = weights * value_;
   }
   if (operation.routed() && work.bias) {

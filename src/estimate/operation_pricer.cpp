@@ -31,8 +31,12 @@ double worst_routing_skew(const model::Model& model, const layout::Layout& layou
 double routing_skew(const Problem& problem, const layout::Layout& layout) {
   const layout::Software& software = problem.software;
   if (layout.ep == 1 || (software.routing != layout::Routing::Dropless && !software.routing_skew)) return 1;
+  // Few experts stay evenly loaded: Mixtral's busiest of 8 gets 1.1 times the mean, and OLMoE's of 64 gets 2.5 to 3.
+  constexpr double kManyExperts = 128;
+  const double experts = problem.model.experts();
+  const double spread = software.framework.speed.load_spread * std::min(1.0, experts / kManyExperts);
   // A rank's load sums its experts' loads; the largest of n normal values lies about sqrt(2 ln n) deviations up.
-  const double deviation = software.framework.speed.load_spread / std::sqrt(problem.model.experts() / layout.ep);
+  const double deviation = spread / std::sqrt(experts / layout.ep);
   return std::min(software.routing_skew.value_or(1 + deviation * std::sqrt(2 * std::log(layout.ep))),
                   worst_routing_skew(problem.model, layout));
 }
@@ -76,7 +80,8 @@ Cost OperationPricer::price(const Operation& operation, bool input_gathered) con
   } else {
     cost.issue += operation.routed() ? speed_.routed_operation : speed_.operation;
   }
-  if (operation.routed()) {
+  // The permutations are on the sending side, which skew does not reach.
+  if (operation.routed() && (pass == nullptr || pass->split)) {
     cost.routed_saved = cost.saved;
     cost.routed_workspace = cost.workspace;
   }
@@ -147,6 +152,10 @@ Cost OperationPricer::price(const model::Scan& work, const Operation& operation)
   cost.saved = size(work.saved, operation, true);
   cost.workspace = 2 * size(work.read + work.written, operation, true);
   cost.issue = kKernels * speed_.operation;
+  // A scan needs whole sequences, so context-parallel ranks trade tokens for heads around it.
+  cost.forward[Phase::ContextParallel] =
+      fabric_.all_to_all(grid_.context(), size(work.read + work.written, operation, true));
+  cost.backward[Phase::ContextParallel] = cost.forward[Phase::ContextParallel];
   return cost;
 }
 

@@ -3,6 +3,22 @@
 #include <algorithm>
 
 namespace caravan::estimate {
+namespace {
+
+using schedule::Action;
+using schedule::Pass;
+
+Seconds duration(const StageLoad& stage, Pass pass) {
+  switch (pass) {
+    case Pass::Forward: return stage.forward;
+    case Pass::Backward: return stage.backward;
+    case Pass::Input: return stage.backward - stage.weight_gradients;
+    case Pass::Weight: return stage.weight_gradients;
+  }
+  return {};
+}
+
+}  // namespace
 
 std::vector<RankOutcome> replay(const schedule::Schedule& schedule, const std::vector<StageLoad>& stages,
                                 std::vector<Span>* spans) {
@@ -11,24 +27,32 @@ std::vector<RankOutcome> replay(const schedule::Schedule& schedule, const std::v
   std::vector<Bytes> saved(schedule.ranks());
   std::vector<int> in_flight(schedule.ranks());
 
-  schedule::walk(schedule, [&](int rank, const schedule::Action& action) {
+  schedule::walk(schedule, [&](int rank, std::span<const Action> together) {
     RankOutcome& outcome = outcomes[rank];
-    if (const auto needed = schedule::dependency(action, schedule.stages())) {
+    Seconds start = outcome.finish;
+    Seconds busy;
+    for (const Action& action : together) {
+      busy += duration(stages[action.stage], action.pass);
+      const auto needed = schedule::dependency(action, schedule.stages());
+      if (!needed) continue;
       const bool travels = schedule.rank_of_stage[needed->stage] != rank;
       const Seconds transfer = travels ? stages[std::min(needed->stage, action.stage)].transfer : Seconds(0);
-      outcome.finish = std::max(outcome.finish, ends[schedule::action_index(schedule, *needed)] + transfer);
+      start = std::max(start, ends[schedule::action_index(schedule, *needed)] + transfer);
     }
-    const StageLoad& stage = stages[action.stage];
-    const bool forward = action.pass == schedule::Pass::Forward;
-    const Seconds start = outcome.finish;
-    outcome.finish += forward ? stage.forward : stage.backward;
-    if (spans != nullptr) spans->push_back({rank, action, start, outcome.finish});
-    ends[schedule::action_index(schedule, action)] = outcome.finish;
+    outcome.finish = start + busy;
+    for (const Action& action : together) {
+      const StageLoad& stage = stages[action.stage];
+      ends[schedule::action_index(schedule, action)] = outcome.finish;
+      // The two of a pair take turns on the device; a timeline shows them one after the other.
+      if (spans != nullptr) spans->push_back({rank, action, start, start + duration(stage, action.pass)});
+      start += duration(stage, action.pass);
 
-    saved[rank] += stage.saved * (forward ? 1 : -1);
-    in_flight[rank] += forward ? 1 : -1;
-    outcome.peak_saved = std::max(outcome.peak_saved, saved[rank]);
-    outcome.peak_in_flight = std::max(outcome.peak_in_flight, in_flight[rank]);
+      const int change = action.pass == Pass::Forward ? 1 : action.pass == Pass::Input ? 0 : -1;
+      saved[rank] += stage.saved * change;
+      in_flight[rank] += change;
+      outcome.peak_saved = std::max(outcome.peak_saved, saved[rank]);
+      outcome.peak_in_flight = std::max(outcome.peak_in_flight, in_flight[rank]);
+    }
   });
   return outcomes;
 }

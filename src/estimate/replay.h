@@ -11,6 +11,8 @@ namespace caravan::estimate {
 struct StageLoad {
   Seconds forward;
   Seconds backward;
+  /// The part of `backward` that can be put off.
+  Seconds weight_gradients;
   /// To the next stage, and the same back.
   Seconds transfer;
   /// Held from the forward pass to the backward pass.

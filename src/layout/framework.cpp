@@ -45,6 +45,12 @@ Rules read_rules(const Reader& in) {
   in.flag("pipelines_tied_embeddings", rules.pipelines_tied_embeddings);
   in.flag("offloads_activations_with_pipeline", rules.offloads_activations_with_pipeline);
   in.flag("chunks_without_layers", rules.chunks_without_layers);
+  in.flag("interleaves_full_pipelines_only", rules.interleaves_full_pipelines_only);
+  in.flag("splits_experts_with_bias", rules.splits_experts_with_bias);
+  in.flag("mixes_zero3_experts", rules.mixes_zero3_experts);
+  in.flag("uneven_chunks", rules.uneven_chunks);
+  rules.partial_recompute = in.table["partial_recompute"].choice<PartialRecompute>(rules.partial_recompute);
+  in.flag("reorders", rules.reorders);
   return rules;
 }
 
@@ -107,6 +113,7 @@ Overlap read_overlap(const Reader& in) {
   in.share("tensor_backward", overlap.tensor_backward);
   in.share("context", overlap.context);
   in.share("expert", overlap.expert);
+  in.share("paired", overlap.paired);
   in.share("pipeline", overlap.pipeline);
   in.share("gradients", overlap.gradients);
   in.share("sharded", overlap.sharded);

@@ -27,6 +27,10 @@ enum class Dispatch {
 };
 constexpr auto names(Dispatch /*tag*/) { return std::to_array<std::string_view>({"flat", "dedup", "as-routed"}); }
 
+/// Whether full recomputation can apply to only some layers of a chunk, and whether their number may differ by chunk.
+enum class PartialRecompute { None, Uniform, Any };
+constexpr auto names(PartialRecompute /*tag*/) { return std::to_array<std::string_view>({"none", "uniform", "any"}); }
+
 /// Which layouts a framework can run.
 struct Rules {
   std::vector<Axis> axes;
@@ -43,9 +47,19 @@ struct Rules {
   bool copies_kv_heads = true;
   bool moe_needs_sequence_parallel = false;
   bool pipelines_tied_embeddings = true;
+  /// Interleaving needs at least as many micro-batches as pipeline ranks.
+  bool interleaves_full_pipelines_only = false;
+  bool splits_experts_with_bias = true;
+  /// ZeRO-3 with expert parallelism can go with tensor or context parallelism.
+  bool mixes_zero3_experts = true;
   bool offloads_activations_with_pipeline = true;
   /// The embedding and the loss may each have a chunk to themselves.
   bool chunks_without_layers = true;
+  /// The user can say how many layers each chunk has.
+  bool uneven_chunks = false;
+  PartialRecompute partial_recompute = PartialRecompute::None;
+  /// It can place the pipeline inside data parallelism.
+  bool reorders = false;
 };
 
 /// For each parameter.
@@ -111,8 +125,8 @@ struct Speed {
   Seconds collective;
   Seconds pipeline_pass;
   Seconds step;
-  /// The standard deviation of the experts' loads over their mean, under dropless routing.
-  double load_spread = 0.5;
+  /// The standard deviation of 128 or more experts' loads over their mean, under dropless routing.
+  double load_spread = 1.2;
   /// Half the width of the range of a step time, as a logarithm, for the best-known kind of job.
   double uncertainty = 0.1;
 };
@@ -124,6 +138,8 @@ struct Overlap {
   double tensor_backward = 0;
   double context = 0.8;
   double expert = 0;
+  /// Of the all-to-all under DualPipeV. DeepSeek-V3's report (arXiv 2412.19437) calls it fully hidden.
+  double paired = 0.9;
   double pipeline = 0;
   double gradients = 0;
   double sharded = 0.9;

@@ -1,9 +1,11 @@
 #include "layout/rules.h"
 
 #include <algorithm>
+#include <numeric>
 
 #include "base/math.h"
 #include "base/names.h"
+#include "layout/split.h"
 #include "model/operations.h"
 
 namespace caravan::layout {
@@ -36,7 +38,9 @@ Rulebook::Rulebook(const Job& job, const model::Model& model, const Framework& f
         heads_.push_back({attend->heads, attend->kv_heads});
       if (const auto* scan = std::get_if<model::Scan>(&operation.work)) heads_.push_back({scan->heads, scan->heads});
       const auto* matmul = std::get_if<model::Matmul>(&operation.work);
-      if (operation.routed() && matmul != nullptr && matmul->split == model::Split::Input) expert_width_ = matmul->in;
+      if (matmul == nullptr || matmul->split != model::Split::Input) continue;
+      std::int64_t& width = operation.routed() ? expert_width_ : dense_width_;
+      width = std::gcd(width, matmul->in);
     }
   }
 }
@@ -66,6 +70,10 @@ Verdict Rulebook::broken_by_degrees(const Layout& layout) const {
     return fmt::format("--tp {} does not suit {} heads with {} for keys and values in {}; these do: {}", layout.tp,
                        heads_.front().queries, heads_.front().kv, framework_.name, join(suitable));
   }
+  if (dense_width_ % layout.tp != 0) {
+    return fmt::format("--tp {} does not divide the width of every layer; their common divisor is {}", layout.tp,
+                       dense_width_);
+  }
   if (stage % (std::int64_t{layout.tp} * layout.cp) != 0) {
     return fmt::format("--tp {} x --cp {} does not divide {}", layout.tp, layout.cp, ranks());
   }
@@ -82,6 +90,9 @@ Verdict Rulebook::broken_by_degrees(const Layout& layout) const {
   }
   if (expert_width_ % layout.etp != 0) {
     return fmt::format("--etp {} does not divide the experts' width of {}", layout.etp, expert_width_);
+  }
+  if (layout.etp > 1 && !framework_.rules.splits_experts_with_bias && model_.find<model::Moe>()->bias) {
+    return fmt::format("{} needs --etp 1 for experts with a bias", framework_.name);
   }
   if (stage % (std::int64_t{layout.ep} * layout.etp) != 0) {
     return fmt::format("--ep {}{} does not divide {}", layout.ep,
@@ -110,9 +121,21 @@ Verdict Rulebook::broken_by_pipeline(const Layout& layout) const {
   const Rules& rules = framework_.rules;
   if (auto verdict = unless_offered(framework_, "--schedule", rules.schedules, layout.schedule)) return verdict;
   const bool interleaved = layout.schedule == ScheduleKind::Interleaved;
-  if (interleaved != (layout.vpp > 1)) {
-    return fmt::format("--schedule {} needs --vpp {}, not {}", name_of(layout.schedule), interleaved ? "above 1" : "1",
+  const bool v_shaped = is_v_shaped(layout.schedule);
+  if (interleaved ? layout.vpp == 1 : layout.vpp != (v_shaped ? 2 : 1)) {
+    return fmt::format("--schedule {} needs --vpp {}, not {}", name_of(layout.schedule),
+                       interleaved ? "above 1"
+                       : v_shaped  ? "2"
+                                   : "1",
                        layout.vpp);
+  }
+  if (layout.schedule == ScheduleKind::DualPipeV && layout.micro_batches(job_) < 2 * layout.pp) {
+    return fmt::format("--schedule dualpipe-v needs 2 x --pp {} micro-batches, but there are {}", layout.pp,
+                       layout.micro_batches(job_));
+  }
+  if (interleaved && rules.interleaves_full_pipelines_only && layout.micro_batches(job_) < layout.pp) {
+    return fmt::format("{} interleaves only with --pp {} micro-batches or more, but there are {}", framework_.name,
+                       layout.pp, layout.micro_batches(job_));
   }
   if (layout.vpp > 1 && layout.pp == 1) return fmt::format("--vpp {} needs --pp above 1", layout.vpp);
   const int layers = model_.layer_count();
@@ -135,6 +158,9 @@ Verdict Rulebook::broken_by_memory_savers(const Layout& layout) const {
   if (layout.pp > 1 && layout.zero > rules.highest_zero_with_pipeline) {
     return fmt::format("{} pipelines only up to --zero {}", framework_.name, rules.highest_zero_with_pipeline);
   }
+  if (layout.zero == 3 && layout.ep > 1 && layout.tp * layout.cp > 1 && !rules.mixes_zero3_experts) {
+    return fmt::format("{} takes --zero 3 with --ep only without --tp and --cp", framework_.name);
+  }
   if (auto verdict = unless_offered(framework_, "--recompute", rules.recompute, layout.recompute)) return verdict;
   if (auto verdict = unless_offered(framework_, "--offload", rules.offload, layout.offload)) return verdict;
   if (layout.offloads(Offload::Activations) && !rules.offloads_activations_with_pipeline &&
@@ -144,11 +170,56 @@ Verdict Rulebook::broken_by_memory_savers(const Layout& layout) const {
   return std::nullopt;
 }
 
+Verdict Rulebook::broken_by_order(const Layout& layout) const {
+  if (layout.order == Order::PipelineLast) return std::nullopt;
+  if (!framework_.rules.reorders) return fmt::format("{} has no --order {}", framework_.name, name_of(layout.order));
+  if (layout.cp == 1 && (experts_ == 0 || layout.ep * layout.etp == layout.tp)) return std::nullopt;
+  return fmt::format("--order {} needs --cp 1, and with experts --ep x --etp equal to --tp", name_of(layout.order));
+}
+
+Verdict Rulebook::broken_by_chunks(const Layout& layout) const {
+  const Rules& rules = framework_.rules;
+  std::vector<int> layers = layout.layers_per_chunk;
+  const std::vector<int>& recomputed = layout.recomputed_per_chunk;
+  for (const auto& [flag, size] : {std::pair{"layers", std::ssize(layers)}, {"recomputed", std::ssize(recomputed)}}) {
+    if (size > 0 && size != layout.chunks())
+      return fmt::format("--{}-per-chunk has {} counts, but --pp x --vpp is {}", flag, size, layout.chunks());
+  }
+  if (!layers.empty()) {
+    const int sum = std::accumulate(layers.begin(), layers.end(), 0);
+    if (sum != model_.layer_count())
+      return fmt::format("--layers-per-chunk sums to {}, but the model has {}", sum,
+                         counted(model_.layer_count(), "layer"));
+    if (!rules.uneven_chunks)
+      return fmt::format("{} splits the layers by itself, so has no --layers-per-chunk", framework_.name);
+    if (!rules.chunks_without_layers && has(layers, 0))
+      return fmt::format("{} needs a layer in every chunk", framework_.name);
+  }
+  if (recomputed.empty()) return std::nullopt;
+  if (layout.recompute != Recompute::Full) return "--recomputed-per-chunk needs --recompute full";
+  if (rules.partial_recompute == PartialRecompute::None)
+    return fmt::format("{} has no --recomputed-per-chunk", framework_.name);
+  if (layers.empty())
+    layers = split_evenly(model_.layer_count(), layout.chunks(), static_cast<int>(model_.predictors.size()));
+  const int most = std::ranges::max(recomputed);
+  for (std::size_t i = 0; i < layers.size(); ++i) {
+    if (recomputed[i] > layers[i])
+      return fmt::format("--recomputed-per-chunk asks for {} of chunk {}'s {}", recomputed[i], i,
+                         counted(layers[i], "layer"));
+    if (rules.partial_recompute == PartialRecompute::Uniform && recomputed[i] != std::min(most, layers[i])) {
+      return fmt::format("{} recomputes the same number of layers in every chunk", framework_.name);
+    }
+  }
+  return std::nullopt;
+}
+
 Verdict Rulebook::broken_by(const Layout& layout) const {
-  if (auto verdict = broken_by_degrees(layout)) return verdict;
-  if (auto verdict = broken_by_pipeline(layout)) return verdict;
-  if (auto verdict = broken_by_batch(layout)) return verdict;
-  return broken_by_memory_savers(layout);
+  for (const auto rule :
+       {&Rulebook::broken_by_degrees, &Rulebook::broken_by_batch, &Rulebook::broken_by_pipeline,
+        &Rulebook::broken_by_order, &Rulebook::broken_by_memory_savers, &Rulebook::broken_by_chunks}) {
+    if (auto verdict = (this->*rule)(layout)) return verdict;
+  }
+  return std::nullopt;
 }
 
 void Rulebook::require_legal(const Layout& layout) const {

@@ -26,6 +26,9 @@ class Rulebook {
   std::optional<std::string> broken_by_batch(const Layout& layout) const;
   std::optional<std::string> broken_by_memory_savers(const Layout& layout) const;
 
+  std::optional<std::string> broken_by_order(const Layout& layout) const;
+  std::optional<std::string> broken_by_chunks(const Layout& layout) const;
+
   bool suits_heads(int tp) const;
 
  private:
@@ -38,6 +41,8 @@ class Rulebook {
   const model::Model& model_;
   const Framework& framework_;
   int experts_;
+  // The greatest common divisors of the widths that tensor parallelism cuts.
+  std::int64_t dense_width_ = 0;
   std::int64_t expert_width_ = 0;
   std::vector<Heads> heads_;
 };

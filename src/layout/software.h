@@ -27,6 +27,12 @@ constexpr auto names(Routing /*tag*/) { return std::to_array<std::string_view>({
 enum class Optimizer { AdamW, Muon, Sgd };
 constexpr auto names(Optimizer /*tag*/) { return std::to_array<std::string_view>({"adamw", "muon", "sgd"}); }
 
+/// What `--recompute selective` takes in, where the framework lets its user name modules.
+enum class Selective { AsNeeded, CheapParts, FeedForward };
+constexpr auto names(Selective /*tag*/) {
+  return std::to_array<std::string_view>({"as-needed", "cheap", "feed-forward"});
+}
+
 /// Of the optimizer's moments.
 enum class StatePrecision { Fp32, Bf16, Int8 };
 constexpr auto names(StatePrecision /*tag*/) { return std::to_array<std::string_view>({"fp32", "bf16", "int8"}); }
@@ -38,6 +44,7 @@ struct Software {
   AttentionKernel attention = AttentionKernel::Flash;
   /// Off, the framework's optional overlaps of communication are not used.
   bool overlap = true;
+  Selective selective = Selective::AsNeeded;
   Method method = Method::Full;
   int lora_rank = 16;
   /// Names of projections; empty for all.

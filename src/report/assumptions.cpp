@@ -29,6 +29,9 @@ std::vector<std::string> assumptions(const estimate::Problem& problem) {
   lines.push_back(fmt::format("MFU counts causal FLOPs without recomputation{}, against the dense {} peak of {}",
                               adapts ? " or frozen weights' gradients" : "", name_of(software.precision),
                               to_string(cluster.accelerator.peak.at(software.precision))));
+  if (software.precision == cluster::Precision::Fp32 && cluster.accelerator.kind == cluster::DeviceKind::Gpu) {
+    lines.emplace_back("fp32 products run in TF32 on chips that have it");
+  }
   if (!cluster.backed()) {
     lines.push_back(
         fmt::format("no published run backs the figures for {}, so the range is wide", cluster.accelerator.name));

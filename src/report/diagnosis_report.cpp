@@ -85,9 +85,11 @@ std::string timers_text(const Measurement& measured) {
 
 std::string better_text(const Comparison& comparison) {
   if (!comparison.better) return "\nNo layout that fits is predicted to be clearly faster.\n";
-  return fmt::format("\nA better layout is predicted to give {} more tokens/s, at {} a step:\n  {}\n",
-                     percent(comparison.gain(), 0), to_string(comparison.better->step_time),
-                     as_flags(comparison.better->layout));
+  const std::string recomputation = fmt::format("recomputation: {}", name_of(comparison.better->layout.recompute));
+  return fmt::format(
+      "\nA better layout is predicted at {} a step, {} more tokens/s than is predicted for this one:\n  {}\n  ({})\n",
+      to_string(comparison.better->step_time), percent(comparison.gain(), 0), as_flags(comparison.better->layout),
+      recomputation);
 }
 
 std::string inputs_text(const std::vector<Input>& inputs) {

@@ -45,7 +45,9 @@ Schedule looped(int ranks, int chunks, int micro_batches, int rounds, WarmUp war
 
 std::vector<int> place_chunks(const layout::Layout& layout) {
   std::vector<int> ranks(layout.chunks());
-  for (int chunk = 0; chunk < layout.chunks(); ++chunk) ranks[chunk] = chunk % layout.pp;
+  for (int chunk = 0; chunk < layout.chunks(); ++chunk) {
+    ranks[chunk] = is_v_shaped(layout.schedule) ? std::min(chunk, layout.chunks() - 1 - chunk) : chunk % layout.pp;
+  }
   return ranks;
 }
 
@@ -69,7 +71,10 @@ Schedule generate(const layout::Layout& layout, int micro_batches) {
   switch (layout.schedule) {
     case layout::ScheduleKind::GPipe: return gpipe(layout.pp, micro_batches);
     case layout::ScheduleKind::Interleaved: return interleaved(layout.pp, layout.vpp, micro_batches);
-    default: break;
+    case layout::ScheduleKind::ZbH1: return zero_bubble_h1(layout.pp, micro_batches);
+    case layout::ScheduleKind::ZbV: return zero_bubble_v(layout.pp, micro_batches);
+    case layout::ScheduleKind::DualPipeV: return dual_pipe_v(layout.pp, micro_batches);
+    case layout::ScheduleKind::OneFOneB: break;
   }
   return one_forward_one_backward(layout.pp, micro_batches);
 }

@@ -14,6 +14,16 @@ Schedule interleaved(int ranks, int chunks, int micro_batches);
 /// One stage to a rank. Each warms up with as many forward passes as there are stages after it, then alternates.
 Schedule one_forward_one_backward(int ranks, int micro_batches);
 
+/// 1F1B with weight gradients put off, in the same peak memory (arXiv 2401.10241).
+Schedule zero_bubble_h1(int ranks, int micro_batches);
+
+/// Two chunks to a rank, in a V; no bubble if the three passes take equally long (arXiv 2401.10241).
+Schedule zero_bubble_v(int ranks, int micro_batches);
+
+/// The same V, with each forward pass paired with another micro-batch's backward pass (DeepSeek's DualPipe, folded).
+/// It needs two micro-batches for each rank.
+Schedule dual_pipe_v(int ranks, int micro_batches);
+
 /// The pipeline rank of each chunk.
 std::vector<int> place_chunks(const layout::Layout& layout);
 

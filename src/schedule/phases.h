@@ -38,14 +38,17 @@ class PhaseTimes {
 
   Seconds total() const {
     Seconds sum;
+#pragma GCC unroll 16
     for (const Seconds time : times_) sum += time;
     return sum;
   }
 
-  PhaseTimes& operator+=(const PhaseTimes& other) {
-    for (std::size_t i = 0; i < times_.size(); ++i) times_[i] += other.times_[i];
+  PhaseTimes& add(const PhaseTimes& other, double times) {
+#pragma GCC unroll 16  // a search spends a fifth of its time here
+    for (std::size_t i = 0; i < times_.size(); ++i) times_[i] += other.times_[i] * times;
     return *this;
   }
+  PhaseTimes& operator+=(const PhaseTimes& other) { return add(other, 1); }
 
   friend PhaseTimes operator*(PhaseTimes phases, double factor) {
     for (Seconds& time : phases.times_) time = time * factor;

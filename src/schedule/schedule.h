@@ -1,6 +1,7 @@
 #pragma once
 
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -16,10 +17,12 @@ struct Action {
   int stage = 0;
   Pass pass = Pass::Forward;
   int micro_batch = 0;
+  /// It starts and ends together with the next action, so that each computes while the other's all-to-all runs.
+  bool paired = false;
   bool operator==(const Action&) const = default;
 };
 
-/// Stage, pass and micro-batch, as in "2F5" or "0B3".
+/// Stage, pass and micro-batch, as in "2F5", "0B3", "1I4" or "1W4"; with a "+" after it if it is paired.
 std::string to_string(const Action& action);
 std::optional<Action> parse_action(std::string_view token);
 
@@ -35,26 +38,36 @@ struct Schedule {
   int ranks() const { return static_cast<int>(actions.size()); }
 };
 
-/// The action whose output `action` waits for; nothing for a forward pass of the first stage.
-std::optional<Action> dependency(const Action& action, int stages);
+/// The action whose output `action` waits for; nothing for a forward pass of the first stage. `Backward` here stands
+/// for `Input` too.
+inline std::optional<Action> dependency(const Action& action, int stages) {
+  const int stage = action.stage;
+  if (action.pass == Pass::Weight) return Action{stage, Pass::Backward, action.micro_batch};
+  if (action.pass != Pass::Forward) {
+    return stage == stages - 1 ? Action{stage, Pass::Forward, action.micro_batch}
+                               : Action{stage + 1, Pass::Backward, action.micro_batch};
+  }
+  return stage == 0 ? std::nullopt : std::optional(Action{stage - 1, Pass::Forward, action.micro_batch});
+}
 
-/// Calls `visit(rank, action)` for each action, after its dependency and after those before it on its rank.
-/// Returns the first action of each rank that can never start: none, unless the schedule deadlocks.
-template <typename Visit>
-std::vector<Action> walk(const Schedule& schedule, Visit visit);
-
-/// A dense numbering of a schedule's actions.
+/// A dense numbering of a schedule's actions, in which `Backward` and `Input` are the same.
 inline std::size_t action_count(const Schedule& schedule) {
-  return 2 * schedule.rank_of_stage.size() * static_cast<std::size_t>(schedule.micro_batches);
+  return 3 * schedule.rank_of_stage.size() * static_cast<std::size_t>(schedule.micro_batches);
 }
 inline std::size_t action_index(const Schedule& schedule, const Action& action) {
-  const std::size_t pair = static_cast<std::size_t>(action.stage) * schedule.micro_batches + action.micro_batch;
-  return 2 * pair + static_cast<std::size_t>(action.pass);
+  const std::size_t both = static_cast<std::size_t>(action.stage) * schedule.micro_batches + action.micro_batch;
+  return 3 * both + (action.pass == Pass::Forward ? 0 : action.pass == Pass::Weight ? 2 : 1);
 }
 
+/// Calls `visit(rank, actions)` for each action or pair, after their dependencies and after those before them on their
+/// rank. Returns the first action of each rank that can never start: none, unless the schedule deadlocks.
 template <typename Visit>
 std::vector<Action> walk(const Schedule& schedule, Visit visit) {
   std::vector<char> done(action_count(schedule));
+  const auto ready = [&](const Action& action) {
+    const auto needed = dependency(action, schedule.stages());
+    return !needed || done[action_index(schedule, *needed)] != 0;
+  };
   std::vector<std::size_t> next(schedule.ranks());
   // A rank is looked at again only when a neighbour has finished something, which keeps the walk linear.
   std::vector<int> awake(schedule.ranks());
@@ -62,14 +75,18 @@ std::vector<Action> walk(const Schedule& schedule, Visit visit) {
   while (!awake.empty()) {
     const int rank = awake.back();
     awake.pop_back();
-    for (const auto& list = schedule.actions[rank]; next[rank] < list.size(); ++next[rank]) {
-      const Action& action = list[next[rank]];
-      const auto needed = dependency(action, schedule.stages());
-      if (needed && done[action_index(schedule, *needed)] == 0) break;
-      visit(rank, action);
-      done[action_index(schedule, action)] = 1;
-      const int consumer = action.stage + (action.pass == Pass::Forward ? 1 : -1);
-      if (consumer >= 0 && consumer < schedule.stages()) awake.push_back(schedule.rank_of_stage[consumer]);
+    for (auto rest = std::span(schedule.actions[rank]).subspan(next[rank]); !rest.empty();) {
+      const auto together = rest.first(rest[0].paired && rest.size() > 1 ? 2 : 1);
+      if (!ready(together.front()) || (together.size() > 1 && !ready(together.back()))) break;
+      visit(rank, together);
+      for (const Action& action : together) {
+        done[action_index(schedule, action)] = 1;
+        const int consumer = action.stage + (action.pass == Pass::Forward ? 1 : -1);
+        if (action.pass != Pass::Weight && consumer >= 0 && consumer < schedule.stages())
+          awake.push_back(schedule.rank_of_stage[consumer]);
+      }
+      next[rank] += together.size();
+      rest = rest.subspan(together.size());
     }
   }
   std::vector<Action> stuck;

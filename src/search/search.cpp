@@ -5,7 +5,10 @@
 #include <thread>
 
 #include "base/machine.h"
+#include "base/math.h"
 #include "estimate/estimator.h"
+#include "schedule/holding.h"
+#include "search/bounds.h"
 #include "search/leaderboard.h"
 #include "search/space.h"
 
@@ -17,6 +20,7 @@ using estimate::PartCosts;
 using estimate::Redo;
 using estimate::Score;
 using layout::Layout;
+using schedule::Phase;
 
 /// Calls `body(i)` for each i below `count`, in about that order, on all cores.
 template <typename Body>
@@ -35,8 +39,16 @@ void in_parallel(std::size_t count, Body body) {
 
 class Search {
  public:
-  Search(const estimate::Problem& problem, const Space& space, Leaderboard& board)
-      : problem_(problem), space_(space), estimator_(problem), board_(board) {}
+  Search(const estimate::Problem& problem, const Space& space, Leaderboard& board, bool prunes)
+      : problem_(problem),
+        space_(space),
+        estimator_(problem),
+        board_(board),
+        prunes_(prunes),
+        hidden_(estimate::best_expert_overlap(problem)),
+        instant_(problem) {
+    for (cluster::Link& link : instant_.cluster.links) link.latency = {};
+  }
 
   void run() {
     std::vector<std::pair<Seconds, Layout>> meshes;
@@ -47,16 +59,47 @@ class Search {
     });
     std::sort(meshes.begin(), meshes.end());
     in_parallel(meshes.size(), [&](std::size_t i) {
-      if (board_.admits({Bytes(0), meshes[i].first})) explore_mesh(meshes[i].second);
+      if (admits({Bytes(0), meshes[i].first})) explore_mesh(meshes[i].second);
     });
   }
 
  private:
+  /// What a mesh costs under one meaning of recomputation.
+  struct Branch {
+    Redo redo;
+    Freedom freedom;
+    PartCosts parts;
+    /// The whole model with the least memory, and the least work, that any choice below allows.
+    Cost model;
+    Seconds work;
+    /// The parts without recomputation.
+    const PartCosts* plain = nullptr;
+  };
+
+  /// Whether a layout offloads or recomputes unasked, although its fullest possible rank would fit without.
+  /// Such layouts are not part of the search.
+  bool needless(Layout layout, const Branch& branch) const {
+    const bool offloads = layout.offload != layout::Offload::None && !space_.fixed().offload;
+    const bool recomputes = branch.redo != Redo::Nothing && branch.plain != nullptr;
+    if (!offloads && !recomputes) return false;
+    if (offloads) layout.offload = layout::Offload::None;
+    const PartCosts& parts = offloads ? branch.parts : *branch.plain;
+    const int layers = ceil_div(problem_.model.layer_count(), layout.chunks()) * layout.vpp;
+    Cost fullest = parts.embedding;
+    fullest.add(parts.head).add(*std::ranges::max_element(parts.layers, {}, &Cost::saved), layers);
+    if (layout.schedule == layout::ScheduleKind::GPipe) fullest.saved += fullest.logits;
+    if (layout.zero >= 2)
+      fullest.largest_dense = std::max(fullest.largest_dense, working_weights(parts.head.dense, problem_.software));
+    const double held = schedule::peak_held(layout, layout.micro_batches(problem_.job), 0);
+    return estimate::shortfall(problem_.cluster, price_memory(problem_, layout, fullest, held)) == Bytes(0);
+  }
+
+  bool admits(Score floor) const { return !prunes_ || board_.admits(floor); }
+
   /// One micro-batch through the whole model, if the all-to-all hid as well as it ever can.
   Seconds least_work(const Cost& model) const {
-    const double hidden = problem_.software.overlap ? problem_.software.framework.overlap.expert : 0;
-    return model.work() -
-           hidden * (model.forward[schedule::Phase::AllToAll] + model.backward[schedule::Phase::AllToAll]);
+    const Seconds exchange = model.forward[Phase::AllToAll] + model.backward[Phase::AllToAll];
+    return model.work() - hidden_ * exchange;
   }
 
   /// A step in which every GPU was always busy. The depth of the pipeline makes no difference to it.
@@ -69,67 +112,83 @@ class Search {
   void explore_mesh(const Layout& mesh) {
     Space::Layouts depths = space_.depths(mesh);
     if (depths.empty()) return;
-    for (const layout::Recompute recompute : space_.recomputations()) {
+    const std::vector<layout::Recompute> recomputations = space_.recomputations();
+    const bool may_keep_all = std::ranges::count(recomputations, layout::Recompute::None) > 0;
+    const PartCosts plain = estimator_.price_parts(mesh, Redo::Nothing);
+    for (const layout::Recompute recompute : recomputations) {
       for (const Redo redo : estimator_.meanings(recompute)) {
-        const PartCosts parts = estimator_.price_parts(mesh, redo);
-        const Cost model = estimator_.sum(parts);
+        Branch branch{redo, space_.freedom(recompute),
+                      redo == Redo::Nothing ? plain : estimator_.price_parts(mesh, redo)};
+        if (may_keep_all) branch.plain = &plain;
+        if (!branch.freedom.recomputed && !space_.fixed().recomputed_per_chunk) branch.parts.kept_layers.clear();
+        branch.model = estimator_.sum(branch.parts);
+        if (!branch.parts.kept_layers.empty()) branch.model.workspace = {};
+        branch.work = least_work(estimator_.sum(branch.parts, !branch.parts.kept_layers.empty()));
         for (Layout& layout : depths) {
           layout.recompute = recompute;
-          if (board_.admits({Bytes(0), busy_time(layout, least_work(model))}))
-            explore_depth(layout, redo, parts, model);
+          if (admits({Bytes(0), busy_time(layout, branch.work)})) explore_depth(layout, branch);
         }
       }
     }
   }
 
-  void explore_depth(const Layout& deep, Redo redo, const PartCosts& parts, const Cost& model) {
+  void explore_depth(const Layout& deep, const Branch& branch) {
     // The fullest rank holds at least the mean, and at least one micro-batch.
-    const Cost mean = model.spread_over(deep.pp);
+    const Cost mean = branch.model.spread_over(deep.pp);
     for (const Layout& layout : space_.savers(deep)) {
       Cost held = mean;
       if (layout.offloads(layout::Offload::Activations)) held.offloaded = std::exchange(held.saved, {});
       const Bytes shortfall = estimate::shortfall(problem_.cluster, price_memory(problem_, layout, held, 1));
-      if (!board_.admits({shortfall, Seconds(0)})) continue;
+      if (!admits({shortfall, Seconds(0)})) continue;
       const estimate::Update update = price_update(problem_, layout, mean);
-      const Seconds ending = update.optimizer + update.offload;
-      if (board_.admits({shortfall, busy_time(layout, least_work(model), ending)}))
-        explore_pipelines(layout, redo, parts, ending);
+      if (admits({shortfall, busy_time(layout, branch.work, update.optimizer + update.offload)}))
+        explore_pipelines(layout, branch);
     }
   }
 
-  void explore_pipelines(const Layout& saving, Redo redo, const PartCosts& bare, Seconds ending) {
-    struct Placed {
-      PartCosts parts;
-      Seconds work;
-    };
-    std::optional<Placed> placed[2][2];  // the context depends on the pipeline in only these two ways
+  void explore_pipelines(const Layout& saving, const Branch& branch) {
+    std::optional<PartCosts> parts;
+    std::optional<Bounds> bounds;
+    std::pair<double, bool> context;
     for (const Layout& layout : space_.pipelines(saving)) {
-      auto& here = placed[layout.vpp > 1 ? 1 : 0][layout.schedule == layout::ScheduleKind::GPipe ? 1 : 0];
-      if (!here) {
-        here = Placed{estimator_.in_context(bare, layout)};
-        here->work = estimator_.sum(here->parts).work();
+      if (needless(layout, branch)) continue;
+      // The parts' costs depend on the pipeline in only these two ways.
+      const std::pair next{estimate::expert_overlap(problem_, layout), layout.schedule == layout::ScheduleKind::GPipe};
+      if (!parts || next != context) {
+        context = next;
+        parts = estimator_.in_context(branch.parts, layout);
+        bounds.emplace(instant_, estimator_, *parts, layout.pp);
       }
-      if (!board_.admits({Bytes(0), busy_time(layout, here->work, ending + least_bubble(layout, here->parts))}))
-        continue;
-      if (!board_.admits(estimator_.draft(layout, here->parts).floor())) continue;
-      // A layout is reached once for each meaning of its recomputation, and counts for the one that it takes.
-      estimate::Plan plan = estimator_.estimate(layout);
-      if (plan.recomputes_feed_forward == (redo == Redo::FeedForward)) board_.offer(std::move(plan));
+      if (admits({Bytes(0), bounds->time(layout)}) && admits({bounds->shortfall(layout), Seconds(0)}))
+        explore_splits(layout, branch, *parts);
     }
   }
 
-  /// The mean over the ranks of the time for which each waits, at the start and the end, on the chunks before it.
-  Seconds least_bubble(const Layout& layout, const PartCosts& parts) const {
-    if (problem_.software.framework.design.splits_by_flops) return {};
-    const Seconds lightest = std::ranges::min(parts.layers, {}, &Cost::work).work();
-    const int layers = problem_.model.layer_count() / layout.chunks();
-    return lightest * layers * (layout.pp - 1) / 2;
+  void explore_splits(const Layout& layout, const Branch& branch, const PartCosts& parts) {
+    std::vector<Layout> variants{layout};
+    if (auto balanced = balance(problem_, estimator_.inventory(), layout, parts, branch.freedom))
+      variants.push_back(*balanced);
+    std::optional<estimate::Plan> best;
+    for (const Layout& variant : variants) {
+      const estimate::Draft draft = estimator_.draft(variant, parts);
+      if (!admits(draft.floor())) continue;
+      estimate::Plan plan = draft.finish();
+      const Score score{plan.shortfall(), plan.step_time};
+      if (!admits(score) || (best && Score{best->shortfall(), best->step_time} <= score)) continue;
+      // A layout is reached once for each meaning of its recomputation, and counts for the one that it takes.
+      if (estimator_.meanings(layout.recompute).size() > 1) plan = estimator_.estimate(variant);
+      if (plan.recomputes_feed_forward == (branch.redo == Redo::FeedForward)) best = std::move(plan);
+    }
+    if (best) board_.offer(std::move(*best));
   }
 
   const estimate::Problem& problem_;
   const Space& space_;
   estimate::Estimator estimator_;
   Leaderboard& board_;
+  bool prunes_;
+  double hidden_;
+  estimate::Problem instant_;
 };
 
 }  // namespace
@@ -138,15 +197,7 @@ Ranking search(const estimate::Problem& problem, const layout::LayoutChoices& fi
   const Space space(problem, fixed);
   if (mode != Mode::FittingOnly) space.require_layouts();
   Leaderboard board(top, mode == Mode::FittingOnly);
-  if (mode == Mode::Exhaustive) {
-    const estimate::Estimator estimator(problem);
-    space.for_each([&](const Layout& layout) {
-      board.offer(estimator.estimate(layout));
-      return true;
-    });
-  } else {
-    Search(problem, space, board).run();
-  }
+  Search(problem, space, board, mode != Mode::Exhaustive).run();
   return {board.take()};
 }
 

@@ -11,6 +11,7 @@ namespace {
 
 using layout::Axis;
 using layout::Layout;
+using layout::Order;
 using layout::ScheduleKind;
 
 // Where the search stops by itself. A flag may ask for more.
@@ -86,7 +87,17 @@ Space::Layouts Space::meshes() const {
   return layouts;
 }
 
-std::vector<layout::Recompute> Space::recomputations() const { return options(fixed_.recompute, rules_.recompute); }
+std::vector<layout::Recompute> Space::recomputations() const {
+  return options(fixed_.recompute,
+                 fixed_.recomputed_per_chunk ? std::vector{layout::Recompute::Full} : rules_.recompute);
+}
+
+Freedom Space::freedom(layout::Recompute recompute) const {
+  // To ask for full recomputation is to ask for it in every layer.
+  const bool partial = rules_.partial_recompute != layout::PartialRecompute::None && !fixed_.recompute;
+  return {rules_.uneven_chunks && !fixed_.layers_per_chunk && !fixed_.recomputed_per_chunk,
+          recompute == layout::Recompute::Full && partial && !fixed_.recomputed_per_chunk};
+}
 
 Space::Layouts Space::depths(const Layout& mesh) const {
   const layout::Job& job = problem_.job;
@@ -98,19 +109,32 @@ Space::Layouts Space::depths(const Layout& mesh) const {
     const int stage = job.gpus / pp;
     if (stage == 0 || stage % (mesh.tp * mesh.cp) != 0 || stage % (mesh.ep * mesh.etp) != 0) continue;
     if (job.global_batch % (std::int64_t{layout.dp(job)} * mesh.micro_batch) != 0) continue;
-    if (!rulebook_.broken_by_degrees(layout) && !rulebook_.broken_by_batch(layout)) layouts.push_back(layout);
+    if (rulebook_.broken_by_degrees(layout) || rulebook_.broken_by_batch(layout)) continue;
+    // The other order is worth a look only if it brings the pipeline inside a node, or a rack.
+    const auto& links = problem_.cluster.links;
+    const bool differs = rules_.reorders && pp > 1 && layout.dp(job) > 1 && mesh.cp == 1 && links.size() > 1 &&
+                         2 * mesh.tp <= links.front().span;
+    for (const Order order : options(fixed_.order, differs ? std::vector{Order::PipelineLast, Order::DataLast}
+                                                           : std::vector{Order::PipelineLast})) {
+      layout.order = order;
+      if (!rulebook_.broken_by_order(layout)) layouts.push_back(layout);
+    }
   }
   return layouts;
 }
 
 Space::Layouts Space::savers(const Layout& layout) const {
   const layout::Job& job = problem_.job;
-  // With one copy of each weight there is nothing for ZeRO to share.
+  // With one copy of each weight there is nothing for ZeRO to share, unless it is with the host.
   const bool copies = layout.dp(job) * layout.cp > 1 || (problem_.model.experts() > 0 && layout.expert_dp(job) > 1);
   Layouts layouts;
   Layout next = layout;
-  for (const int zero : options(fixed_.zero, copies ? rules_.zero_stages : std::vector{rules_.zero_stages.front()})) {
-    for (const layout::Offload offload : options(fixed_.offload, rules_.offload)) {
+  for (const layout::Offload offload : options(fixed_.offload, rules_.offload)) {
+    const bool shares =
+        copies || (layout.pp == 1 && (offload == layout::Offload::Optimizer || offload == layout::Offload::All));
+    for (const int zero : options(fixed_.zero, shares ? rules_.zero_stages : std::vector{rules_.zero_stages.front()})) {
+      // A pipeline keeps its stage gathered, so the higher stages take as long as ZeRO-1, in more memory.
+      if (!fixed_.zero && layout.pp > 1 && zero > 1 && std::ranges::count(rules_.zero_stages, 1) > 0) continue;
       next.zero = zero;
       next.offload = offload;
       if (!rulebook_.broken_by_memory_savers(next)) layouts.push_back(next);
@@ -122,13 +146,19 @@ Space::Layouts Space::savers(const Layout& layout) const {
 Space::Layouts Space::pipelines(const Layout& layout) const {
   Layouts layouts;
   Layout next = layout;
+  next.layers_per_chunk = fixed_.layers_per_chunk.value_or(std::vector<int>());
+  next.recomputed_per_chunk = fixed_.recomputed_per_chunk.value_or(std::vector<int>());
   const int most = std::min(kMostChunks, (problem_.model.layer_count() + 3) / layout.pp);
   for (const ScheduleKind schedule :
        options(fixed_.schedule, layout.pp == 1 ? std::vector{ScheduleKind::OneFOneB} : rules_.schedules)) {
     next.schedule = schedule;
     const bool loops = schedule == ScheduleKind::Interleaved;
-    for (next.vpp = fixed_.vpp.value_or(loops ? 2 : 1); next.vpp <= fixed_.vpp.value_or(loops ? most : 1); ++next.vpp) {
-      if (!rulebook_.broken_by_pipeline(next)) layouts.push_back(next);
+    const int fewest = loops || is_v_shaped(schedule) ? 2 : 1;
+    if (schedule == ScheduleKind::DualPipeV && layout.micro_batches(problem_.job) < 2 * layout.pp) continue;
+    if (loops && rules_.interleaves_full_pipelines_only && layout.micro_batches(problem_.job) < layout.pp) continue;
+    for (next.vpp = fixed_.vpp.value_or(fewest); next.vpp <= fixed_.vpp.value_or(loops ? most : std::min(fewest, most));
+         ++next.vpp) {
+      if (!rulebook_.broken_by_pipeline(next) && !rulebook_.broken_by_chunks(next)) layouts.push_back(next);
     }
   }
   return layouts;

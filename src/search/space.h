@@ -6,6 +6,7 @@
 
 #include "estimate/problem.h"
 #include "layout/rules.h"
+#include "search/balance.h"
 
 namespace caravan::search {
 
@@ -20,12 +21,17 @@ class Space {
   /// Sets tp, cp, ep, etp, sequence parallelism and the micro-batch: all that decides what an operation costs.
   Layouts meshes() const;
   std::vector<layout::Recompute> recomputations() const;
-  /// Sets pp.
+  /// Sets pp and the order.
   Layouts depths(const layout::Layout& mesh) const;
   /// Sets ZeRO and offloading, once the recomputation is set.
   Layouts savers(const layout::Layout& layout) const;
   /// Sets the schedule and vpp.
   Layouts pipelines(const layout::Layout& layout) const;
+
+  /// What is left for `balance` to choose.
+  Freedom freedom(layout::Recompute recompute) const;
+
+  const layout::LayoutChoices& fixed() const { return fixed_; }
 
   /// Calls `visit` with every layout, until it returns false.
   template <typename Visit>

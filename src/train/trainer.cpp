@@ -46,7 +46,9 @@ Executor Trainer::make_executor(comm::Transport& transport) {
                               members(grid_.pipeline(), rank_),
                               position(grid_.pipeline(), rank_),
                               {std::int64_t{layout.micro_batch} * run_.job.seq, run_.model.hidden}};
-  const auto ranges = layout::ranges_from(layout::split_evenly(run_.model.layer_count(), pipeline.schedule.stages()));
+  const auto ranges = layout::ranges_from(layout.layers_per_chunk.empty()
+                                              ? layout::split_evenly(run_.model.layer_count(), layout.chunks())
+                                              : layout.layers_per_chunk);
   std::map<int, nn::Segment> stages;
   for (int stage = 0; stage < pipeline.schedule.stages(); ++stage) {
     if (pipeline.schedule.rank_of_stage[stage] != pipeline.position) continue;

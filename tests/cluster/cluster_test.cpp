@@ -30,7 +30,15 @@ TEST(ClusterFile, OverridesOneValueOfAPreset) {
   EXPECT_EQ(cluster.accelerator.peak.at(Precision::Bf16).value(), 989e12);
 }
 
+TEST(ClusterFile, LinksFollowASmallerNode) {
+  const Cluster cluster = with("gpus_per_node = 4");
+  EXPECT_EQ(cluster.links.front().span, 4);
+  EXPECT_EQ(cluster.links.back().bandwidth.value(), 50e9);
+}
+
 TEST(ClusterFile, NamesItsFaults) {
+  EXPECT_REFUSED(with("links.network.latency = 5"), "must have a unit");
+  EXPECT_REFUSED(with("host_memory = 512"), "give a unit");
   EXPECT_REFUSED(with("links.network.bandwith = 1"), "did you mean 'bandwidth'");
   EXPECT_REFUSED(with("gpus_pre_node = 4"), "did you mean 'gpus_per_node'");
   EXPECT_REFUSED(with("accelerator.memory = 80"), "give a unit");

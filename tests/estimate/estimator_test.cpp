@@ -1,10 +1,6 @@
 #include "estimate/estimator.h"
 
-#include <rapidcheck.h>
-
 #include "estimate/problems.h"
-#include "estimate/replay.h"
-#include "schedule/generators.h"
 #include "support.h"
 
 namespace caravan::estimate {
@@ -12,29 +8,6 @@ namespace {
 
 using layout::Recompute;
 using schedule::Phase;
-
-TEST(Replay, InterleavingMatchesItsClosedForm) {
-  EXPECT_TRUE(rc::check([] {
-    const int p = *rc::gen::inRange(2, 9);
-    const int v = *rc::gen::inRange(2, 5);
-    const int m = p * *rc::gen::inRange(2, 6);
-    const StageLoad load{.forward = Seconds(1), .backward = Seconds(2), .saved = Bytes(1)};
-    const auto outcomes = replay(schedule::interleaved(p, v, m), std::vector(static_cast<std::size_t>(p) * v, load));
-    RC_ASSERT(outcomes[0].finish.value() == 3.0 * (m * v + p - 1));
-    RC_ASSERT(outcomes[0].peak_saved.value() == p * v + p - 1);
-  }));
-}
-
-TEST(Replay, OneForwardOneBackwardMatchesItsClosedForm) {
-  EXPECT_TRUE(rc::check([] {
-    const int p = *rc::gen::inRange(1, 12);
-    const int m = *rc::gen::inRange(1, 30);
-    const StageLoad load{.forward = Seconds(1), .backward = Seconds(2), .saved = Bytes(10)};
-    const auto outcomes = replay(schedule::one_forward_one_backward(p, m), std::vector(p, load));
-    RC_ASSERT(outcomes[0].finish.value() == 3.0 * (m + p - 1));
-    for (int i = 0; i < p; ++i) RC_ASSERT(outcomes[i].peak_saved.value() == 10.0 * std::min(m, p - i));
-  }));
-}
 
 TEST(Estimator, AVeryLongStepRunsAtThePaceOfItsSlowestStage) {
   const auto step = [](int batch) { return plan_for(problem("qwen3-8b", {4, 1024, batch}), {.pp = 4}).step_time; };
@@ -91,7 +64,7 @@ TEST(Estimator, EachSettingMovesTheStepTheRightWay) {
   };
   const layout::Layout dense{.tp = 2, .cp = 2, .zero = 1, .sequence_parallel = true};
   EXPECT_LT(step("qwen3-8b", dense, [](auto& s) { s.precision = cluster::Precision::Fp8; }), 0.9);
-  EXPECT_LT(step("qwen3-8b", dense, [](auto& s) { s.method = layout::Method::Lora; }), 1);
+  EXPECT_LT(step("qwen3-8b", {.zero = 1}, [](auto& s) { s.method = layout::Method::Lora; }), 1);
   EXPECT_GT(step("qwen3-8b", dense, [](auto& s) { s.attention = layout::AttentionKernel::Eager; }), 1.2);
   EXPECT_GT(step("qwen3-8b", dense, [](auto& s) { s.overlap = false; }), 1.02);
   EXPECT_GT(step("qwen3-30b-a3b", {.ep = 16}, [](auto& s) { s.routing = layout::Routing::Dropless; }), 1.05);

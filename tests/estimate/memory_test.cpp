@@ -49,7 +49,7 @@ TEST(Memory, OffloadedZero3NeedsFarMoreThanItsState) {
   const Layout layout{.zero = 3, .offload = Offload::Optimizer};
   const StageMemory memory = first_stage(problem("llama-2-7b", {4, 2048, 4}, "dgx-h100", "deepspeed"), layout);
   EXPECT_EQ(memory.optimizer, Bytes(0));
-  EXPECT_NEAR(memory.host.value(), 6.738e9 * 12 / 4, 1e7);
+  EXPECT_NEAR(memory.host.value(), 6.738e9 * 14 / 4, 1e7);
   EXPECT_GE(memory.buffers, Bytes(2e9));
   EXPECT_GT(memory.gathered, Bytes(0));
   EXPECT_GT(memory.allocated(), 2 * memory.state());

@@ -65,6 +65,12 @@ TEST(Rules, FollowEachFramework) {
   EXPECT_THAT(verdict({.etp = 2}, mixtral, "torchtitan"), HasSubstr("has no --etp"));
   EXPECT_THAT(verdict({.pp = 2}, model::load_model("qwen3-0.6b"), "torchtitan"), HasSubstr("tied embeddings"));
   EXPECT_THAT(verdict({.cp = 3}, mixtral, "megatron"), HasSubstr("2 x --cp 3"));
+  EXPECT_THAT(verdict({.tp = 2, .ep = 8, .zero = 3}, mixtral, "deepspeed"), HasSubstr("only without --tp"));
+  EXPECT_THAT(verdict({.etp = 2}, model::load_model("gpt-oss-20b"), "megatron"), HasSubstr("experts with a bias"));
+  EXPECT_THAT(
+      verdict({.pp = 4, .vpp = 2, .micro_batch = 4, .schedule = ScheduleKind::Interleaved}, mixtral, "megatron"),
+      HasSubstr("but there are 2"));
+  EXPECT_THAT(verdict({.layers_per_chunk = {1}}, mixtral, "megatron"), HasSubstr("sums to 1, but the model has 32"));
   // Experts fold over all the ranks of a stage, however few the data-parallel ones.
   EXPECT_EQ(verdict({.tp = 8, .pp = 6, .ep = 8, .sequence_parallel = true}, mixtral, "megatron"), "legal");
 }

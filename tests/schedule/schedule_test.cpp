@@ -21,6 +21,9 @@ TEST(Generators, AreCompleteAndFreeOfDeadlock) {
     const int ranks = *rc::gen::inRange(1, 20);
     const int micro_batches = *rc::gen::inRange(1, 60);
     RC_ASSERT(!find_fault(gpipe(ranks, micro_batches)));
+    RC_ASSERT(!find_fault(zero_bubble_h1(ranks, micro_batches)));
+    RC_ASSERT(!find_fault(zero_bubble_v(ranks, micro_batches)));
+    RC_ASSERT(!find_fault(dual_pipe_v(ranks, 2 * ranks + micro_batches - 1)));
     RC_ASSERT(!find_fault(one_forward_one_backward(ranks, micro_batches)));
     RC_ASSERT(!find_fault(interleaved(ranks, *rc::gen::inRange(2, 6), micro_batches)));
   }));
@@ -28,6 +31,7 @@ TEST(Generators, AreCompleteAndFreeOfDeadlock) {
 
 TEST(Action, ParsesBackFromItsToken) {
   EXPECT_EQ(parse_action("12B345"), (Action{12, Pass::Backward, 345}));
+  EXPECT_EQ(to_string(parse_action("3W0+").value()), "3W0+");
   for (const char* token : {"", "F", "1F", "F1", "1X2", "-1F2", "1F2x"}) EXPECT_FALSE(parse_action(token)) << token;
 }
 
@@ -37,6 +41,9 @@ TEST(Validator, FindsEachKindOfFault) {
     change(schedule.actions);
     return find_fault(schedule).value_or("none");
   };
+  EXPECT_THAT(fault_after([](auto& lists) { lists[0].back().pass = Pass::Input; }), HasSubstr("0W1 is missing"));
+  EXPECT_THAT(fault_after([](auto& lists) { lists[0].push_back({0, Pass::Weight, 0}); }), HasSubstr("follows a whole"));
+  EXPECT_THAT(fault_after([](auto& lists) { lists[1][0].paired = true; }), HasSubstr("deadlock"));
   EXPECT_THAT(fault_after([](auto& lists) { lists[0].pop_back(); }), HasSubstr("0B1 is missing"));
   EXPECT_THAT(fault_after([](auto& lists) { lists[0].push_back(lists[0][0]); }), HasSubstr("0F0 stands twice"));
   EXPECT_THAT(fault_after([](auto& lists) { lists[0].push_back(lists[1][0]); }), HasSubstr("does not belong"));

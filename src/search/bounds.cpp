@@ -1,0 +1,66 @@
+#include "search/bounds.h"
+
+#include <cmath>
+
+#include "schedule/holding.h"
+#include "search/balance.h"
+
+namespace caravan::search {
+
+using estimate::Cost;
+using layout::Layout;
+
+Bounds::Bounds(const estimate::Problem& instant, const estimate::Estimator& estimator, const estimate::PartCosts& parts,
+               int ranks)
+    : problem_(instant),
+      mean_(estimator.sum(parts).spread_over(ranks)),
+      layer_work_(INFINITY),
+      layer_forward_(INFINITY),
+      layer_saved_(INFINITY) {
+  const bool partial = !parts.kept_layers.empty();
+  work_ = partial ? estimator.sum(parts, true).work() : mean_.work() * ranks;
+  if (partial) mean_.workspace = {};
+  for (const Cost& layer : partial ? parts.kept_layers : parts.layers) {
+    layer_work_ = std::min(layer_work_, layer.work());
+    layer_forward_ = std::min(layer_forward_, layer.forward.total());
+  }
+  for (const Cost& layer : parts.layers) layer_saved_ = std::min(layer_saved_, layer.saved + layer.offloaded);
+}
+
+int Bounds::fewest_layers(const Layout& layout) const {
+  const int layers = problem_.model.layer_count();
+  const layout::Framework& framework = problem_.software.framework;
+  if (!layout.layers_per_chunk.empty() || framework.design.splits_by_flops) return 0;
+  return framework.rules.uneven_chunks ? fewest_layers_in_a_chunk(layers, layout) : layers / layout.chunks();
+}
+
+Seconds Bounds::time(const Layout& layout) const {
+  const double p = layout.pp;
+  const double m = layout.micro_batches(problem_.job);
+  const bool returns = !splits_backward(layout.schedule);
+  // No two ranks are closer than the first two. At the bottom of a V, one message stays on its rank.
+  const int messages = layout.chunks() - (is_v_shaped(layout.schedule) ? 2 : 1);
+  const Seconds work =
+      work_ + 2 * messages * estimate::pipeline_message(problem_, layout, 0, layout.pp > 1 ? 1 : 0).blocking;
+  // Rank r cannot start before the first micro-batch has passed r chunks, of which all but the first have layers.
+  // What holds for each rank holds for their mean.
+  const double chunks_before = (p - 1) * (p - 2) / (2 * p) * fewest_layers(layout);
+  const estimate::Update update = price_update(problem_, layout, mean_);
+  Seconds reduced = m * work / p + chunks_before * layer_forward_ + update.reduce;
+  if (returns) reduced = std::max(reduced, m * work / p + chunks_before * layer_work_);
+  // With one chunk a rank, T >= m W(r) + the sum of W before r. The best that any split can do is a geometric series.
+  if (returns && layout.vpp == 1) reduced = std::max(reduced, work / (1 - std::pow(1 - 1 / m, p)));
+  return with_overheads(problem_, reduced + update.after_norm());
+}
+
+Bytes Bounds::shortfall(const Layout& layout) const {
+  const int m = layout.micro_batches(problem_.job);
+  // Every chunk holds one micro-batch, and those that must have layers hold as many more as the schedule says.
+  double more = 0;
+  for (int chunk = 1; chunk + 1 < layout.chunks(); ++chunk) more += schedule::surely_held(layout, m, chunk) - 1;
+  const Bytes extra = more * fewest_layers(layout) * layer_saved_ / layout.pp;
+  const double held = extra > Bytes(0) ? 1 + extra / (mean_.saved + mean_.offloaded) : 1;
+  return estimate::shortfall(problem_.cluster, price_memory(problem_, layout, mean_, held));
+}
+
+}  // namespace caravan::search

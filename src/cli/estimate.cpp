@@ -16,8 +16,10 @@ ExitCode run(const Arguments& arguments) {
 
   const estimate::Plan plan = estimate::Estimator(problem).estimate(layout);
   const auto remedies = plan.fits() ? std::vector<search::Remedy>() : search::find_remedies(problem);
-  print(arguments.has("--json") ? report::estimate_json(problem, plan, remedies).indented() + '\n'
-                                : report::estimate_text(problem, plan, remedies));
+  const search::Explanation explanation = search::explain(problem, {plan});
+
+  print(arguments.has("--json") ? report::estimate_json(problem, plan, remedies, explanation).indented() + '\n'
+                                : report::estimate_text(problem, plan, remedies, explanation));
   return plan.fits() ? ExitCode::Done : ExitCode::NothingFits;
 }
 

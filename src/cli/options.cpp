@@ -21,14 +21,19 @@ std::optional<std::vector<int>> read_counts(const Arguments& arguments, const st
   return counts;
 }
 
+}  // namespace
+
+bool is_one_machine(const cluster::Cluster& cluster) {
+  return cluster.gpus > 0 && cluster.gpus <= cluster.gpus_per_node;
+}
+
 int read_gpus(const Arguments& arguments, const cluster::Cluster& cluster) {
   const auto gpus = arguments.count("--gpus", 1, kMaxGpus);
   const auto nodes = arguments.count("--nodes", 1, kMaxGpus / cluster.gpus_per_node);
   if (gpus && nodes && *gpus != *nodes * cluster.gpus_per_node) {
     throw InputError("--gpus {} contradicts --nodes {} of {} each", *gpus, *nodes, cluster.gpus_per_node);
   }
-  const bool one_machine = cluster.gpus > 0 && cluster.gpus <= cluster.gpus_per_node;
-  if (!gpus && !nodes && !one_machine) throw InputError("give the size of the job with --gpus or --nodes");
+  if (!gpus && !nodes && !is_one_machine(cluster)) throw InputError("give the size of the job with --gpus or --nodes");
   const int count = gpus ? *gpus : nodes ? *nodes * cluster.gpus_per_node : cluster.gpus;
   if (cluster.gpus > 0 && count > cluster.gpus) {
     throw InputError("the job asks for {}, but {} has {}", counted(count, cluster.accelerator.noun()), cluster.name,
@@ -36,8 +41,6 @@ int read_gpus(const Arguments& arguments, const cluster::Cluster& cluster) {
   }
   return count;
 }
-
-}  // namespace
 
 Option model_option() {
   return {"MODEL", "PATH", "A config.json, a folder that holds one, a .toml description, or a preset", true};
@@ -104,9 +107,15 @@ estimate::Problem read_problem(const Arguments& arguments) {
 }
 
 estimate::Problem read_problem(const Arguments& arguments, model::Model model) {
-  estimate::Problem problem{std::move(model), cluster::load_cluster(arguments["--cluster"])};
+  cluster::Cluster cluster = cluster::load_cluster(arguments["--cluster"]);
+  const int gpus = read_gpus(arguments, cluster);
+  return read_problem(arguments, std::move(model), std::move(cluster), gpus);
+}
+
+estimate::Problem read_problem(const Arguments& arguments, model::Model model, cluster::Cluster cluster, int gpus) {
+  estimate::Problem problem{std::move(model), std::move(cluster)};
   layout::Job& job = problem.job;
-  job.gpus = read_gpus(arguments, problem.cluster);
+  job.gpus = gpus;
   job.seq = read_seq(arguments, problem.model);
   const int usual_batch = round_up(ceil_div(1 << 22, job.seq), job.gpus);
   job.global_batch = arguments.count("--global-batch", 1, layout::kMaxGlobalBatch).value_or(usual_batch);

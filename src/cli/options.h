@@ -27,10 +27,17 @@ std::string values_of() {
   return text.replace(text.rfind(", "), 2, " or ");
 }
 
+/// A job on such a cluster takes all of it, unless it names a size.
+bool is_one_machine(const cluster::Cluster& cluster);
+/// `--gpus` or `--nodes`, in GPUs.
+int read_gpus(const Arguments& arguments, const cluster::Cluster& cluster);
+
 /// The model, the cluster, the job and the software.
 std::vector<OptionGroup> problem_options();
 estimate::Problem read_problem(const Arguments& arguments);
 /// The same for a model that does not come from MODEL.
 estimate::Problem read_problem(const Arguments& arguments, model::Model model);
+/// The same on a number of GPUs that the caller chooses. Unless it is given, the global batch is a multiple of it.
+estimate::Problem read_problem(const Arguments& arguments, model::Model model, cluster::Cluster cluster, int gpus);
 
 }  // namespace caravan::cli

@@ -1,22 +1,78 @@
+#include <numeric>
+
 #include "cli/commands.h"
-#include "cli/options.h"
+#include "cli/planning_options.h"
+#include "cluster/cluster_file.h"
+#include "model/config.h"
 #include "report/plan_json.h"
 #include "report/plan_text.h"
+#include "report/scaling_report.h"
+#include "search/fewest.h"
 
 namespace caravan::cli {
 namespace {
 
-ExitCode run(const Arguments& arguments) {
-  const estimate::Problem problem = read_problem(arguments);
-  const int top = arguments.count("--top", 1, 100'000).value_or(5);
+/// The job at the one size whose plans are ranked.
+struct SizedJob {
+  estimate::Problem problem;
+  layout::LayoutChoices fixed;
+  /// For a range of sizes.
+  std::vector<search::ScalePoint> scaling;
+  /// No size was given, so it is the smallest that fits.
+  bool fewest = false;
+};
 
-  const search::Ranking ranking =
-      search::search(problem, read_layout(arguments), top,
-                     arguments.has("--exhaustive") ? search::Mode::Exhaustive : search::Mode::Pruned);
+/// What the default batch of a range is a multiple of: every size, unless an odd high end would inflate it.
+int batch_multiple(const std::vector<int>& sizes) {
+  if (sizes.size() == 1) return sizes.front();
+  const int doubled = sizes[sizes.size() - 2];
+  const std::int64_t all = std::lcm<std::int64_t>(doubled, sizes.back());
+  return all <= std::int64_t{4} * sizes.back() ? static_cast<int>(all) : doubled;
+}
+
+SizedJob choose_size(const Arguments& arguments) {
+  model::Model model = model::load_model(arguments["MODEL"]);
+  const cluster::Cluster cluster = cluster::load_cluster(arguments["--cluster"]);
+  const std::vector<int> sizes = read_size_range(arguments, cluster);
+  const bool fewest = !arguments.has("--gpus") && !arguments.has("--nodes") && !is_one_machine(cluster);
+  const int gpus = fewest ? 1 : sizes.empty() ? read_gpus(arguments, cluster) : batch_multiple(sizes);
+
+  SizedJob sized{read_problem(arguments, std::move(model), cluster, gpus), read_layout(arguments), {}, fewest};
+  if (fewest) {
+    sized.fixed.offload = sized.fixed.offload.value_or(layout::Offload::None);
+    const auto batch = arguments.has("--global-batch") ? search::Batch::Fixed : search::Batch::RoundedUpToGpus;
+    sized.problem.job = search::smallest_job(sized.problem, sized.fixed, batch);
+  } else if (!sizes.empty()) {
+    sized.scaling = search::scale(sized.problem, sized.fixed, sizes);
+    sized.problem.job.gpus = search::size_to_rank(sized.scaling);
+  }
+  return sized;
+}
+
+ExitCode run(const Arguments& arguments) {
+  const int top = arguments.count("--top", 1, 100'000).value_or(5);
+  const auto versus = read_versus(arguments);
+  const auto [problem, fixed, scaling, fewest] = choose_size(arguments);
+
+  const search::Ranking ranking = search::search(
+      problem, fixed, top, arguments.has("--exhaustive") ? search::Mode::Exhaustive : search::Mode::Pruned);
   const bool fits = ranking.plans.front().fits();
   const auto remedies = fits ? std::vector<search::Remedy>() : search::find_remedies(problem);
-  print(arguments.has("--json") ? report::ranking_json(problem, ranking, remedies).indented() + '\n'
-                                : report::ranking_text(problem, ranking, remedies));
+  search::Explanation explanation = search::explain(
+      problem, ranking.plans, fixed, arguments.has("--what-if") ? search::Effort::Search : search::Effort::Nearby);
+  if (versus) explanation.versus = search::attempt(problem, *versus);
+
+  // The problem, its ranking, the explanation and the scaling are final from here on.
+  if (arguments.has("--json")) {
+    Json answer = report::ranking_json(problem, ranking, remedies, explanation);
+    if (!scaling.empty()) answer.set("scaling", report::scaling_json(problem, scaling));
+    if (fewest) answer.set("fewest_gpus", fits ? Json(problem.job.gpus) : Json());
+    print(answer.indented() + '\n');
+  } else {
+    if (!scaling.empty()) print(report::scaling_text(problem, scaling));
+    if (fewest) print(report::fewest_text(problem, fits, fixed.offload.value_or(layout::Offload::None)));
+    print(report::ranking_text(problem, ranking, remedies, explanation));
+  }
   return fits ? ExitCode::Done : ExitCode::NothingFits;
 }
 
@@ -24,7 +80,13 @@ ExitCode run(const Arguments& arguments) {
 
 Command plan_command() {
   std::vector<OptionGroup> groups = problem_options();
+  for (Option& option : groups.front().options) {
+    if (option.name == "--gpus") option.help += ", or a range such as 64..4096 (the fewest that fit)";
+  }
   groups.push_back(layout_options("flags left out are searched"));
+  groups.push_back({"Explanation",
+                    {{"--versus", "FLAGS", "Say why a layout loses or cannot run, such as \"--tp 8 --pp 4\""},
+                     {"--what-if", "", "Search again for each faster link and for more memory"}}});
   groups.push_back({"Output",
                     {{"--top", "K", "How many plans to show (5)"},
                      {"--exhaustive", "", "Price every layout; slower, with the same answer"},

@@ -3,6 +3,7 @@
 #include "base/names.h"
 #include "estimate/estimator.h"
 #include "report/assumptions.h"
+#include "report/findings.h"
 
 namespace caravan::report {
 namespace {
@@ -114,19 +115,23 @@ Json plan_json(const estimate::Plan& plan, const layout::Job& job) {
 }
 
 Json estimate_json(const estimate::Problem& problem, const estimate::Plan& plan,
-                   const std::vector<search::Remedy>& remedies) {
+                   const std::vector<search::Remedy>& remedies, const std::optional<search::Explanation>& explanation) {
   Json operations = Json::list();
   for (const auto& [name, routed, time, saved] : estimate::Estimator(problem).operations(plan.layout)) {
     operations.push(Json::object({{"name", name}, {"routed", routed}, {"time_s", time}, {"saved_bytes", saved}}));
   }
-  return with_context(plan_json(plan, problem.job).set("operations", operations), problem, remedies);
+  Json answer = plan_json(plan, problem.job).set("operations", operations);
+  if (explanation) add_findings(answer, problem, {plan}, *explanation);
+  return with_context(std::move(answer), problem, remedies);
 }
 
 Json ranking_json(const estimate::Problem& problem, const search::Ranking& ranking,
-                  const std::vector<search::Remedy>& remedies) {
+                  const std::vector<search::Remedy>& remedies, const search::Explanation& explanation) {
   Json plans = Json::list();
   for (const estimate::Plan& plan : ranking.plans) plans.push(plan_json(plan, problem.job));
-  return with_context(Json::object({{"plans", plans}}), problem, remedies);
+  Json answer = Json::object({{"plans", plans}, {"ties", explanation.ties}});
+  add_findings(answer, problem, ranking.plans, explanation);
+  return with_context(std::move(answer), problem, remedies);
 }
 
 }  // namespace caravan::report

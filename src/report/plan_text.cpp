@@ -4,8 +4,9 @@
 
 #include "base/names.h"
 #include "estimate/estimator.h"
-#include "layout/grid.h"
 #include "report/assumptions.h"
+#include "report/findings.h"
+#include "report/ranking_table.h"
 #include "report/table.h"
 
 namespace caravan::report {
@@ -24,22 +25,12 @@ std::string heading(const Problem& problem) {
 }
 
 std::string time_table(const Problem& problem, const Plan& plan) {
-  const cluster::Fabric fabric(problem.cluster, problem.job.gpus);
-  const layout::Grid grid(plan.layout, problem.job);
-  const auto link = [&](Phase phase) -> std::string {
-    const std::pair<Phase, cluster::GroupShape> groups[] = {
-        {Phase::AllToAll, grid.expert()},       {Phase::GradientSync, grid.data()},
-        {Phase::Sharding, grid.data()},         {Phase::PipelineWait, grid.pipeline()},
-        {Phase::TensorParallel, grid.tensor()}, {Phase::ContextParallel, grid.context()}};
-    const auto* const entry = std::ranges::find(groups, phase, [](const auto& pair) { return pair.first; });
-    const cluster::Link* crossed = entry == std::end(groups) ? nullptr : fabric.outermost(entry->second);
-    return crossed == nullptr ? "" : crossed->name;
-  };
   Table table({"<Phase", "Time", "Share", "<Crosses"});
   for (const Phase phase : all_values<Phase>()) {
     const Seconds time = plan.phases[phase];
     if (time > Seconds(0))
-      table.add({phase_label(phase), to_string(time), percent(time / plan.step_time), link(phase)});
+      table.add({phase_label(phase), to_string(time), percent(time / plan.step_time),
+                 search::link_crossed(problem, plan.layout, phase)});
   }
   return table.render();
 }
@@ -86,45 +77,6 @@ std::string range_text(const Plan& plan) {
   return to_string(plan.fastest_likely) + " to " + to_string(plan.slowest_likely);
 }
 
-std::string ranking_table(const Problem& problem, const std::vector<Plan>& plans) {
-  Table table({"#"});
-  for (std::size_t i = 0; i < plans.size(); ++i) table.add({std::to_string(i + 1)});
-  // A column in which every plan has the `usual` value says nothing.
-  const auto column = [&](const char* heading, std::string_view usual, auto value) {
-    std::vector<std::string> cells;
-    for (const Plan& plan : plans) cells.push_back(fmt::format("{}", value(plan)));
-    if (std::ranges::count(cells, usual) < std::ssize(cells)) table.add_column(heading, cells);
-  };
-  using layout::Layout;
-  constexpr std::pair<const char*, int Layout::*> kDegrees[] = {{"TP", &Layout::tp}, {"CP", &Layout::cp},
-                                                                {"PP", &Layout::pp}, {"VPP", &Layout::vpp},
-                                                                {"EP", &Layout::ep}, {"ETP", &Layout::etp}};
-  for (const auto& degree : kDegrees)
-    column(degree.first, "1", [&](const Plan& plan) { return plan.layout.*degree.second; });
-  column("DP", "", [&](const Plan& plan) { return plan.layout.dp(problem.job); });
-  column("Micro", "", [](const Plan& plan) { return plan.layout.micro_batch; });
-  column("ZeRO", "", [](const Plan& plan) { return plan.layout.zero; });
-  column("<Schedule", "1f1b", [](const Plan& plan) { return name_of(plan.layout.schedule); });
-  column("<Recompute", "none", [](const Plan& plan) { return name_of(plan.layout.recompute); });
-  column("<Offload", "none", [](const Plan& plan) { return name_of(plan.layout.offload); });
-  column("Step", "", [](const Plan& plan) { return to_string(plan.step_time); });
-  column("MFU", "", [](const Plan& plan) { return percent(plan.mfu); });
-  column("Memory", "", [](const Plan& plan) { return to_string(plan.peak(&StageMemory::total)); });
-  const auto share = [&](const char* heading, std::initializer_list<Phase> phases) {
-    column(heading, "0%", [&](const Plan& plan) {
-      Seconds time;
-      for (const Phase phase : phases) time += plan.phases[phase];
-      return percent(time / plan.step_time, 0);
-    });
-  };
-  share("Compute", {Phase::Forward, Phase::Backward, Phase::Optimizer});
-  share("All-to-all", {Phase::AllToAll});
-  share("Bubble", {Phase::PipelineWait});
-  share("Sync", {Phase::GradientSync, Phase::TensorParallel, Phase::ContextParallel, Phase::Sharding});
-  share("Other", {Phase::Data, Phase::Offload, Phase::Host, Phase::Stragglers});
-  return table.render();
-}
-
 std::string routing_text(const Plan& plan) {
   if (!plan.routing || plan.routing->worst_skew <= 1) return "";
   const auto& [rows, assumed, worst, limit] = *plan.routing;
@@ -151,11 +103,7 @@ std::string fit_text(const Problem& problem, const Plan& plan) {
 
 }  // namespace
 
-std::string phase_label(Phase phase) {
-  std::string label(name_of(phase));
-  std::ranges::replace(label, '_', phase == Phase::AllToAll ? '-' : ' ');
-  return label;
-}
+std::string phase_label(Phase phase) { return search::phase_label(phase); }
 
 std::string shortfall_text(const Problem& problem, const Plan& plan, const std::vector<search::Remedy>& remedies) {
   const cluster::Accelerator& device = problem.cluster.accelerator;
@@ -182,27 +130,31 @@ std::string shortfall_text(const Problem& problem, const Plan& plan, const std::
   return text + fmt::format("  the same job with {} for each {}\n", to_string(memory.total()), device.noun());
 }
 
-std::string estimate_text(const Problem& problem, const Plan& plan, const std::vector<search::Remedy>& remedies) {
+std::string estimate_text(const Problem& problem, const Plan& plan, const std::vector<search::Remedy>& remedies,
+                          const std::optional<search::Explanation>& explanation) {
   return heading(problem) +
          fmt::format("{}\n{} a step (likely {}), {} tokens/s, {} MFU\n\n{}\n{}\n{}\n",
                      describe(plan.layout, problem.job), to_string(plan.step_time), range_text(plan),
                      short_count(plan.tokens_per_s), percent(plan.mfu), time_table(problem, plan),
                      operations_table(problem, plan), memory_table(plan)) +
          (plan.fits() ? fit_text(problem, plan) : "It does not fit. " + shortfall_text(problem, plan, remedies)) +
-         assumptions_text(problem);
+         (explanation ? findings_text(problem, {plan}, *explanation) : "") + assumptions_text(problem);
 }
 
 std::string ranking_text(const Problem& problem, const search::Ranking& ranking,
-                         const std::vector<search::Remedy>& remedies) {
+                         const std::vector<search::Remedy>& remedies, const search::Explanation& explanation) {
   const Plan& best = ranking.plans.front();
-  const std::string table = ranking_table(problem, ranking.plans);
+  const std::string table = ranking_table(problem.job, ranking.plans, explanation.ties);
+  const std::string findings = findings_text(problem, ranking.plans, explanation);
   if (!best.fits()) {
-    return heading(problem) + fmt::format("Nothing fits. The nearest misses:\n\n{}\nThe nearest is {}.\n{}", table,
-                                          describe(best.layout, problem.job), shortfall_text(problem, best, remedies));
+    return heading(problem) +
+           fmt::format("Nothing fits. The nearest misses:\n\n{}\nThe nearest is {}.\n{}", table,
+                       describe(best.layout, problem.job), shortfall_text(problem, best, remedies)) +
+           (explanation.versus ? findings : "");
   }
   return heading(problem) + fmt::format("{}\nThe best: {}\nIt takes {} a step, for about {} tokens/s.\n{}{}", table,
                                         as_flags(best.layout), range_text(best), short_count(best.tokens_per_s),
-                                        fit_text(problem, best), assumptions_text(problem));
+                                        fit_text(problem, best) + findings, assumptions_text(problem));
 }
 
 }  // namespace caravan::report

@@ -41,7 +41,7 @@ def test_when_nothing_fits_it_says_by_how_much_and_what_would():
         ("model mixtral-8x7b --seq 0", "--seq is 0"),
         ("plna", "did you mean 'plan'"),
         ("plan mixtral-8x7b --cluster dgx-h10 --gpus 8", "did you mean 'dgx-h100'"),
-        ("plan mixtral-8x7b --cluster dgx-h100", "--gpus or --nodes"),
+        ("estimate mixtral-8x7b --cluster dgx-h100", "--gpus or --nodes"),
         ("plan mixtral-8x7b --cluster frontier --gpus 100k", "frontier has 78,848"),
         (f"plan {MIXTRAL} --nodes 3", "contradicts"),
         (f"plan {MIXTRAL} --micro-bach 2", "did you mean '--micro-batch'"),

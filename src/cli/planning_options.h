@@ -1,0 +1,16 @@
+#pragma once
+
+#include <vector>
+
+#include "cli/options.h"
+
+// What `plan` reads beyond the options that other commands share.
+namespace caravan::cli {
+
+/// The sizes of `--gpus A..B` or `--nodes A..B`: A, doubled while it is below B, and B. Empty without a range.
+std::vector<int> read_size_range(const Arguments& arguments, const cluster::Cluster& cluster);
+
+/// The layout flags inside `--versus`.
+std::optional<layout::LayoutChoices> read_versus(const Arguments& arguments);
+
+}  // namespace caravan::cli

@@ -1,5 +1,6 @@
 #include "cli/commands.h"
 #include "cli/options.h"
+#include "cli/report_files.h"
 #include "report/plan_json.h"
 #include "report/plan_text.h"
 
@@ -7,6 +8,7 @@ namespace caravan::cli {
 namespace {
 
 ExitCode run(const Arguments& arguments) {
+  check_report_files(arguments);
   const estimate::Problem problem = read_problem(arguments);
   const int top = arguments.count("--top", 1, 100'000).value_or(5);
 
@@ -17,6 +19,7 @@ ExitCode run(const Arguments& arguments) {
   const auto remedies = fits ? std::vector<search::Remedy>() : search::find_remedies(problem);
   print(arguments.has("--json") ? report::ranking_json(problem, ranking, remedies).indented() + '\n'
                                 : report::ranking_text(problem, ranking, remedies));
+  write_report_files(arguments, {.problem = problem, .plans = ranking.plans, .remedies = remedies});
   return fits ? ExitCode::Done : ExitCode::NothingFits;
 }
 
@@ -29,6 +32,7 @@ Command plan_command() {
                     {{"--top", "K", "How many plans to show (5)"},
                      {"--exhaustive", "", "Price every layout; slower, with the same answer"},
                      json_option()}});
+  groups.push_back(report_file_options());
   return {"plan", "Search the layouts and rank those that fit",
           "caravan plan deepseek-v3 --cluster frontier --gpus 1024 --seq 4096 --global-batch 4096", groups, run};
 }

@@ -1,0 +1,136 @@
+#include "cli/report_files.h"
+
+#include <algorithm>
+#include <cctype>
+#include <filesystem>
+
+#include "base/files.h"
+#include "cli/options.h"
+#include "report/trace.h"
+#include "search/search.h"
+
+namespace caravan::cli {
+namespace {
+
+using estimate::Plan;
+using estimate::Problem;
+using layout::LayoutChoices;
+
+std::optional<Plan> best_that_fits(const Problem& problem, const LayoutChoices& fixed) {
+  const search::Ranking ranking = search::search(problem, fixed, 1, search::Mode::FittingOnly);
+  return ranking.plans.empty() ? std::nullopt : std::optional(ranking.plans.front());
+}
+
+/// From a quarter of the job's GPUs to four times as many.
+std::vector<search::ScalePoint> scale_around(Problem problem, const LayoutChoices& fixed) {
+  const int asked = problem.job.gpus;
+  const int most = problem.cluster.gpus > 0 ? problem.cluster.gpus : cluster::kMaxGpus;
+  std::vector<search::ScalePoint> points;
+  double first_rate = 0;
+  for (const int quarters : {1, 2, 4, 8, 16}) {
+    const int gpus = problem.job.gpus = asked * quarters / 4;
+    if (asked * quarters % 4 != 0 || gpus > most) continue;
+    const std::optional<Plan> plan = best_that_fits(problem, fixed);
+    if (!plan) continue;
+    if (points.empty()) first_rate = plan->tokens_per_s / gpus;
+    points.push_back({gpus, plan, plan->tokens_per_s / gpus / first_rate});
+  }
+  return points;
+}
+
+/// Each is the fastest in a fifth less memory than the one before.
+std::vector<Plan> leaner_plans(Problem problem, const LayoutChoices& fixed, const Plan& best) {
+  constexpr std::size_t kMost = 4;
+  std::vector<Plan> plans;
+  while (best.fits() && plans.size() < kMost) {
+    problem.cluster.accelerator.memory =
+        0.8 * (plans.empty() ? best : plans.back()).peak(&estimate::StageMemory::total);
+    std::optional<Plan> plan = best_that_fits(problem, fixed);
+    if (!plan) break;
+    plans.push_back(std::move(*plan));
+  }
+  return plans;
+}
+
+/// Leaves only data parallelism free.
+LayoutChoices pinned(LayoutChoices typed, const layout::Layout& layout) {
+  typed.tp = layout.tp;
+  typed.cp = layout.cp;
+  typed.pp = layout.pp;
+  typed.vpp = layout.vpp;
+  typed.ep = layout.ep;
+  typed.etp = layout.etp;
+  typed.micro_batch = layout.micro_batch;
+  typed.zero = layout.zero;
+  typed.recompute = layout.recompute;
+  typed.offload = layout.offload;
+  typed.schedule = layout.schedule;
+  typed.order = layout.order;
+  return typed;
+}
+
+std::string shell_word(const std::string& word) {
+  const auto plain = [](unsigned char c) {
+    return std::isalnum(c) != 0 || std::string_view("+,-./:=_").find(static_cast<char>(c)) != std::string_view::npos;
+  };
+  if (!word.empty() && std::ranges::all_of(word, plain)) return word;
+  std::string quoted = "'";
+  for (const char c : word) quoted += c == '\'' ? std::string(R"('\'')") : std::string(1, c);
+  return quoted + "'";
+}
+
+/// The job is spelled out, because its defaults depend on each other.
+std::string problem_flags(const Arguments& arguments, const layout::Job& job) {
+  constexpr std::string_view kNegatable = "--[no-]";
+  std::string flags =
+      fmt::format("{} --cluster {} --gpus {} --seq {} --global-batch {}", shell_word(arguments["MODEL"]),
+                  shell_word(arguments["--cluster"]), job.gpus, job.seq, job.global_batch);
+  for (const Option& option : software_options().options) {
+    if (option.name.starts_with(kNegatable)) {
+      const std::string stem = option.name.substr(kNegatable.size());
+      if (const auto on = arguments.toggle("--" + stem)) flags += (*on ? " --" : " --no-") + stem;
+    } else if (arguments.has(option.name)) {
+      flags += ' ' + option.name;
+      if (!option.value.empty()) flags += ' ' + shell_word(arguments[option.name]);
+    }
+  }
+  return flags;
+}
+
+}  // namespace
+
+OptionGroup report_file_options() {
+  return {"Reports",
+          {{"--html", "FILE", "Write a self-contained page with charts"},
+           {"--trace", "FILE", "Write the predicted step as a trace for Perfetto"}}};
+}
+
+void check_report_files(const Arguments& arguments) {
+  const auto html = arguments.text("--html");
+  const auto trace = arguments.text("--trace");
+  if (html) check_writable(*html);
+  if (trace) check_writable(*trace);
+  const auto place = [](const std::string& path) { return std::filesystem::absolute(path).lexically_normal(); };
+  if (html && trace && place(*html) == place(*trace)) {
+    throw InputError("--html and --trace are both {}, but must be different files", quote(*html));
+  }
+}
+
+void write_report_files(const Arguments& arguments, report::PlanPage page) {
+  const Plan& best = page.plans.front();
+  if (const auto path = arguments.text("--trace")) {
+    const report::Trace trace = report::plan_trace(page.problem, best);
+    write_text(*path, trace.json);
+    if (!trace.cut.empty()) complain("the trace is " + trace.cut);
+  }
+  if (const auto path = arguments.text("--html")) {
+    const LayoutChoices typed = read_layout(arguments);
+    page.problem_flags = problem_flags(arguments, page.problem.job);
+    if (page.scaling.empty())
+      page.scaling = scale_around(page.problem, page.searched ? typed : pinned(typed, best.layout));
+    if (page.searched) page.leaner = leaner_plans(page.problem, typed, best);
+    write_text(*path, report::plan_html(page));
+  }
+}
+
+}  // namespace caravan::cli

@@ -1,0 +1,17 @@
+#pragma once
+
+#include "cli/command.h"
+#include "report/html/plan_page.h"
+
+// `--html` and `--trace`, which `plan` and `estimate` share.
+namespace caravan::cli {
+
+OptionGroup report_file_options();
+
+/// Refuses paths that cannot be written, before any work is done.
+void check_report_files(const Arguments& arguments);
+
+/// Writes those that were asked for. The page's curves take more searches, so they are added here, and only for it.
+void write_report_files(const Arguments& arguments, report::PlanPage page);
+
+}  // namespace caravan::cli

@@ -1,0 +1,150 @@
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cmath>
+#include <utility>
+
+#include "base/math.h"
+#include "base/text.h"
+#include "report/html/chart.h"
+#include "report/html/document.h"
+#include "report/html/plan_sections.h"
+#include "report/table.h"
+
+namespace caravan::report::html {
+namespace {
+
+using estimate::Plan;
+using search::ScalePoint;
+
+constexpr double kHeightPx = 210;
+
+Bytes memory_of(const Plan& plan) { return plan.peak(&estimate::StageMemory::total); }
+Point point_of(const Plan& plan) { return {memory_of(plan) / kGiB, plan.tokens_per_s}; }
+
+/// Without trailing zeros: 2M, 2.5M.
+std::string round_count(double count) {
+  for (const auto& [size, unit] : {std::pair{1e9, "B"}, {1e6, "M"}, {1e3, "k"}}) {
+    if (count >= size) return fmt::format("{:g}{}", count / size, unit);
+  }
+  return fmt::format("{:g}", count);
+}
+
+Html layout_cell(const Plan& plan, layout::Job job, int gpus) {
+  job.gpus = gpus;
+  return styled("span", "prose", describe(plan.layout, job));
+}
+
+Html leaner_table(const PlanPage& page) {
+  std::vector<Column> list{{"Memory"}, {"Step"}, {"Slower by"}, {"<Layout"}};
+  for (const Plan& plan : page.leaner) {
+    list[0].cells.emplace_back(to_string(memory_of(plan)));
+    list[1].cells.emplace_back(to_string(plan.step_time));
+    list[2].cells.emplace_back(percent(plan.step_time / page.plans.front().step_time - 1));
+    list[3].cells.push_back(layout_cell(plan, page.problem.job, page.problem.job.gpus));
+  }
+  return table(list);
+}
+
+Html scaling_table(const PlanPage& page) {
+  std::vector<Column> list{{"GPUs"}, {"Step"}, {"Tokens/s"}, {"Efficiency"}, {"<Layout"}};
+  std::optional<std::size_t> asked;
+  for (const auto& [gpus, plan, efficiency, cause] : page.scaling) {
+    if (gpus == page.problem.job.gpus) asked = list[0].cells.size();
+    list[0].cells.emplace_back(with_commas(gpus));
+    list[1].cells.emplace_back(plan ? to_string(plan->step_time) : "");
+    list[2].cells.emplace_back(plan ? short_count(plan->tokens_per_s) : "");
+    list[3].cells.emplace_back(plan ? percent(efficiency, 0) : "");
+    list[4].cells.push_back(plan ? layout_cell(*plan, page.problem.job, gpus) : "no plan");
+  }
+  return table(list, asked);
+}
+
+struct Size {
+  int gpus = 0;
+  double tokens_per_s = 0;
+  double efficiency = 0;
+
+  Point predicted() const { return {std::log2(gpus), tokens_per_s}; }
+  Point ideal() const { return {std::log2(gpus), tokens_per_s / efficiency}; }
+};
+
+Html scaling_chart(const std::vector<Size>& sizes, int asked) {
+  const std::size_t stride = ceil_div(sizes.size(), std::size_t{7});
+  Axis x{.title = "GPUs", .from = sizes.front().ideal().x - 0.3, .to = sizes.back().ideal().x + 0.3};
+  double fastest = sizes.back().ideal().y;
+  for (const Size& size : sizes) fastest = std::max(fastest, size.tokens_per_s);
+  for (std::size_t i = 0; i < sizes.size(); i += stride)
+    x.ticks.push_back({sizes[i].ideal().x, with_commas(sizes[i].gpus)});
+
+  Chart chart(x, number_axis("Tokens/s", 1.12 * fastest, round_count), kHeightPx);
+  for (std::size_t i = 1; i < sizes.size(); ++i) {
+    chart.line(sizes[i - 1].ideal(), sizes[i].ideal(), "slate dashed");
+    chart.line(sizes[i - 1].predicted(), sizes[i].predicted(), "blue");
+  }
+  for (std::size_t i = 0; i < sizes.size(); ++i) {
+    const Size& size = sizes[i];
+    chart.dot(size.predicted(), size.gpus == asked ? 6.5 : 5, size.gpus == asked ? "orange" : "blue",
+              fmt::format("{}: {} tokens/s", counted(size.gpus, "GPU"), short_count(size.tokens_per_s)));
+    if (i % stride == 0) chart.text(size.predicted(), percent(size.efficiency, 0), Anchor::Middle, {0, -15});
+  }
+  std::vector<Series> key{{"Predicted", "blue"}, {"Perfect scaling", "slate"}};
+  if (std::ranges::count(sizes, asked, &Size::gpus) > 0) key.push_back({"This job", "orange"});
+  return legend(key) + chart.render("Tokens per second against the number of GPUs");
+}
+
+}  // namespace
+
+Html tradeoff_section(const PlanPage& page) {
+  constexpr std::size_t kMostDots = 100;
+  const Plan& best = page.plans.front();
+  std::vector<const Plan*> others;
+  for (std::size_t i = 1; i < std::min(kMostDots, page.plans.size()); ++i) others.push_back(&page.plans[i]);
+  if (others.empty() && page.leaner.empty()) return {};
+
+  const Bytes limit = page.problem.cluster.accelerator.memory;
+  Point most{std::max(limit, memory_of(best)) / kGiB, best.tokens_per_s};
+  for (const Plan* plan : others) most = {std::max(most.x, point_of(*plan).x), std::max(most.y, plan->tokens_per_s)};
+  const Axis speeds = number_axis("Tokens/s", 1.15 * most.y, round_count);
+  Chart chart(number_axis("Peak memory, GiB", 1.05 * most.x), speeds, kHeightPx);
+  const double edge = limit / kGiB;
+  chart.line({edge, 0}, {edge, speeds.to}, "ink dashed");
+  chart.text({edge, 0}, fmt::format("limit {}", to_string(limit)), edge > most.x / 2 ? Anchor::End : Anchor::Start,
+             {edge > most.x / 2 ? -6.0 : 6.0, -12});
+
+  const auto dot = [&](const Plan& plan, double radius_px, std::string_view colour) {
+    chart.dot(point_of(plan), radius_px, colour,
+              fmt::format("{} in {}: {}", to_string(plan.step_time), to_string(memory_of(plan)),
+                          describe(plan.layout, page.problem.job)));
+  };
+  Point last = point_of(best);
+  for (const Plan& plan : page.leaner) chart.line(std::exchange(last, point_of(plan)), point_of(plan), "blue");
+  for (const Plan* plan : others) dot(*plan, 4.5, "slate");
+  for (const Plan& plan : page.leaner) dot(plan, 5, "blue");
+  dot(best, 6.5, "orange");
+  chart.text(point_of(best), "#1", Anchor::Middle, {0, -15});
+
+  std::vector<Series> key{{best.fits() ? "The best" : "The nearest miss", "orange"}};
+  if (!others.empty()) key.push_back({"Other ranked plans", "slate"});
+  if (!page.leaner.empty()) key.push_back({"The fastest in less memory", "blue"});
+  return section("tradeoff", "Speed against memory", "Predicted, for the fullest stage of each plan.",
+                 legend(key) + chart.render("Tokens per second against peak memory") +
+                     (page.leaner.empty() ? Html() : folded("The plans that need less memory", leaner_table(page))));
+}
+
+Html scaling_section(const PlanPage& page) {
+  std::vector<Size> sizes;
+  std::vector<std::string> causes;
+  for (const ScalePoint& point : page.scaling) {
+    if (point.plan) sizes.push_back({point.gpus, point.plan->tokens_per_s, point.efficiency});
+    if (!point.cause.empty()) causes.push_back(fmt::format("{}: {}", counted(point.gpus, "GPU"), point.cause));
+  }
+  if (sizes.empty()) return {};
+  return section("scaling", "Scaling",
+                 fmt::format("Predicted, for {} at each size. Percentages are speed per GPU, against {}.",
+                             page.searched ? "the best plan" : "this layout", counted(sizes.front().gpus, "GPU")),
+                 scaling_chart(sizes, page.problem.job.gpus) + (causes.empty() ? Html() : bullets(causes)) +
+                     folded("The plan at each size", scaling_table(page)));
+}
+
+}  // namespace caravan::report::html

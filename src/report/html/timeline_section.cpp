@@ -1,0 +1,111 @@
+#include <algorithm>
+#include <cmath>
+#include <map>
+#include <set>
+
+#include "base/math.h"
+#include "base/names.h"
+#include "report/html/chart.h"
+#include "report/html/document.h"
+#include "report/html/plan_sections.h"
+#include "report/step.h"
+
+namespace caravan::report::html {
+namespace {
+
+/// With more on one rank, passes are too thin to tell apart.
+constexpr int kMostPassesInRow = 200;
+/// A step that is cut anyway needs only to show its pattern.
+constexpr int kPassesInCutRow = 64;
+constexpr std::size_t kMostWithHints = 2'000;
+constexpr std::size_t kMostDrawn = 30'000;
+
+std::string_view colour_of(Activity activity) {
+  constexpr auto kColours =
+      std::to_array<std::string_view>({"sky", "blue", "red", "green", "orange", "wine", "yellow", "pink", "grey"});
+  static_assert(kColours.size() == names(Activity{}).size());
+  return kColours.at(static_cast<std::size_t>(activity));
+}
+
+Html activity_legend(const Step& step) {
+  std::set<Activity> seen;
+  for (const std::vector<Event>& events : step.ranks) {
+    for (const Event& event : events) seen.insert(event.activity);
+  }
+  std::vector<Series> list;
+  list.reserve(seen.size());
+  for (const Activity activity : seen) list.push_back({name_of(activity), colour_of(activity)});
+  return legend(list);
+}
+
+std::string hint_of(const Event& event) {
+  const std::string which =
+      event.action ? fmt::format(", micro-batch {}, chunk {}", event.action->micro_batch, event.action->stage) : "";
+  return fmt::format("{}{}: {}", name_of(event.activity), which, to_string(event.end - event.start));
+}
+
+/// Two passes that run together share their row's height.
+Box place(const std::vector<Event>& events, std::size_t i, double row) {
+  const auto overlaps_next = [&](std::size_t at) {
+    return at + 1 < events.size() && events[at + 1].start < events[at].end;
+  };
+  const bool lower = i > 0 && overlaps_next(i - 1);
+  const bool upper = !lower && overlaps_next(i);
+  return {{events[i].start.value(), row + (lower ? 0.5 : 0.06)}, {events[i].end.value(), row + (upper ? 0.5 : 0.94)}};
+}
+
+/// Draws every `stride`th rank.
+Html timeline_chart(const Step& step, std::size_t stride, bool hints) {
+  std::vector<std::string> labels;
+  for (std::size_t rank = 0; rank < step.ranks.size(); rank += stride) labels.push_back(std::to_string(rank));
+  const auto rows = static_cast<double>(labels.size());
+  const double row_px = std::round(std::clamp(260 / rows, 7.0, 36.0));
+  const auto time_label = [](double at) { return at == 0 ? "0" : to_string(Seconds(at)); };
+  Chart chart(number_axis("Time since the start of the step", step.end.value(), time_label),
+              row_axis("Pipeline rank", labels, static_cast<std::size_t>(std::ceil(13 / row_px))), rows * row_px);
+
+  std::map<std::string, std::vector<Box>> plain;
+  double row = 0;
+  for (std::size_t rank = 0; rank < step.ranks.size(); rank += stride, ++row) {
+    const std::vector<Event>& events = step.ranks[rank];
+    for (std::size_t i = 0; i < events.size(); ++i) {
+      const Event& event = events[i];
+      const Box box = place(events, i, row);
+      const bool pale = event.action && event.action->stage / std::ssize(step.ranks) % 2 == 1;
+      const std::string style = fmt::format("{}{}", colour_of(event.activity), pale ? " pale" : "");
+      if (!hints) {
+        plain[style].push_back(box);
+        continue;
+      }
+      chart.box(box, style, hint_of(event));
+      if (!event.action || (box.to.y - box.from.y) * row_px < 11) continue;
+      const std::string number = std::to_string(event.action->micro_batch);
+      if ((event.end - event.start) / step.end < 0.008 * static_cast<double>(number.size())) continue;
+      chart.text({(box.from.x + box.to.x) / 2, (box.from.y + box.to.y) / 2}, number, Anchor::Middle, {},
+                 fmt::format("inside {}", colour_of(event.activity)));
+    }
+  }
+  for (const auto& [style, list] : plain) chart.boxes(list, style);
+  return chart.render("What each pipeline rank does during the step", "wide");
+}
+
+}  // namespace
+
+Html timeline_section(const estimate::Problem& problem, const estimate::Plan& plan) {
+  const int passes = passes_per_micro_batch(plan.layout);
+  const int all = plan.layout.micro_batches(problem.job);
+  const Step step = predict_step(problem, plan, all <= kMostPassesInRow / passes ? all : kPassesInCutRow / passes);
+  std::size_t events = 0;
+  for (const std::vector<Event>& rank : step.ranks) events += rank.size();
+  const std::size_t stride = ceil_div(events, kMostDrawn);
+
+  std::string note = step.cut.empty() ? fmt::format("One predicted step of {}.", counted(all, "micro-batch"))
+                                      : fmt::format("One predicted step, {}.", step.cut);
+  note += " Passes include their communication, and gaps are idle time.";
+  if (plan.layout.vpp > 1) note += " Every second chunk of a rank is fainter.";
+  if (stride > 1) note += fmt::format(" One rank in {} is drawn.", stride);
+  return section("timeline", plan.layout.pp > 1 ? "The pipeline" : "The step", note,
+                 activity_legend(step) + timeline_chart(step, stride, events <= kMostWithHints));
+}
+
+}  // namespace caravan::report::html

@@ -1,0 +1,81 @@
+#include "report/step.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "estimate/estimator.h"
+
+namespace caravan::report {
+namespace {
+
+using schedule::Pass;
+using schedule::Phase;
+
+Activity activity_of(Pass pass) {
+  switch (pass) {
+    case Pass::Forward: return Activity::Forward;
+    case Pass::Backward: return Activity::Backward;
+    case Pass::Input: return Activity::Input;
+    case Pass::Weight: break;
+  }
+  return Activity::Weight;
+}
+
+/// Returns when it ends.
+Seconds append(std::vector<Event>& events, Activity activity, Seconds start, Seconds length) {
+  if (length > Seconds(0)) events.push_back({activity, start, start + length});
+  return start + length;
+}
+
+/// No rank updates its weights until all have summed their gradients, because clipping needs the global norm.
+void add_updates(Step& step, const std::vector<estimate::Update>& updates) {
+  Seconds reduced;
+  for (std::size_t rank = 0; rank < updates.size(); ++rank) {
+    std::vector<Event>& events = step.ranks[rank];
+    const Seconds finish = std::ranges::max(events, {}, &Event::end).end;
+    reduced = std::max(reduced, append(events, Activity::GradientSync, finish, updates[rank].reduce));
+  }
+  for (std::size_t rank = 0; rank < updates.size(); ++rank) {
+    std::vector<Event>& events = step.ranks[rank];
+    Seconds now = append(events, Activity::Optimizer, reduced, updates[rank].optimizer);
+    now = append(events, Activity::Offload, now, updates[rank].offload);
+    step.end = std::max(step.end, append(events, Activity::Gather, now, updates[rank].gather));
+  }
+}
+
+}  // namespace
+
+int passes_per_micro_batch(const layout::Layout& layout) {
+  return layout.vpp * (layout::splits_backward(layout.schedule) ? 3 : 2);
+}
+
+Step predict_step(const estimate::Problem& problem, const estimate::Plan& plan, int most_micro_batches) {
+  const int pp = plan.layout.pp;
+  const int all = plan.layout.micro_batches(problem.job);
+  // Interleaving works in rounds of one micro-batch for each rank.
+  const int wanted = all <= most_micro_batches ? all : most_micro_batches / pp * pp;
+  const estimate::Timeline timeline = estimate::Estimator(problem).timeline(plan, wanted);
+
+  Step step{.ranks = std::vector<std::vector<Event>>(pp), .micro_batches = timeline.micro_batches};
+  for (const estimate::Span& span : timeline.spans) {
+    step.ranks[span.rank].push_back({activity_of(span.action.pass), span.start, span.end, span.action});
+  }
+  for (std::vector<Event>& events : step.ranks) {
+    std::ranges::stable_sort(events, {}, [](const Event& event) { return std::pair(event.start, event.end * -1); });
+  }
+  add_updates(step, timeline.updates);
+
+  if (step.micro_batches < all) {
+    step.cut = fmt::format("cut short to {} of the step's {} micro-batches; the whole step takes {}",
+                           with_commas(step.micro_batches), with_commas(all), to_string(plan.step_time));
+    return step;
+  }
+  // These are priced for the step as a whole, and have no place of their own in it.
+  const Seconds overhead = plan.phases[Phase::Host] + plan.phases[Phase::Stragglers] + plan.phases[Phase::Data];
+  for (std::vector<Event>& events : step.ranks) append(events, Activity::Overhead, step.end, overhead);
+  step.end += overhead;
+  return step;
+}
+
+}  // namespace caravan::report

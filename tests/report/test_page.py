@@ -113,7 +113,7 @@ def test_the_ranking_is_the_json_s(planned):
     for row, plan in zip(page.sections["plans"].rows, result["plans"], strict=True):
         assert (int(row["DP"]), int(row["Micro"])) == (plan["layout"]["dp"], plan["layout"]["micro_batch"])
         assert plan["step_time_s"] == shown(row["Step"])
-        assert plan["step_time_range_s"] == [shown(end) for end in row["Likely"].split(" to ")]
+        assert plan["step_time_range_s"] == [shown(end) for end in row["Likely step"].split(" to ")]
         assert max(map(total, plan["stages"])) == shown(row["Memory"])
     assert [item.text for item in page.sections["assumptions"].all("li")] == result["assumptions"]
 

@@ -49,13 +49,14 @@ Html leaner_table(const PlanPage& page) {
 Html scaling_table(const PlanPage& page) {
   std::vector<Column> list{{"GPUs"}, {"Step"}, {"Tokens/s"}, {"Efficiency"}, {"<Layout"}};
   std::optional<std::size_t> asked;
-  for (const auto& [gpus, plan, efficiency, cause] : page.scaling) {
-    if (gpus == page.problem.job.gpus) asked = list[0].cells.size();
-    list[0].cells.emplace_back(with_commas(gpus));
+  for (const ScalePoint& point : page.scaling) {
+    const std::optional<Plan>& plan = point.plan;
+    if (point.gpus == page.problem.job.gpus) asked = list[0].cells.size();
+    list[0].cells.emplace_back(with_commas(point.gpus));
     list[1].cells.emplace_back(plan ? to_string(plan->step_time) : "");
     list[2].cells.emplace_back(plan ? short_count(plan->tokens_per_s) : "");
-    list[3].cells.emplace_back(plan ? percent(efficiency, 0) : "");
-    list[4].cells.push_back(plan ? layout_cell(*plan, page.problem.job, gpus) : "no plan");
+    list[3].cells.emplace_back(plan ? percent(point.efficiency, 0) : "");
+    list[4].cells.push_back(plan ? layout_cell(*plan, page.problem.job, point.gpus) : "no plan");
   }
   return table(list, asked);
 }
@@ -122,7 +123,6 @@ Html tradeoff_section(const PlanPage& page) {
   for (const Plan* plan : others) dot(*plan, 4.5, "slate");
   for (const Plan& plan : page.leaner) dot(plan, 5, "blue");
   dot(best, 6.5, "orange");
-  chart.text(point_of(best), "#1", Anchor::Middle, {0, -15});
 
   std::vector<Series> key{{best.fits() ? "The best" : "The nearest miss", "orange"}};
   if (!others.empty()) key.push_back({"Other ranked plans", "slate"});
@@ -139,12 +139,17 @@ Html scaling_section(const PlanPage& page) {
     if (point.plan) sizes.push_back({point.gpus, point.plan->tokens_per_s, point.efficiency});
     if (!point.cause.empty()) causes.push_back(fmt::format("{}: {}", counted(point.gpus, "GPU"), point.cause));
   }
-  if (sizes.empty()) return {};
-  return section("scaling", "Scaling",
-                 fmt::format("Predicted, for {} at each size. Percentages are speed per GPU, against {}.",
-                             page.searched ? "the best plan" : "this layout", counted(sizes.front().gpus, "GPU")),
-                 scaling_chart(sizes, page.problem.job.gpus) + (causes.empty() ? Html() : bullets(causes)) +
-                     folded("The plan at each size", scaling_table(page)));
+  if (page.scaling.empty()) return {};
+  const Html reasons = causes.empty() ? Html() : bullets(causes);
+  if (sizes.size() < 2) {
+    return section("scaling", "Scaling", "Predicted. Too few of the sizes tried have a plan that fits to make a curve.",
+                   scaling_table(page) + reasons);
+  }
+  return section(
+      "scaling", "Scaling",
+      fmt::format("Predicted for {} at each size, with efficiency against {}.",
+                  page.searched ? "the best plan" : "this layout", counted(sizes.front().gpus, "GPU")),
+      scaling_chart(sizes, page.problem.job.gpus) + reasons + folded("The plan at each size", scaling_table(page)));
 }
 
 }  // namespace caravan::report::html

@@ -70,9 +70,12 @@ Html table(const std::vector<Column>& list, std::optional<std::size_t> chosen) {
   return styled("div", "scroll", tag("table", tag("thead", tag("tr", headings)) + tag("tbody", body)));
 }
 
-Html legend(const std::vector<Series>& list) {
+Html legend(const std::vector<Series>& list, const std::vector<Html>& figures) {
   Html items;
-  for (const auto& [name, colour] : list) items += tag("span", styled("i", colour) + name);
+  for (std::size_t i = 0; i < list.size(); ++i) {
+    items += tag("span", styled("i", list[i].colour) + list[i].name +
+                             (figures.empty() ? Html() : " " + tag("b", figures.at(i))));
+  }
   return styled("div", "legend", items);
 }
 

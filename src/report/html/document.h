@@ -48,6 +48,7 @@ struct Series {
   std::string_view name;
   std::string_view colour;
 };
-Html legend(const std::vector<Series>& list);
+/// `figures` is empty, or has one for each series.
+Html legend(const std::vector<Series>& list, const std::vector<Html>& figures = {});
 
 }  // namespace caravan::report::html

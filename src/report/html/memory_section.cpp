@@ -52,7 +52,7 @@ Html memory_chart(const Plan& plan, Bytes limit) {
   std::vector<std::string> names;
   for (std::size_t i = 0; i < plan.stages.size(); ++i) names.push_back(std::to_string(i));
   const auto rows = static_cast<double>(names.size());
-  const double row_px = std::clamp(220 / rows, 6.0, 56.0);
+  const double row_px = std::clamp(180 / rows, 6.0, 56.0);
   const double most = 1.03 * (std::max(limit, plan.peak(&StageMemory::total)) / kGiB);
   Chart chart(number_axis("GiB", most), row_axis("Stage", names, static_cast<std::size_t>(std::ceil(13 / row_px))),
               rows * row_px);
@@ -77,14 +77,21 @@ Html memory_chart(const Plan& plan, Bytes limit) {
 }  // namespace
 
 Html memory_section(const estimate::Problem& problem, const Plan& plan) {
+  const auto fullest =
+      std::ranges::max_element(plan.stages, {}, [](const Stage& stage) { return stage.memory.total(); });
   std::vector<Series> shown;
+  std::vector<Html> sizes;
   for (const auto& [series, bytes] : kTensors) {
-    if (holds(plan, bytes)) shown.push_back(series);
+    if (!holds(plan, bytes)) continue;
+    shown.push_back(series);
+    sizes.emplace_back(to_string(fullest->memory.*bytes));
   }
   const cluster::Accelerator& device = problem.cluster.accelerator;
-  return section("memory", "Memory by stage",
-                 fmt::format("The predicted peak on one {} of each pipeline rank.", device.noun()),
-                 legend(shown) + memory_chart(plan, device.memory) + folded("As a table", memory_table(plan)));
+  std::string note = fmt::format("The predicted peak on one {}.", device.noun());
+  if (plan.stages.size() > 1)
+    note += fmt::format(" Sizes are for stage {}, the fullest.", fullest - plan.stages.begin());
+  return section("memory", "Memory by stage", note,
+                 legend(shown, sizes) + memory_chart(plan, device.memory) + folded("As a table", memory_table(plan)));
 }
 
 }  // namespace caravan::report::html

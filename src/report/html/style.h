@@ -19,7 +19,7 @@ inline constexpr std::string_view kStyle = R"css(
 
 * { box-sizing: border-box; }
 body { margin: 0; background: var(--page); color: var(--ink);
-  font: 15px/1.5 Inter, system-ui, -apple-system, "Segoe UI", sans-serif; }
+  font: 15px/1.5 Inter, system-ui, -apple-system, "Segoe UI", sans-serif; font-variant-ligatures: none; }
 main { max-width: 1180px; margin: auto; padding: 28px 20px; display: flex; flex-direction: column; gap: 16px; }
 h1 { margin: 2px 0; font-size: 28px; line-height: 1.2; letter-spacing: -.02em; }
 h2 { margin: 0; font-size: 17px; }
@@ -50,19 +50,22 @@ td { border-top: 1px solid var(--rule); }
 .left { text-align: left; }
 .prose { display: block; min-width: 160px; white-space: normal; }
 .chosen td { background: var(--tint); font-weight: 600; }
-td svg { width: 110px; vertical-align: middle; }
+td svg { width: 84px; vertical-align: middle; }
 
 .legend { display: flex; flex-wrap: wrap; gap: 2px 14px; color: var(--soft); font-size: 12.5px; }
+.legend b { color: var(--ink); font-weight: 500; }
 .legend i { display: inline-block; width: 10px; height: 10px; margin-right: 5px; border-radius: 2px;
   background: var(--c); }
 .chart { padding: 20px 22px 42px 46px; }
-.chart.named { padding-left: 112px; padding-top: 0; }
+.chart.named { padding: 0 12px 42px 104px; }
 .chart.wide { min-width: 820px; }
 .chart > svg { display: block; overflow: visible; }
 text { fill: var(--soft); font-size: 12px; dominant-baseline: central; pointer-events: none; }
 text.strong { fill: var(--ink); paint-order: stroke; stroke: var(--card); stroke-width: 3px; stroke-linejoin: round; }
-text.inside { fill: #10151c; font-size: 10px; }
-text.inside.blue { fill: #fff; }
+text.within { fill: #10151c; }
+text.within.blue { fill: #fff; }
+text.within.grey { fill: var(--ink); }
+text.small { font-size: 10px; }
 rect, circle, path { fill: var(--c); }
 rect { stroke: var(--card); stroke-width: .6px; }
 circle { stroke: var(--card); stroke-width: 1.5px; }
@@ -70,7 +73,10 @@ circle { stroke: var(--card); stroke-width: 1.5px; }
 line { stroke: var(--c); stroke-width: 2px; }
 line.grid { stroke: var(--rule); stroke-width: 1px; }
 line.dashed { stroke-width: 1.3px; stroke-dasharray: 5 4; }
-@media (max-width: 520px) { main { padding: 18px 10px; } section { padding: 14px 12px; } h1 { font-size: 22px; } }
+@media (max-width: 640px) {
+  main { padding: 18px 10px; } section { padding: 14px 12px; } h1 { font-size: 22px; }
+  .figures { grid-template-columns: 1fr 1fr; }
+}
 @media print { section { break-inside: avoid; } * { print-color-adjust: exact; } }
 )css";
 

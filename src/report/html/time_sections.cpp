@@ -62,6 +62,10 @@ std::vector<Column> ranking_columns(const layout::Job& job, const std::vector<Pl
     if (std::ranges::count(cells, usual) < std::ssize(cells)) list.push_back({heading, {cells.begin(), cells.end()}});
   };
   column("#", "", [&](const Plan& plan) { return &plan - plans.data() + 1; });
+  // Results come first, since a narrow screen shows only the first columns.
+  column("Step", "", [](const Plan& plan) { return to_string(plan.step_time); });
+  column("MFU", "", [](const Plan& plan) { return percent(plan.mfu); });
+  column("Memory", "", [](const Plan& plan) { return to_string(plan.peak(&estimate::StageMemory::total)); });
   constexpr std::pair<const char*, int Layout::*> kDegrees[] = {{"TP", &Layout::tp}, {"CP", &Layout::cp},
                                                                 {"PP", &Layout::pp}, {"VPP", &Layout::vpp},
                                                                 {"EP", &Layout::ep}, {"ETP", &Layout::etp}};
@@ -77,11 +81,6 @@ std::vector<Column> ranking_columns(const layout::Job& job, const std::vector<Pl
     return plan.layout.recomputed_per_chunk.empty() ? name_of(plan.layout.recompute) : "partial";
   });
   column("<Offload", "none", [](const Plan& plan) { return name_of(plan.layout.offload); });
-  column("Memory", "", [](const Plan& plan) { return to_string(plan.peak(&estimate::StageMemory::total)); });
-  column("MFU", "", [](const Plan& plan) { return percent(plan.mfu); });
-  column("Step", "", [](const Plan& plan) { return to_string(plan.step_time); });
-  column("Likely", "",
-         [](const Plan& plan) { return to_string(plan.fastest_likely) + " to " + to_string(plan.slowest_likely); });
   return list;
 }
 
@@ -93,12 +92,13 @@ Html ranking_section(const PlanPage& page) {
   const std::vector<Plan> plans(page.plans.begin(), page.plans.begin() + std::min(kMostRows, std::ssize(page.plans)));
   const Axis times{.from = std::ranges::min(plans, {}, &Plan::fastest_likely).fastest_likely.value() * 0.99,
                    .to = std::ranges::max(plans, {}, &Plan::slowest_likely).slowest_likely.value() * 1.01};
-  Column ranges;
+  Column ranges{"<Likely step"};
   Column uses{"<Time spent"};
   std::vector<Html> numbers;
   std::vector<Html> flags;
   for (const Plan& plan : plans) {
-    ranges.cells.push_back(range_bar(plan, times));
+    ranges.cells.push_back(range_bar(plan, times) +
+                           fmt::format(" {} to {}", to_string(plan.fastest_likely), to_string(plan.slowest_likely)));
     uses.cells.push_back(uses_bar(plan));
     numbers.emplace_back(std::to_string(numbers.size() + 1));
     flags.push_back(tag("code", as_flags(plan.layout)));
@@ -110,7 +110,8 @@ Html ranking_section(const PlanPage& page) {
   if (plans.size() < page.plans.size())
     note += fmt::format(" These are the first {} of {}.", plans.size(), page.plans.size());
   return section("plans", plans.front().fits() ? "Ranked plans" : "The nearest misses", note,
-                 table(list, 0) + folded("The flags of each", table({{"#", numbers}, {"<Flags", flags}})));
+                 table(list, 0) + legend({kUses.begin(), kUses.end()}) +
+                     folded("The flags of each", table({{"#", numbers}, {"<Flags", flags}})));
 }
 
 Html time_section(const Plan& plan) {
@@ -121,7 +122,7 @@ Html time_section(const Plan& plan) {
   std::ranges::transform(phases, std::back_inserter(labels), phase_label);
 
   const double longest = 100 * (plan.phases[phases.front()] / plan.step_time);
-  Chart chart(number_axis("Share of the step, %", std::min(100.0, 1.45 * longest)), row_axis("", labels),
+  Chart chart(number_axis("Share of the step, %", std::min(100.0, 1.7 * longest)), row_axis("", labels),
               26 * static_cast<double>(phases.size()));
   double row = 0;
   for (const Phase phase : phases) {
@@ -130,8 +131,9 @@ Html time_section(const Plan& plan) {
     chart.box({{0, row + 0.15}, {100 * share, row + 0.85}}, kUses.at(use_of(phase)).colour,
               fmt::format("{}: {}", phase_label(phase), figure));
     // A bar that reaches far to the right leaves no room for its figure.
-    const bool inside = share > 0.7;
-    chart.text({100 * share, row + 0.5}, figure, inside ? Anchor::End : Anchor::Start, {inside ? -6.0 : 6.0, 0});
+    const bool inside = share > 0.6;
+    chart.text({100 * share, row + 0.5}, figure, inside ? Anchor::End : Anchor::Start, {inside ? -6.0 : 6.0, 0},
+               inside ? fmt::format("within {}", kUses.at(use_of(phase)).colour) : "strong");
     ++row;
   }
   return section(

@@ -22,7 +22,7 @@ constexpr std::size_t kMostDrawn = 30'000;
 
 std::string_view colour_of(Activity activity) {
   constexpr auto kColours =
-      std::to_array<std::string_view>({"sky", "blue", "red", "green", "orange", "wine", "yellow", "pink", "grey"});
+      std::to_array<std::string_view>({"sky", "orange", "red", "yellow", "green", "wine", "slate", "pink", "grey"});
   static_assert(kColours.size() == names(Activity{}).size());
   return kColours.at(static_cast<std::size_t>(activity));
 }
@@ -54,16 +54,30 @@ Box place(const std::vector<Event>& events, std::size_t i, double row) {
   return {{events[i].start.value(), row + (lower ? 0.5 : 0.06)}, {events[i].end.value(), row + (upper ? 0.5 : 0.94)}};
 }
 
+/// Either all passes of a kind show their micro-batch or none does, since a few scattered numbers look like a fault.
+std::set<Activity> too_thin_to_number(const Step& step) {
+  const Seconds needed = step.end * 0.007 * static_cast<double>(std::to_string(step.micro_batches - 1).size());
+  std::set<Activity> thin;
+  for (const std::vector<Event>& events : step.ranks) {
+    for (const Event& event : events) {
+      if (event.end - event.start < needed) thin.insert(event.activity);
+    }
+  }
+  return thin;
+}
+
 /// Draws every `stride`th rank.
 Html timeline_chart(const Step& step, std::size_t stride, bool hints) {
   std::vector<std::string> labels;
   for (std::size_t rank = 0; rank < step.ranks.size(); rank += stride) labels.push_back(std::to_string(rank));
   const auto rows = static_cast<double>(labels.size());
   const double row_px = std::round(std::clamp(260 / rows, 7.0, 36.0));
-  const auto time_label = [](double at) { return at == 0 ? "0" : to_string(Seconds(at)); };
-  Chart chart(number_axis("Time since the start of the step", step.end.value(), time_label),
+  const bool brief = step.end < Seconds(1);
+  const auto time_label = [&](double at) { return fmt::format("{:g}", brief ? 1000 * at : at); };
+  Chart chart(number_axis(brief ? "Milliseconds" : "Seconds", step.end.value(), time_label),
               row_axis("Pipeline rank", labels, static_cast<std::size_t>(std::ceil(13 / row_px))), rows * row_px);
 
+  const std::set<Activity> unnumbered = too_thin_to_number(step);
   std::map<std::string, std::vector<Box>> plain;
   double row = 0;
   for (std::size_t rank = 0; rank < step.ranks.size(); rank += stride, ++row) {
@@ -78,15 +92,13 @@ Html timeline_chart(const Step& step, std::size_t stride, bool hints) {
         continue;
       }
       chart.box(box, style, hint_of(event));
-      if (!event.action || (box.to.y - box.from.y) * row_px < 11) continue;
-      const std::string number = std::to_string(event.action->micro_batch);
-      if ((event.end - event.start) / step.end < 0.008 * static_cast<double>(number.size())) continue;
-      chart.text({(box.from.x + box.to.x) / 2, (box.from.y + box.to.y) / 2}, number, Anchor::Middle, {},
-                 fmt::format("inside {}", colour_of(event.activity)));
+      if (!event.action || unnumbered.contains(event.activity) || (box.to.y - box.from.y) * row_px < 11) continue;
+      chart.text({(box.from.x + box.to.x) / 2, (box.from.y + box.to.y) / 2}, std::to_string(event.action->micro_batch),
+                 Anchor::Middle, {}, fmt::format("small within {}", colour_of(event.activity)));
     }
   }
   for (const auto& [style, list] : plain) chart.boxes(list, style);
-  return chart.render("What each pipeline rank does during the step", "wide");
+  return chart.render("What each pipeline rank does during the step", step.ranks.front().size() > 16 ? "wide" : "");
 }
 
 }  // namespace

@@ -2,8 +2,10 @@
 
 #include "cli/commands.h"
 #include "cli/planning_options.h"
+#include "cli/report_files.h"
 #include "cluster/cluster_file.h"
 #include "model/config.h"
+#include "report/findings.h"
 #include "report/plan_json.h"
 #include "report/plan_text.h"
 #include "report/scaling_report.h"
@@ -50,6 +52,7 @@ SizedJob choose_size(const Arguments& arguments) {
 }
 
 ExitCode run(const Arguments& arguments) {
+  check_report_files(arguments);
   const int top = arguments.count("--top", 1, 100'000).value_or(5);
   const auto versus = read_versus(arguments);
   const auto [problem, fixed, scaling, fewest] = choose_size(arguments);
@@ -62,7 +65,6 @@ ExitCode run(const Arguments& arguments) {
       problem, ranking.plans, fixed, arguments.has("--what-if") ? search::Effort::Search : search::Effort::Nearby);
   if (versus) explanation.versus = search::attempt(problem, *versus);
 
-  // The problem, its ranking, the explanation and the scaling are final from here on.
   if (arguments.has("--json")) {
     Json answer = report::ranking_json(problem, ranking, remedies, explanation);
     if (!scaling.empty()) answer.set("scaling", report::scaling_json(problem, scaling));
@@ -73,6 +75,12 @@ ExitCode run(const Arguments& arguments) {
     if (fewest) print(report::fewest_text(problem, fits, fixed.offload.value_or(layout::Offload::None)));
     print(report::ranking_text(problem, ranking, remedies, explanation));
   }
+  write_report_files(arguments, fixed,
+                     {.problem = problem,
+                      .plans = ranking.plans,
+                      .remedies = remedies,
+                      .findings = report::findings(problem, ranking.plans, explanation),
+                      .scaling = scaling});
   return fits ? ExitCode::Done : ExitCode::NothingFits;
 }
 
@@ -91,6 +99,7 @@ Command plan_command() {
                     {{"--top", "K", "How many plans to show (5)"},
                      {"--exhaustive", "", "Price every layout; slower, with the same answer"},
                      json_option()}});
+  groups.push_back(report_file_options());
   return {"plan", "Search the layouts and rank those that fit",
           "caravan plan deepseek-v3 --cluster frontier --gpus 1024 --seq 4096 --global-batch 4096", groups, run};
 }

@@ -127,18 +127,19 @@ Score Draft::floor() const {
   const bool returns = !splits_backward(layout_.schedule);
   Score score;
   Seconds lead;
+  Seconds finish;
   for (int rank = 0; rank < layout_.pp; ++rank) {
     const Cost& cost = ranks_[rank];
     const StageLoad& first = loads_[rank];
-    score.time = std::max(score.time, lead + micro_batches_ * cost.work());
+    finish = lead + micro_batches_ * cost.work();
+    score.time = std::max(score.time, finish);
     lead += first.forward + first.transfer + (returns ? first.backward + first.transfer : Seconds(0));
     const double times = held[rank] > Bytes(0) ? held[rank] / (cost.saved + cost.offloaded) : 0;
     score.shortfall =
         std::max(score.shortfall, shortfall(problem_.cluster, price_memory(problem_, layout_, cost, times)));
   }
-  const Update update = price_update(problem_, layout_, ranks_.front());
-  const Seconds reduced =
-      std::max(score.time, (returns ? score.time : micro_batches_ * ranks_.front().work()) + update.reduce);
+  const Update update = price_update(problem_, layout_, returns ? ranks_.front() : ranks_.back());
+  const Seconds reduced = std::max(score.time, (returns ? score.time : finish) + update.reduce);
   score.time = with_overheads(problem_, reduced + update.after_norm());
   return score;
 }

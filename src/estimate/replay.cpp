@@ -43,9 +43,7 @@ std::vector<RankOutcome> replay(const schedule::Schedule& schedule, const std::v
     for (const Action& action : together) {
       const StageLoad& stage = stages[action.stage];
       ends[schedule::action_index(schedule, action)] = outcome.finish;
-      // The two of a pair take turns on the device; a timeline shows them one after the other.
-      if (spans != nullptr) spans->push_back({rank, action, start, start + duration(stage, action.pass)});
-      start += duration(stage, action.pass);
+      if (spans != nullptr) spans->push_back({rank, action, start, outcome.finish});
 
       const int change = action.pass == Pass::Forward ? 1 : action.pass == Pass::Input ? 0 : -1;
       saved[rank] += stage.saved * change;

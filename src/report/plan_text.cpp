@@ -39,7 +39,7 @@ std::string operations_table(const Problem& problem, const Plan& plan) {
   const auto operations = estimate::Estimator(problem).operations(plan.layout);
   Seconds total;
   for (const estimate::OperationCost& operation : operations) total += operation.time;
-  Table table({"<Operation, all layers, one micro-batch", "Time", "Share", "Saves"});
+  Table table({"<Operation (one micro-batch, not recomputed)", "Time", "Share", "Saves"});
   for (const auto& [name, routed, time, saved] : operations) {
     if (time / total < 0.005 && saved < plan.peak(&StageMemory::allocated) / 100) continue;
     table.add({fmt::format("{}{}", routed ? "experts: " : "", name), to_string(time), percent(time / total),
@@ -88,17 +88,23 @@ std::string routing_text(const Plan& plan) {
       *limit, rows, worst);
 }
 
-std::string assumptions_text(const Problem& problem) {
+std::string assumptions_text(const Problem& problem, const Plan& plan) {
   std::string text = "\nAssumed:\n";
+  if (plan.routing && plan.routing->assumed_skew > 1) {
+    text += fmt::format(
+        "  the busiest rank's experts get {:.2f} times the mean rows, of {:.3g} at worst; see --routing-skew\n",
+        plan.routing->assumed_skew, plan.routing->worst_skew);
+  }
   for (const std::string& assumption : assumptions(problem)) text += "  " + assumption + '\n';
   return text;
 }
 
 std::string fit_text(const Problem& problem, const Plan& plan) {
-  return fmt::format(
-      "It fits, with {} of {} to spare.\n{}{}", to_string(plan.headroom), to_string(problem.cluster.accelerator.memory),
-      routing_text(plan),
-      plan.recomputes_feed_forward ? "To fit, selective recomputation takes in the feed-forward blocks.\n" : "");
+  return fmt::format("It fits, with {} of {} to spare.\n{}{}", to_string(plan.headroom),
+                     to_string(problem.cluster.accelerator.memory), routing_text(plan),
+                     plan.recomputes_feed_forward
+                         ? "Selective recomputation takes in the feed-forward blocks here (see --selective).\n"
+                         : "");
 }
 
 }  // namespace
@@ -138,7 +144,7 @@ std::string estimate_text(const Problem& problem, const Plan& plan, const std::v
                      short_count(plan.tokens_per_s), percent(plan.mfu), time_table(problem, plan),
                      operations_table(problem, plan), memory_table(plan)) +
          (plan.fits() ? fit_text(problem, plan) : "It does not fit. " + shortfall_text(problem, plan, remedies)) +
-         (explanation ? findings_text(problem, {plan}, *explanation) : "") + assumptions_text(problem);
+         (explanation ? findings_text(problem, {plan}, *explanation) : "") + assumptions_text(problem, plan);
 }
 
 std::string ranking_text(const Problem& problem, const search::Ranking& ranking,
@@ -154,7 +160,7 @@ std::string ranking_text(const Problem& problem, const search::Ranking& ranking,
   }
   return heading(problem) + fmt::format("{}\nThe best: {}\nIt takes {} a step, for about {} tokens/s.\n{}{}", table,
                                         as_flags(best.layout), range_text(best), short_count(best.tokens_per_s),
-                                        fit_text(problem, best) + findings, assumptions_text(problem));
+                                        fit_text(problem, best) + findings, assumptions_text(problem, best));
 }
 
 }  // namespace caravan::report

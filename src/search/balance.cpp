@@ -15,7 +15,7 @@ using layout::Layout;
 
 /// How far a rank's layers, and the layers placed so far, may stray from an even share of the work.
 constexpr int kRankWindow = 2;
-constexpr int kTotalWindow = 6;
+constexpr int kTotalWindow = 4;
 
 /// Of some layers, in seconds and bytes: all of them recomputed, and what it would change to recompute none.
 struct Sums {

@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "base/math.h"
 #include "schedule/holding.h"
 #include "search/balance.h"
 
@@ -47,6 +48,7 @@ Seconds Bounds::time(const Layout& layout) const {
   const double chunks_before = (p - 1) * (p - 2) / (2 * p) * fewest_layers(layout);
   const estimate::Update update = price_update(problem_, layout, mean_);
   Seconds reduced = m * work / p + chunks_before * layer_forward_ + update.reduce;
+  reduced = std::max(reduced, m * ceil_div(problem_.model.layer_count(), layout.pp) * layer_work_);
   if (returns) reduced = std::max(reduced, m * work / p + chunks_before * layer_work_);
   // With one chunk a rank, T >= m W(r) + the sum of W before r. The best that any split can do is a geometric series.
   if (returns && layout.vpp == 1) reduced = std::max(reduced, work / (1 - std::pow(1 - 1 / m, p)));

@@ -155,6 +155,8 @@ Space::Layouts Space::pipelines(const Layout& layout) const {
     const bool loops = schedule == ScheduleKind::Interleaved;
     const int fewest = loops || is_v_shaped(schedule) ? 2 : 1;
     if (schedule == ScheduleKind::DualPipeV && layout.micro_batches(problem_.job) < 2 * layout.pp) continue;
+    // Its pairs lengthen the bubble, and pay for that only by hiding an all-to-all.
+    if (schedule == ScheduleKind::DualPipeV && layout.ep == 1 && !fixed_.schedule) continue;
     if (loops && rules_.interleaves_full_pipelines_only && layout.micro_batches(problem_.job) < layout.pp) continue;
     for (next.vpp = fixed_.vpp.value_or(fewest); next.vpp <= fixed_.vpp.value_or(loops ? most : std::min(fewest, most));
          ++next.vpp) {

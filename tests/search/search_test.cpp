@@ -4,6 +4,7 @@
 
 #include "estimate/estimator.h"
 #include "estimate/problems.h"
+#include "layout/rules.h"
 #include "search/remedies.h"
 #include "support.h"
 
@@ -14,24 +15,70 @@ using estimate::problem;
 
 TEST(Search, PruningNeverChangesTheAnswer) {
   rc::detail::TestParams params = rc::detail::configuration().testParams;
-  params.maxSuccess = 25;
+  params.maxSuccess = 40;
   const auto pick = [](auto... values) { return *rc::gen::resize(100, rc::gen::element(values...)); };
   const auto property = [&] {
-    const int gpus = pick(1, 2, 4, 6);
+    const int gpus = pick(1, 2, 4, 6, 16);
     auto job = problem(pick("tiny-moe", "qwen3-0.6b", "mixtral-8x7b", "deepseek-v3", "gpt-oss-20b"),
                        {gpus, 1024, gpus * pick(1, 3, 71)}, pick("dgx-h100", "frontier", "pcie-l40s"),
                        pick("generic", "megatron", "torchtitan", "nanotron", "deepspeed"));
-    job.model.layers.resize(pick(2, 4));
+    job.model.layers.resize(std::min(pick(2, 4, 7), job.model.layer_count()));
     job.cluster.accelerator.memory = pick(4, 12, 80) * kGiB;
     job.software.routing = pick(layout::Routing::Balanced, layout::Routing::Dropless);
     const auto layouts = [&](Mode mode) {
       std::vector<std::string> flags;
-      for (const estimate::Plan& plan : search(job, {.etp = 1}, 3, mode).plans) flags.push_back(as_flags(plan.layout));
+      for (const estimate::Plan& plan : search(job, {.etp = 1}, 3, mode).plans) {
+        RC_ASSERT(!layout::Rulebook(job.job, job.model, job.software.framework).broken_by(plan.layout));
+        flags.push_back(as_flags(plan.layout));
+      }
       return flags;
     };
     RC_ASSERT(layouts(Mode::Pruned) == layouts(Mode::Exhaustive));
   };
   EXPECT_TRUE(rc::detail::checkTestable(property, rc::detail::TestMetadata{}, params).is<rc::detail::SuccessResult>());
+}
+
+/// The best of every split of the layers over four stages.
+Seconds best_by_brute_force(const estimate::Problem& job) {
+  const int layers = job.model.layer_count();
+  const estimate::Estimator estimator(job);
+  Seconds best(INFINITY);
+  for (int a = 0; a <= layers; ++a) {
+    for (int b = 1; a + b < layers; ++b) {
+      for (int c = 1; a + b + c <= layers; ++c) {
+        const estimate::Plan plan = estimator.estimate({.pp = 4, .layers_per_chunk = {a, b, c, layers - a - b - c}});
+        if (plan.fits()) best = std::min(best, plan.step_time);
+      }
+    }
+  }
+  return best;
+}
+
+const layout::LayoutChoices kFourStages{.tp = 1,
+                                        .cp = 1,
+                                        .pp = 4,
+                                        .micro_batch = 1,
+                                        .offload = layout::Offload::None,
+                                        .schedule = layout::ScheduleKind::OneFOneB};
+
+TEST(Balance, MovesLayersAwayFromTheLoss) {
+  auto job = problem("qwen3-8b", {4, 2048, 64});
+  job.model.layers.resize(12);
+  const estimate::Plan plan = search(job, kFourStages, 1).plans[0];
+  EXPECT_LT(plan.stages.back().layers, 3);
+  EXPECT_LT(plan.step_time, 0.9 * estimate::plan_for(job, {.pp = 4}).step_time);
+  EXPECT_LT(plan.step_time, 1.02 * best_by_brute_force(job));
+}
+
+TEST(Balance, RecomputesOnlyAsManyLayersAsMemoryDemands) {
+  auto job = problem("llama-3.1-8b", {4, 8192, 64});
+  job.software.framework.rules.recompute = {layout::Recompute::None, layout::Recompute::Full};
+  job.cluster.accelerator.memory = 56 * kGiB;
+  const estimate::Plan plan = search(job, kFourStages, 1).plans[0];
+  ASSERT_TRUE(plan.fits());
+  EXPECT_GT(plan.recomputed_per_chunk().front(), plan.recomputed_per_chunk().back());
+  EXPECT_LT(plan.step_time, 0.95 * estimate::plan_for(job, {.pp = 4, .recompute = layout::Recompute::Full}).step_time);
+  EXPECT_EQ(plan.step_time, estimate::plan_for(job, plan.layout).step_time);
 }
 
 TEST(Search, KeepsWhatTheUserFixed) {

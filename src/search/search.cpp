@@ -57,7 +57,8 @@ class Search {
       auto& [floor, mesh] = meshes[i];
       floor = busy_time(mesh, least_work(estimator_.sum(estimator_.price_parts(mesh, Redo::Nothing))));
     });
-    std::sort(meshes.begin(), meshes.end());
+    // A good plan early prunes the most, and small micro-batches are the likeliest to fit and to fill a pipeline.
+    std::ranges::sort(meshes, {}, [](const auto& each) { return std::pair(each.second.micro_batch, each.first); });
     in_parallel(meshes.size(), [&](std::size_t i) {
       if (admits({Bytes(0), meshes[i].first})) explore_mesh(meshes[i].second);
     });

@@ -1,6 +1,7 @@
 """Predictions beside the figures that Piper, X-MoE and X-MoE-4D published for Frontier. None of them is in the fit.
 
-Prints Markdown tables. Every run is priced under the deepspeed profile, in bf16, with ZeRO-1 unless searched.
+Prints Markdown tables. Every run is priced in bf16 under the deepspeed profile. X-MoE-4D's runs and our own
+best plans also get the uneven stages and partial recomputation that X-MoE-4D adds to it.
 """
 
 import json
@@ -14,9 +15,15 @@ PEAK = 191.5
 Plan = dict[str, Any]
 
 
-def predict(model: Path, flags: str) -> Plan:
+def predict(model: Path, flags: str, balanced: bool = False) -> Plan:
     """The best plan among those that the flags leave open."""
-    words = f"--cluster frontier --framework deepspeed --precision bf16 --offload none --top 1 --json {flags}".split()
+    profile = model.with_name("framework.toml")
+    profile.write_text('version = 1\nbase = "deepspeed"\nrules = { uneven_chunks = true, partial_recompute = "any" }\n')
+    words = [
+        "--framework",
+        str(profile) if balanced else "deepspeed",
+        *f"--cluster frontier --offload none --top 1 --json {flags}".split(),
+    ]
     done = subprocess.run([ROOT / "build/bin/caravan", "plan", model, *words], capture_output=True, check=False)
     if done.returncode not in (0, 3):
         raise RuntimeError(done.stderr.decode())
@@ -40,8 +47,9 @@ def rate(plan: Plan) -> str:
 
 def layout_of(plan: Plan) -> str:
     layout = plan["layout"]
+    partial = 0 < sum(layout["recomputed_per_chunk"]) < sum(layout["layers_per_chunk"])
     degrees = [f"{axis.upper()}{layout[axis]}" for axis in ("tp", "cp", "pp", "ep") if layout[axis] > 1]
-    return " ".join([*degrees, f"ZeRO-{layout['zero']}", f"recompute {layout['recompute']}"])
+    return " ".join([*degrees, f"ZeRO-{layout['zero']}", f"recompute {'some' if partial else layout['recompute']}"])
 
 
 def table(title: str, headings: str, rows: list[list[object]]) -> None:
@@ -93,7 +101,8 @@ def against_x_moe(folder: Path) -> list[list[object]]:
     rows: list[list[object]] = []
     for name, shape, gpus, seq, batch, layout, figure in runs:
         model, job = two_matrix_model(folder, *shape), f"--gpus {gpus} --seq {seq} --global-batch {batch}"
-        theirs, ours = predict(model, f"{job} {layout} --cp 1 --zero 1"), predict(model, job)
+        theirs = predict(model, f"{job} {layout} --cp 1 --zero 1", balanced=name.startswith("4D"))
+        ours = predict(model, job, balanced=True)
         gain = f"{theirs['step_time_s'] / ours['step_time_s']:.2f}x"
         rows.append([name, gpus, layout_of(theirs), f"{figure:.1f}", rate(theirs), layout_of(ours), rate(ours), gain])
     return rows
@@ -103,7 +112,7 @@ def strong_scaling(folder: Path) -> list[list[object]]:
     model = two_matrix_model(folder, 24, 7168, 256, 8, 2048)
     flags = "--seq 4096 --global-batch 19200 --tp 1 --cp 1 --pp 12 --ep 8 --zero 1"
     return [
-        [gpus, seconds, f"{predict(model, f'--gpus {gpus} {flags}')['step_time_s']:.1f}"]
+        [gpus, seconds, f"{predict(model, f'--gpus {gpus} {flags}', balanced=True)['step_time_s']:.1f}"]
         for gpus, seconds in [(288, 325.7), (2304, 43.1)]
     ]
 

@@ -19,13 +19,18 @@ Bounds::Bounds(const estimate::Problem& instant, const estimate::Estimator& esti
       layer_forward_(INFINITY),
       layer_saved_(INFINITY) {
   const bool partial = !parts.kept_layers.empty();
-  work_ = partial ? estimator.sum(parts, true).work() : mean_.work() * ranks;
   if (partial) mean_.workspace = {};
-  for (const Cost& layer : partial ? parts.kept_layers : parts.layers) {
-    layer_work_ = std::min(layer_work_, layer.work());
-    layer_forward_ = std::min(layer_forward_, layer.forward.total());
+  work_ = parts.embedding.work() + parts.head.work();
+  for (std::size_t kind = 0; kind < parts.layers.size(); ++kind) {
+    const Cost& layer = parts.layers[kind];
+    // Recomputing a layer can be quicker than offloading what it saves.
+    const Cost& kept = partial ? parts.kept_layers[kind] : layer;
+    const Seconds least = std::min(layer.work(), kept.work());
+    work_ += least * estimator.inventory().count(kind, {0, instant.model.layer_count()});
+    layer_work_ = std::min(layer_work_, least);
+    layer_forward_ = std::min({layer_forward_, layer.forward.total(), kept.forward.total()});
+    layer_saved_ = std::min(layer_saved_, layer.saved + layer.offloaded);
   }
-  for (const Cost& layer : parts.layers) layer_saved_ = std::min(layer_saved_, layer.saved + layer.offloaded);
 }
 
 int Bounds::fewest_layers(const Layout& layout) const {

@@ -19,7 +19,7 @@ class Bounds {
   int fewest_layers(const layout::Layout& layout) const;
 
   const estimate::Problem& problem_;
-  /// Of one micro-batch through the whole model, with the least recomputation.
+  /// Of one micro-batch through the whole model, with the quickest choice of recomputation.
   Seconds work_;
   /// The mean rank, with the most recomputation.
   estimate::Cost mean_;

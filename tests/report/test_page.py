@@ -293,3 +293,14 @@ def test_in_a_browser(hostile_page, tmp_path, dark):
     assert len(page.all("rect")) == len(parse(hostile_page.read_text()).all("rect"))
     assert all(value < 40 if dark else value > 215 for value in first_pixel(picture.read_bytes()))
     assert picture.stat().st_size > 30_000  # a blank one is a quarter of that
+
+
+@pytest.mark.parametrize("schedule", ["zb-h1", "zb-v", "dualpipe-v"])
+def test_the_trace_of_a_split_backward_pass_ends_with_the_step(tmp_path, schedule):
+    job = "estimate qwen3-30b-a3b --cluster dgx-h100 --gpus 32 --seq 1024 --global-batch 128 --pp 4 --ep 8 --zero 1"
+    plan = json.loads(run(job, "--schedule", schedule, "--json --trace", tmp_path / "trace.json").stdout)
+    _, tracks = read_trace(tmp_path / "trace.json")
+    events = [event for track in tracks.values() for event in track]
+    assert max(event["ts"] + event["dur"] for event in events) / 1e6 == pytest.approx(plan["step_time_s"], rel=1e-3)
+    inputs, weights = (sum(word in event["name"] for event in events) for word in ("input gradient", "weight gradient"))
+    assert inputs == weights > 0

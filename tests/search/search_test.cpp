@@ -38,6 +38,12 @@ TEST(Search, PruningNeverChangesTheAnswer) {
   EXPECT_TRUE(rc::detail::checkTestable(property, rc::detail::TestMetadata{}, params).is<rc::detail::SuccessResult>());
 }
 
+TEST(Search, BoundsHoldWhenRecomputingIsQuickerThanOffloading) {
+  const auto job = problem("llama-2-70b", {32, 8192, 64}, "dgx-a100-40g");
+  const layout::LayoutChoices fixed{.tp = 1, .cp = 2, .pp = 1, .micro_batch = 1};
+  EXPECT_EQ(search(job, fixed, 3).plans.back().layout, search(job, fixed, 3, Mode::Exhaustive).plans.back().layout);
+}
+
 /// The best of every split of the layers over four stages.
 Seconds best_by_brute_force(const estimate::Problem& job) {
   const int layers = job.model.layer_count();

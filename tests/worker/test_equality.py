@@ -46,6 +46,7 @@ def reference(tmp_path_factory):
         "--ranks 3 --pp 3 --micro-batch 4",
         "--ranks 4 --zero 1",
         "--ranks 2 --pp 2 --vpp 2",
+        "--ranks 2 --pp 2 --layers-per-chunk 4,1",
         "--ranks 4 --pp 2 --ep 2 --schedule gpipe",
         "--ranks 5 --pp 5 --zero 1",
         "--ranks 8 --ep 8",

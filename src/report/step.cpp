@@ -10,7 +10,6 @@ namespace caravan::report {
 namespace {
 
 using schedule::Pass;
-using schedule::Phase;
 
 Activity activity_of(Pass pass) {
   switch (pass) {
@@ -71,8 +70,8 @@ Step predict_step(const estimate::Problem& problem, const estimate::Plan& plan, 
                            with_commas(step.micro_batches), with_commas(all), to_string(plan.step_time));
     return step;
   }
-  // These are priced for the step as a whole, and have no place of their own in it.
-  const Seconds overhead = plan.phases[Phase::Host] + plan.phases[Phase::Stragglers] + plan.phases[Phase::Data];
+  // Stragglers, the host's work between steps and stalls for data are priced for the step as a whole.
+  const Seconds overhead = std::max(Seconds(0), plan.step_time - step.end);
   for (std::vector<Event>& events : step.ranks) append(events, Activity::Overhead, step.end, overhead);
   step.end += overhead;
   return step;

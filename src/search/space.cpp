@@ -36,11 +36,8 @@ std::vector<int> divisors_up_to(int value, std::int64_t most) {
 template <typename Values>
 void branch(std::vector<Layout>& layouts, int Layout::*field, Values values) {
   std::vector<Layout> branched;
-  for (Layout layout : layouts) {
-    for (const int value : values(layout)) {
-      layout.*field = value;
-      branched.push_back(layout);
-    }
+  for (const Layout& layout : layouts) {
+    for (const int value : values(layout)) branched.emplace_back(layout).*field = value;
   }
   layouts = std::move(branched);
 }

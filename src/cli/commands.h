@@ -7,6 +7,7 @@ namespace caravan::cli {
 Command model_command();
 Command estimate_command();
 Command plan_command();
+Command export_command();
 Command diagnose_command();
 
 // These two hand over to the worker, which parses the same options and runs them itself.

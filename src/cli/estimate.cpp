@@ -1,5 +1,6 @@
 #include "cli/commands.h"
 #include "cli/options.h"
+#include "cli/plan_file.h"
 #include "cli/report_files.h"
 #include "estimate/estimator.h"
 #include "layout/rules.h"
@@ -10,14 +11,7 @@
 namespace caravan::cli {
 namespace {
 
-ExitCode run(const Arguments& arguments) {
-  check_report_files(arguments);
-  const estimate::Problem problem = read_problem(arguments);
-  const layout::Framework& framework = problem.software.framework;
-  const layout::Layout layout = read_layout(arguments).completed(framework.rules.zero_stages.front());
-  layout::Rulebook(problem.job, problem.model, framework).require_legal(layout);
-
-  const estimate::Plan plan = estimate::Estimator(problem).estimate(layout);
+ExitCode answer(const Arguments& arguments, const estimate::Problem& problem, const estimate::Plan& plan) {
   const auto remedies = plan.fits() ? std::vector<search::Remedy>() : search::find_remedies(problem);
   const search::Explanation explanation = search::explain(problem, {plan});
 
@@ -32,12 +26,39 @@ ExitCode run(const Arguments& arguments) {
   return plan.fits() ? ExitCode::Done : ExitCode::NothingFits;
 }
 
+ExitCode run_saved(const Arguments& arguments) {
+  for (const OptionGroup& group : problem_options()) refuse_beside_plan(arguments, group);
+  refuse_beside_plan(arguments, layout_options(""));
+  if (arguments.has("--output")) throw InputError("--plan reads a plan file, so there is none for -o to write");
+  const PlanFile saved = read_plan_file(arguments["--plan"]);
+  return answer(arguments, saved.problem, saved.reproduce());
+}
+
+ExitCode run(const Arguments& arguments) {
+  check_report_files(arguments);
+  if (arguments.has("--plan")) return run_saved(arguments);
+  for (const char* const name : {"MODEL", "--cluster"}) {
+    if (!arguments.has(name)) throw InputError("{} is required, unless --plan names a plan file; see --help", name);
+  }
+  const model::Config config = model::find_config(arguments["MODEL"]);
+  const estimate::Problem problem = read_problem(arguments, model::read_model(config));
+  const layout::Framework& framework = problem.software.framework;
+  const layout::Layout layout = read_layout(arguments).completed(framework.rules.zero_stages.front());
+  layout::Rulebook(problem.job, problem.model, framework).require_legal(layout);
+
+  const estimate::Plan plan = estimate::Estimator(problem).estimate(layout);
+  save_plan(arguments, config, problem, plan);
+  return answer(arguments, problem, plan);
+}
+
 }  // namespace
 
 Command estimate_command() {
   std::vector<OptionGroup> groups = problem_options();
+  for (Option& option : groups.front().options) option.required = false;
+  groups.front().options.push_back({"--plan", "PLAN.json", "A saved plan, in place of MODEL and all its flags"});
   groups.push_back(layout_options("degrees left out are 1"));
-  groups.push_back({"Output", {json_option()}});
+  groups.push_back({"Output", {output_option(), json_option()}});
   groups.push_back(report_file_options());
   return {"estimate", "Predict the memory and step time of one layout",
           "caravan estimate mixtral-8x7b --cluster dgx-h100 --gpus 64 --global-batch 256 --pp 8 --ep 8 --zero 1",

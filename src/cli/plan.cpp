@@ -1,6 +1,7 @@
 #include <numeric>
 
 #include "cli/commands.h"
+#include "cli/plan_file.h"
 #include "cli/planning_options.h"
 #include "cli/report_files.h"
 #include "cluster/cluster_file.h"
@@ -32,8 +33,7 @@ int batch_multiple(const std::vector<int>& sizes) {
   return all <= std::int64_t{4} * sizes.back() ? static_cast<int>(all) : doubled;
 }
 
-SizedJob choose_size(const Arguments& arguments) {
-  model::Model model = model::load_model(arguments["MODEL"]);
+SizedJob choose_size(const Arguments& arguments, model::Model model) {
   const cluster::Cluster cluster = cluster::load_cluster(arguments["--cluster"]);
   const std::vector<int> sizes = read_size_range(arguments, cluster);
   const bool fewest = !arguments.has("--gpus") && !arguments.has("--nodes") && !is_one_machine(cluster);
@@ -55,10 +55,12 @@ ExitCode run(const Arguments& arguments) {
   check_report_files(arguments);
   const int top = arguments.count("--top", 1, 100'000).value_or(5);
   const auto versus = read_versus(arguments);
-  const auto [problem, fixed, scaling, fewest] = choose_size(arguments);
+  const model::Config config = model::find_config(arguments["MODEL"]);
+  const auto [problem, fixed, scaling, fewest] = choose_size(arguments, model::read_model(config));
 
   const search::Ranking ranking = search::search(
       problem, fixed, top, arguments.has("--exhaustive") ? search::Mode::Exhaustive : search::Mode::Pruned);
+  save_plan(arguments, config, problem, ranking.plans.front());
   const bool fits = ranking.plans.front().fits();
   const auto remedies = fits ? std::vector<search::Remedy>() : search::find_remedies(problem);
   search::Explanation explanation = search::explain(
@@ -98,6 +100,7 @@ Command plan_command() {
   groups.push_back({"Output",
                     {{"--top", "K", "How many plans to show (5)"},
                      {"--exhaustive", "", "Price every layout; slower, with the same answer"},
+                     output_option(),
                      json_option()}});
   groups.push_back(report_file_options());
   return {"plan", "Search the layouts and rank those that fit",

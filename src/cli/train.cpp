@@ -14,6 +14,7 @@ OptionGroup trainable_layout_options() {
     if (option.name == "--zero") option.help = "0, or 1 to shard the optimizer state";
     if (option.name == "--recompute") option.help = "none or full";
   }
+  group.options.push_back({"--plan", "PLAN.json", "Take the layout of a saved plan"});
   return group;
 }
 

@@ -91,6 +91,16 @@ std::vector<Link> read_links(const Field& table, int gpus, int gpus_per_node) {
   return links;
 }
 
+struct Unit {
+  std::string_view name;
+  double size;
+  std::string_view base;
+};
+constexpr Unit kSize{"MiB", 1 << 20, "B"};
+constexpr Unit kRate{"GB/s", 1e9, "B/s"};
+constexpr Unit kTime{"us", 1e-6, "s"};
+constexpr Unit kFlopRate{"TFLOP/s", 1e12, "FLOP/s"};
+
 /// A JSON string is a TOML string too.
 std::string toml_string(std::string_view text) { return Json(text).on_one_line(); }
 
@@ -120,40 +130,44 @@ Cluster load_cluster(const std::string& argument) {
   return read_cluster(load_settings("clusters", "cluster", argument));
 }
 
-std::string to_toml(const Cluster& cluster) {
+std::string to_toml(const Cluster& cluster, Digits digits) {
   std::string text;
   const auto section = [&](std::string_view name) { text += fmt::format("\n[{}]\n", name); };
   const auto word = [&](std::string_view key, std::string_view value) {
     text += fmt::format("{} = {}\n", key, toml_string(value));
   };
-  const auto number = [&](std::string_view key, double value) { text += fmt::format("{} = {:.7g}\n", key, value); };
-  const auto scaled = [&](std::string_view key, double value, std::string_view unit) {
-    word(key, fmt::format("{:.7g} {}", value, unit));
+  const bool exact = digits == Digits::Exact;
+  const auto number = [&](std::string_view key, double value) {
+    text += exact ? fmt::format("{} = {}\n", key, value) : fmt::format("{} = {:.7g}\n", key, value);
+  };
+  const auto scaled = [&](std::string_view key, auto quantity, const Unit& unit) {
+    word(key, exact ? fmt::format("{} {}", quantity.value(), unit.base)
+                    : fmt::format("{:.7g} {}", quantity.value() / unit.size, unit.name));
   };
 
   number("version", kSettingsVersion);
   word("name", cluster.name);
   if (cluster.gpus > 0) number("gpus", cluster.gpus);
   number("gpus_per_node", cluster.gpus_per_node);
-  scaled("host_memory", cluster.host_memory / kMiB, "MiB");
-  scaled("host_memory_bandwidth", cluster.host_memory_bandwidth.value() / 1e9, "GB/s");
-  if (cluster.storage_bandwidth) scaled("storage_bandwidth", cluster.storage_bandwidth->value() / 1e9, "GB/s");
+  scaled("host_memory", cluster.host_memory, kSize);
+  scaled("host_memory_bandwidth", cluster.host_memory_bandwidth, kRate);
+  if (cluster.storage_bandwidth) scaled("storage_bandwidth", *cluster.storage_bandwidth, kRate);
   number("straggling", cluster.straggling);
 
   const Accelerator& device = cluster.accelerator;
   section("accelerator");
   word("name", device.name);
   word("kind", name_of(device.kind));
-  scaled("memory", device.memory / kMiB, "MiB");
-  scaled("runtime_overhead", device.runtime_overhead / kMiB, "MiB");
-  scaled("memory_bandwidth", device.memory_bandwidth.value() / 1e9, "GB/s");
+  scaled("memory", device.memory, kSize);
+  scaled("runtime_overhead", device.runtime_overhead, kSize);
+  scaled("memory_bandwidth", device.memory_bandwidth, kRate);
   number("memory_efficiency", device.memory_efficiency);
-  scaled("launch", device.launch.value() * 1e6, "us");
-  scaled("host_link", device.host_link.value() / 1e9, "GB/s");
+  scaled("launch", device.launch, kTime);
+  scaled("host_link", device.host_link, kRate);
   number("host_speed", device.host_speed);
   text += fmt::format("backed = {}\n", device.backed);
   section("accelerator.peak");
-  for (const auto& [precision, rate] : device.peak) scaled(name_of(precision), rate.value() / 1e12, "TFLOP/s");
+  for (const auto& [precision, rate] : device.peak) scaled(name_of(precision), rate, kFlopRate);
   section("accelerator.gemm");
   number("efficiency", device.gemm.efficiency);
   number("fill", device.gemm.fill);
@@ -171,9 +185,9 @@ std::string to_toml(const Cluster& cluster) {
     section("links." + toml_string(link.name));
     word("kind", name_of(link.kind));
     if (link.span < kMaxGpus) number("span", link.span);
-    scaled("bandwidth", link.bandwidth.value() / 1e9, "GB/s");
+    scaled("bandwidth", link.bandwidth, kRate);
     number("efficiency", link.efficiency);
-    scaled("latency", link.latency.value() * 1e6, "us");
+    scaled("latency", link.latency, kTime);
     number("point_to_point", link.point_to_point);
   }
   return text;

@@ -13,7 +13,10 @@ Cluster load_cluster(const std::string& argument);
 
 Cluster parse_cluster(std::string_view text, const std::string& source);
 
+/// Seven digits in handy units, or every digit in bytes and seconds.
+enum class Digits { Readable, Exact };
+
 /// A complete file, which refers to no preset.
-std::string to_toml(const Cluster& cluster);
+std::string to_toml(const Cluster& cluster, Digits digits = Digits::Readable);
 
 }  // namespace caravan::cluster

@@ -133,10 +133,8 @@ Footprint read_footprint(const Reader& in) {
   return footprint;
 }
 
-}  // namespace
-
-Framework load_framework(const std::string& argument) {
-  const auto [file, name] = load_settings("frameworks", "framework", argument);
+Framework read_framework(const SettingsFile& settings) {
+  const auto& [file, name] = settings;
   Framework framework{.name = name, .rules = read_rules({file["rules"]}), .state = read_state({file["state"]}, {})};
   framework.fp16_state = read_state({file["fp16_state"]}, framework.state);
   framework.design = read_design({file["design"]});
@@ -145,6 +143,22 @@ Framework load_framework(const std::string& argument) {
   framework.footprint = read_footprint({file["footprint"]});
   file.refuse_unknown_keys();
   return framework;
+}
+
+}  // namespace
+
+Framework load_framework(const std::string& argument) {
+  return read_framework(load_settings("frameworks", "framework", argument));
+}
+
+Framework parse_framework(std::string_view text, const std::string& source) {
+  return read_framework(parse_settings("frameworks", text, source));
+}
+
+Framework preset_framework(const std::string& name) {
+  const auto text = find_preset("frameworks", name);
+  if (!text) throw InputError("framework {}: no such preset{}", quote(name), preset_hint("frameworks", name));
+  return read_framework({parse_settings("frameworks", *text, "preset " + name).fields, name});
 }
 
 }  // namespace caravan::layout

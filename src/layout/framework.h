@@ -175,5 +175,8 @@ struct Framework {
 
 /// `argument` is a preset, or a TOML file that may start from one.
 Framework load_framework(const std::string& argument);
+Framework parse_framework(std::string_view text, const std::string& source);
+/// The preset, even if a file has its name.
+Framework preset_framework(const std::string& name);
 
 }  // namespace caravan::layout

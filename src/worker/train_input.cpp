@@ -3,6 +3,7 @@
 #include <filesystem>
 
 #include "cli/options.h"
+#include "cli/plan_file.h"
 #include "cluster/cluster_file.h"
 #include "layout/rules.h"
 #include "nn/stage.h"
@@ -85,7 +86,7 @@ void refuse_streams(const cli::Arguments& arguments) {
 
 void read_layout(const cli::Arguments& arguments, TrainInput& input) {
   train::Run& run = input.run;
-  const layout::LayoutChoices choices = cli::read_layout(arguments);
+  const layout::LayoutChoices choices = cli::read_planned_layout(arguments, run.model, run.job);
   input.layout_given = choices != layout::LayoutChoices{};
   if (input.layout_given) {
     run.layout = choices.completed(0);

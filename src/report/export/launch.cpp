@@ -1,0 +1,57 @@
+#include "report/export/launch.h"
+
+#include <utility>
+
+#include "base/names.h"
+#include "estimate/estimator.h"
+#include "layout/rules.h"
+#include "report/export/subject.h"
+
+namespace caravan::report::launch {
+namespace {
+
+Launch write(const Subject& subject) {
+  constexpr Launch (*kWriters[])(const Subject&) = {to_megatron, to_torchtitan, to_deepspeed, to_trl};
+  return kWriters[static_cast<int>(subject.target)](subject);
+}
+
+/// The same layout and split, priced with the target's profile.
+std::string second_opinion(estimate::Problem problem, const layout::Framework& target, const estimate::Plan& plan) {
+  const std::string planned_for = std::exchange(problem.software.framework, target).name;
+  layout::Layout layout = plan.layout;
+  if (layout.pp > 1) layout.layers_per_chunk = plan.layers_per_chunk;
+  const estimate::Plan other = estimate::Estimator(problem).estimate(layout);
+  return fmt::format("the plan was made for {}; under {} expect {} a step, and {}", planned_for, target.name,
+                     to_string(other.step_time),
+                     other.fits() ? "it fits"
+                                  : fmt::format("it lacks {} of memory: plan again with --framework {}",
+                                                to_string(other.shortfall()), target.name));
+}
+
+}  // namespace
+
+Launch make(Target target, const estimate::Problem& problem, const model::Config& config, const estimate::Plan& plan) {
+  const Subject subject{target,      config,           problem.model, problem.cluster,
+                        problem.job, problem.software, plan.layout,   plan};
+  std::optional<layout::Framework> profile;
+  if (target != Target::Trl) {
+    profile = layout::preset_framework(std::string(name_of(target)));
+    if (const auto rule = layout::Rulebook(problem.job, problem.model, *profile).broken_by(plan.layout)) {
+      subject.refuse("this layout: " + *rule, "plan again with --framework " + profile->name);
+    }
+  }
+  Launch launch = write(subject);
+  if (!plan.fits()) {
+    launch.notes.push_back(fmt::format("this plan does not fit: it lacks {} of memory", to_string(plan.shortfall())));
+  }
+  if (profile && profile->name != problem.software.framework.name) {
+    launch.notes.push_back(second_opinion(problem, *profile, plan));
+  }
+  if (problem.job.gpus > problem.cluster.gpus_per_node && subject.ranks_per_node() < problem.cluster.gpus_per_node) {
+    launch.notes.push_back(fmt::format("{} do not fill whole nodes, so each node gets {}; the plan assumed full ones",
+                                       counted(problem.job.gpus, "rank"), subject.ranks_per_node()));
+  }
+  return launch;
+}
+
+}  // namespace caravan::report::launch

@@ -1,0 +1,37 @@
+"""Saved plans, for the tests of export."""
+
+import json
+import os
+import subprocess
+
+from driver import ROOT, answer, run
+
+JOB = "--cluster dgx-h100 --gpus 64 --seq 4096 --global-batch 256"
+
+
+def save(folder, *words, command="estimate", job=JOB):
+    path = folder / "plan.json"
+    run(command, job, *words, "-o", path, code=(0, 3))
+    return path
+
+
+def export(folder, target, *words, **options):
+    return answer("export", save(folder, *words, **options), "--to", target)
+
+
+def changed_preset(folder, preset, **changes):
+    """A model folder with the preset's config, changed."""
+    config = json.loads((ROOT / f"presets/models/{preset}.json").read_text())
+    folder.mkdir(exist_ok=True)
+    (folder / "config.json").write_text(json.dumps(config | changes))
+    return folder
+
+
+def run_script(folder, text):
+    """Runs a Megatron-LM launch with a torchrun that only reports, and gives what pretrain_gpt.py would get."""
+    (folder / "torchrun").write_text('#!/bin/sh\nprintf "%s\\n" "$CUDA_DEVICE_MAX_CONNECTIONS" "$@"\n')
+    (folder / "torchrun").chmod(0o755)
+    environment = os.environ | {"PATH": f"{folder}:{os.environ['PATH']}", "MASTER_ADDR": "first-node"}
+    done = subprocess.run(["bash", "-c", text], env=environment, cwd=folder, capture_output=True, text=True, check=True)
+    connections, *words = done.stdout.splitlines()
+    return connections, words[words.index("pretrain_gpt.py") + 1 :]

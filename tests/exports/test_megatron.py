@@ -2,6 +2,7 @@
 
 import sys
 import typing
+from functools import partial
 
 import pytest
 import torch
@@ -47,7 +48,9 @@ def assert_same_layout(args, config, layout):
     assert config.num_moe_experts is None or config.expert_tensor_parallel_size == layout["etp"]
     assert (config.virtual_pipeline_model_parallel_size or 1) == layout["vpp"]
     stages = range(layout["vpp"]) if layout["vpp"] > 1 else [None]
-    built = [get_num_layers_to_build(config, stage, rank) for stage in stages for rank in range(layout["pp"])]
+    spelled = config.pipeline_model_parallel_layout
+    count = spelled.get_num_layers_to_build if spelled else partial(get_num_layers_to_build, config)
+    built = [count(vp_stage=stage, pp_rank=rank) for stage in stages for rank in range(layout["pp"])]
     assert built == layout["layers_per_chunk"]
 
 

@@ -8,7 +8,6 @@ using cluster::Precision;
 void add_model_parallelism(const Subject& subject, Json& config) {
   const layout::Layout& layout = subject.layout;
   subject.refuse_if(layout.sequence_parallel, "sequence parallelism, which AutoTP lacks", "--no-sequence-parallel");
-  subject.refuse_if(layout.tp > 1 && layout.zero == 3, "--tp above 1 with --zero 3", "--tp 1");
   if (layout.tp > 1) config.set("tensor_parallel", Json::object({{"autotp_size", layout.tp}}));
   if (layout.ep == 1) return;
   subject.refuse_if(!subject.is_family({"mixtral", "qwen3_moe", "qwen3_5_moe_text", "deepseek_v2", "deepseek_v3"}),

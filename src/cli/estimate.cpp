@@ -26,12 +26,19 @@ ExitCode answer(const Arguments& arguments, const estimate::Problem& problem, co
   return plan.fits() ? ExitCode::Done : ExitCode::NothingFits;
 }
 
+estimate::Plan estimate_typed(const Arguments& arguments, const estimate::Problem& problem) {
+  const layout::Framework& framework = problem.software.framework;
+  const layout::Layout layout = read_layout(arguments).completed(framework.rules.zero_stages.front());
+  layout::Rulebook(problem.job, problem.model, framework).require_legal(layout);
+  return estimate::Estimator(problem).estimate(layout);
+}
+
 ExitCode run_saved(const Arguments& arguments) {
   for (const OptionGroup& group : problem_options()) refuse_beside_plan(arguments, group);
-  refuse_beside_plan(arguments, layout_options(""));
   if (arguments.has("--output")) throw InputError("--plan reads a plan file, so there is none for -o to write");
   const PlanFile saved = read_plan_file(arguments["--plan"]);
-  return answer(arguments, saved.problem, saved.reproduce());
+  const bool same_layout = read_layout(arguments) == layout::LayoutChoices{};
+  return answer(arguments, saved.problem, same_layout ? saved.reproduce() : estimate_typed(arguments, saved.problem));
 }
 
 ExitCode run(const Arguments& arguments) {
@@ -42,11 +49,7 @@ ExitCode run(const Arguments& arguments) {
   }
   const model::Config config = model::find_config(arguments["MODEL"]);
   const estimate::Problem problem = read_problem(arguments, model::read_model(config));
-  const layout::Framework& framework = problem.software.framework;
-  const layout::Layout layout = read_layout(arguments).completed(framework.rules.zero_stages.front());
-  layout::Rulebook(problem.job, problem.model, framework).require_legal(layout);
-
-  const estimate::Plan plan = estimate::Estimator(problem).estimate(layout);
+  const estimate::Plan plan = estimate_typed(arguments, problem);
   save_plan(arguments, config, problem, plan);
   return answer(arguments, problem, plan);
 }
@@ -56,7 +59,7 @@ ExitCode run(const Arguments& arguments) {
 Command estimate_command() {
   std::vector<OptionGroup> groups = problem_options();
   for (Option& option : groups.front().options) option.required = false;
-  groups.front().options.push_back({"--plan", "PLAN.json", "A saved plan, in place of MODEL and all its flags"});
+  groups.front().options.push_back({"--plan", "PLAN.json", "A saved plan; any layout flag replaces its whole layout"});
   groups.push_back(layout_options("degrees left out are 1"));
   groups.push_back({"Output", {output_option(), json_option()}});
   groups.push_back(report_file_options());

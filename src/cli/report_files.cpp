@@ -76,6 +76,7 @@ std::string shell_word(const std::string& word) {
 
 /// The job is spelled out, because its defaults depend on each other.
 std::string problem_flags(const Arguments& arguments, const layout::Job& job) {
+  if (arguments.has("--plan")) return "--plan " + shell_word(arguments["--plan"]);
   constexpr std::string_view kNegatable = "--[no-]";
   std::string flags =
       fmt::format("{} --cluster {} --gpus {} --seq {} --global-batch {}", shell_word(arguments["MODEL"]),

@@ -101,6 +101,16 @@ def test_a_legal_edit_is_estimated_anew_with_a_warning(tmp_path):
     assert "edited" in done.stderr
 
 
+def test_layout_flags_replace_the_saved_layout(tmp_path):
+    other = answer("estimate --plan", save(tmp_path, "llama-3.1-8b --pp 4"), "--zero 3")
+    assert other == answer("estimate llama-3.1-8b", JOB, "--zero 3")
+
+
+def test_a_page_is_made_from_a_saved_plan(tmp_path):
+    run("estimate --plan", SAMPLE, "--html", tmp_path / "plan.html")
+    assert "caravan estimate --plan " in (tmp_path / "plan.html").read_text()
+
+
 def test_megatrons_defaults_are_overridden(tmp_path):
     flags = megatron(tmp_path, "mixtral-8x7b --tp 2 --pp 4 --ep 8 --zero 1")
     wanted = {
@@ -146,6 +156,11 @@ def test_partial_recomputation_and_the_order(tmp_path):
         ("megatron", "qwen3.5-35b-a3b", "linear attention"),
         ("megatron", "glm-5", "indexer"),
         ("torchtitan", "mixtral-8x7b --etp 2 --zero 3", "--etp"),
+        ("megatron", "llama-3.1-8b --offload optimizer", "megatron offloads the optimizer only with --zero"),
+        ("torchtitan", "mixtral-8x7b --tp 4 --ep 2 --zero 3", "torchtitan needs --ep 2 to be at least --tp 4"),
+        ("torchtitan", "mixtral-8x7b --ep 8 --zero 0", "torchtitan spreads experts"),
+        ("torchtitan", "deepseek-v3 --pp 4 --zero 3", "torchtitan cannot pipeline.*--no-mtp"),
+        ("torchtitan", "llama-3.1-8b --pp 32 --micro-batch 8 --zero 3", "torchtitan cannot run --schedule 1f1b"),
         ("torchtitan", "llama-3.1-8b --zero 1", "--zero 1"),
         ("torchtitan", "llama-3.1-8b --zero 3 --pp 2 --order tp-pp-dp", "--order"),
         ("torchtitan", "llama-4-scout --zero 3", "chunked attention"),

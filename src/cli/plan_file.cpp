@@ -51,7 +51,7 @@ Json software_json(const layout::Software& software, const std::optional<std::st
                        {"lora_rank", software.lora_rank},
                        {"lora_targets", software.lora_targets},
                        {"selective", name_of(software.selective)},
-{"routing", name_of(software.routing)},
+                       {"routing", name_of(software.routing)},
                        {"routing_skew", software.routing_skew},
                        {"optimizer", name_of(software.optimizer)},
                        {"state_precision", name_or_null(software.state_precision)},

@@ -51,6 +51,10 @@ Rules read_rules(const Reader& in) {
   in.flag("uneven_chunks", rules.uneven_chunks);
   rules.partial_recompute = in.table["partial_recompute"].choice<PartialRecompute>(rules.partial_recompute);
   in.flag("reorders", rules.reorders);
+  in.flag("offloads_unsharded_optimizer", rules.offloads_unsharded_optimizer);
+  in.flag("pipelines_predictors", rules.pipelines_predictors);
+  in.flag("experts_on_shards", rules.experts_on_shards);
+  in.flag("pytorch_schedules", rules.pytorch_schedules);
   return rules;
 }
 

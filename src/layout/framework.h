@@ -60,6 +60,12 @@ struct Rules {
   PartialRecompute partial_recompute = PartialRecompute::None;
   /// It can place the pipeline inside data parallelism.
   bool reorders = false;
+  bool offloads_unsharded_optimizer = true;
+  bool pipelines_predictors = true;
+  /// Experts spread over the tensor-parallel ranks first, and then only over ranks that shard the weights.
+  bool experts_on_shards = false;
+  /// 1F1B must fill the pipeline, and interleaving must split the micro-batches into equal rounds.
+  bool pytorch_schedules = false;
 };
 
 /// For each parameter.

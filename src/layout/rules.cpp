@@ -84,6 +84,9 @@ Verdict Rulebook::broken_by_degrees(const Layout& layout) const {
   if (experts_ == 0 && (layout.ep > 1 || layout.etp > 1)) {
     return fmt::format("--{} needs experts, but the model has none", layout.ep > 1 ? "ep" : "etp");
   }
+  if (experts_ > 0 && layout.ep < layout.tp && framework_.rules.experts_on_shards) {
+    return fmt::format("{} needs --ep {} to be at least --tp {}", framework_.name, layout.ep, layout.tp);
+  }
   if (experts_ % layout.ep != 0) {
     return fmt::format("--ep {} does not divide the {} experts; these do: {}", layout.ep, experts_,
                        join(divisors(experts_)));
@@ -137,6 +140,15 @@ Verdict Rulebook::broken_by_pipeline(const Layout& layout) const {
     return fmt::format("{} interleaves only with --pp {} micro-batches or more, but there are {}", framework_.name,
                        layout.pp, layout.micro_batches(job_));
   }
+  const int rounds = layout.micro_batches(job_) / layout.pp;
+  if (rules.pytorch_schedules && (interleaved ? layout.micro_batches(job_) % std::max(rounds, 1) != 0
+                                              : layout.schedule == ScheduleKind::OneFOneB && rounds == 0)) {
+    return fmt::format("{} cannot run --schedule {} with {} micro-batches on --pp {}", framework_.name,
+                       name_of(layout.schedule), layout.micro_batches(job_), layout.pp);
+  }
+  if (layout.pp > 1 && !model_.predictors.empty() && !rules.pipelines_predictors) {
+    return fmt::format("{} cannot pipeline multi-token prediction; --no-mtp leaves it out", framework_.name);
+  }
   if (layout.vpp > 1 && layout.pp == 1) return fmt::format("--vpp {} needs --pp above 1", layout.vpp);
   const int layers = model_.layer_count();
   const std::int64_t most = layers + (rules.chunks_without_layers ? 2 + std::ssize(model_.predictors) : 0);
@@ -157,6 +169,12 @@ Verdict Rulebook::broken_by_memory_savers(const Layout& layout) const {
   }
   if (layout.pp > 1 && layout.zero > rules.highest_zero_with_pipeline) {
     return fmt::format("{} pipelines only up to --zero {}", framework_.name, rules.highest_zero_with_pipeline);
+  }
+  if (layout.zero == 0 && rules.experts_on_shards && layout.tp * layout.cp % layout.ep != 0) {
+    return fmt::format("{} spreads experts over data-parallel ranks only with --zero above 0", framework_.name);
+  }
+  if (layout.zero == 0 && layout.offloads(Offload::Optimizer) && !rules.offloads_unsharded_optimizer) {
+    return fmt::format("{} offloads the optimizer only with --zero above 0", framework_.name);
   }
   if (layout.zero == 3 && layout.ep > 1 && layout.tp * layout.cp > 1 && !rules.mixes_zero3_experts) {
     return fmt::format("{} takes --zero 3 with --ep only without --tp and --cp", framework_.name);

@@ -5,7 +5,6 @@ import json
 import re
 
 import pytest
-
 from driver import ROOT, answer, refusal, run
 from plans import JOB, changed_preset, export, run_script, save
 

@@ -5,7 +5,6 @@ from types import SimpleNamespace
 
 import pytest
 from deepspeed.runtime.config import DeepSpeedConfig
-
 from plans import export
 
 

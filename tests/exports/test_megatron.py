@@ -7,11 +7,10 @@ from functools import partial
 import pytest
 import torch
 import typing_extensions
-
 from driver import answer
 from plans import JOB, changed_preset, export, run_script
 
-if sys.version_info < (3, 12):  # noqa: UP036
+if sys.version_info < (3, 12):
     typing.override = typing_extensions.override
 
 from megatron.core.transformer.transformer_block import get_num_layers_to_build

@@ -4,10 +4,9 @@ import sys
 
 import pytest
 import torch
-from torchtitan.config.loader import ConfigLoader
-
 from driver import answer
 from plans import export
+from torchtitan.config.loader import ConfigLoader
 
 
 @pytest.fixture

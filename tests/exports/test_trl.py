@@ -7,7 +7,6 @@ import pytest
 import tokenizers
 import transformers
 from deepspeed.runtime.zero.config import DeepSpeedZeroConfig
-
 from driver import answer
 from plans import changed_preset, export
 
@@ -32,7 +31,9 @@ def script_for(folder, *words):
 
 def small_model(folder, preset):
     changed_preset(folder, preset, **SMALL, **MODELS[preset])
-    transformers.AutoModelForCausalLM.from_config(transformers.AutoConfig.from_pretrained(folder)).save_pretrained(folder)
+    transformers.AutoModelForCausalLM.from_config(transformers.AutoConfig.from_pretrained(folder)).save_pretrained(
+        folder
+    )
     words = tokenizers.Tokenizer(tokenizers.models.WordLevel({str(i): i for i in range(32)}, unk_token="0"))
     words.pre_tokenizer = tokenizers.pre_tokenizers.Whitespace()
     transformers.PreTrainedTokenizerFast(tokenizer_object=words, eos_token="1").save_pretrained(folder)

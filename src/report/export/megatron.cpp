@@ -29,16 +29,9 @@ void add_pipeline(const Subject& subject, Flags& flags) {
   } else {
     flags.add_if(layout.vpp > 1, "--num-virtual-stages-per-pipeline-rank", layout.vpp);
   }
-  if (layout.order == layout::Order::DataLast) {
-    subject.refuse_if(layout.expert_dp(subject.job) != layout.dp(subject.job) && subject.model.experts() > 0,
-                      "--order tp-pp-dp with other data-parallel groups for the experts", "--order tp-dp-pp");
-    flags.add("--use-tp-pp-dp-mapping");
-  }
+  flags.add_if(layout.order == layout::Order::DataLast, "--use-tp-pp-dp-mapping");
   if (layout.vpp == 1) return;
   const int micro_batches = layout.micro_batches(subject.job);
-  subject.refuse_if(micro_batches < layout.pp,
-                    fmt::format("interleaving with fewer micro-batches ({}) than --pp {}", micro_batches, layout.pp),
-                    "--vpp 1");
   // The last group of micro-batches must fill the pipeline too.
   int group = layout.pp;
   while (micro_batches % group != 0 && micro_batches % group < layout.pp) ++group;
@@ -56,7 +49,6 @@ void add_degrees(const Subject& subject, const Architecture& architecture, Flags
   flags.add("--context-parallel-size", layout.cp);
   add_pipeline(subject, flags);
   if (!architecture.moe) return;
-  subject.refuse_if(architecture.moe->bias && layout.etp > 1, "--etp above 1 for experts with biases", "--etp 1");
   flags.add("--expert-model-parallel-size", layout.ep);
   flags.add("--expert-tensor-parallel-size", layout.etp);
   flags.add("--moe-token-dispatcher-type", "alltoall");
@@ -68,15 +60,9 @@ void add_degrees(const Subject& subject, const Architecture& architecture, Flags
 }
 
 void add_full_recomputation(const Subject& subject, Flags& flags) {
-  const std::vector<int> recomputed = subject.plan.recomputed_per_chunk();
-  const int most = std::ranges::max(recomputed);
-  if (most == 0) return;
   // The block method takes one count, and stops at the end of a shorter chunk.
-  std::vector<int> possible = subject.plan.layers_per_chunk;
-  for (int& layers : possible) layers = std::min(layers, most);
-  subject.refuse_if(possible != recomputed,
-                    fmt::format("--recomputed-per-chunk {}, since it has one count for all", join(recomputed, ",")),
-                    "--recomputed-per-chunk " + join(possible, ","));
+  const int most = std::ranges::max(subject.plan.recomputed_per_chunk());
+  if (most == 0) return;
   flags.add("--recompute-granularity", "full");
   flags.add("--recompute-method", subject.recomputes_partly() ? "block" : "uniform");
   flags.add("--recompute-num-layers", subject.recomputes_partly() ? most : 1);
@@ -131,12 +117,8 @@ void add_optimizer(const Subject& subject, Flags& flags) {
   subject.refuse_if(moments == layout::StatePrecision::Int8, "--state-precision int8", "--state-precision bf16");
   const bool short_moments = moments == layout::StatePrecision::Bf16;
   const bool on_host = layout.offloads(Offload::Optimizer);
-  // Both need the distributed optimizer, which shards nothing where there are no copies.
-  const bool copies = layout.dp(subject.job) * layout.cp > 1;
-  subject.refuse_if((short_moments || on_host) && layout.zero == 0 && copies,
-                    on_host ? "an offloaded optimizer with --zero 0" : "--state-precision bf16 with --zero 0",
-                    "--zero 1");
-  const bool distributed = layout.zero > 0 || short_moments || on_host;
+  subject.refuse_if(short_moments && layout.zero == 0, "--state-precision bf16 with --zero 0", "--zero 1");
+  const bool distributed = layout.zero > 0;
   flags.add_if(distributed, "--use-distributed-optimizer");
   flags.add_if(short_moments || on_host, "--use-precision-aware-optimizer");
   flags.add_if(short_moments, "--exp-avg-dtype", "bf16");

@@ -26,25 +26,10 @@ void require_software(const Subject& subject) {
   if (software.method == layout::Method::Qlora) subject.refuse("--method qlora", "use --to trl");
 }
 
-/// PyTorch's name for the schedule, once its own conditions are met.
-std::string_view schedule_name(const Subject& subject) {
-  const layout::Layout& layout = subject.layout;
-  const int micro_batches = layout.micro_batches(subject.job);
-  const auto what =
-      fmt::format("--schedule {} with {} micro-batches on --pp {}", name_of(layout.schedule), micro_batches, layout.pp);
-  switch (layout.schedule) {
-    case ScheduleKind::GPipe: return "GPipe";
-    case ScheduleKind::OneFOneB: subject.refuse_if(micro_batches < layout.pp, what, "--schedule gpipe"); return "1F1B";
-    case ScheduleKind::Interleaved:
-      subject.refuse_if(micro_batches % std::max(1, micro_batches / layout.pp) != 0, what, "--schedule 1f1b");
-      return "Interleaved1F1B";
-    case ScheduleKind::ZbV: return "ZBVZeroBubble";
-    case ScheduleKind::DualPipeV:
-      subject.refuse_if(micro_batches < layout.chunks(), what, "--schedule zb-v");
-      return "DualPipeV";
-    case ScheduleKind::ZbH1: break;
-  }
-  subject.refuse("--schedule zb-h1", "plan again with --schedule zb-v");
+std::string_view schedule_name(ScheduleKind kind) {
+  // It has no ZB-H1, which its rules have refused by now.
+  constexpr std::string_view kNames[] = {"GPipe", "1F1B", "Interleaved1F1B", "", "ZBVZeroBubble", "DualPipeV"};
+  return kNames[static_cast<int>(kind)];
 }
 
 std::string modules_per_chunk(const Subject& subject) {
@@ -65,11 +50,6 @@ std::string parallelism(const Subject& subject) {
   const layout::Layout& layout = subject.layout;
   const int dp = layout.dp(subject.job);
   const int shards = layout.zero == 0 ? 1 : dp;
-  subject.refuse_if(subject.model.experts() > 0 && layout.ep < layout.tp,
-                    fmt::format("--ep {} below --tp {}", layout.ep, layout.tp), fmt::format("--ep {}", layout.tp));
-  subject.refuse_if(shards * layout.cp * layout.tp % layout.ep != 0,
-                    fmt::format("--ep {} with --zero 0, since experts spread over sharded ranks", layout.ep),
-                    "--zero 2");
   Keywords keywords;
   keywords.add("data_parallel_replicate_degree", dp / shards);
   keywords.add("data_parallel_shard_degree", shards);
@@ -82,9 +62,7 @@ std::string parallelism(const Subject& subject) {
   keywords.add("expert_parallel_degree", layout.ep);
   keywords.add("pipeline_parallel_degree", layout.pp);
   if (layout.pp > 1) {
-    subject.refuse_if(!subject.model.predictors.empty(), "multi-token prediction in a pipeline", "--no-mtp or --pp 1");
-    subject.refuse_if(layout.order == layout::Order::DataLast && dp > 1, "--order tp-pp-dp", "--order tp-dp-pp");
-    keywords.add("pipeline_parallel_schedule", python_text(schedule_name(subject)));
+    keywords.add("pipeline_parallel_schedule", python_text(schedule_name(layout.schedule)));
     keywords.add("num_pp_microbatches", layout.micro_batches(subject.job));
     keywords.add("pipeline_parallel_module_fqns_per_model_part", modules_per_chunk(subject));
   }
@@ -105,8 +83,6 @@ std::string training(const Subject& subject) {
 }
 
 std::string_view recomputation(const Subject& subject) {
-  subject.refuse_if(subject.recomputes_partly(), "--recomputed-per-chunk",
-                    "--recomputed-per-chunk " + join(subject.plan.layers_per_chunk, ","));
   constexpr std::string_view kConfigs[] = {"None", "activation_remat.DefaultActivationRematConfig()",
                                            "activation_remat.FullActivationRematConfig()"};
   return kConfigs[static_cast<int>(subject.layout.recompute)];

@@ -177,9 +177,10 @@ PlanFile read_plan_file(const std::string& path) {
 
 estimate::Plan PlanFile::reproduce() const {
   estimate::Plan plan = estimate::Estimator(problem).estimate(layout);
-  if (std::abs(plan.step_time / predicted_step_time - 1) > 1e-9) {
-    complain(fmt::format("{} predicted {} a step, and now it is {}: the file was edited, or another version wrote it",
-                         printable(path), to_string(predicted_step_time), to_string(plan.step_time)));
+  if (const double change = plan.step_time / predicted_step_time - 1; std::abs(change) > 1e-9) {
+    complain(fmt::format(
+        "the step time differs by {:+.2g}% from the {} in {}: the file was edited, or another version wrote it",
+        100 * change, to_string(predicted_step_time), printable(path)));
   }
   return plan;
 }

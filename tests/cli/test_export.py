@@ -107,7 +107,7 @@ def test_layout_flags_replace_the_saved_layout(tmp_path):
 
 def test_a_page_is_made_from_a_saved_plan(tmp_path):
     run("estimate --plan", SAMPLE, "--html", tmp_path / "plan.html")
-    assert "caravan estimate --plan " in (tmp_path / "plan.html").read_text()
+    assert f"--plan {SAMPLE}" in (tmp_path / "plan.html").read_text()
 
 
 def test_megatrons_defaults_are_overridden(tmp_path):

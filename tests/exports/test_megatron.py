@@ -13,6 +13,7 @@ from plans import JOB, changed_preset, export, run_script
 if sys.version_info < (3, 12):
     typing.override = typing_extensions.override
 
+from megatron.core import parallel_state
 from megatron.core.transformer.transformer_block import get_num_layers_to_build
 from megatron.training import arguments
 from megatron.training.argument_utils import core_transformer_config_from_args
@@ -35,6 +36,9 @@ def validate(tmp_path, monkeypatch):
         args = arguments.validate_args(arguments.parse_args())
         # These two only check that Transformer Engine's kernels can be imported.
         args.moe_permute_fusion = args.apply_rope_fusion = False
+        # Setting up the process groups would do this.
+        chunks = args.virtual_pipeline_model_parallel_size
+        monkeypatch.setattr(parallel_state, "get_virtual_pipeline_model_parallel_world_size", lambda: chunks)
         return args, core_transformer_config_from_args(args)
 
     return check

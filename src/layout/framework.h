@@ -60,6 +60,12 @@ struct Rules {
   PartialRecompute partial_recompute = PartialRecompute::None;
   /// It can place the pipeline inside data parallelism.
   bool reorders = false;
+  bool offloads_unsharded_optimizer = true;
+  bool pipelines_predictors = true;
+  /// Experts spread over the tensor-parallel ranks first, and then only over ranks that shard the weights.
+  bool experts_on_shards = false;
+  /// 1F1B must fill the pipeline, and interleaving must split the micro-batches into equal rounds.
+  bool pytorch_schedules = false;
 };
 
 /// For each parameter.
@@ -175,5 +181,8 @@ struct Framework {
 
 /// `argument` is a preset, or a TOML file that may start from one.
 Framework load_framework(const std::string& argument);
+Framework parse_framework(std::string_view text, const std::string& source);
+/// The preset, even if a file has its name.
+Framework preset_framework(const std::string& name);
 
 }  // namespace caravan::layout

@@ -4,6 +4,7 @@
 
 #include "estimate/cost.h"
 #include "estimate/inventory.h"
+#include "estimate/layer_pricer.h"
 #include "estimate/plan.h"
 #include "estimate/rank.h"
 #include "estimate/replay.h"
@@ -19,6 +20,7 @@ struct PartCosts {
   std::vector<Cost> kept_layers;
   /// With the predictors.
   Cost head;
+  Redo redo = Redo::Nothing;
 };
 
 /// One step of a pipeline, as predicted. Each rank's spans are in order.

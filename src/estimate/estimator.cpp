@@ -23,7 +23,8 @@ PartCosts Estimator::price_parts(const Layout& layout, Redo redo) const {
     return price_operations(problem_, pricer, operations, how);
   };
   PartCosts parts{.embedding = price(inventory_.embedding, Redo::Nothing),
-                  .head = price(inventory_.head, Redo::Nothing)};
+                  .head = price(inventory_.head, Redo::Nothing),
+                  .redo = redo};
   for (const model::Operations& kind : inventory_.kinds) parts.layers.push_back(price(kind, redo));
   if (redo == Redo::Everything &&
       problem_.software.framework.rules.partial_recompute != layout::PartialRecompute::None) {
@@ -48,11 +49,10 @@ PartCosts Estimator::in_context(PartCosts parts, const Layout& layout) const {
   if (layout.schedule == layout::ScheduleKind::GPipe && !chunked) {
     parts.head.saved += parts.head.logits;  // every micro-batch's wait for the backward pass
   }
-  for (Cost& layer : parts.layers)
-    layer = estimate::in_context(layer, problem_, layout, layout.recompute == layout::Recompute::Full);
-  for (Cost& layer : parts.kept_layers) layer = estimate::in_context(layer, problem_, layout, false);
+  for (Cost& layer : parts.layers) layer = estimate::in_context(layer, problem_, layout, parts.redo);
+  for (Cost& layer : parts.kept_layers) layer = estimate::in_context(layer, problem_, layout, Redo::Nothing);
   for (Cost* end : {&parts.embedding, &parts.head}) {
-    *end = estimate::in_context(*end, problem_, layout, false);
+    *end = estimate::in_context(*end, problem_, layout, parts.redo == Redo::Everything ? Redo::Nothing : parts.redo);
     if (layout.zero >= 2) end->largest_dense = working_weights(end->dense, problem_.software);
   }
   return parts;

@@ -150,14 +150,15 @@ Cost price_operations(const Problem& problem, const OperationPricer& pricer, con
   return total;
 }
 
-double expert_overlap(const Problem& problem, const layout::Layout& layout) {
+double expert_overlap(const Problem& problem, const layout::Layout& layout, Redo redo) {
   const layout::Software& software = problem.software;
   if (!software.overlap) return 0;
   if (layout.schedule == layout::ScheduleKind::DualPipeV) return software.framework.overlap.paired;
-  // Megatron-LM's pairing needs a forward and a backward pass of different micro-batches side by side.
+  // Megatron-LM's pairing needs a forward and a backward pass of different micro-batches side by side, and
+  // experts that are not recomputed.
   const bool pairs = (layout.pp == 1 || layout.schedule == layout::ScheduleKind::Interleaved) &&
                      layout.micro_batches(problem.job) > 1 && layout.recompute != layout::Recompute::Full &&
-                     software.routing != layout::Routing::Capacity;
+                     redo != Redo::FeedForward && software.routing != layout::Routing::Capacity;
   return pairs ? software.framework.overlap.expert : 0;
 }
 
@@ -167,11 +168,11 @@ double best_expert_overlap(const Problem& problem) {
   return problem.software.overlap ? std::max(framework.overlap.expert, dual ? framework.overlap.paired : 0) : 0;
 }
 
-Cost in_context(Cost layer, const Problem& problem, const layout::Layout& layout, bool recomputed) {
+Cost in_context(Cost layer, const Problem& problem, const layout::Layout& layout, Redo redo) {
   const cluster::Accelerator& device = problem.cluster.accelerator;
-  hide_all_to_all(layer, expert_overlap(problem, layout));
+  hide_all_to_all(layer, expert_overlap(problem, layout, redo));
   const Seconds issue = layer.issue / device.host_speed;
-  const double backward_issues = recomputed ? 2.5 : 1.5;
+  const double backward_issues = redo == Redo::Everything ? 2.5 : 1.5;
   if (issue > Seconds(0)) {
     layer.forward[Phase::Host] = wait_for_host(layer.forward.total(), issue);
     layer.backward[Phase::Host] = wait_for_host(layer.backward.total(), backward_issues * issue);

@@ -23,10 +23,10 @@ Cost price_operations(const Problem& problem, const OperationPricer& pricer, con
 
 /// Adds what happens around a layer as a whole: the all-to-all hiding behind another micro-batch, ZeRO's traffic,
 /// offloading, and waiting for the host.
-Cost in_context(Cost layer, const Problem& problem, const layout::Layout& layout, bool recomputed);
+Cost in_context(Cost layer, const Problem& problem, const layout::Layout& layout, Redo redo);
 
 /// The share of the all-to-all that hides behind another micro-batch, under this layout and at the most.
-double expert_overlap(const Problem& problem, const layout::Layout& layout);
+double expert_overlap(const Problem& problem, const layout::Layout& layout, Redo redo);
 double best_expert_overlap(const Problem& problem);
 
 /// Whether ZeRO gathers and reduces for every layer and micro-batch. With a pipeline it does so once a step.

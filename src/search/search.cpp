@@ -154,7 +154,8 @@ class Search {
     for (const Layout& layout : space_.pipelines(saving)) {
       if (needless(layout, branch)) continue;
       // The parts' costs depend on the pipeline in only these two ways.
-      const std::pair next{estimate::expert_overlap(problem_, layout), layout.schedule == layout::ScheduleKind::GPipe};
+      const std::pair next{estimate::expert_overlap(problem_, layout, branch.redo),
+                           layout.schedule == layout::ScheduleKind::GPipe};
       if (!parts || next != context) {
         context = next;
         parts = estimator_.in_context(branch.parts, layout);

@@ -70,6 +70,15 @@ TEST(Estimator, EachSettingMovesTheStepTheRightWay) {
   EXPECT_GT(step("qwen3-30b-a3b", {.ep = 16}, [](auto& s) { s.routing = layout::Routing::Dropless; }), 1.05);
 }
 
+TEST(Estimator, MegatronCannotHideTheAllToAllOfRecomputedExperts) {
+  Problem job = problem("qwen3-30b-a3b", {16, 4096, 64}, "dgx-h100", "megatron");
+  job.software.selective = layout::Selective::FeedForward;
+  const auto exchange = [&](Recompute recompute) {
+    return plan_for(job, {.ep = 16, .recompute = recompute}).phases[Phase::AllToAll];
+  };
+  EXPECT_DOUBLE_EQ(exchange(Recompute::Selective).value(), exchange(Recompute::Full).value());
+}
+
 TEST(Estimator, SlowStorageSetsThePace) {
   Problem job = problem("qwen3-0.6b", {8, 4096, 64});
   job.cluster.storage_bandwidth = Bandwidth(1e9);

@@ -158,3 +158,9 @@ def test_the_prediction_counts_the_scores_that_dropout_stores(train, tmp_path):
     config.write_text(json.dumps(oracle.SMALL | {"model_type": "qwen3_moe", "attention_dropout": 0.1}))
     plan = answer(*train(config, "--steps 1 --seq 2048 --global-batch 4 --micro-batch 4"), code=3)
     assert plan["peak_allocated_bytes"] > 3 * 2**30
+
+
+def test_train_takes_the_layout_of_a_saved_plan(train, tmp_path, any_cpu):
+    job = "tiny-moe --seq 32 --global-batch 4 --gpus 2 --pp 2"
+    planned = answer("plan", job, "--cluster", any_cpu, "-o", tmp_path / "plan.json")["plans"][0]
+    assert answer(*train("tiny-moe", SHORT, "--ranks 2 --plan", tmp_path / "plan.json"))["predicted"] == planned

@@ -151,13 +151,12 @@ bool add_overlaps(const Subject& subject, Flags& flags, std::vector<std::string>
   flags.add("--overlap-grad-reduce");
   flags.add_if(subject.layout.zero > 0, "--overlap-param-gather");
   flags.add_if(subject.layout.sequence_parallel && subject.software.framework.overlap.tensor > 0, "--tp-comm-overlap");
-  if (!overlaps_experts(subject)) return false;
-  const bool possible = !subject.plan.recomputes_feed_forward && subject.software.precision != Precision::Fp32 &&
-                        subject.model.predictors.size() <= 1;
+  if (!overlaps_experts(subject) || subject.plan.recomputes_feed_forward) return false;
+  const bool possible = subject.software.precision != Precision::Fp32 && subject.model.predictors.size() <= 1;
   flags.add_if(possible, "--overlap-moe-expert-parallel-comm");
   if (!possible) {
     notes.emplace_back(
-        "Megatron-LM cannot overlap the all-to-all in fp32, with recomputed experts or with several predictors, so "
+        "Megatron-LM cannot overlap the all-to-all in fp32 or with several predictors, so "
         "expect a slower step than predicted");
   }
   return possible;
@@ -198,6 +197,13 @@ Launch to_megatron(const Subject& subject) {
   add_optimizer(subject, flags);
   // One connection keeps collectives ahead of the compute that hides them; FSDP and the all-to-all need more.
   const int connections = add_overlaps(subject, flags, launch.notes) || subject.layout.zero >= 2 ? 32 : 1;
+
+  const bool deduplicated = subject.software.framework.design.dispatch == layout::Dispatch::Dedup;
+  if (deduplicated && subject.layout.ep > 1 && subject.software.routing != layout::Routing::Capacity) {
+    launch.notes.emplace_back(
+        "the prediction assumes that a token crosses to each node once, as with DeepEP. The launch uses the alltoall "
+        "dispatcher, which needs no extra package; with DeepEP installed, pass --moe-token-dispatcher-type flex");
+  }
 
   std::vector<std::string> words;
   std::string lines;

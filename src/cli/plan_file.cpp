@@ -166,7 +166,7 @@ PlanFile read_plan_file(const std::string& path) {
   problem.job = job_from(file["job"], problem.cluster);
   problem.software = software_from(file["software"], problem.cluster.accelerator);
   saved.layout = layout_from(file["layout"]);
-  saved.predicted_step_time = Seconds(file["prediction"]["step_time_s"].number(0, 1e300));
+  saved.predicted_step_time = Seconds(file["prediction"]["step_time_s"].number(1e-12, 1e300));
   file.refuse_keys_but({"written_by"});
   if (const auto rule =
           layout::Rulebook(problem.job, problem.model, problem.software.framework).broken_by(saved.layout)) {

@@ -102,13 +102,14 @@ OptionGroup report_file_options() {
 }
 
 void check_report_files(const Arguments& arguments) {
-  const auto html = arguments.text("--html");
-  const auto trace = arguments.text("--trace");
-  if (html) check_writable(*html);
-  if (trace) check_writable(*trace);
-  const auto place = [](const std::string& path) { return std::filesystem::absolute(path).lexically_normal(); };
-  if (html && trace && place(*html) == place(*trace)) {
-    throw InputError("--html and --trace are both {}, but must be different files", quote(*html));
+  std::map<std::filesystem::path, std::string> flags;
+  for (const char* const flag : {"--output", "--html", "--trace"}) {
+    const auto path = arguments.text(flag);
+    if (!path) continue;
+    check_writable(*path);
+    const auto [other, is_new] = flags.emplace(std::filesystem::absolute(*path).lexically_normal(), flag);
+    if (!is_new)
+      throw InputError("{} and {} are both {}, but must be different files", other->second, flag, quote(*path));
   }
 }
 

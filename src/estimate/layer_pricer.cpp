@@ -111,8 +111,8 @@ void add_sharding(Cost& layer, const Problem& problem, const layout::Layout& lay
     if (layout.zero == 3 && weights > Bytes(0)) gather += fabric.all_gather(copies, weights);
     if (holding.trained > 0) reduce += fabric.all_gather(copies, holding.trained * gradient);
     const Bandwidth shards_to_host = problem.cluster.accelerator.host_link * copies.size;
-    if (offloads_weights(layout)) gather += weights / shards_to_host;
-    if (offloads_gradients(layout)) reduce += holding.trained * gradient / shards_to_host;
+    if (offloads_weights(layout, software)) gather += weights / shards_to_host;
+    if (offloads_gradients(layout, software)) reduce += holding.trained * gradient / shards_to_host;
   }
   const double share = software.overlap ? software.framework.overlap.sharded : 0;
   layer.forward[Phase::Sharding] = exposed(gather, layer.forward.total(), share);

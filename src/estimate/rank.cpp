@@ -88,16 +88,17 @@ StageMemory price_memory(const Problem& problem, const layout::Layout& layout, c
     memory.gradients += trained * state.gradient * copies.share(layout, 2);
     memory.optimizer += trained * (state.master + state.moments) * copies.share(layout, 1);
     const Bytes weights = working_weights(copies.holding, software);
-    if (layout.zero < 2 || (copies.group.size == 1 && !offloads_gradients(layout)) || weights == Bytes(0)) continue;
+    if (layout.zero < 2 || (copies.group.size == 1 && !offloads_gradients(layout, software)) || weights == Bytes(0))
+      continue;
     // Without a pipeline, one layer is in use and the next is arriving. With one, the whole stage stays gathered.
     const double whole = layout.pp > 1 ? 1 : copies.largest_layer / weights;
-    if (layout.zero == 3 && (copies.group.size > 1 || offloads_weights(layout)))
+    if (layout.zero == 3 && (copies.group.size > 1 || offloads_weights(layout, software)))
       memory.gathered += std::min(2 * whole, 1.0) * weights;
     memory.gathered += whole * trained * state.gradient;
   }
   if (layout.offloads(Offload::Optimizer)) memory.host += std::exchange(memory.optimizer, {});
-  if (offloads_gradients(layout)) memory.host += std::exchange(memory.gradients, {});
-  if (offloads_weights(layout)) memory.host += std::exchange(memory.weights, {});
+  if (offloads_gradients(layout, software)) memory.host += std::exchange(memory.gradients, {});
+  if (offloads_weights(layout, software)) memory.host += std::exchange(memory.weights, {});
   const Bytes short_lived = memory.activations + memory.logits + memory.workspace + memory.gathered;
   memory.slack = footprint.slack * short_lived + footprint.state_slack * memory.state();
   return memory;

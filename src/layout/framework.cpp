@@ -76,6 +76,7 @@ Design read_design(const Reader& in) {
   in.flag("fused_accumulation", design.fused_accumulation);
   in.flag("fused_experts", design.fused_experts);
   design.dispatch = in.table["dispatch"].choice<Dispatch>(design.dispatch);
+  in.flag("offloads_shards", design.offloads_shards);
   in.flag("saves_fp8_inputs", design.saves_fp8_inputs);
   in.flag("saves_gathered_inputs", design.saves_gathered_inputs);
   in.count("loss_chunk_tokens", design.loss_chunk_tokens, {0, 1 << 20});
@@ -145,6 +146,7 @@ Framework read_framework(const SettingsFile& settings) {
   framework.speed = read_speed({file["speed"]});
   framework.overlap = read_overlap({file["overlap"]});
   framework.footprint = read_footprint({file["footprint"]});
+  framework.note = printable(file["note"].text(""));
   file.refuse_unknown_keys();
   return framework;
 }

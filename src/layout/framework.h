@@ -96,6 +96,8 @@ struct Design {
   /// The experts read tokens where they lie, add their results in place, and recompute their activation.
   bool fused_experts = false;
   Dispatch dispatch = Dispatch::Flat;
+  /// ZeRO's shards of gradients and weights can follow the optimizer to the host.
+  bool offloads_shards = true;
   /// In fp8, products save their input in fp8.
   bool saves_fp8_inputs = true;
   /// Under sequence parallelism, products save their gathered input instead of gathering it again.
@@ -177,6 +179,8 @@ struct Framework {
   Speed speed;
   Overlap overlap;
   Footprint footprint;
+  /// Something that its users should read with every plan.
+  std::string note;
 };
 
 /// `argument` is a preset, or a TOML file that may start from one.

@@ -32,6 +32,7 @@ std::vector<std::string> assumptions(const estimate::Problem& problem) {
   if (software.precision == cluster::Precision::Fp32 && cluster.accelerator.kind == cluster::DeviceKind::Gpu) {
     lines.emplace_back("fp32 products run in TF32 on chips that have it");
   }
+  if (!software.framework.note.empty()) lines.push_back(software.framework.note);
   if (!cluster.backed()) {
     lines.push_back(
         fmt::format("no published run backs the figures for {}, so the range is wide", cluster.accelerator.name));

@@ -127,8 +127,7 @@ Space::Layouts Space::savers(const Layout& layout) const {
   Layouts layouts;
   Layout next = layout;
   for (const layout::Offload offload : options(fixed_.offload, rules_.offload)) {
-    const bool shares =
-        copies || (layout.pp == 1 && (offload == layout::Offload::Optimizer || offload == layout::Offload::All));
+    const bool shares = copies || offload == layout::Offload::Optimizer || offload == layout::Offload::All;
     for (const int zero : options(fixed_.zero, shares ? rules_.zero_stages : std::vector{rules_.zero_stages.front()})) {
       // A pipeline keeps its stage gathered, so the higher stages take as long as ZeRO-1, in more memory.
       if (!fixed_.zero && layout.pp > 1 && zero > 1 && std::ranges::count(rules_.zero_stages, 1) > 0) continue;
@@ -171,10 +170,30 @@ bool Space::empty() const {
 
 void Space::require_layouts() const {
   if (!empty()) return;
-  Layout simplest = fixed_.completed(rules_.zero_stages.front());
-  if (!fixed_.vpp && simplest.schedule == ScheduleKind::Interleaved) simplest.vpp = 2;
-  if (!fixed_.pp && simplest.vpp > 1 && depths_.size() > 1) simplest.pp = depths_[1];
-  throw InputError("no layout is possible: {}", rulebook_.broken_by(simplest).value_or("the flags exclude each other"));
+  // The rule to name is the one that stops the layout which gets furthest. The batch comes last, since the search
+  // could have mended it with other degrees.
+  using layout::Rulebook;
+  constexpr std::array kRules{&Rulebook::broken_by_degrees,       &Rulebook::broken_by_order,
+                              &Rulebook::broken_by_memory_savers, &Rulebook::broken_by_chunks,
+                              &Rulebook::broken_by_pipeline,      &Rulebook::broken_by_batch};
+  Layout layout = fixed_.completed(rules_.zero_stages.front());
+  if (!fixed_.vpp && layout.schedule == ScheduleKind::Interleaved) layout.vpp = 2;
+  const auto listed =
+      std::ssize(layout.layers_per_chunk.empty() ? layout.recomputed_per_chunk : layout.layers_per_chunk);
+  std::pair<int, std::string> furthest{-1, "the flags exclude each other"};
+  for (const int pp : depths_) {
+    layout.pp = pp;
+    if (!fixed_.pp && depths_.size() > 1 && (listed > 0 ? pp * layout.vpp != listed : pp == 1 && layout.vpp > 1))
+      continue;
+    for (int passed = 0; passed < std::ssize(kRules); ++passed) {
+      const auto broken = (rulebook_.*kRules[passed])(layout);
+      if (broken && passed > furthest.first) furthest = {passed, *broken};
+      if (broken) break;
+    }
+  }
+  if (furthest.first < 0)
+    furthest.second = rulebook_.broken_by(fixed_.completed(rules_.zero_stages.front())).value_or(furthest.second);
+  throw InputError("no layout is possible: {}", furthest.second);
 }
 
 }  // namespace caravan::search

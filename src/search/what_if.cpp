@@ -31,8 +31,12 @@ std::vector<Layout> hungrier_neighbours(const Problem& problem, const Layout& fr
     next.recomputed_per_chunk.clear();
     next.layers_per_chunk = fixed.layers_per_chunk.value_or(std::vector<int>());
   }
+  if (!fixed.offload && from.offload != layout::Offload::None) {
+    for (std::size_t i = 0, count = layouts.size(); i < count; ++i)
+      layouts.emplace_back(Layout(layouts[i])).offload = layout::Offload::None;
+    vary().offload = layout::Offload::None;
+  }
   if (!fixed.micro_batch) vary().micro_batch *= 2;
-  if (!fixed.offload && from.offload != layout::Offload::None) vary().offload = layout::Offload::None;
   if (!fixed.zero && from.zero > 1) vary().zero = 1;
   if (!fixed.tp && from.tp % 2 == 0) {
     Layout& next = vary();

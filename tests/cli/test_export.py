@@ -5,7 +5,7 @@ import json
 import re
 
 import pytest
-from driver import ROOT, answer, refusal, run
+from driver import ROOT, SHARED, answer, needs_shared, refusal, run
 from plans import JOB, changed_preset, export, run_script, save
 
 SAMPLE = ROOT / "tests/cli/fixtures/plan-v1.json"
@@ -202,3 +202,18 @@ def test_names_stay_text(tmp_path):
     for target in ("torchtitan", "trl"):
         tree = ast.parse(export(tmp_path, target, model, "--zero 3")["text"])
         assert str(model) in [node.value for node in ast.walk(tree) if isinstance(node, ast.Constant)]
+
+
+@needs_shared
+@pytest.mark.parametrize(
+    ("preset", "config"),
+    [("llama-3.1-8b", "Meta-Llama-3.1-8B"), ("mixtral-8x7b", "Mixtral-8x7B-v0.1"), ("deepseek-v3", "DeepSeek-V3")],
+)
+def test_a_preset_launches_the_same_model_as_its_real_config(tmp_path, preset, config):
+    models = (preset, SHARED / f"data/models/{config}.json")
+    ours, real = (export(tmp_path, "megatron", model, "--framework megatron")["arguments"] for model in models)
+    assert ours == real
+
+
+def test_a_page_cannot_overwrite_the_saved_plan(tmp_path):
+    assert "different files" in refusal("plan qwen3-8b", JOB, "-o", tmp_path / "same", "--html", tmp_path / "same")

@@ -93,6 +93,22 @@ TEST(Search, KeepsWhatTheUserFixed) {
   EXPECT_REFUSED(search(problem("mixtral-8x7b", {32, 4096, 64}), {.pp = 5}, 1), "--pp 5 does not divide");
 }
 
+TEST(Search, NamesTheRuleThatNoChoiceCouldMend) {
+  const auto job = problem("qwen3-30b-a3b", {64, 4096, 8});
+  EXPECT_REFUSED(search(job, {.layers_per_chunk = std::vector{12, 12, 12, 11}}, 1), "sums to 47");
+  EXPECT_REFUSED(search(job, {.pp = 4, .vpp = 20}, 1), "too many stages");
+  EXPECT_REFUSED(search(job, {.cp = 2, .order = layout::Order::DataLast}, 1), "needs --cp 1");
+}
+
+TEST(Search, NoFixedZeroStageBeatsTheOpenSearch) {
+  const auto job = problem("llama-3.1-70b", {32, 8192, 64}, "dgx-a100-40g", "megatron");
+  const Seconds best = search(job, {.tp = 8}, 1).plans[0].step_time;
+  for (int zero = 0; zero <= 3; ++zero) {
+    const estimate::Plan plan = search(job, {.tp = 8, .zero = zero}, 1).plans[0];
+    EXPECT_TRUE(!plan.fits() || plan.step_time >= best) << zero;
+  }
+}
+
 TEST(Remedies, ReallyFit) {
   auto job = problem("qwen3-235b-a22b", {8, 4096, 256});
   ASSERT_FALSE(search(job, {}, 1).plans[0].fits());

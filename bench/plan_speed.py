@@ -17,7 +17,7 @@ COMMANDS = [
 def measure(words: list[str]) -> tuple[float, float]:
     with subprocess.Popen([str(CARAVAN), *words], stdout=subprocess.DEVNULL) as process:
         _, status, usage = os.wait4(process.pid, 0)
-    if status != 0:
+    if os.waitstatus_to_exitcode(status) not in (0, 3):
         raise RuntimeError(f"caravan {' '.join(words)} failed")
     return usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024
 

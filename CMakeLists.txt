@@ -7,6 +7,7 @@ option(CARAVAN_PYTHON_MODULE "Build the native part of the Python package" ON)
 option(CARAVAN_TESTS "Build the tests" OFF)
 option(CARAVAN_WERROR "Treat warnings as errors" OFF)
 option(CARAVAN_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
+option(CARAVAN_FUZZ "Build the libFuzzer targets, which need clang" OFF)
 
 include(cmake/Toolchain.cmake)
 include(cmake/Module.cmake)
@@ -40,6 +41,10 @@ if(CARAVAN_TESTS)
   enable_testing()
   add_subdirectory(tests)
   add_subdirectory(bench/accuracy)
+endif()
+
+if(CARAVAN_TESTS OR CARAVAN_FUZZ)
+  add_subdirectory(tests/fuzz)
 endif()
 
 if(CARAVAN_PYTHON_MODULE)

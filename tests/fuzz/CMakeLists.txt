@@ -1,0 +1,22 @@
+# Each file of targets/ is one program. With CARAVAN_FUZZ libFuzzer drives it; otherwise it is a test that replays
+# corpus/NAME, which holds the seeds and every input that once found a fault.
+add_library(fuzz_support STATIC support.cpp)
+target_include_directories(fuzz_support PUBLIC ${CMAKE_CURRENT_SOURCE_DIR}/..)
+target_link_libraries(fuzz_support PUBLIC caravan_cli)
+if(CARAVAN_FUZZ)
+  target_link_options(fuzz_support INTERFACE -fsanitize=fuzzer)
+else()
+  target_sources(fuzz_support PRIVATE replay.cpp)
+endif()
+
+file(GLOB targets CONFIGURE_DEPENDS targets/*.cpp)
+foreach(source ${targets})
+  cmake_path(GET source STEM name)
+  add_executable(fuzz-${name} ${source})
+  set_target_properties(fuzz-${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+  target_link_libraries(fuzz-${name} PRIVATE fuzz_support)
+  if(NOT CARAVAN_FUZZ)
+    target_compile_options(fuzz-${name} PRIVATE -O0)
+    add_test(NAME fuzz-${name} COMMAND fuzz-${name} ${CMAKE_CURRENT_SOURCE_DIR}/corpus/${name})
+  endif()
+endforeach()

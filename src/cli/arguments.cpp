@@ -9,6 +9,12 @@ std::optional<std::string> Arguments::text(const std::string& name) const {
   return has(name) ? std::optional((*this)[name]) : std::nullopt;
 }
 
+std::string Arguments::packed(const std::vector<std::string>& words) {
+  std::string all;
+  for (const std::string& word : words) all += word + '\0';  // no argument can hold a zero
+  return all;
+}
+
 std::vector<std::string> Arguments::list(const std::string& name) const {
   const std::string all = text(name).value_or("");
   std::vector<std::string> words;

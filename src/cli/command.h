@@ -3,13 +3,14 @@
 #include <functional>
 #include <map>
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
 #include "base/error.h"
 #include "base/names.h"
 
-// Commands are described as data, and only command.cpp sees the parser library.
+// Commands are described as data. The parser, the help, job files and completion all read that one description.
 namespace caravan::cli {
 
 struct Option {
@@ -19,7 +20,25 @@ struct Option {
   std::string value;
   std::string help;
   bool required = false;
+  /// For the shell to complete.
+  std::vector<std::string> choices;
+
+  bool is_positional() const { return !name.starts_with('-'); }
+  bool is_switch() const { return value.empty(); }
+  bool is_list() const { return value.ends_with("..."); }
+  bool is_negatable() const;
+  /// What `Arguments` knows it by: the long name, or the positive one.
+  std::string key() const;
+  /// {"-o", "--output"} or {"--overlap", "--no-overlap"}
+  std::vector<std::string> spellings() const;
 };
+
+/// Every command takes these two.
+Option job_option();
+Option help_option();
+
+/// By each option's key, or by the negative name of a switch.
+using Values = std::map<std::string, std::string>;
 
 struct OptionGroup {
   std::string title;
@@ -29,8 +48,13 @@ struct OptionGroup {
 /// What the user typed. Each getter checks its value and names the flag in its error.
 class Arguments {
  public:
-  Arguments(std::vector<std::string> words, std::map<std::string, std::string> values)
-      : words_(std::move(words)), values_(std::move(values)) {}
+  Arguments(std::vector<std::string> words, Values typed, const Values& from_job = {})
+      : words_(std::move(words)), values_(std::move(typed)), from_job_(from_job) {
+    values_.insert(from_job.begin(), from_job.end());
+  }
+
+  /// The value that `list` takes apart again.
+  static std::string packed(const std::vector<std::string>& words);
 
   /// The command line without the program's name.
   const std::vector<std::string>& words() const { return words_; }
@@ -39,6 +63,8 @@ class Arguments {
   void set_default(const std::string& name, const std::string& value) { values_.emplace(name, value); }
 
   bool has(const std::string& name) const { return values_.contains(name); }
+  /// A job file serves several commands, so a value from it may be passed over where a typed one is refused.
+  bool is_typed(const std::string& name) const { return has(name) && !from_job_.contains(name); }
   /// For an option that is required, or known to be there.
   const std::string& operator[](const std::string& name) const { return values_.at(name); }
   std::optional<std::string> text(const std::string& name) const;
@@ -56,7 +82,8 @@ class Arguments {
 
  private:
   std::vector<std::string> words_;
-  std::map<std::string, std::string> values_;
+  Values values_;
+  Values from_job_;
 };
 
 struct Command {
@@ -66,10 +93,22 @@ struct Command {
   std::string example;
   std::vector<OptionGroup> groups;
   std::function<ExitCode(const Arguments&)> run;
+  /// What the line of progress calls its work; empty for a command that shows its own.
+  std::string activity;
+
+  std::vector<Option> options() const;
 };
 
-/// Parses the command line, runs the command that it names, and turns an error into a message and an exit code.
-int run_program(const std::vector<Command>& commands, int argc, const char* const* argv);
+struct Section {
+  std::string title;
+  std::vector<Command> commands;
+};
+
+using Program = std::vector<Section>;
+
+std::vector<const Command*> commands_of(const Program& program);
+/// The one whose name `words` start with, if any.
+const Command* find_command(const Program& program, std::span<const std::string> words);
 
 /// Prints the answer on standard output, and fails if it cannot be written.
 void print(std::string_view text);

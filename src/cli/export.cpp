@@ -14,7 +14,7 @@ using launch::Target;
 
 OptionGroup slurm_options() {
   return {"Slurm",
-          {{"--framework", "NAME", values_of<launch::Runner>() + " (the plan's, or the first that can run it)"},
+          {one_of<launch::Runner>("--framework", "NAME", "{} (the plan's, or the first that can run it)"),
            {"--job-name", "TEXT", "As squeue shows it (the model's name)"},
            {"--account", "NAME", "To charge (your default)"},
            {"--partition", "NAME", "To queue in (the cluster's default)"},
@@ -80,7 +80,8 @@ launch::Launch make_launch(Target target, const Arguments& arguments) {
     return launch::make_job(read_submission(arguments, saved), saved.problem, saved.config, saved.reproduce());
   }
   for (const Option& option : slurm_options().options) {
-    if (arguments.has(option.name)) throw InputError("{} is for --to slurm, not --to {}", option.name, name_of(target));
+    if (arguments.is_typed(option.name))
+      throw InputError("{} is for --to slurm, not --to {}", option.name, name_of(target));
   }
   return launch::make(target, saved.problem, saved.config, saved.reproduce());
 }
@@ -103,7 +104,7 @@ Command export_command() {
           "Print the launch of a saved plan for another framework, or as a Slurm job",
           "caravan export plan.json --to megatron > launch.sh",
           {{"Plan", {{"PLAN", "PATH", "A file from plan -o or estimate -o", true}}},
-           {"Output", {{"--to", "NAME", values_of<Target>(), true}, json_option()}},
+           {"Output", {one_of<Target>("--to", "NAME", "{}", true), json_option()}},
            slurm_options()},
           run};
 }

@@ -1,16 +1,25 @@
-#include "cli/commands.h"
+#include <unistd.h>
+
+#include <csignal>
+
+#include "base/progress.h"
+#include "cli/program.h"
+
+namespace {
+
+/// Dying of the signal, rather than exiting, is what stops a shell's loop.
+void on_interrupt(int signal) {
+  constexpr std::string_view kMessage = "caravan: interrupted\n";
+  caravan::erase_progress();
+  [[maybe_unused]] const ssize_t written = write(STDERR_FILENO, kMessage.data(), kMessage.size());
+  static_cast<void>(std::signal(signal, SIG_DFL));
+  static_cast<void>(std::raise(signal));
+}
+
+}  // namespace
 
 int main(int argc, char** argv) {
-  using namespace caravan::cli;
-  const std::vector<Command> commands{
-      // Plan
-      model_command(), estimate_command(), plan_command(), export_command(), diagnose_command(), balance_command(),
-      // Price
-      rent_command(), offers_command(), own_command(), inference_command(),
-      // Check
-      probe_command(), calibrate_command(), accept_command(), monitor_command(), bench_alltoall_command(),
-      bench_dispatch_command(),
-      // Run
-      tokenize_command(), train_command(), checkpoint_verify_command()};
-  return run_program(commands, argc, argv);
+  // A shell has a background job ignore it.
+  if (std::signal(SIGINT, on_interrupt) == SIG_IGN) static_cast<void>(std::signal(SIGINT, SIG_IGN));
+  return caravan::cli::run_program(caravan::cli::all_commands(), argc, argv);
 }

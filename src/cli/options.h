@@ -27,6 +27,14 @@ std::string values_of() {
   return text.replace(text.rfind(", "), 2, " or ");
 }
 
+/// An option that takes one of these values. They stand in `help` at its "{}".
+template <Named Enum>
+Option one_of(std::string name, std::string value, std::string_view help, bool required = false) {
+  const auto choices = names(Enum{});
+  return {std::move(name), std::move(value), fmt::format(fmt::runtime(help), values_of<Enum>()), required,
+          std::vector<std::string>(choices.begin(), choices.end())};
+}
+
 /// A job on such a cluster takes all of it, unless it names a size.
 bool is_one_machine(const cluster::Cluster& cluster);
 /// `--gpus` or `--nodes`, in GPUs.

@@ -7,15 +7,9 @@ namespace {
 
 /// For each flag, whether it takes a value.
 std::map<std::string, bool> flags_of(const std::vector<Option>& options) {
-  constexpr std::string_view kNegatable = "--[no-]";
   std::map<std::string, bool> flags;
   for (const Option& option : options) {
-    if (option.name.starts_with(kNegatable)) {
-      const std::string stem = option.name.substr(kNegatable.size());
-      flags["--" + stem] = flags["--no-" + stem] = false;
-    } else {
-      flags[option.name] = !option.value.empty();
-    }
+    for (const std::string& spelling : option.spellings()) flags[spelling] = !option.is_switch();
   }
   return flags;
 }

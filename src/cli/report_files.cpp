@@ -80,17 +80,14 @@ std::string shell_word(const std::string& word) {
 /// The job is spelled out, because its defaults depend on each other.
 std::string problem_flags(const Arguments& arguments, const layout::Job& job) {
   if (arguments.has("--plan")) return "--plan " + shell_word(arguments["--plan"]);
-  constexpr std::string_view kNegatable = "--[no-]";
   std::string flags =
       fmt::format("{} --cluster {} --gpus {} --seq {} --global-batch {}", shell_word(arguments["MODEL"]),
                   shell_word(arguments["--cluster"]), job.gpus, job.seq, job.global_batch);
   for (const Option& option : software_options().options) {
-    if (option.name.starts_with(kNegatable)) {
-      const std::string stem = option.name.substr(kNegatable.size());
-      if (const auto on = arguments.toggle("--" + stem)) flags += (*on ? " --" : " --no-") + stem;
-    } else if (arguments.has(option.name)) {
-      flags += ' ' + option.name;
-      if (!option.value.empty()) flags += ' ' + shell_word(arguments[option.name]);
+    for (const std::string& spelling : option.spellings()) {
+      if (!arguments.has(spelling)) continue;
+      flags += ' ' + spelling;
+      if (!option.is_switch()) flags += ' ' + shell_word(arguments[spelling]);
     }
   }
   return flags;

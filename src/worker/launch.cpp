@@ -4,6 +4,7 @@
 #include <cstdlib>
 
 #include "base/machine.h"
+#include "base/progress.h"
 #include "base/units.h"
 #include "comm/thread_transport.h"
 #include "kernels/cpu.h"
@@ -48,7 +49,15 @@ ExitCode run_rank(comm::Transport& transport, const Options& options, const Rank
   const probe::Hosts hosts(comm::Group::world(transport));
   const int threads = options.threads.value_or(share_of_cores(hosts.ranks_here()));
   kernels::prepare_cpu(threads);
+  std::optional<Progress> progress;
+  if (transport.rank() == Rank(0)) progress.emplace("working");
   return body(transport, threads);
+}
+
+RankBody prepare_here(const Prepare& prepare, int ranks, bool leads = true) {
+  std::optional<Progress> progress;
+  if (leads) progress.emplace("reading the input");
+  return prepare(ranks);
 }
 
 ExitCode run_in_this_process(int ranks, const Options& options, const RankBody& body) {
@@ -74,7 +83,7 @@ RankBody prepare_together(comm::Transport& transport, const Options& options, co
     if (transport.size() == 1 && number_in("OMPI_COMM_WORLD_SIZE") == 0 && number_in("SLURM_STEP_NUM_TASKS") > 1) {
       throw InputError("srun started these tasks without joining them into one MPI job; add --mpi=pmix");
     }
-    body = prepare(transport.size());
+    body = prepare_here(prepare, transport.size(), transport.rank() == Rank(0));
   } catch (const InputError& error) {
     refusal = error.what();
   }
@@ -122,7 +131,7 @@ Seconds read_timeout(const cli::Arguments& arguments) {
   return timeout;
 }
 
-void say(std::string_view line) { static_cast<void>(std::fputs(fmt::format("{}\n", line).c_str(), stderr)); }
+void say(std::string_view line) { write_beside_progress(stderr, fmt::format("{}\n", line)); }
 
 ExitCode launch(const cli::Arguments& arguments, int default_ranks, const Prepare& prepare) {
   const Options options = read_options(arguments);
@@ -132,7 +141,7 @@ ExitCode launch(const cli::Arguments& arguments, int default_ranks, const Prepar
   if (started_by_launcher()) return join(options, prepare, restarts);
   report_interruptions();
   if (ranks > 1 || restarts > 0) {
-    prepare(ranks);
+    prepare_here(prepare, ranks);
     return run_under_mpirun(CARAVAN_MPIEXEC, ranks, arguments.words(), restarts);
   }
 #else
@@ -140,7 +149,7 @@ ExitCode launch(const cli::Arguments& arguments, int default_ranks, const Prepar
   if (restarts > 0) throw InputError("--restarts needs a build with MPI");
   report_interruptions();
 #endif
-  return run_in_this_process(ranks, options, prepare(ranks));
+  return run_in_this_process(ranks, options, prepare_here(prepare, ranks));
 }
 
 }  // namespace caravan::worker

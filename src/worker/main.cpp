@@ -1,4 +1,5 @@
 #include "cli/commands.h"
+#include "cli/program.h"
 #include "worker/commands.h"
 #include "worker/mpirun.h"
 
@@ -9,11 +10,12 @@ int main(int argc, char** argv) {
     command.run = run;
     return command;
   };
-  return cli::run_program(
+  const cli::Section commands{
+      "Worker",
       {run_by(cli::probe_command(), worker::run_probe), run_by(cli::accept_command(), worker::run_accept),
        run_by(cli::bench_alltoall_command(), worker::run_bench_alltoall),
        run_by(cli::bench_dispatch_command(), worker::run_bench_dispatch),
        run_by(cli::train_command(), worker::run_train),
-       run_by(cli::checkpoint_verify_command(), worker::run_checkpoint_verify)},
-      argc, argv);
+       run_by(cli::checkpoint_verify_command(), worker::run_checkpoint_verify)}};
+  return cli::run_program({commands}, argc, argv);
 }

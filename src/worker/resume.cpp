@@ -43,7 +43,10 @@ std::optional<std::string> difference(const Field& stored, const TrainInput& inp
   }
   for (const auto& [name, value] : identity_of(input)) {
     const std::string was = stored["identity"][name].text("null");  // a setting that came later was not in use
-    if (was != value) return fmt::format("other {}: {}, not {}", name, printable(was), value);
+    if (was == value) continue;
+    const bool is_checksum = name == "--data" || (name == "starting weights" && was != "none" && value != "none");
+    if (is_checksum) return fmt::format("other {}: the contents differ", name);
+    return fmt::format("other {}: {}, not {}", name, printable(was), value);
   }
   return std::nullopt;
 }

@@ -11,6 +11,8 @@
 #include <string>
 #include <thread>
 
+#include "base/progress.h"
+
 namespace caravan::worker {
 namespace {
 
@@ -38,6 +40,7 @@ void pass_on(int signal) {
 /// Dying of the signal, rather than exiting, is what stops a shell's loop.
 void die_of(int signal) {
   constexpr std::string_view kMessage = "caravan: the run was interrupted\n";
+  erase_progress();
   [[maybe_unused]] const ssize_t written = write(STDERR_FILENO, kMessage.data(), kMessage.size());
   std::signal(signal, SIG_DFL);
   std::raise(signal);

@@ -1,3 +1,6 @@
+#include "base/progress.h"
+#include "cli/options.h"
+#include "cli/plan_file.h"
 #include "report/plan_json.h"
 #include "report/plan_text.h"
 #include "report/run_report.h"
@@ -87,16 +90,34 @@ ExitCode train_rank(comm::Transport& transport, int threads, const Request& requ
     journal = std::make_unique<Journal>(planned, input, request.watching, start);
     for (const std::filesystem::path& path : resumption.damaged) RunFolder::set_damaged_aside(path);
   }
+  std::optional<Progress> progress;
+  if (leads) progress.emplace("training");
   const ExitCode code = loop.run(journal.get());
   if (leads && code == ExitCode::Done) report_result(request, planned, *journal);
   return code;
 }
 
+/// Fills in the job from `--plan`, and returns the ranks to start where neither `--ranks` nor a launcher says.
+int complete_job(cli::Arguments& arguments) {
+  if (!arguments.has("--plan")) {
+    for (const char* const flag : {"--seq", "--global-batch"}) {
+      if (!arguments.has(flag)) throw InputError("{} is required, unless --plan gives it", flag);
+    }
+    return 1;
+  }
+  const estimate::Problem planned = cli::read_plan_file(arguments["--plan"]).problem;
+  arguments.set_default("--seq", std::to_string(planned.job.seq));
+  arguments.set_default("--global-batch", std::to_string(planned.job.global_batch));
+  return cli::is_one_machine(planned.cluster) ? planned.job.gpus : 1;
+}
+
 }  // namespace
 
-ExitCode run_train(const cli::Arguments& arguments) {
+ExitCode run_train(const cli::Arguments& typed) {
+  cli::Arguments arguments = typed;
+  const int ranks_here = complete_job(arguments);
   const Seconds started = unix_time();
-  return launch(arguments, 1, [&](int ranks) -> RankBody {
+  return launch(arguments, ranks_here, [&](int ranks) -> RankBody {
     TrainInput input = read_train_input(arguments, ranks);
     const Watching watching =
         read_watching(arguments, input.run.recipe.steps, input.data->has_validation(), input.saving.enabled());

@@ -1,0 +1,112 @@
+#include "cli/completion.h"
+
+#include <algorithm>
+
+#include "base/presets.h"
+#include "cli/commands.h"
+#include "cli/options.h"
+
+namespace caravan::cli {
+namespace {
+
+enum class Shell { Bash, Zsh, Fish };
+constexpr auto names(Shell /*tag*/) { return std::to_array<std::string_view>({"bash", "zsh", "fish"}); }
+
+// Each script asks the program, so it stays right after an upgrade.
+constexpr std::array<std::string_view, 3> kScripts {
+  R"(_caravan() {
+  mapfile -t COMPREPLY < <("${1/#\~/$HOME}" --complete "${COMP_WORDS[@]:1:COMP_CWORD}" 2>/dev/null)
+}
+complete -o default -F _caravan caravan
+)",
+      R"(#compdef caravan
+_caravan() {
+  local -a found
+  found=(${(f)" $($ { ~words[1] } --complete "${(@)words[2,CURRENT]}" 2 > / dev / null) "})
+              compadd -
+              a found ||
+          _files
+}
+if
+  [[$zsh_eval_context [-1] == loadautofunc]];
+then _caravan "$@";
+else compdef _caravan caravan; fi
+)",
+    R"(function __caravan_complete
+    set -l words (commandline -opc)
+    set -l last (commandline -ct)
+    $words[1] --complete $words[2..] "$last" 2>/dev/null; or __fish_complete_path "$last"
+end
+complete -c caravan -f -a '(__caravan_complete)'
+)"
+};
+
+std::vector<std::string> choices_of(const Option& option) {
+  if (!option.choices.empty()) return option.choices;
+  if (option.name == "MODEL" || option.name == "--model" || option.value == "MODEL") return preset_names("models");
+  if (option.name == "--cluster") return preset_names("clusters");
+  if (option.name == "--framework") return preset_names("frameworks");
+  return {};
+}
+
+/// `before` are the whole words after the command's name.
+std::vector<std::string> candidates_in(const Command& command, std::span<const std::string> before, bool is_flag) {
+  std::vector<Option> options = command.options();
+  options.push_back(job_option());
+  const Option* pending = nullptr;
+  int positional = 0;
+  for (const std::string& word : before) {
+    if (word == "=") continue;  // bash splits --flag=value in three
+    if (pending == nullptr && !word.starts_with('-')) ++positional;
+    const auto flag = std::ranges::find_if(options, [&](const Option& option) {
+      return word.starts_with('-') && !option.is_switch() && std::ranges::count(option.spellings(), word) > 0;
+    });
+    pending = flag != options.end() ? &*flag : nullptr;
+  }
+  if (pending != nullptr) return choices_of(*pending);
+  std::vector<std::string> flags{"--help"};
+  for (const Option& option : options) {
+    if (option.is_positional() && !is_flag && positional-- == 0) return choices_of(option);
+    for (const std::string& spelling : option.spellings()) flags.push_back(spelling);
+  }
+  return is_flag ? flags : std::vector<std::string>();
+}
+
+std::vector<std::string> candidates(const Program& program, std::span<const std::string> before, bool is_flag) {
+  if (!before.empty() && before.front() == "help") before = before.subspan(1);
+  if (const Command* const command = find_command(program, before))
+    return candidates_in(*command, before.subspan(split(command->name, ' ').size()), is_flag);
+  if (is_flag) return {"--help", "--version"};
+  std::vector<std::string> next;
+  for (const Command* const command : commands_of(program)) {
+    const std::vector<std::string_view> name = split(command->name, ' ');
+    if (name.size() > before.size() && std::equal(before.begin(), before.end(), name.begin()))
+      next.emplace_back(name[before.size()]);
+  }
+  return next;
+}
+
+}  // namespace
+
+std::vector<std::string> completions(const Program& program, std::span<const std::string> words) {
+  const std::string begun = words.empty() || words.back() == "=" ? "" : words.back();
+  std::vector<std::string> found =
+      candidates(program, words.first(words.empty() ? 0 : words.size() - 1), begun.starts_with('-'));
+  std::erase_if(found, [&](const std::string& word) { return !word.starts_with(begun); });
+  std::sort(found.begin(), found.end());
+  found.erase(std::unique(found.begin(), found.end()), found.end());
+  return found;
+}
+
+Command completion_command() {
+  return {"completion",
+          "Print the script that completes commands, flags and presets in a shell",
+          "source <(caravan completion bash)",
+          {{"Options", {one_of<Shell>("SHELL", "NAME", "{}", true)}}},
+          [](const Arguments& arguments) {
+            print(kScripts.at(static_cast<std::size_t>(arguments.choice<Shell>("SHELL").value())));
+            return ExitCode::Done;
+          }};
+}
+
+}  // namespace caravan::cli

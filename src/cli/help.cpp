@@ -1,0 +1,75 @@
+#include "cli/help.h"
+
+#include "base/text.h"
+
+namespace caravan::cli {
+namespace {
+
+constexpr std::size_t kWidth = 110;
+
+std::string title(std::string_view text, bool styled) {
+  return styled ? fmt::format("\n\x1b[1m{}\x1b[0m\n", text) : fmt::format("\n{}\n", text);
+}
+
+/// A term, and its meaning wrapped beside it from `column` on.
+std::string entry(std::string_view term, std::string_view meaning, std::size_t column) {
+  std::string text;
+  std::string line = fmt::format("  {:<{}} ", term, column - 4);
+  for (const std::string_view word : split(meaning, ' ')) {
+    // A flag at the start of a line would look like an entry.
+    if (line.size() + word.size() >= kWidth && !word.starts_with('-')) {
+      text += line + '\n';
+      line = std::string(column - 1, ' ');
+    }
+    line += fmt::format(" {}", word);
+  }
+  return text + line + '\n';
+}
+
+std::string term_of(const Option& option) {
+  if (option.is_positional()) return option.is_list() ? option.name + "..." : option.name;
+  const std::string names = join(option.spellings());
+  return option.is_switch() ? names : fmt::format("{} {}", names, option.value);
+}
+
+std::string usage_of(const Command& command) {
+  std::string positional;
+  std::string flags;
+  for (const Option& option : command.options()) {
+    if (option.is_positional()) {
+      positional += option.required ? fmt::format(" {}", term_of(option)) : fmt::format(" [{}]", term_of(option));
+    } else if (option.required) {
+      flags += fmt::format(" {} {}", option.key(), option.value);
+    }
+  }
+  return fmt::format("caravan {}{}{} [FLAGS]", command.name, positional, flags);
+}
+
+}  // namespace
+
+std::string program_help(const Program& program, bool styled) {
+  constexpr std::size_t kColumn = 22;
+  std::string text = "Caravan plans, prices and runs large-model training.\n\nUsage: caravan COMMAND [FLAGS]\n";
+  for (const Section& section : program) {
+    text += title(section.title, styled);
+    for (const Command& command : section.commands) text += entry(command.name, command.summary, kColumn);
+  }
+  text += title("Start with", styled);
+  text += "  caravan plan qwen3-235b-a22b --cluster dgx-h100 --gpus 256\n";
+  return text + "\ncaravan COMMAND --help gives a command's flags and an example, and caravan --version the version.\n";
+}
+
+std::string command_help(const Command& command, bool styled) {
+  constexpr std::size_t kColumn = 32;
+  std::string text = fmt::format("{}.\n\nUsage: {}\n", command.summary, usage_of(command));
+  text += title("Example", styled) + fmt::format("  {}\n", command.example);
+  std::vector<OptionGroup> groups = command.groups;
+  groups.push_back({"Every command", {job_option(), help_option()}});
+  for (const OptionGroup& group : groups) {
+    text += title(group.title, styled);
+    for (const Option& option : group.options) text += entry(term_of(option), option.help, kColumn);
+  }
+  return text + "\nDefaults stand in brackets. Numbers take units: 15T, 1e9, 80GiB, 400Gb/s, 30s, 12h.\n";
+}
+
+}  // namespace caravan::cli

@@ -1,0 +1,81 @@
+#include "cli/parser.h"
+
+#include <CLI/CLI.hpp>
+
+namespace caravan::cli {
+namespace {
+
+void add_option(CLI::App& app, const Option& option, Values& values) {
+  const std::string key = option.key();
+  if (option.is_negatable()) {
+    for (const std::string& spelling : option.spellings()) add_option(app, {spelling}, values);
+  } else if (option.is_switch()) {
+    app.add_flag_callback(option.name, [&values, key] { values[key] = ""; });
+  } else if (option.is_list()) {
+    const auto store = [&values, key](const std::vector<std::string>& words) {
+      values[key] += Arguments::packed(words);
+    };
+    app.add_option_function<std::vector<std::string>>(option.name, store)->type_name(option.value);
+  } else {
+    const auto store = [&values, key](const std::string& value) { values[key] = value; };
+    app.add_option_function<std::string>(option.name, store)
+        ->multi_option_policy(CLI::MultiOptionPolicy::TakeLast)
+        ->type_name(option.value);
+  }
+}
+
+[[noreturn]] void refuse_word(const Command& command, const std::string& word) {
+  std::vector<std::string> known{"--help", job_option().name};
+  for (const Option& option : command.options()) {
+    for (const std::string& spelling : option.spellings()) {
+      if (spelling.starts_with("--")) known.push_back(spelling);
+    }
+  }
+  const std::string flag = word.substr(0, word.find('='));
+  std::string hint = suggestion(flag, known);
+  if (hint.empty()) hint = fmt::format("; see caravan {} --help", command.name);
+  throw InputError("{} does not take {}{}", command.name, quote(flag), hint);
+}
+
+}  // namespace
+
+Values parse_words(const Command& command, std::span<const std::string> words) {
+  CLI::App app;
+  app.set_help_flag();
+  app.allow_extras();
+  Values values;
+  for (const Option& option : command.options()) add_option(app, option, values);
+  for (const Option& option : {job_option(), help_option()}) add_option(app, option, values);
+  try {
+    app.parse(std::vector<std::string>(words.rbegin(), words.rend()));
+  } catch (const CLI::ArgumentMismatch& error) {
+    const std::string message = error.what();
+    throw InputError("{} needs a value; see caravan {} --help", message.substr(0, message.find(':')), command.name);
+  } catch (const CLI::ParseError& error) {
+    throw InputError("{}; see caravan {} --help", printable(error.what()), command.name);
+  }
+  for (const std::string& word : app.remaining()) {
+    if (word != "--" && !values.contains("--help")) refuse_word(command, word);
+  }
+  return values;
+}
+
+std::vector<std::string> words_of(const Command& command, const Arguments& arguments) {
+  std::vector<std::string> words;
+  for (const std::string_view word : split(command.name, ' ')) words.emplace_back(word);
+  // Flags come last, since one that takes a list would swallow what follows it.
+  std::vector<std::string> flags;
+  for (const Option& option : command.options()) {
+    for (const std::string& name : option.spellings()) {
+      if (!arguments.has(name)) continue;
+      for (const std::string& value : option.is_list() ? arguments.list(name) : std::vector{arguments[name]}) {
+        if (!option.is_positional()) flags.push_back(name);
+        if (!option.is_switch()) (option.is_positional() ? words : flags).push_back(value);
+      }
+    }
+  }
+  words.insert(words.end(), flags.begin(), flags.end());
+  return words;
+}
+
+}  // namespace caravan::cli

@@ -1,6 +1,7 @@
 #include "cli/completion.h"
 
 #include <algorithm>
+#include <array>
 
 #include "base/presets.h"
 #include "cli/commands.h"
@@ -13,33 +14,27 @@ enum class Shell { Bash, Zsh, Fish };
 constexpr auto names(Shell /*tag*/) { return std::to_array<std::string_view>({"bash", "zsh", "fish"}); }
 
 // Each script asks the program, so it stays right after an upgrade.
-constexpr std::array<std::string_view, 3> kScripts {
-  R"(_caravan() {
+constexpr std::array<std::string_view, 3> kScripts{
+    R"sh(_caravan() {
   mapfile -t COMPREPLY < <("${1/#\~/$HOME}" --complete "${COMP_WORDS[@]:1:COMP_CWORD}" 2>/dev/null)
 }
 complete -o default -F _caravan caravan
-)",
-      R"(#compdef caravan
+)sh",
+    R"sh(#compdef caravan
 _caravan() {
   local -a found
-  found=(${(f)" $($ { ~words[1] } --complete "${(@)words[2,CURRENT]}" 2 > / dev / null) "})
-              compadd -
-              a found ||
-          _files
+  found=(${(f)"$(${~words[1]} --complete "${(@)words[2,CURRENT]}" 2>/dev/null)"})
+  compadd -a found || _files
 }
-if
-  [[$zsh_eval_context [-1] == loadautofunc]];
-then _caravan "$@";
-else compdef _caravan caravan; fi
-)",
-    R"(function __caravan_complete
+if [[ $zsh_eval_context[-1] == loadautofunc ]]; then _caravan "$@"; else compdef _caravan caravan; fi
+)sh",
+    R"sh(function __caravan_complete
     set -l words (commandline -opc)
     set -l last (commandline -ct)
     $words[1] --complete $words[2..] "$last" 2>/dev/null; or __fish_complete_path "$last"
 end
 complete -c caravan -f -a '(__caravan_complete)'
-)"
-};
+)sh"};
 
 std::vector<std::string> choices_of(const Option& option) {
   if (!option.choices.empty()) return option.choices;

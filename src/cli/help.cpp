@@ -69,7 +69,7 @@ std::string command_help(const Command& command, bool styled) {
     text += title(group.title, styled);
     for (const Option& option : group.options) text += entry(term_of(option), option.help, kColumn);
   }
-  return text + "\nDefaults stand in brackets. Numbers take units: 15T, 1e9, 80GiB, 400Gb/s, 30s, 12h.\n";
+  return text + "\nDefaults stand in parentheses. Numbers take units: 15T, 1e9, 80GiB, 400Gb/s, 30s, 12h.\n";
 }
 
 }  // namespace caravan::cli

@@ -164,3 +164,15 @@ def test_a_plan_that_drops_tokens_asks_for_a_capacity_factor(tmp_path, any_cpu):
     run("plan", *job, "--gpus 1 --routing capacity -o", tmp_path / "plan.json")
     files = ["--data", TEXT, "--out", tmp_path / "out", "--plan", tmp_path / "plan.json"]
     assert "without --capacity-factor" in run("train", *job, *files, "--steps 1 --threads 1").stderr
+
+
+def test_a_job_file_and_a_plan_stand_for_every_flag(tmp_path, any_cpu):
+    (tmp_path / "job.toml").write_text(f"""version = 1
+        model = "tiny-moe"
+        cluster = "{any_cpu}"
+        plan = {{ gpus = 2, pp = 2, seq = 32, global-batch = 4, output = "{tmp_path}/plan.json" }}
+        train = {{ plan = "{tmp_path}/plan.json", data = "{TEXT}", out = "{tmp_path}/o", steps = 2, no-shuffle = true }}
+    """)
+    planned = answer("plan --job", tmp_path / "job.toml")["plans"][0]
+    assert answer("train --job", tmp_path / "job.toml")["predicted"] == planned
+    assert "--seq is required" in refusal("train tiny-moe --data", TEXT, "--out", tmp_path / "o")

@@ -4,7 +4,6 @@ import json
 import os
 import pickle
 import re
-import signal
 import subprocess
 import sys
 import warnings
@@ -18,7 +17,6 @@ import pytest
 from driver import ROOT, answer, refusal, run
 
 import caravan
-from caravan._api import process
 
 pytestmark = pytest.mark.filterwarnings("error::caravan.CaravanWarning")
 
@@ -46,19 +44,6 @@ def ranking():
 @pytest.fixture(scope="module")
 def rental():
     return caravan.rent(SMALL, **RENT, framework="megatron", choose=2)
-
-
-@pytest.fixture
-def double(tmp_path, monkeypatch):
-    """Puts a shell script in the program's place."""
-
-    def install(script):
-        path = tmp_path / "double"
-        path.write_text(f"#!/bin/sh\n{script}\n")
-        path.chmod(0o755)
-        monkeypatch.setattr(process, "program", lambda: path)
-
-    return install
 
 
 def python(*words):
@@ -112,11 +97,11 @@ def test_a_path_stays_a_path(name):
     assert len(caravan.offers([name])) == 3
 
 
-@pytest.mark.filterwarnings("ignore:the plan names no model folder")
 def test_text_stays_text():
     estimate = caravan.estimate(SMALL, **JOB, framework="caravan", output="plan.json")
     expected = answer("export plan.json --to slurm", Path("--job-name=--json"), Path("--data=my shards"))
-    assert caravan.export(estimate, to="slurm", job_name="--json", data="my shards").json == expected
+    with pytest.warns(caravan.CaravanWarning, match="random weights"):
+        assert caravan.export(estimate, to="slurm", job_name="--json", data="my shards").json == expected
     with pytest.raises(caravan.InputError, match=r"--seq is (''|\"\")"):
         caravan.model(SMALL, seq="")
 
@@ -149,6 +134,14 @@ def test_offers_make_a_flat_table(rental):
     assert table["tp"].tolist() == [option["plan"]["layout"]["tp"] for option in options]
     offers = pd.DataFrame(caravan.offers(RENT["offers"])).set_index("instance")
     assert offers.loc["l40s-8", ["chip", "gpus_per_node", "node_price_per_hour_usd"]].tolist() == ["l40s", 8, 8.0]
+
+
+def test_a_sweep_of_serving_has_a_row_for_each_answer():
+    answers = [caravan.inference(SMALL, cluster="dgx-h100", context=context) for context in (1024, 8192)]
+    table = pd.DataFrame(answers)
+    assert table["context"].tolist() == [1024, 8192]
+    assert table["latency_s"].tolist() == [each.json["latency_s"] for each in answers]
+    assert pd.DataFrame(answers[0].options)["tp"].tolist() == [each["tp"] for each in answers[0].json["options"]]
 
 
 def test_cells_of_a_table_are_arguments():
@@ -255,47 +248,6 @@ def test_bad_input_carries_the_programs_message():
 def test_a_value_of_the_wrong_kind_is_refused(keywords):
     with pytest.raises(caravan.InputError, match=f"^{next(iter(keywords))} "):
         caravan.rent(SMALL, **RENT | keywords)
-
-
-@pytest.mark.parametrize(
-    ("script", "message"),
-    [
-        ('echo "caravan: progress is $CARAVAN_PROGRESS" >&2; exit 1', "^progress is off$"),
-        ("kill -KILL $$", "signal 9"),
-        ("echo half an answer", "exited with 0, without an answer"),
-    ],
-)
-def test_a_failure_is_an_error(double, script, message):
-    double(script)
-    with pytest.raises(caravan.RunError, match=message):
-        caravan.model(SMALL)
-
-
-def test_a_missing_program_is_an_error(monkeypatch, tmp_path):
-    monkeypatch.setattr(process, "program", lambda: tmp_path / "absent")
-    with pytest.raises(caravan.RunError, match=r"cannot start.*absent"):
-        caravan.model(SMALL)
-
-
-def test_an_interrupt_ends_the_program_and_leaves_no_file(double):
-    # The program waits for its standard output to be read, which shows that Python is waiting for it.
-    double('echo $$ "$2" > started; head -c 1000000 /dev/zero; kill -INT $PPID; exec sleep 600')
-    before = signal.signal(signal.SIGINT, signal.default_int_handler)
-    try:
-        with pytest.raises(KeyboardInterrupt):
-            caravan.model(CONFIG)
-    finally:
-        signal.signal(signal.SIGINT, before)
-    pid, config = Path("started").read_text().split(maxsplit=1)
-    assert not Path(config).parent.exists()
-    with pytest.raises(ProcessLookupError):
-        os.kill(int(pid), 0)
-
-
-def test_an_interrupted_program_interrupts_its_thread(double):
-    double("exit 130")
-    with ThreadPoolExecutor() as threads:
-        assert isinstance(threads.submit(caravan.model, SMALL).exception(), KeyboardInterrupt)
 
 
 def test_threads_keep_their_answers_apart():

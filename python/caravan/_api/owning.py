@@ -143,8 +143,8 @@ class CacheSize(Record):
     kv_cache_bytes: int
 
 
-class Serving(Deployment, Table[Deployment]):
-    """The deployments, best first. It has the fields of the best one itself."""
+class Serving(Deployment):
+    """The best deployment. `options` holds them all, best first."""
 
     model: str
     accelerator: str
@@ -158,4 +158,3 @@ class Serving(Deployment, Table[Deployment]):
     options = Part[list[Deployment]]()
     kv_cache_by_context = Part[list[CacheSize]]()
     assumed = Part[list[str]]()
-    _rows = "options"

@@ -1,9 +1,13 @@
 #include "base/fields.h"
 
+#include <algorithm>
 #include <cmath>
 #include <map>
 #include <nlohmann/json.hpp>
 #include <set>
+
+#include "base/non_finite.h"
+#include "base/spelling.h"
 
 namespace caravan {
 
@@ -18,12 +22,68 @@ std::string_view quotes_hint(const json& value, bool (json::*is_wanted)() const)
   return (bare.*is_wanted)() ? "; remove the quotes" : "";
 }
 
+/// The parser of JSON has no word for TOML's inf and nan.
+std::string written(const json& value) {
+  const bool is_finite = !value.is_number_float() || std::isfinite(value.get<double>());
+  return is_finite ? value.dump() : fmt::format("{}", value.get<double>());
+}
+
+/// Each element of a list holds a copy, so a long key is cut.
+std::string path_to(const std::string& table, std::string_view key) {
+  constexpr std::size_t kLongest = 200;
+  const std::string shown = key.size() > kLongest ? quote(key) : std::string(key);
+  return table.empty() ? shown : fmt::format("{}.{}", table, shown);
+}
+
 }  // namespace
 
 struct Field::Document {
   json value;
   std::string source;
   std::map<const json*, std::set<std::string, std::less<>>> asked;
+  /// By their paths: the tables that lack a key which was asked for.
+  std::map<std::string, const json*, std::less<>> lacking;
+  /// The nulls that stand for NaN or Infinity.
+  std::map<const json*, std::string_view> non_finite;
+
+  std::string_view word_at(const json* place) const {
+    const auto found = non_finite.find(place);
+    return found == non_finite.end() ? "" : found->second;
+  }
+
+  void find_non_finite(json& part) {
+    if (part.is_structured()) {
+      for (json& item : part) find_non_finite(item);
+    }
+    const auto* const text = part.get_ptr<const std::string*>();
+    if (text == nullptr || !text->starts_with('\0')) return;
+    const auto* const word = std::ranges::find(kNonFinite, std::string_view(*text).substr(1));
+    if (word == std::end(kNonFinite)) return;
+    part = nullptr;
+    non_finite[&part] = *word;
+  }
+
+  /// For the end of a message about the absent value at `path`. A misspelt key beside it is the likely cause.
+  std::string misspelling_hint(std::string_view path) {
+    auto found = lacking.end();
+    // Its table may be absent too.
+    while (found == lacking.end() && !path.empty()) {
+      const std::size_t dot = path.rfind('.');
+      path = path.substr(0, dot == std::string_view::npos ? 0 : dot);
+      found = lacking.find(path);
+    }
+    if (found == lacking.end()) return "";
+    const json& table = *found->second;
+    const auto& known = asked[&table];
+    for (const std::string& key : known) {
+      if (table.contains(key)) continue;
+      for (auto item = table.begin(); item != table.end(); ++item) {
+        if (!is_misspelling(item.key(), key) || known.contains(item.key())) continue;
+        return fmt::format(". The file has {}; did you mean {}?", quote(item.key()), quote(key));
+      }
+    }
+    return "";
+  }
 };
 
 Field::Field(std::shared_ptr<Document> document, const json* value, std::string path)
@@ -33,6 +93,7 @@ Field Field::root(json value, std::string source, std::string path) {
   auto document = std::make_shared<Document>();
   document->value = std::move(value);
   document->source = std::move(source);
+  document->find_non_finite(document->value);
   return {document, &document->value, std::move(path)};
 }
 
@@ -42,13 +103,14 @@ Field Field::operator[](std::string_view key) const {
     if (!is_table()) refuse("must be a table of named values");
     document_->asked[value_].emplace(key);
     if (const auto found = value_->find(key); found != value_->end()) child = &*found;
+    if (child == nullptr) document_->lacking.try_emplace(path_, value_);
   }
-  return {document_, child, path_.empty() ? std::string(key) : fmt::format("{}.{}", path_, key)};
+  return {document_, child, path_to(path_, key)};
 }
 
 Field Field::any_of(std::initializer_list<std::string_view> keys) const {
   for (const std::string_view key : keys) {
-    if (Field field = (*this)[key]; field.present()) return field;
+    if (Field field = (*this)[key]; field.present() || document_->non_finite.contains(field.value_)) return field;
   }
   return (*this)[*keys.begin()];
 }
@@ -79,11 +141,13 @@ bool Field::is_table() const { return present() && value_->is_object(); }
 
 const json& Field::required() const {
   if (present()) return *value_;
-  throw InputError("{} is missing", where());
+  if (document_->non_finite.contains(value_)) refuse("must have a finite value");
+  throw InputError("{} is missing{}", where(), document_->misspelling_hint(path_));
 }
 
 std::int64_t Field::integer(Range range, std::optional<std::int64_t> fallback) const {
-  if (!present() && fallback) return *fallback;
+  // A default must not stand in for a count of Infinity.
+  if (!present() && fallback && !document_->non_finite.contains(value_)) return *fallback;
   const double value = required().is_number() ? value_->get<double>() : NAN;
   if (value != std::floor(value) || value < static_cast<double>(range.min) || value > static_cast<double>(range.max)) {
     refuse(fmt::format("must be a whole number from {} to {}{}", with_commas(range.min), with_commas(range.max),
@@ -93,7 +157,8 @@ std::int64_t Field::integer(Range range, std::optional<std::int64_t> fallback) c
 }
 
 double Field::number(double min, double max, std::optional<double> fallback) const {
-  if (!present() && fallback) return *fallback;
+  // NaN is how pandas writes a missing value.
+  if (!present() && fallback && !document_->word_at(value_).ends_with("Infinity")) return *fallback;
   const double value = required().is_number() ? value_->get<double>() : NAN;
   if (!(value >= min && value <= max)) {
     refuse(fmt::format("must be a number from {:g} to {:g}{}", min, max, quotes_hint(*value_, &json::is_number)));
@@ -113,7 +178,7 @@ std::string Field::text(std::optional<std::string_view> fallback) const {
   return value_->get<std::string>();
 }
 
-std::string Field::quantity_text() const { return is_text() ? text() : required().dump(); }
+std::string Field::quantity_text() const { return is_text() ? text() : written(required()); }
 
 Bytes Field::bytes(std::optional<Bytes> fallback) const {
   return !present() && fallback ? *fallback : parse_bytes(quantity_text(), where());
@@ -165,12 +230,14 @@ void Field::refuse_keys_but(std::initializer_list<std::string_view> others) cons
 }
 
 void Field::refuse(std::string_view rule) const {
-  const std::string value = !present()   ? "left at its default"
-                            : is_text()  ? quote(text())
-                            : is_list()  ? fmt::format("a list of {}", value_->size())
-                            : is_table() ? "a table"
-                                         : value_->dump();
-  throw InputError("{} is {}, but {}", where(), value, rule);
+  const std::string_view word = document_->word_at(value_);
+  const std::string value = !word.empty() ? std::string(word)
+                            : !present()  ? "left at its default"
+                            : is_text()   ? quote(text())
+                            : is_list()   ? fmt::format("a list of {}", value_->size())
+                            : is_table()  ? "a table"
+                                          : written(*value_);
+  throw InputError("{} is {}, but {}{}", where(), value, rule, present() ? "" : document_->misspelling_hint(path_));
 }
 
 std::string Field::where() const { return path_.empty() ? source() : source() + ": " + printable(path_); }

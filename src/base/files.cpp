@@ -12,6 +12,7 @@
 #include <memory>
 #include <system_error>
 
+#include "base/encoding.h"
 #include "base/error.h"
 
 namespace caravan {
@@ -34,53 +35,6 @@ File open_for_reading(const std::string& path) {
   return file;
 }
 
-void append_utf8(std::string& text, char32_t code) {
-  constexpr unsigned kLead[] = {0, 0xc0, 0xe0, 0xf0};
-  const unsigned trailing = code < 0x80 ? 0 : code < 0x800 ? 1 : code < 0x10000 ? 2 : 3;
-  text += static_cast<char>(kLead[trailing] | (code >> (6 * trailing)));
-  for (unsigned i = trailing; i-- > 0;) text += static_cast<char>(0x80U | ((code >> (6 * i)) & 0x3fU));
-}
-
-std::string from_utf16(std::string_view bytes, bool big_endian) {
-  const auto unit = [&](std::size_t at) -> char32_t {
-    const unsigned first = static_cast<unsigned char>(bytes[at]);
-    const unsigned second = static_cast<unsigned char>(bytes[at + 1]);
-    return big_endian ? first << 8U | second : second << 8U | first;
-  };
-  std::string text;
-  for (std::size_t at = 0; at + 1 < bytes.size(); at += 2) {
-    char32_t code = unit(at);
-    if (code >= 0xd800 && code < 0xdc00 && at + 3 < bytes.size()) {
-      at += 2;
-      code = 0x10000 + ((code & 0x3ffU) << 10U) + (unit(at) & 0x3ffU);
-    }
-    append_utf8(text, code);
-  }
-  return text;
-}
-
-bool is_utf8(std::string_view bytes) {
-  int expected = 0;
-  for (const unsigned char c : bytes) {
-    const bool continues = (c & 0xc0U) == 0x80;
-    if (continues != (expected > 0)) return false;
-    expected = continues ? expected - 1 : c >= 0xf0 ? 3 : c >= 0xe0 ? 2 : c >= 0xc0 ? 1 : 0;
-  }
-  return expected == 0;
-}
-
-std::string to_utf8(std::string_view bytes) {
-  // Without a mark, UTF-16 shows in the zero half of a first character that is ASCII.
-  const bool zero_half = bytes.size() >= 2 && (bytes[0] == 0) != (bytes[1] == 0);
-  if (bytes.starts_with("\xff\xfe") || bytes.starts_with("\xfe\xff") || zero_half) {
-    return from_utf16(bytes, bytes[0] == '\xfe' || bytes[0] == 0);
-  }
-  if (is_utf8(bytes)) return std::string(bytes);
-  std::string text;
-  for (const unsigned char c : bytes) append_utf8(text, c);
-  return text;
-}
-
 /// Devices and pipes cannot be replaced by renaming.
 bool is_stream(const std::string& path) {
   std::error_code ignored;
@@ -91,29 +45,17 @@ std::string draft_of(const std::string& path) { return fmt::format("{}.{}.partia
 
 }  // namespace
 
-std::string decode_text(std::string_view bytes) {
-  constexpr std::string_view kMark = "\xef\xbb\xbf";
-  const std::string utf8 = to_utf8(bytes);
-  std::string text;
-  text.reserve(utf8.size());
-  for (std::size_t at = utf8.starts_with(kMark) ? kMark.size() : 0; at < utf8.size(); ++at) {
-    if (utf8[at] != '\r') {
-      text += utf8[at];
-    } else if (utf8[at + 1] != '\n') {
-      text += '\n';
-    }
-  }
-  return text;
-}
+std::string decode_text(std::string_view bytes) { return to_utf8(bytes, wide_mark(bytes)); }
 
 std::string read_text(const std::string& path) {
   const File file = open_for_reading(path);
   std::string bytes;
   char block[1U << 16U];
   while (const std::size_t count = std::fread(block, 1, sizeof block, file.get())) {
+    if (bytes.empty()) refuse_binary(path, {block, count});
     bytes.append(block, count);
     if (bytes.size() > kMaxTextBytes) {
-      throw InputError("{} is larger than {} MiB, the limit for a settings file", path, kMaxTextBytes >> 20U);
+      throw InputError("{} is larger than {} MiB, the limit for a file of its kind", path, kMaxTextBytes >> 20U);
     }
   }
   if (std::ferror(file.get()) != 0) throw InputError("cannot read {}: {}", path, last_error());

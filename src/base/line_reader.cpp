@@ -9,16 +9,21 @@
 #include <system_error>
 #include <utility>
 
+#include "base/encoding.h"
 #include "base/error.h"
-#include "base/files.h"
 
 namespace caravan {
 namespace {
 
-constexpr std::string_view kLittleEndian = "\xff\xfe";
-constexpr std::string_view kBigEndian = "\xfe\xff";
+/// So long a line is no program's output, and the end of it may never come.
+constexpr std::size_t kMaxSkippedBytes = std::size_t{64} << 20U;
 
-bool ends_line(char c) { return c == '\n' || c == '\r'; }
+bool ends_line(char32_t c) { return c == '\n' || c == '\r'; }
+
+void check_length(std::size_t bytes, const std::string& name, std::size_t line) {
+  if (bytes <= kMaxSkippedBytes) return;
+  throw InputError("{}, line {}: longer than {} MiB, the limit for a line", name, line, kMaxSkippedBytes >> 20U);
+}
 
 [[noreturn]] void refuse(const std::string& name) {
   const int cause = errno;
@@ -26,17 +31,27 @@ bool ends_line(char c) { return c == '\n' || c == '\r'; }
                    cause == EISDIR ? "it is a folder" : std::generic_category().message(cause));
 }
 
-/// Each is ESC, '[', its parameters, and a final byte from '@' on.
+/// Of the sequence that `text` starts with, by ECMA-48.
+std::size_t escape_length(std::string_view text) {
+  if (text.starts_with("\x1b]")) {  // a window's title or a link, up to BEL or the escape that ends it
+    const std::size_t end = std::min(text.find_first_of("\a\x1b", 2), text.size());
+    return text.substr(end).starts_with('\a') ? end + 1 : end;
+  }
+  const bool has_parameters = text.starts_with("\x1b[");
+  std::size_t at = has_parameters ? 2 : 1;
+  while (at < text.size() && text[at] >= ' ' && text[at] < (has_parameters ? '@' : '0')) ++at;
+  return at < text.size() && text[at] >= '0' && text[at] <= '~' ? at + 1 : at;
+}
+
 void remove_escapes(std::string& line) {
   std::size_t kept = line.find('\x1b');
   if (kept == std::string::npos) return;
-  for (std::size_t at = kept; at < line.size(); ++at) {
-    if (line[at] != '\x1b' || line[at + 1] != '[') {
-      line[kept++] = line[at];
-      continue;
+  for (std::size_t at = kept; at < line.size();) {
+    if (line[at] == '\x1b') {
+      at += escape_length(std::string_view(line).substr(at));
+    } else {
+      line[kept++] = line[at++];
     }
-    at += 2;
-    while (at < line.size() && line[at] >= ' ' && line[at] < '@') ++at;
   }
   line.resize(kept);
 }
@@ -78,13 +93,10 @@ bool LineReader::holds(std::size_t bytes) {
 }
 
 void LineReader::detect_encoding() {
-  if (!holds(2)) return;
-  const std::string_view start(block_.data(), 2);
-  if (start == "\x1f\x8b") throw InputError("{} is compressed; pipe it through zcat, and give - as the file", name_);
-  // Without a mark, UTF-16 shows in the zero half of a first character that is ASCII.
-  if (start == kLittleEndian || (start[0] != 0 && start[1] == 0)) mark_ = kLittleEndian;
-  if (start == kBigEndian || (start[0] == 0 && start[1] != 0)) mark_ = kBigEndian;
-  if (start == mark_) at_ = mark_.size();
+  holds(kSignatureBytes);
+  const std::string_view start(block_.data(), end_);
+  refuse_binary(name_, start);
+  mark_ = wide_mark(start);
 }
 
 /// `ending` is 0 at the end of the file.
@@ -99,11 +111,18 @@ std::string LineReader::where() const { return fmt::format("{}, line {}", name_,
 
 bool LineReader::read_narrow_line() {
   line_.clear();
-  while (holds(1)) {
+  for (std::size_t passed = 0; holds(1);) {
     const char* const first = block_.data() + at_;
-    const auto length = static_cast<std::size_t>(std::find_if(first, first + (end_ - at_), ends_line) - first);
-    line_.append(first, std::min(length, kMaxLineBytes - line_.size()));
+    const char* const last = std::find_if(first, first + (end_ - at_), [](unsigned char c) { return ends_line(c); });
+    const auto length = static_cast<std::size_t>(last - first);
+    if (line_.size() < kMaxLineBytes) {
+      line_.append(first, length);
+      // A crash can leave a hole of zeros in a file.
+      line_.erase(std::remove(line_.end() - (last - first), line_.end(), '\0'), line_.end());
+      line_.resize(std::min(line_.size(), kMaxLineBytes));
+    }
     at_ += length;
+    check_length(passed += length, name_, lines_read_ + 1);
     if (at_ == end_) continue;
     count_line(block_[at_++], line_.empty());
     return true;
@@ -113,29 +132,28 @@ bool LineReader::read_narrow_line() {
 }
 
 bool LineReader::read_wide_line() {
-  line_ = mark_;
-  const std::size_t low = mark_ == kLittleEndian ? 0 : 1;
-  while (holds(2)) {
-    const std::string_view unit(block_.data() + at_, 2);
-    at_ += 2;
-    if (ends_line(unit[low]) && unit[1 - low] == 0) {
-      count_line(unit[low], line_.size() == mark_.size());
+  line_.clear();
+  for (std::size_t passed = 0; holds(mark_.size());) {
+    const std::string_view unit(block_.data() + at_, mark_.size());
+    at_ += unit.size();
+    const char32_t code = wide_unit(unit, mark_);
+    if (ends_line(code)) {
+      count_line(static_cast<char>(code), line_.empty());
       return true;
     }
-    if (line_.size() < kMaxLineBytes) line_ += unit;
+    if (code != 0 && line_.size() < kMaxLineBytes) line_ += unit;
+    check_length(passed += unit.size(), name_, lines_read_ + 1);
   }
-  count_line(0, line_.size() == mark_.size());
-  return line_.size() > mark_.size();
+  count_line(0, line_.empty());
+  return !line_.empty();
 }
 
 std::optional<std::string_view> LineReader::next() {
   if (!started_) detect_encoding();
   started_ = true;
   while (mark_.empty() ? read_narrow_line() : read_wide_line()) {
-    // A crash can leave a hole of zeros in a file.
-    if (mark_.empty()) std::erase(line_, '\0');
-    if (std::ranges::any_of(line_, [](unsigned char c) { return c >= 0x80; })) {
-      line_ = with_plain_spaces(decode_text(line_));
+    if (!mark_.empty() || std::ranges::any_of(line_, [](unsigned char c) { return c >= 0x80; })) {
+      line_ = with_plain_spaces(to_utf8(line_, mark_));
     }
     remove_escapes(line_);
     if (line_.empty()) continue;

@@ -5,6 +5,7 @@
 #include <map>
 
 #include "base/files.h"
+#include "base/spelling.h"
 #include "base/text.h"
 
 namespace caravan {
@@ -76,7 +77,10 @@ Field with_base(const Field& table, std::string_view kind) {
 SettingsFile parse_settings(std::string_view kind, std::string_view text, const std::string& source) {
   const Field written = Field::parse_toml(text, source);
   const Field version = written["version"];
-  if (!version.present()) throw InputError("{} must start with version = {}", source, kSettingsVersion);
+  const auto is_meant = [](const std::string& key) { return is_misspelling(key, "version"); };
+  if (!version.present() && std::ranges::none_of(written.keys(), is_meant)) {
+    throw InputError("{} must start with version = {}", source, kSettingsVersion);
+  }
   if (version.integer({1, 1'000'000}) > kSettingsVersion) {
     version.refuse(fmt::format("this Caravan reads versions up to {}", kSettingsVersion));
   }

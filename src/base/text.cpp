@@ -2,28 +2,11 @@
 
 #include <algorithm>
 #include <cctype>
-#include <numeric>
 
+#include "base/spelling.h"
 #include "base/units.h"
 
 namespace caravan {
-namespace {
-
-std::size_t edit_distance(std::string_view a, std::string_view b) {
-  std::vector<std::size_t> row(b.size() + 1);
-  std::iota(row.begin(), row.end(), 0);
-  for (const char letter : a) {
-    std::size_t diagonal = row[0]++;
-    for (std::size_t j = 1; j < row.size(); ++j) {
-      const std::size_t replace = diagonal + (letter == b[j - 1] ? 0 : 1);
-      diagonal = row[j];
-      row[j] = std::min({replace, row[j] + 1, row[j - 1] + 1});
-    }
-  }
-  return row.back();
-}
-
-}  // namespace
 
 std::string_view trim(std::string_view text) {
   constexpr std::string_view kSpace = " \t\r\n";
@@ -71,17 +54,25 @@ std::string counted(std::int64_t count, std::string_view noun) {
 }
 
 std::string printable(std::string_view text) {
-  std::string safe(text);
-  std::replace_if(
-      safe.begin(), safe.end(), [](unsigned char c) { return c < 0x20 || c == 0x7f; }, '?');
+  std::string safe;
+  safe.reserve(text.size());
+  for (const unsigned char c : text) {
+    // U+0080 to U+009F are controls too, and terminals obey them.
+    const bool wide_control = c >= 0x80 && c < 0xa0 && safe.ends_with('\xc2');
+    if (wide_control) safe.pop_back();
+    safe += wide_control || c < 0x20 || c == 0x7f ? '?' : static_cast<char>(c);
+  }
   return safe;
 }
 
 std::string quote(std::string_view text) {
   constexpr std::size_t kLongest = 120;
+  std::size_t cut = kLongest;
+  const auto inside_character = [&] { return (static_cast<unsigned char>(text[cut]) & 0xc0U) == 0x80; };
+  while (cut < text.size() && cut < kLongest + 3 && inside_character()) ++cut;
   std::string quoted = "'";
-  quoted += printable(text.substr(0, kLongest));
-  quoted += text.size() > kLongest ? "...'" : "'";
+  quoted += printable(text.substr(0, cut));
+  quoted += text.size() > cut ? "...'" : "'";
   return quoted;
 }
 
@@ -90,7 +81,7 @@ std::string suggestion(std::string_view word, const std::vector<std::string>& kn
   std::size_t best = 2 + typed.size() / 4;
   std::string hint;
   for (const std::string& candidate : known) {
-    const std::size_t distance = edit_distance(typed, to_lower(candidate));
+    const std::size_t distance = edit_distance(typed, to_lower(candidate), best);
     if (distance >= best) continue;
     best = distance;
     hint = "; did you mean " + quote(candidate) + "?";

@@ -28,13 +28,22 @@ constexpr Unit kRates[] = {{"B/s", 1},         {"kB/s", 1e3},     {"MB/s", 1e6},
 constexpr Unit kFlopRates[] = {{"FLOP/s", 1}, {"MFLOP/s", 1e6}, {"GFLOP/s", 1e9}, {"TFLOP/s", 1e12}, {"PFLOP/s", 1e15}};
 constexpr Unit kTimes[] = {{"ns", 1e-9}, {"us", 1e-6}, {"ms", 1e-3}, {"s", 1}, {"min", 60}, {"h", 3600}, {"d", 86400}};
 
+/// Data sheets put a no-break space before a unit, and write micro in Greek.
+std::string plain_unit(std::string_view unit) {
+  for (const std::string_view space : {"\u00a0", "\u202f", "\u2009"}) {
+    if (unit.starts_with(space)) unit.remove_prefix(space.size());
+  }
+  return std::string(unit == "\u00b5s" || unit == "\u03bcs" ? "us" : unit);
+}
+
 double parse(std::string_view text, std::string_view what, Units units, std::string_view example) {
   const std::string_view trimmed = trim(text);
   const char* const last = trimmed.data() + trimmed.size();
   double number = 0;
   const auto [end, error] = std::from_chars(trimmed.data(), last, number);
   if (error == std::errc() && number >= 0 && number < 1e30) {
-    const std::string_view unit = trim({end, static_cast<std::size_t>(last - end)});
+    number = std::abs(number);  // -0
+    const std::string unit = plain_unit(trim({end, static_cast<std::size_t>(last - end)}));
     if (unit.empty()) return number;
     for (const Unit& known : units) {
       if (known.name == unit) return number * known.size;

@@ -1,5 +1,10 @@
+#include <unistd.h>
+
+#include <filesystem>
+
 #include "base/fields.h"
 #include "base/files.h"
+#include "base/line_reader.h"
 #include "support.h"
 
 namespace caravan {
@@ -36,10 +41,43 @@ TEST(Units, PrintThreeDigits) {
 TEST(Text, DecodesToTheSameHoweverItWasSaved) {
   for (const std::string_view saved :
        {"a\xc3\xa9\n"sv, "\xef\xbb\xbf\x61\xc3\xa9\r\n"sv, "a\xe9\r"sv, "\xff\xfe\x61\0\xe9\0\r\0\n\0"sv,
-        "\xfe\xff\0a\0\xe9\0\n"sv, "a\0\xe9\0\n\0"sv}) {
+        "\xfe\xff\0a\0\xe9\0\n"sv, "a\0\xe9\0\n\0"sv, "\xff\xfe\0\0a\0\0\0\xe9\0\0\0\n\0\0\0"sv}) {
     EXPECT_EQ(decode_text(saved), "a\xc3\xa9\n");
   }
   EXPECT_EQ(decode_text("\xff\xfe\x3d\xd8\x00\xde"sv), "\xf0\x9f\x98\x80");
+}
+
+TEST(Text, WhatIsNoCharacterNeverPassesAsUtf8) {
+  EXPECT_EQ(decode_text("\xff\xfe\x3d\xd8x\0"sv), "\ufffdx");
+  EXPECT_EQ(decode_text("\xc0\xaf \xed\xa0\x80 é"), "À¯ í\u00a0€ é");
+  EXPECT_EQ(quote(std::string(119, 'a') + "éé"), fmt::format("'{}é...'", std::string(119, 'a')));
+  EXPECT_EQ(printable("\xc2\x9bJ\x1b é"), "?J? é");
+}
+
+std::vector<std::string> lines_of(std::string_view bytes) {
+  const std::string path = fmt::format("{}lines-{}", testing::TempDir(), getpid());
+  write_text(path, bytes);
+  LineReader reader(path);
+  std::filesystem::remove(path);
+  std::vector<std::string> lines;
+  while (const auto line = reader.next()) lines.emplace_back(*line);
+  return lines;
+}
+
+TEST(Lines, LoseTheirEscapesMarksAndHoles) {
+  const std::string after_a_hole = fmt::format("x\n{}y", std::string(LineReader::kMaxLineBytes + 1, '\0'));
+  for (const std::string_view saved :
+       {"\x1b[1;32mx\x1b(B\x1b[m\r\ny"sv, "\x1b]0;title\ax\n\x1b]8;;link\x1b\\y\x1b]8;;\x1b\\"sv, "\ufeffx\n\ufeffy"sv,
+        "\xff\xfe\0\0x\0\0\0\n\0\0\0y\0\0\0"sv, "\xfe\xff\0x\0\n\xfe\xff\0y"sv, std::string_view(after_a_hole)}) {
+    EXPECT_THAT(lines_of(saved), testing::ElementsAre("x", "y"));
+  }
+}
+
+TEST(Fields, DotsAndBracketsInTextAreNoNesting) {
+  const std::string many = std::string(100, '.') + std::string(100, '[');
+  const std::string text = fmt::format("# {0}\na = '{0}'\nb = \"\\\"{0}\"\nc = '''\n'{0}''''\nd = '{0}'", many);
+  EXPECT_EQ(Field::parse_toml(text, "f")["d"].text(), many);
+  EXPECT_EQ(Field::parse_json(fmt::format(R"(/* {0} */ {{"a": "{0}"}} // {0})", many), "f")["a"].text(), many);
 }
 
 TEST(Fields, ErrorsNameFileFieldValueAndRule) {

@@ -112,6 +112,9 @@ Json layout_json(const layout::Layout& layout) {
 }
 
 layout::Layout layout_from(const Field& table) {
+  // Checked first, as keys this short give no hint of a misspelling.
+  table.refuse_keys_but({"tp", "cp", "pp", "vpp", "ep", "etp", "micro_batch", "zero", "recompute", "offload",
+                         "sequence_parallel", "schedule", "order", "layers_per_chunk", "recomputed_per_chunk"});
   const auto degree = [&](std::string_view key) { return count(table[key], 1, cluster::kMaxGpus); };
   const auto counts = [&](std::string_view key) {
     std::vector<int> values;
@@ -133,7 +136,6 @@ layout::Layout layout_from(const Field& table) {
                         .order = table["order"].choice<layout::Order>(),
                         .layers_per_chunk = counts("layers_per_chunk"),
                         .recomputed_per_chunk = counts("recomputed_per_chunk")};
-  table.refuse_unknown_keys();
   return layout;
 }
 
@@ -146,11 +148,9 @@ model::Config config_from(const Field& table) {
 }
 
 layout::Job job_from(const Field& table, const cluster::Cluster& cluster) {
-  const layout::Job job{count(table["gpus"], 1, cluster.gpus > 0 ? cluster.gpus : cluster::kMaxGpus),
-                        count(table["seq"], 1, model::kMaxSequence),
-                        count(table["global_batch"], 1, layout::kMaxGlobalBatch)};
-  table.refuse_unknown_keys();
-  return job;
+  table.refuse_keys_but({"gpus", "seq", "global_batch"});
+  return {count(table["gpus"], 1, cluster.gpus > 0 ? cluster.gpus : cluster::kMaxGpus),
+          count(table["seq"], 1, model::kMaxSequence), count(table["global_batch"], 1, layout::kMaxGlobalBatch)};
 }
 
 }  // namespace
@@ -158,7 +158,9 @@ layout::Job job_from(const Field& table, const cluster::Cluster& cluster) {
 PlanFile read_plan_file(const std::string& path) {
   const std::string text = read_text(path);
   const Field file = Field::parse_json(text, path);
-  if (!file.is_table() || !file["format"].is_text() || file["format"].text() != kFormat) {
+  // Only a plan file has this key, so its format may be reported as missing or misspelt.
+  const bool has_format = file["format"].is_text() || file["written_by"].present();
+  if (!has_format || file["format"].text() != kFormat) {
     throw InputError("{} is not a plan file; write one with plan -o or estimate -o", quote(path));
   }
   if (count(file["version"], 1, 1'000'000) > kVersion) {

@@ -51,8 +51,8 @@ Accelerator read_accelerator(const Field& table) {
 }
 
 int read_span(const Field& span, int gpus_per_node) {
-  return span.is_text() && span.text() == "node" ? gpus_per_node
-                                                 : static_cast<int>(span.integer({2, kMaxGpus}, kMaxGpus));
+  return span.is_text() && to_lower(span.text()) == "node" ? gpus_per_node
+                                                           : static_cast<int>(span.integer({2, kMaxGpus}, kMaxGpus));
 }
 
 /// `inner` is the level inside this one, if there is one.

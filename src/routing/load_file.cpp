@@ -25,6 +25,7 @@ const Names kRepeat = {"step", "iteration", "rank"};
 const Names kTotal = {"total", "totals", "sum", "grandtotal"};
 
 constexpr double kMaxLoad = 1e18;
+constexpr std::size_t kLongestName = 256;
 constexpr std::string_view kForms = "the header 'layer,expert,tokens', or 'layer,0,1,...' and a row for each layer";
 
 bool is_one_of(std::string_view cell, Names names) { return std::ranges::count(names, heading_key(cell)) > 0; }
@@ -71,6 +72,10 @@ class Collector {
   void add(const CsvRow& row, std::size_t column, std::string_view layer, int expert,
            CsvTable::Expected expected = CsvTable::Expected::Any, bool repeats = false) {
     if (layer.empty()) throw InputError("{}: the layer is missing", table_.where(row));
+    if (layer.size() > kLongestName) {
+      throw InputError("{}: the layer is {}, but a name may have at most {} characters", table_.where(row),
+                       quote(layer), kLongestName);
+    }
     const double load = table_.number(row, column, fmt::format("the load of expert {}", expert), expected);
     if (load < 0 || load > kMaxLoad) {
       throw InputError("{}: the load of expert {} is {}, but must be from 0 to {:g}", table_.where(row), expert,
@@ -155,6 +160,12 @@ LoadFile read_long(const CsvTable& table, const CsvRow& header, Rows rows) {
   const auto layer = column_of(header, kLayer);
   const std::size_t expert = *column_of(header, kExpert);
   const std::size_t load = *load_column(header);
+  const std::string key = heading_key(header[load]);
+  for (std::size_t other = load + 1; other < header.cells.size(); ++other) {
+    if (heading_key(header[other]) != key) continue;
+    throw InputError("{}: both {} and {} may hold the loads; rename one", table.where(header), quote(header[load]),
+                     quote(header[other]));
+  }
   const bool repeats = column_of(header, kRepeat).has_value();
   const auto expected = column_of(header, kCount) ? CsvTable::Expected::Whole : CsvTable::Expected::Any;
   Collector collector(table);
@@ -170,12 +181,15 @@ LoadFile read_row_per_expert(const CsvTable& table, const CsvRow& header, Rows r
   if (column_of(header, kLayer)) {
     throw InputError("{}: no column holds the loads; name it 'tokens' or 'load'", table.where(header));
   }
+  std::vector<std::size_t> layers;
+  for (std::size_t column = label + 1; column < header.cells.size(); ++column) {
+    if (!is_one_of(header[column], kTotal)) layers.push_back(column);
+  }
   Collector collector(table);
   for (const CsvRow& row : rows) {
-    if (!holds_loads(table, row, header)) continue;
-    for (std::size_t column = label + 1; column < header.cells.size(); ++column) {
-      if (!is_one_of(header[column], kTotal)) collector.add(row, column, header[column], collector.expert(row, label));
-    }
+    if (layers.empty() || !holds_loads(table, row, header)) continue;
+    const int expert = collector.expert(row, label);
+    for (const std::size_t column : layers) collector.add(row, column, header[column], expert);
   }
   return collector.finish();
 }
@@ -226,7 +240,9 @@ LoadFile read_without_header(const CsvTable& table, Rows rows) {
                      kForms);
   }
   CsvRow header{.line = rows[0].line, .cells = {}};
-  if (!is_number(rows[0][0])) header.cells.emplace_back("layer");
+  // One "nan" does not make a column of loads into one of names.
+  if (std::ranges::none_of(rows, [](const CsvRow& row) { return is_number(row[0]); }))
+    header.cells.emplace_back("layer");
   for (int expert = 0; header.cells.size() < width; ++expert) header.cells.push_back(fmt::format("e{}", expert));
   return read_row_per_layer(table, header, rows);
 }
@@ -239,9 +255,10 @@ Rows body_of(Rows rows) {
   if (rows.empty()) return rows;
   auto first = std::ranges::find_if(rows, is_long_header);
   if (first == rows.end()) {
+    const auto last_filled = filled(rows.back());
     first = std::ranges::find_if(rows, [&](const CsvRow& row) {
-      return is_number(row[0]) || (filled(row) > 1 && (column_of(row, kLayer) || column_of(row, kExpert) ||
-                                                       2 * filled(row) > filled(rows.back())));
+      return is_number(row[0]) ||
+             (filled(row) > 1 && (column_of(row, kLayer) || column_of(row, kExpert) || 2 * filled(row) > last_filled));
     });
   }
   return {first, rows.end()};

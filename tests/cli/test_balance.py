@@ -99,6 +99,7 @@ NUMBERED = [[layer, *loads] for layer, loads in enumerate(LOADS)]
 FORMS = {
     "bom and crlf": long_form(LOADS).replace("\n", "\r\n").encode("utf-8-sig"),
     "utf-16 with tabs": long_form(LOADS).replace(",", "\t").encode("utf-16"),
+    "joined, each with a mark": "".join("\ufeff" + lines([["layer", *range(8)], row]) for row in NUMBERED).encode(),
     "decimal commas": long_form(LOADS, "{};{};{},0", "Layer;Expert ID;TOKENS"),
     "grouped digits": long_form(LOADS, '"{}","{}","{:,}"'),
     "title, gaps and total": "Loads, run 7\n,,\n" + long_form(LOADS).replace("\n", "\n\n") + "Total,,24242\nA note\n",
@@ -137,6 +138,8 @@ REFUSED = {
     "line 4: layer '1' has no load for expert 1": long_form([[1, 2], [3]]),
     "line 2 has 4 cells": long_form([["1,5", 2]]),
     "line 1: no column holds the loads": long_form([[1, 2]], header="layer,expert,colour"),
+    "may hold the loads; rename one": "layer,expert,tokens (prefill),tokens (decode)\n0,0,1,2\n0,1,3,4\n",
+    "line 1: the load of expert 0 is 'nan'": "nan 2 9\n5 6 7\n",
     "line 1 names no expert": "name,price\na,2\n",
     "may hold loads or number the rows": lines(NUMBERED),
     "which may mean": "layer;0;1\n0;1.250;3\n",

@@ -25,7 +25,8 @@ Model skeleton(const Field& config, const Defaults& defaults) {
   model.hidden = width(config["hidden_size"], defaults.hidden);
   model.vocabulary = config["vocab_size"].integer({1, kMaxVocabulary}, defaults.vocabulary);
   model.tied_embeddings = config["tie_word_embeddings"].flag(defaults.tied);
-  model.context = config["max_position_embeddings"].integer({0, std::int64_t{1} << 40}, 0);
+  const Field context = config["max_position_embeddings"];
+  model.context = context.is_null() ? 0 : context.integer({0, std::int64_t{1} << 40}, 0);
   model.layers.resize(config["num_hidden_layers"].integer({1, kMaxLayers}, defaults.layers));
   return model;
 }

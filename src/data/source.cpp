@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <filesystem>
 
+#include "base/encoding.h"
 #include "base/fields.h"
 #include "base/files.h"
 
@@ -25,6 +26,13 @@ bool is_json_lines(const fs::path& path) {
   return ending(path) == ".jsonl" || ending(path) == ".ndjson" || ending(path) == ".json";
 }
 
+std::string opening(const std::string& path) {
+  const InputFile file(path);
+  std::string start(std::min<std::size_t>(kSignatureBytes, file.size()), '\0');
+  file.read(0, std::as_writable_bytes(std::span(start)));
+  return start;
+}
+
 /// Tables, arrays and archives, whose bytes would otherwise be learnt as if they were text.
 void refuse_other_formats(const fs::path& path) {
   const fs::path unpacked = ending(path) == ".gz" ? path.stem() : path;
@@ -37,6 +45,10 @@ void refuse_other_formats(const fs::path& path) {
   if (is_among({".parquet", ".arrow", ".npy", ".npz", ".pt", ".pkl", ".safetensors", ".h5", ".bin", ".idx"}))
     throw InputError("{} is in a format that is not read; convert it to JSON Lines or a .bin/.idx shard",
                      path.string());
+  const auto format = binary_format(opening(path));
+  if (!format || ending(path) == ".gz") return;
+  throw InputError("{} is {}, whatever its name says; save it as text or JSON Lines, which may be in a .gz file",
+                   path.string(), format->kind);
 }
 
 ShardFiles shard_at(const std::string& prefix) {
@@ -67,6 +79,7 @@ Source list_folder(const std::string& folder) {
   prefixes.erase(std::unique(prefixes.begin(), prefixes.end()), prefixes.end());
   for (const std::string& prefix : prefixes) source.shards.push_back(shard_at(prefix));
   if (!source.shards.empty()) source.texts.clear();
+  for (const std::string& text : source.texts) refuse_other_formats(text);
   if (source.shards.empty() && source.texts.empty())
     throw InputError("the folder {} holds neither .bin and .idx shards nor .txt or .jsonl files", folder);
   return source;
@@ -98,7 +111,8 @@ std::optional<Manifest> read_manifest(const std::string& folder) {
 }
 
 bool Source::is_plain_text() const {
-  return texts.size() == 1 && !is_json_lines(texts.front()) && ending(texts.front()) != ".gz";
+  return texts.size() == 1 && !is_json_lines(texts.front()) && ending(texts.front()) != ".gz" &&
+         !starts_with_mark(opening(texts.front()));
 }
 
 Source find_source(const std::string& path) {

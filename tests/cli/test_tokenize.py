@@ -105,12 +105,29 @@ def test_a_model_of_bytes_needs_no_tokenizer(tokenize, tmp_path):
     assert "add --tokenizer" in refusal(*tokenize(data, model="deepseek-v3"))
 
 
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-32"])
+def test_marked_text_and_retyped_roles_give_the_same_bytes(tokenize, tmp_path, encoding):
+    (tmp_path / "a.txt").write_text("é\n", encoding=encoding, newline="\r\n")
+    chat = {"messages": [{"role": "User", "content": "a"}, {"role": "ASSISTANT", "content": "b"}], "x": float("inf")}
+    (tmp_path / "b.jsonl").write_text(json.dumps(chat), encoding=encoding)
+    run(*tokenize(tmp_path / "a.txt", tmp_path / "b.jsonl", model="tiny-moe"))
+    assert [bytes(ids).decode() for ids, _ in read_shards(tmp_path / "shards")] == ["é\n", "user: a\nassistant: b\n"]
+
+
+def test_packed_data_under_a_texts_name_is_refused(tokenize, tmp_path):
+    (tmp_path / "a.txt").write_bytes(gzip.compress(b"text"))
+    for data in (tmp_path / "a.txt", tmp_path):
+        assert "a.txt is compressed" in refusal(*tokenize(data, model="tiny-moe"))
+
+
 @pytest.mark.parametrize(
     ("line", "cause"),
     [
         ('{"text": "cut', "line 3 is not JSON"),
         ('[{"text": "a"}]', "line 3 starts a list"),
         ('{"body": "a"}', "line 3: it has 'body', but needs 'text'"),
+        pytest.param('{"text": ' + "[" * 10**6, "line 3 is nested too deeply", id="nested"),
+        pytest.param(json.dumps({"messages": [{}] * 4097}), "the limit is 4,096", id="messages"),
         ('{"text": 7}', "line 3: text is 7"),
         ('{"text": "\\ud83d"}', "half of a character"),
         ('{"messages": [{"role": "user"}]}', "messages[0].content is None"),

@@ -143,6 +143,8 @@ def main() -> None:
             f"tokenizing needs a package: {error}. Run {sys.executable} -m pip install transformers jinja2",
             1,
         )
+    except MemoryError:
+        message, code = "tokenizing ran out of memory; split the longest lines of the data", 1
     except OSError as error:
         message, code = f"cannot write {sys.argv[1]}: {error.strerror}", 1
     sys.stdout.buffer.write(message.encode(errors="replace"))

@@ -10,7 +10,7 @@ from typing import Any
 
 from .examples import Example, Message, Span
 from .long_text import encode_long
-from .texts import InputError, open_bytes, open_text
+from .texts import InputError, open_bytes, open_text, starts_with_mark
 
 
 @dataclass
@@ -38,9 +38,15 @@ class Bytes:
         return 0
 
     def encode_file(self, path: str, warnings: list[str]) -> Iterator[list[int]]:
+        """The bytes as they lie, unless a byte-order mark says that they are text in some encoding."""
         with open_bytes(path) as file:
-            while block := file.read(1 << 16):
-                yield list(block)
+            if not starts_with_mark(file.peek(4)):
+                while block := file.read(1 << 16):
+                    yield list(block)
+                return
+        with open_text(path, warnings) as text:
+            while part := text.read(1 << 16):
+                yield list(part.encode())
 
     def encode(self, examples: list[Example]) -> Iterator[Tokens]:
         for example in examples:

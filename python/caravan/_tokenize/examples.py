@@ -9,6 +9,10 @@ from .texts import InputError
 Message = dict[str, Any]
 Span = tuple[int, int]
 
+#: A conversation is rendered anew for each answer in it.
+MAX_MESSAGES = 4096
+ROLES = ("system", "developer", "user", "assistant", "tool")
+
 
 @dataclass
 class Example:
@@ -52,9 +56,13 @@ def messages_in(record: dict[str, Any], key: str) -> list[Message]:
     messages = record[key]
     if not isinstance(messages, list):
         raise InputError(f"{key} is {messages!r:.40}, but must be a list of messages")
+    if len(messages) > MAX_MESSAGES:
+        raise InputError(f"{key} has {len(messages):,} messages, but the limit is {MAX_MESSAGES:,}")
     for i, message in enumerate(messages):
         if not isinstance(message, dict) or not isinstance(message.get("role"), str):
             raise InputError(f"{key}[{i}] is {message!r:.60}, but must be an object with a role and content")
+        if (role := message["role"].strip().lower()) in ROLES:
+            message["role"] = role
         content = message.get("content")
         if isinstance(content, list) and all(isinstance(p, dict) and isinstance(p.get("text"), str) for p in content):
             message["content"] = "".join(part["text"] for part in content)

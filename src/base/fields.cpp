@@ -231,12 +231,12 @@ void Field::refuse_keys_but(std::initializer_list<std::string_view> others) cons
 
 void Field::refuse(std::string_view rule) const {
   const std::string_view word = document_->word_at(value_);
-  const std::string value = !word.empty() ? std::string(word)
-                            : !present()  ? "left at its default"
-                            : is_text()   ? quote(text())
-                            : is_list()   ? fmt::format("a list of {}", value_->size())
-                            : is_table()  ? "a table"
-                                          : written(*value_);
+  const std::string value = !word.empty()       ? std::string(word)
+                            : value_ == nullptr ? "left at its default"
+                            : is_text()         ? quote(text())
+                            : is_list()         ? fmt::format("a list of {}", value_->size())
+                            : is_table()        ? "a table"
+                                                : written(*value_);
   throw InputError("{} is {}, but {}{}", where(), value, rule, present() ? "" : document_->misspelling_hint(path_));
 }
 

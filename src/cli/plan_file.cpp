@@ -5,6 +5,7 @@
 #include <filesystem>
 
 #include "base/files.h"
+#include "base/presets.h"
 #include "base/version.h"
 #include "cli/options.h"
 #include "cluster/cluster_file.h"
@@ -62,8 +63,12 @@ Json software_json(const layout::Software& software, const std::optional<std::st
 }
 
 layout::Software software_from(const Field& table, const cluster::Accelerator& device) {
-  const std::string name = printable(table["framework"].text());
   const Field profile = table["profile"];
+  const std::string typed = printable(table["framework"].text());
+  const std::string name = profile.present() ? typed : to_lower(typed);
+  if (!profile.present() && !find_preset("frameworks", name)) {
+    table["framework"].refuse(fmt::format("there is no such preset{}", preset_hint("frameworks", name)));
+  }
   layout::Software software{profile.present() ? layout::parse_framework(profile.text(), profile.where())
                                               : layout::preset_framework(name)};
   software.framework.name = name;
@@ -166,6 +171,7 @@ PlanFile read_plan_file(const std::string& path) {
   if (count(file["version"], 1, 1'000'000) > kVersion) {
     file["version"].refuse(fmt::format("this Caravan reads versions up to {}", kVersion));
   }
+  file.refuse_keys_but({"written_by", "model", "cluster", "job", "software", "layout", "prediction"});
   PlanFile saved{path, config_from(file["model"])};
   saved.text = text;
   estimate::Problem& problem = saved.problem;
@@ -177,7 +183,6 @@ PlanFile read_plan_file(const std::string& path) {
   problem.software = software_from(file["software"], problem.cluster.accelerator);
   saved.layout = layout_from(file["layout"]);
   saved.predicted_step_time = Seconds(file["prediction"]["step_time_s"].number(1e-12, 1e300));
-  file.refuse_keys_but({"written_by"});
   if (const auto rule =
           layout::Rulebook(problem.job, problem.model, problem.software.framework).broken_by(saved.layout)) {
     throw InputError("{}: impossible layout: {}", printable(path), *rule);

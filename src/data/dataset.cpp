@@ -10,6 +10,21 @@
 #include "base/units.h"
 
 namespace caravan::data {
+namespace {
+
+/// Whether it starts as the bytes of a text in which lines end with CR and LF.
+bool has_windows_line_ends(const Corpus& corpus) {
+  std::vector<std::int32_t> ids(std::min<std::int64_t>(corpus.tokens(), 1 << 16));
+  corpus.read(0, ids);
+  int lines = 0;
+  for (std::size_t i = 1; i < ids.size(); ++i) {
+    if (ids[i] > 0xff || (ids[i] == '\n' && ids[i - 1] != '\r')) return false;
+    if (ids[i] == '\n') ++lines;
+  }
+  return lines > 1;
+}
+
+}  // namespace
 
 Dataset::Dataset(Corpus training, std::optional<Corpus> validation, const Options& options)
     : options_(options),
@@ -49,6 +64,10 @@ std::vector<std::string> Dataset::warnings() const {
         fmt::format("{} has {} longer than --seq {}. Each is split over sequences: no token is lost, but a later part "
                     "does not see the earlier ones",
                     samples->corpus().name(), counted(samples->split_documents(), "conversation"), options_.seq));
+  }
+  if (has_windows_line_ends(training_.corpus())) {
+    warnings.push_back(
+        fmt::format("{} is read as bytes, so the CR of each CRLF line end is learnt too", training_.corpus().name()));
   }
   if (samples_ < options_.global_batch) {
     warnings.push_back(fmt::format("{} packs into {}, so a batch of {} repeats some", training_.corpus().name(),

@@ -106,6 +106,14 @@ def test_words_and_units_as_data_sheets_have_them(reading):
     assert answer(*reading("cluster.toml", retyped)) == plain
 
 
+def test_a_plans_framework_is_a_preset_in_any_letter_case(texts, reading):
+    def planned_for(name):
+        return reading("plan.json", texts["plan.json"].replace('"framework": "generic"', f'"framework": "{name}"'))
+
+    assert answer(*planned_for("Generic")) == answer(*planned_for("generic"))
+    assert "plan.json: software.framework is 'generi'" in refusal(*planned_for("generi"))
+
+
 def test_infinity_where_it_has_a_meaning_or_is_not_read(reading):
     mistral = CONFIG | {"model_type": "mistral", "num_key_value_heads": 4}
     plain = answer(*reading("config.json", json.dumps(mistral | {"sliding_window": None})), "--seq 8192")
@@ -120,6 +128,7 @@ def config_with(old, new):
 REFUSED = {
     "hidden_size is Infinity": ("config.json", config_with("64", "Infinity")),
     "attention_dropout is -Infinity": ("config.json", json.dumps(CONFIG | {"attention_dropout": float("-inf")})),
+    "vocab_size is null": ("config.json", config_with("99", "null")),
     "n_layer is NaN": ("config.json", '{"model_type": "gpt2", "n_layer": NaN}'),
     "write 'Hidden Size' as 'hidden_size'": ("config.json", config_with("hidden_size", "Hidden Size")),
     "must be written text_config": ("config.json", '{"model_type": "gemma3", "Text_Config": {}}'),

@@ -27,6 +27,18 @@ TEST(Permuted, VisitsEveryIndexOnceInAnOrderThatFollowsTheSeed) {
   EXPECT_LT(same, 10);
 }
 
+TEST(Bytes, WindowsLineEndsAreNamed) {
+  const auto warnings_for = [](std::string_view text) {
+    const std::string path = fmt::format("{}text-{}", testing::TempDir(), getpid());
+    std::ofstream(path) << text;
+    const Dataset data({path, {{path}}, 256}, std::nullopt, {.seq = 1, .global_batch = 1});
+    fs::remove(path);
+    return data.warnings();
+  };
+  EXPECT_THAT(warnings_for("one\r\ntwo\r\n"), testing::ElementsAre(testing::HasSubstr("CRLF")));
+  EXPECT_THAT(warnings_for("one\ntwo\n"), testing::IsEmpty());
+}
+
 /// Each token's id is its place in the corpus, so a sample shows where it came from.
 class Shards : public testing::Test {
  protected:

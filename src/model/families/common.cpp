@@ -21,6 +21,12 @@ std::int64_t head_size(const Field& field, std::int64_t fallback) { return field
 bool drops(const Field& probability, double fallback) { return probability.number(0, 1, fallback) > 0; }
 
 Model skeleton(const Field& config, const Defaults& defaults) {
+  // transformers gives a default for a key that is left out, but can build no model from a null in these.
+  const auto refuse_null = [&](std::string_view key) {
+    if (config[key].is_null()) config[key].refuse("must be a whole number");
+  };
+  for (const char* const key : {"hidden_size", "vocab_size", "num_attention_heads"}) refuse_null(key);
+  if (!config.any_of({"layers_block_type", "hybrid_override_pattern"}).present()) refuse_null("num_hidden_layers");
   Model model;
   model.hidden = width(config["hidden_size"], defaults.hidden);
   model.vocabulary = config["vocab_size"].integer({1, kMaxVocabulary}, defaults.vocabulary);

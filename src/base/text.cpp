@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cctype>
+#include <utility>
 
 #include "base/spelling.h"
 #include "base/units.h"
@@ -78,10 +79,13 @@ std::string quote(std::string_view text) {
 
 std::string suggestion(std::string_view word, const std::vector<std::string>& known) {
   const std::string typed = to_lower(word.substr(0, 100));
-  std::size_t best = 2 + typed.size() / 4;
+  const std::size_t limit = 2 + typed.size() / 4;
+  std::pair best(limit, false);
   std::string hint;
   for (const std::string& candidate : known) {
-    const std::size_t distance = edit_distance(typed, to_lower(candidate), best);
+    const std::string lower = to_lower(candidate);
+    // Of two that are as near, one with the same letters wins: "pt" is "tp" rather than "pp".
+    const std::pair distance(edit_distance(typed, lower, limit), !std::ranges::is_permutation(typed, lower));
     if (distance >= best) continue;
     best = distance;
     hint = "; did you mean " + quote(candidate) + "?";

@@ -61,34 +61,53 @@ void resize_node(Calibration& calibration, int gpus, const cluster::Origin& orig
   cluster.nics_per_node = std::min(cluster.nics_per_node, gpus);
 }
 
-/// A listing gives the GPUs of a node. A benchmark may have used only some, so it cannot shrink a base's node.
-void size_node(const Evidence& evidence, bool has_base, Calibration& calibration) {
+/// The most GPUs that the files show in one node.
+struct NodeSize {
   int gpus = 0;
   cluster::Origin origin;
-  const auto see = [&](int count, Basis basis, const std::string& source) {
+  /// Whether some file lists a whole node. One GPU alone is what a container, a small job or `nvidia-smi -i` shows.
+  bool whole = false;
+
+  void see(int count, Basis basis, const std::string& source) {
     if (count <= gpus) return;
     gpus = count;
     origin = {basis, source};
-  };
-  for (const NodeTopology& node : evidence.node_topologies) see(node.gpus, Basis::Measured, node.source);
+  }
+};
+
+NodeSize listed_size(const Evidence& evidence) {
+  NodeSize size;
+  for (const NodeTopology& node : evidence.node_topologies) {
+    size.see(node.gpus, Basis::Measured, node.source);
+    size.whole = size.whole || node.gpus > 1;
+  }
   std::map<std::pair<std::string, std::string>, std::set<int>> listed;
   for (const Device& device : evidence.devices) listed[{device.source, device.host}].insert(device.index);
-  for (const auto& [place, indices] : listed) see(static_cast<int>(indices.size()), Basis::Measured, place.first);
-  const int known = gpus;
+  for (const auto& [place, indices] : listed) {
+    const auto count = static_cast<int>(indices.size());
+    size.see(count, Basis::Measured, place.first);
+    size.whole = size.whole || (count > 1 && *indices.rbegin() < count);
+  }
+  return size;
+}
+
+/// Only a listing of a whole node can shrink a base's node. A benchmark may have used only some of its GPUs.
+void size_node(const Evidence& evidence, bool has_base, Calibration& calibration) {
+  NodeSize size = listed_size(evidence);
   for (const auto& curve : evidence.collectives) {
-    if (curve.nodes > 0 && (known == 0 || !curve.device.empty()))
-      see(ceil_div(curve.ranks, curve.nodes), Basis::Assumed, "the ranks on a node in " + curve.source);
+    if (curve.nodes > 0 && (!size.whole || !curve.device.empty()))
+      size.see(ceil_div(curve.ranks, curve.nodes), Basis::Assumed, "the ranks on a node in " + curve.source);
   }
   const int own = calibration.cluster.gpus_per_node;
-  if (gpus == 0 || (has_base && known == 0 && gpus == own)) return;
-  if (has_base && known == 0 && gpus < own) {
+  if (size.gpus == 0 || (has_base && size.origin.basis == Basis::Assumed && size.gpus == own)) return;
+  if (has_base && !size.whole && size.gpus < own) {
     calibration.notes.push_back(
-        fmt::format("the tests use {} of the base's {} GPUs a node; the others are taken to "
+        fmt::format("the files show {} of the base's {} GPUs a node; the others are taken to "
                     "have links as fast. If a node has only {}, leave out --cluster",
-                    gpus, own, gpus));
+                    size.gpus, own, size.gpus));
     return;
   }
-  resize_node(calibration, gpus, origin);
+  resize_node(calibration, size.gpus, size.origin);
 }
 
 /// Of one NVLink in one direction, from NVIDIA's data sheets.
@@ -125,7 +144,7 @@ void apply_nvlinks(const NodeTopology& node, Calibration& calibration) {
 /// NICs beyond one for each GPU serve storage or management.
 void apply_nics(const NodeTopology& node, Calibration& calibration) {
   Cluster& cluster = calibration.cluster;
-  if (node.nics == 0) return;
+  if (node.nics == 0 || node.gpus != cluster.gpus_per_node) return;
   const int before = cluster.nics_per_node > 0 ? cluster.nics_per_node : cluster.gpus_per_node;
   cluster.nics_per_node = std::min(node.nics, node.gpus);
   calibration.origins["nics_per_node"] = {Basis::Nominal, node.source};

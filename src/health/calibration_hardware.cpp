@@ -24,7 +24,10 @@ struct Sighting {
 std::vector<Sighting> sightings(const Evidence& evidence) {
   std::vector<Sighting> all;
   const auto add = [&](const Sighting& one) {
-    if (!one.name.empty() && std::ranges::count(all, one.name, &Sighting::name) == 0) all.push_back(one);
+    // Two names are enough for a warning, and each new one is compared with all.
+    constexpr std::size_t kMostNames = 64;
+    if (!one.name.empty() && all.size() < kMostNames && std::ranges::count(all, one.name, &Sighting::name) == 0)
+      all.push_back(one);
   };
   for (const Device& device : evidence.devices) add({device.name, device.memory_total, device.source});
   for (const auto& curve : evidence.collectives) add({curve.device, {}, curve.source});

@@ -14,6 +14,8 @@ namespace {
 struct Candidate {
   void (*read_line)(std::string_view, logs::Recorder&);
   void (*interpret)(const logs::Statements&, TrainingLog&);
+  /// Why a step's line cannot be read.
+  std::string_view lack;
   logs::Recorder recorder;
 };
 
@@ -21,6 +23,14 @@ std::string file_of(const std::string& path) {
   std::error_code ignored;
   const std::filesystem::path metrics = std::filesystem::path(path) / "metrics.jsonl";
   return !path.empty() && std::filesystem::exists(metrics, ignored) ? metrics.string() : path;
+}
+
+void check_size(logs::Recorder& recorder, const LineReader& reader) {
+  constexpr std::int64_t kMostReports = 2'000'000;
+  constexpr std::int64_t kMostReadings = 20'000'000;
+  if (std::ssize(recorder.log().steps) <= kMostReports && recorder.readings() <= kMostReadings) return;
+  throw InputError("{}: a log may hold {} reports of steps and {} readings of timers; give its end, as with tail",
+                   reader.where(), with_commas(kMostReports), with_commas(kMostReadings));
 }
 
 }  // namespace
@@ -32,12 +42,14 @@ model::Model LoggedModel::load() const {
 }
 
 TrainingLog read_training_log(const std::string& path) {
-  std::array<Candidate, 3> candidates{{{logs::read_megatron_line, logs::interpret_megatron, {}},
-                                       {logs::read_torchtitan_line, logs::interpret_torchtitan, {}},
-                                       {logs::read_caravan_line, logs::interpret_caravan, {}}}};
+  std::array<Candidate, 3> candidates{
+      {{logs::read_megatron_line, logs::interpret_megatron, "lacks its iteration or its time", {}},
+       {logs::read_torchtitan_line, logs::interpret_torchtitan, "has no tps above zero", {}},
+       {logs::read_caravan_line, logs::interpret_caravan, "has no \"step_time_s\" above zero", {}}}};
   // The first step decides the format.
   Candidate* found = nullptr;
   bool empty = true;
+  std::string unreadable;
   LineReader reader(file_of(path));
   while (const auto line = reader.next()) {
     empty = empty && trim(*line).empty();
@@ -45,7 +57,10 @@ TrainingLog read_training_log(const std::string& path) {
       if (found != nullptr && found != &candidate) continue;
       candidate.read_line(*line, candidate.recorder);
       if (candidate.recorder.has_steps()) found = &candidate;
+      if (unreadable.empty() && candidate.recorder.unreadable_steps() > 0)
+        unreadable = fmt::format("{} looks like a step, but {}", reader.where(), candidate.lack);
     }
+    if (found != nullptr) check_size(found->recorder, reader);
   }
   if (found != nullptr) {
     TrainingLog log = found->recorder.finish();
@@ -54,13 +69,13 @@ TrainingLog read_training_log(const std::string& path) {
   }
   if (empty) throw InputError("{} is empty", reader.name());
   if (std::ranges::any_of(candidates, [](const Candidate& candidate) { return candidate.recorder.has_begun(); })) {
-    throw InputError("{} holds the start of a run but no finished step; Megatron prints its steps on the last rank",
-                     reader.name());
+    throw InputError("{} holds the start of a run but no finished step; {}", reader.name(),
+                     unreadable.empty() ? "Megatron prints its steps on the last rank" : unreadable);
   }
   throw InputError(
       "{} holds no step of Megatron-LM, Megatron-DeepSpeed, Primus, torchtitan or Caravan; for other code, give "
-      "--step-time in place of the log",
-      reader.name());
+      "--step-time in place of the log{}{}",
+      reader.name(), unreadable.empty() ? "" : ". ", unreadable);
 }
 
 }  // namespace caravan::health

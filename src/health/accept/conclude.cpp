@@ -35,7 +35,7 @@ std::vector<Check> compare(const std::vector<Check>& checks, const std::vector<C
   std::vector<Check> found;
   for (const Check& before : baseline) {
     const double expected = before.measured.value_or(0);
-    if (!is_speed(before) || expected <= 0 || before.name == "baseline") continue;
+    if (!is_speed(before) || expected < 1e-30 || before.name == "baseline") continue;
     Check check{.layer = before.layer,
                 .name = "baseline",
                 .expected = expected,
@@ -102,11 +102,17 @@ std::string figure_text(std::optional<double> value, Unit unit) {
 
 std::vector<Check> load_baseline(const std::string& path) {
   const Field file = Field::parse_json(read_text(path), path);
-  if (!file["checks"].present()) throw InputError("{} has no checks; save a baseline with caravan accept -o", path);
-  if (const Field version = file["version"]; version.integer({1, 1 << 20}) != kResultVersion)
+  if (!file["checks"].present() && !file["accepted"].present())
+    throw InputError("{} has no checks; save a baseline with caravan accept -o", path);
+  if (const Field version = file["version"]; version.integer({1, 1 << 20}, kResultVersion) != kResultVersion)
     version.refuse(fmt::format("this release reads only version {}", kResultVersion));
+  file.refuse_keys_but({"required_but_skipped", "accepted", "hosts", "pairs", "cost"});
+  for (const char* const key : {"version", "checks"}) {
+    if (!file[key].present()) throw InputError("{} is missing", file[key].where());
+  }
   std::vector<Check> checks;
   for (const Field& item : file["checks"].items()) {
+    item.refuse_keys_but({"layer", "name", "subject", "status", "measured", "expected", "unit", "detail"});
     Check check{.layer = item["layer"].choice<Layer>(),
                 .name = item["name"].text(),
                 .status = item["status"].choice<Status>(),

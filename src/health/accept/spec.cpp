@@ -53,8 +53,11 @@ void read_required(const Field& list, Spec& spec) {
   std::vector<std::string> known;
   for (const Layer layer : all_values<Layer>()) known.emplace_back(name_of(layer));
   for (const CheckKind& kind : check_kinds()) known.emplace_back(kind.name);
-  for (const Field& item : list.items()) {
-    const std::string name = item.text();
+  constexpr std::size_t kMostRequired = 1000;
+  const std::vector<Field> items = list.items();
+  if (items.size() > kMostRequired) list.refuse(fmt::format("may have at most {} entries", kMostRequired));
+  for (const Field& item : items) {
+    const std::string name = to_lower(trim(item.text()));
     // DCGM's tests change with its version.
     if (std::ranges::find(known, name) == known.end() && !name.starts_with("dcgm_")) {
       const std::string hint = suggestion(name, known);
@@ -130,8 +133,8 @@ bool satisfies(std::string_view version, std::string_view wanted) {
 
 Spec load_spec(const std::string& path) {
   const Field file = Field::parse_toml(read_text(path), path);
-  if (const Field version = file["version"]; version.integer({1, 1 << 20}) != 1)
-    version.refuse("this release reads only version 1");
+  const Field version = file["version"];
+  if (version.integer({1, 1 << 20}, 1) != 1) version.refuse("this release reads only version 1");
   Spec spec{.nodes = read_count(file["nodes"]),
             .gpus_per_node = read_count(file["gpus_per_node"]),
             .gpu = file["gpu"].text("")};
@@ -142,6 +145,8 @@ Spec load_spec(const std::string& path) {
   read_tolerance(file["tolerance"]["peers"], spec.peers);
   read_tolerance(file["tolerance"]["baseline"], spec.baseline);
   file.refuse_unknown_keys();
+  // Last, so that a misspelling of it gets its suggestion.
+  if (!version.present()) throw InputError("{} is missing; write version = 1", version.where());
   return spec;
 }
 

@@ -6,18 +6,17 @@
 #include <vector>
 
 #include "health/evidence/format.h"
-#include "health/logs/scan.h"
 
 // The readers of benchmarks and topologies, and what they share.
 namespace caravan::health {
 
 Format nccl_tests_format();
+Format nccl_json_format();
 Format osu_format();
 Format fio_format();
 Format gpu_matrix_format();
 Format slurm_topology_format();
 
-using logs::contains;
 using Words = std::vector<std::string_view>;
 
 /// The words of a line, without the tags that Open MPI puts before each piece of output: "[1,0]<stdout>:".
@@ -26,7 +25,7 @@ Words untagged_words(std::string_view line);
 /// The word after `key`, or after `key` and a colon; empty if there is none.
 std::string_view word_after(const Words& words, std::string_view key);
 
-/// Nothing unless the whole word is a finite number.
+/// Nothing unless the whole word is a finite number, which may have a decimal comma or thousands commas.
 std::optional<double> as_number(std::string_view word);
 
 /// The fastest run at each size. Sizes within about 1% count as one, which bounds the memory that a sweep takes.
@@ -44,8 +43,5 @@ class Sweep {
 /// Past a thousand curves, a repeated test is folded into its last run, so that a log of any length fits in memory.
 void add_curve(cluster::CollectiveCurve curve, std::vector<cluster::CollectiveCurve>& curves, const LineReader& lines,
                Evidence& evidence);
-
-/// Keeps the first hundred warnings.
-void add_warning(std::string warning, Evidence& evidence);
 
 }  // namespace caravan::health

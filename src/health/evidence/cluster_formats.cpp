@@ -10,7 +10,8 @@ namespace caravan::health {
 using cluster::CollectiveCurve;
 
 std::vector<Format> cluster_formats() {
-  return {nccl_tests_format(), osu_format(), fio_format(), gpu_matrix_format(), slurm_topology_format()};
+  return {nccl_json_format(), nccl_tests_format(), osu_format(),
+          fio_format(),       gpu_matrix_format(), slurm_topology_format()};
 }
 
 Words untagged_words(std::string_view line) {
@@ -38,6 +39,10 @@ std::string_view word_after(const Words& words, std::string_view key) {
 }
 
 std::optional<double> as_number(std::string_view word) {
+  if (contains(word, ",")) {
+    const auto number = logs::take_number(word);
+    return word.empty() ? number : std::nullopt;
+  }
   double value = 0;
   const auto [end, error] = std::from_chars(word.begin(), word.end(), value);
   if (error != std::errc() || end != word.end() || !std::isfinite(value)) return {};
@@ -45,7 +50,7 @@ std::optional<double> as_number(std::string_view word) {
 }
 
 void Sweep::add(const CollectiveCurve::Point& point) {
-  if (point.size < Bytes(1) || point.time <= Seconds(0)) return;
+  if (point.size < Bytes(1) || point.time < Seconds(1e-12) || point.bus < Bandwidth(0)) return;
   CollectiveCurve::Point& kept =
       points_.try_emplace(static_cast<int>(std::lround(64 * std::log2(point.size.value()))), point).first->second;
   if (point.bus > kept.bus || (point.bus == kept.bus && point.time < kept.time)) kept = point;
@@ -79,13 +84,6 @@ void add_curve(CollectiveCurve curve, std::vector<CollectiveCurve>& curves, cons
   for (const auto& point : curve.points) sweep.add(point);
   same->points = sweep.points();
   same->wrong_values = std::max(same->wrong_values, curve.wrong_values);
-}
-
-void add_warning(std::string warning, Evidence& evidence) {
-  constexpr std::size_t kMaxWarnings = 100;
-  std::vector<std::string>& warnings = evidence.warnings;
-  if (warnings.size() < kMaxWarnings && std::ranges::find(warnings, warning) == warnings.end())
-    warnings.push_back(std::move(warning));
 }
 
 }  // namespace caravan::health

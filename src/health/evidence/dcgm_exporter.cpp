@@ -37,12 +37,17 @@ std::optional<Sample> parse(std::string_view line) {
         if (escaped) ++at;
         value += escaped && line[at] == 'n' ? '\n' : line[at];
       }
+      value = as_name(value);
     }
     if (at >= line.size()) return std::nullopt;
   }
   const std::string_view value = trim(line.substr(at + 1));
   if (value.empty()) return std::nullopt;
-  sample.value = reading(value);
+  // The format has no groups of digits, so a comma is a decimal mark.
+  std::string figure(value);
+  std::ranges::replace(figure, ',', '.');
+  if (std::ranges::count(figure, '.') > 1) return std::nullopt;
+  sample.value = reading(figure);
   if (sample.value && is_blank(*sample.value)) sample.value.reset();
   return sample;
 }
@@ -92,7 +97,6 @@ void take(std::string_view metric, double value, Device& device) {
 
 /// With MIG, the framebuffer is an instance's, and the other readings are the whole GPU's.
 void take_instance(int id, const Framebuffer& memory, const LineReader& lines, Device& device) {
-  constexpr std::size_t kMostInstances = 64;
   auto& instances = device.mig_instances;
   std::erase_if(instances, [&](const MigInstance& instance) { return instance.id == id; });
   if (instances.size() == kMostInstances)
@@ -102,7 +106,7 @@ void take_instance(int id, const Framebuffer& memory, const LineReader& lines, D
 
 bool claims(std::string_view line) {
   line = trim(line);
-  return line.starts_with("# HELP DCGM_FI_") || (line.starts_with(kPrefix) && mentions(line, "{"));
+  return line.starts_with("# HELP DCGM_FI_") || (line.starts_with(kPrefix) && contains(line, "{"));
 }
 
 void read(LineReader& lines, Evidence& evidence) {

@@ -29,8 +29,9 @@ std::optional<double> reading(std::string_view text) {
   constexpr double kMost = 1e18;
   text = trim(text);
   double value = 0;
-  const bool read = std::from_chars(text.data(), text.data() + text.size(), value).ec == std::errc();
-  return read && std::abs(value) < kMost ? std::optional(value) : std::nullopt;
+  const auto [end, error] = std::from_chars(text.begin(), text.end(), value);
+  if (error == std::errc() && end != text.end() && *end == ',' && value >= 0) return logs::take_number(text);
+  return error == std::errc() && std::abs(value) < kMost ? std::optional(value) : std::nullopt;
 }
 
 std::optional<double> scaled(std::optional<double> value, double factor) {
@@ -65,7 +66,8 @@ void DeviceSet::update(const std::string& key, Device device) {
   if (device.index < 0) device.index = kept.index;
   device.earlier_throttling = std::move(kept.earlier_throttling);
   for (const std::string& reason : kept.throttling.value_or(std::vector<std::string>())) {
-    if (std::ranges::count(device.earlier_throttling, reason) == 0) device.earlier_throttling.push_back(reason);
+    std::vector<std::string>& earlier = device.earlier_throttling;
+    if (earlier.size() < kMostReasons && std::ranges::count(earlier, reason) == 0) earlier.push_back(reason);
   }
   device.ecc_uncorrected = std::max(device.ecc_uncorrected, kept.ecc_uncorrected);
   kept = std::move(device);
@@ -73,28 +75,43 @@ void DeviceSet::update(const std::string& key, Device device) {
 
 void DeviceSet::move_to(Evidence& evidence) {
   if (devices_.empty()) throw InputError("{} is the last line, and no GPU has been listed", lines_.where());
-  std::map<std::string, std::size_t> earlier;
-  for (std::size_t i = 0; i < evidence.devices.size(); ++i)
-    earlier[evidence.devices[i].uuid + evidence.devices[i].name] = i;
   for (Device& device : devices_) {
     device.source = lines_.name();
-    // A list of links completes another file's reading of the same GPU.
-    const auto place = device.uuid.empty() ? earlier.end() : earlier.find(device.uuid + device.name);
-    Device* const same = place == earlier.end() ? nullptr : &evidence.devices[place->second];
+    evidence.devices.push_back(std::move(device));
+  }
+  if (evidence.devices.size() > kMostDevices)
+    throw InputError("{}: the files may hold {} GPUs at most", lines_.name(), kMostDevices);
+}
+
+bool note_lost(std::string_view line, DeviceSet& devices) {
+  if (!line.starts_with("Unable to determine the device handle")) return false;
+  devices[as_name(line)].lost = as_name(line);
+  return true;
+}
+
+void merge_link_lists(std::vector<Device>& devices) {
+  std::vector<Device> merged;
+  merged.reserve(devices.size());
+  std::map<std::string, std::size_t> places;
+  for (Device& device : devices) {
+    const auto [place, is_new] = places.try_emplace(device.uuid + device.name, merged.size());
+    Device* const same = is_new || device.uuid.empty() ? nullptr : &merged[place->second];
     if (same != nullptr && has_only_links(device) && !same->nvlinks_up) {
       copy_links(device, *same);
     } else if (same != nullptr && has_only_links(*same) && !device.nvlinks_up) {
       copy_links(*same, device);
       *same = std::move(device);
     } else {
-      evidence.devices.push_back(std::move(device));
+      place->second = merged.size();
+      merged.push_back(std::move(device));
     }
   }
+  devices = std::move(merged);
 }
 
 void warn_if_unterminated(const LineReader& lines, Evidence& evidence) {
   if (lines.unterminated())
-    evidence.warnings.push_back(fmt::format("{} has no line end, so the file may be cut off", lines.where()));
+    add_warning(fmt::format("{} has no line end, so the file may be cut off", lines.where()), evidence);
 }
 
 }  // namespace caravan::health

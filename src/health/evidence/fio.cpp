@@ -1,10 +1,7 @@
 #include <algorithm>
 
-#include "base/error.h"
-#include "base/fields.h"
-#include "base/files.h"
-#include "base/text.h"
 #include "health/evidence/benchmarks.h"
+#include "health/evidence/json_objects.h"
 
 // fio 2 and 3, as JSON or as text. The jobs of a group run at once, so their rates add; the fastest group counts.
 namespace caravan::health {
@@ -47,35 +44,6 @@ StorageRates read_report(const Field& report, Evidence& evidence) {
   return rates;
 }
 
-/// By how many levels a line of JSON goes deeper.
-int deepening(std::string_view line) {
-  int depth = 0;
-  bool quoted = false;
-  for (std::size_t i = 0; i < line.size(); ++i) {
-    if (line[i] == '\\') {
-      ++i;
-    } else if (line[i] == '"') {
-      quoted = !quoted;
-    } else if (!quoted) {
-      depth += static_cast<int>(line[i] == '{') - static_cast<int>(line[i] == '}');
-    }
-  }
-  return depth;
-}
-
-Field read_document(std::string_view first, LineReader& lines) {
-  std::string text(first);
-  for (int depth = deepening(first); depth > 0;) {
-    const auto line = lines.next();
-    if (!line) throw InputError("{}: the JSON is cut off", lines.where());
-    if (text.size() > kMaxTextBytes)
-      throw InputError("{}: a report may hold at most {} MiB", lines.where(), kMaxTextBytes >> 20U);
-    depth += deepening(*line);
-    text.append("\n").append(*line);
-  }
-  return Field::parse_json(text, lines.name());
-}
-
 /// "READ: bw=333MiB/s (349MB/s), ..." in fio 3. fio 2 prints "aggrb=129836KB/s", and its KB has 1024 bytes.
 double summary_rate(std::string_view line, const LineReader& lines) {
   const bool old = contains(line, "aggrb=");
@@ -86,6 +54,8 @@ double summary_rate(std::string_view line, const LineReader& lines) {
   const double step = old || rest.substr(0, end).ends_with('i') ? 1024 : 1000;
   double rate = *number;
   const std::size_t power = end == 0 ? 0 : std::string_view("kmgt").find(to_lower(rest.substr(0, 1))) + 1;
+  if (end > 0 && power == 0)
+    throw InputError("{}: {} is no unit of fio", lines.where(), quote(rest.substr(0, end + 3)));
   for (std::size_t i = 0; i < power; ++i) rate *= step;
   return rate;
 }
@@ -93,16 +63,19 @@ double summary_rate(std::string_view line, const LineReader& lines) {
 void read(LineReader& lines, Evidence& evidence) {
   StorageRates rates;
   bool summarised = false;
-  while (const auto next = lines.next()) {
-    const std::string_view line = trim(*next);
-    if (line.starts_with('{')) {
-      rates = read_report(read_document(line, lines), evidence);
+  bool json = false;
+  JsonObjects reports(lines);
+  while (const auto line = lines.next()) {
+    json = json || contains(*line, "\"fio version\"");
+    if (trim(*line).starts_with('{')) {
+      rates = read_report(reports.starting_in(*line), evidence);
       summarised = true;
-    } else if (contains(line, "READ: ") || contains(line, "WRITE: ")) {
-      keep_faster(contains(line, "READ: ") ? rates.read : rates.write, summary_rate(line, lines));
+    } else if (contains(*line, "READ: ") || contains(*line, "WRITE: ")) {
+      keep_faster(contains(*line, "READ: ") ? rates.read : rates.write, summary_rate(*line, lines));
       summarised = true;
     }
   }
+  if (!summarised && json) refuse_without_object(lines);
   if (!summarised) throw InputError("{}: the output is cut off before fio's summary", lines.where());
   if (!rates.read && !rates.write) throw InputError("{}: no job read or wrote anything", lines.where());
   rates.source = lines.name();

@@ -5,6 +5,7 @@
 
 #include "base/line_reader.h"
 #include "health/evidence/evidence.h"
+#include "health/logs/scan.h"
 
 namespace caravan::health {
 
@@ -23,5 +24,16 @@ std::vector<Format> cluster_formats();
 std::vector<Format> device_formats();
 /// Other tools' verdicts.
 std::vector<Format> verdict_formats();
+
+using logs::contains;
+
+/// A name from a file, trimmed and cut to 255 bytes, so that its copies take bounded memory.
+std::string as_name(std::string_view text);
+
+/// Of the "node7: " that pdsh or `srun -l` puts before a line; 0 if there is none.
+std::size_t label_length(std::string_view line);
+
+/// Keeps the first hundred warnings.
+void add_warning(std::string warning, Evidence& evidence);
 
 }  // namespace caravan::health

@@ -1,5 +1,7 @@
 #include <algorithm>
 #include <numeric>
+#include <set>
+#include <tuple>
 
 #include "base/error.h"
 #include "base/text.h"
@@ -49,9 +51,13 @@ std::vector<int> read_row(const Words& words, int gpu, int gpus, const LineReade
 
 int reach(const Matrix& matrix, std::size_t from) {
   std::vector<std::size_t> reached{from};
+  std::vector<bool> seen(matrix.size());
+  seen[from] = true;
   for (std::size_t i = 0; i < reached.size(); ++i) {
     for (std::size_t peer = 0; peer < matrix.size(); ++peer) {
-      if (matrix[reached[i]][peer] > 0 && std::ranges::count(reached, peer) == 0) reached.push_back(peer);
+      if (matrix[reached[i]][peer] == 0 || seen[peer]) continue;
+      seen[peer] = true;
+      reached.push_back(peer);
     }
   }
   return static_cast<int>(reached.size());
@@ -71,12 +77,14 @@ void count_nvlinks(const Matrix& matrix, NodeTopology& node) {
   }
 }
 
-void read(LineReader& lines, Evidence& evidence) {
-  NodeTopology node{.source = lines.name()};
+/// Nothing if no other matrix starts.
+std::optional<NodeTopology> read_matrix(LineReader& lines) {
+  NodeTopology node;
   Matrix matrix;
   while (const auto line = lines.next()) {
     const Words words = cells_of(*line);
     if (node.gpus == 0 && claims(*line)) {
+      node.source = lines.where();
       const auto nics = std::ranges::find_if_not(words, is_gpu);
       node.gpus = static_cast<int>(nics - words.begin());
       node.nics = static_cast<int>(std::find(nics, words.end(), "CPU") - nics);
@@ -85,11 +93,29 @@ void read(LineReader& lines, Evidence& evidence) {
       matrix.push_back(read_row(words, static_cast<int>(matrix.size()), node.gpus, lines));
       if (std::ssize(matrix) < node.gpus) continue;
       count_nvlinks(matrix, node);
-      evidence.node_topologies.push_back(node);
-      return;
+      return node;
     }
   }
+  if (node.gpus == 0) return std::nullopt;
   throw InputError("{}: the matrix is cut off after {} of {}", lines.where(), matrix.size(), counted(node.gpus, "GPU"));
+}
+
+/// A file may hold the matrices of many nodes. Of those that are alike, the first stands for all.
+void read(LineReader& lines, Evidence& evidence) {
+  constexpr std::size_t kMostKinds = 1000;
+  std::set<std::tuple<int, int, int, int, bool>> kinds;
+  try {
+    while (auto node = read_matrix(lines)) {
+      if (kinds.empty()) node->source = lines.name();
+      if (kinds.emplace(node->gpus, node->nics, node->nvlink_group, node->nvlinks, node->mesh).second)
+        evidence.node_topologies.push_back(*node);
+      if (kinds.size() > kMostKinds)
+        throw InputError("{}: a file may hold {} different matrices at most", lines.where(), kMostKinds);
+    }
+  } catch (const InputError& error) {
+    if (kinds.empty()) throw;
+    add_warning(fmt::format("{}; the matrices from there on are not read", error.what()), evidence);
+  }
 }
 
 }  // namespace

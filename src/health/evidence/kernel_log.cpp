@@ -21,7 +21,7 @@ bool starts_like(std::string_view text, std::string_view shape) {
 /// A healthy log has no Xid, so it is known by the stamps of dmesg, dmesg -T, its ISO format, or syslog.
 bool claims(std::string_view line) {
   const std::size_t point = line.find_first_not_of("0123456789 ", 1);
-  return mentions(line, "NVRM: ") || mentions(line, "SXid (") || mentions(line, " kernel: ") ||
+  return contains(line, "NVRM: ") || contains(line, "SXid (") || contains(line, " kernel: ") ||
          (line.starts_with('[') && point != std::string_view::npos && starts_like(line.substr(point), ".999999] ")) ||
          starts_like(line, "[aaa aaa 99 99:99:99 9999] ") || starts_like(line, "9999-99-99T99:99:99,999999");
 }
@@ -35,11 +35,11 @@ XidEvent parse_xid(std::string_view line, std::size_t at, const LineReader& line
   const std::size_t close = rest.find("):");
   const std::string_view tail = close == std::string_view::npos ? "" : rest.substr(close + 2);
   const std::optional<int> code = small_count(reading(tail));
-  if (!code || (lines.unterminated() && !mentions(tail, ",")))
+  if (!code || (lines.unterminated() && !contains(tail, ",")))
     throw InputError("{} is cut off before the end of its Xid's code", lines.where());
   event.code = *code;
   event.bus_id = rest.substr(0, std::min<std::size_t>(close, 64));
-  event.said_fatal = event.of_switch && mentions(tail, " Fatal");
+  event.said_fatal = event.of_switch && contains(tail, " Fatal");
   return event;
 }
 
@@ -60,8 +60,8 @@ void read(LineReader& lines, Evidence& evidence) {
   while (const auto line = lines.next()) {
     warn_if_unterminated(lines, evidence);
     const std::size_t at = line->find("Xid (");
-    const bool has_code = at != std::string_view::npos && (mentions(*line, "NVRM") || mentions(*line, "SXid ("));
-    if (!has_code && !mentions(*line, "fallen off the bus")) continue;
+    const bool has_code = at != std::string_view::npos && (contains(*line, "NVRM") || contains(*line, "SXid ("));
+    if (!has_code && !contains(*line, "fallen off the bus")) continue;
     XidEvent event = has_code ? parse_xid(*line, at, lines) : parse_fall(*line);
     const auto [place, is_new] = places.try_emplace({event.bus_id, event.code, event.of_switch}, log.xids.size());
     if (is_new) {

@@ -71,7 +71,7 @@ void NcclRow::take(const Words& words, std::size_t first) {
   constexpr std::size_t kMaxValues = 64;
   for (std::size_t i = first; i < words.size() && values_.size() < kMaxValues; ++i) {
     const auto number = cell(words[i]);
-    const bool decimals = words[i].find('.') != std::string_view::npos && words[i].find('e') == std::string_view::npos;
+    const bool decimals = words[i].find_first_of(".,") != std::string_view::npos && !contains(words[i], "e");
     if (number || !values_.empty()) values_.push_back({number, number && decimals});
   }
 }

@@ -93,7 +93,7 @@ class Reader {
     if (contains(line, "Collective test starting")) {
       finish_test();
       const std::string_view program = word_after(words, "starting:");
-      test_.name = printable(program.substr(0, program.rfind("_perf")));
+      test_.name = printable(as_name(program.substr(0, program.rfind("_perf"))));
     } else if (contains(line, "nThread")) {
       if (test_.announced || test_.columns) finish_test();
       test_.announced = true;
@@ -136,9 +136,9 @@ class Reader {
     }
     ++test_.listed_ranks;
     test_.last_rank = std::max(test_.last_rank, static_cast<int>(*rank));
-    test_.hosts.emplace(word_after(words, "on"));
+    test_.hosts.insert(as_name(word_after(words, "on")));
     const std::size_t bus = line.find(']', line.find(" device "));
-    if (test_.device.empty() && bus != std::string_view::npos) test_.device = printable(trim(line.substr(bus + 1)));
+    if (test_.device.empty() && bus != std::string_view::npos) test_.device = printable(as_name(line.substr(bus + 1)));
   }
 
   void finish_row() {

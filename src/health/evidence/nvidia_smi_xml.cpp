@@ -12,10 +12,10 @@ namespace {
 using Node = pugi::xml_node;
 
 /// Drivers rename elements, so the first of several paths that says something.
-std::string_view text_at(Node node, std::initializer_list<const char*> paths) {
+std::string text_at(Node node, std::initializer_list<const char*> paths) {
   for (const char* path : paths) {
     const std::string_view text = trim(node.first_element_by_path(path).child_value());
-    if (!text.empty() && text != "N/A" && !mentions(text, "deprecated")) return text;
+    if (!text.empty() && to_lower(text) != "n/a" && !contains(text, "deprecated")) return as_name(text);
   }
   return {};
 }
@@ -29,9 +29,9 @@ std::optional<double> number_at(Node node, Paths... paths) {
 std::optional<bool> any_yes(Node node, std::initializer_list<const char*> paths) {
   std::optional<bool> answer;
   for (const char* path : paths) {
-    const std::string_view text = text_at(node, {path});
-    if (text == "Yes") return true;
-    if (text == "No") answer = false;
+    const std::string text = to_lower(text_at(node, {path}));
+    if (text == "yes") return true;
+    if (text == "no") answer = false;
   }
   return answer;
 }
@@ -42,7 +42,7 @@ std::optional<std::int64_t> ecc_errors(Node counts, const char* total, std::stri
   if (sum) return large_count(sum);
   for (const Node count : counts.children()) {
     const std::optional<double> value = reading(count.child_value());
-    if (value && mentions(count.name(), kind)) sum = sum.value_or(0) + *value;
+    if (value && contains(count.name(), kind)) sum = sum.value_or(0) + *value;
   }
   return large_count(sum);
 }
@@ -55,10 +55,10 @@ std::optional<std::vector<std::string>> throttling(Node gpu) {
   bool answered = false;
   for (const Node reason : list.children()) {
     const std::string_view name = reason.name();
-    const std::string_view state = trim(reason.child_value());
-    answered = answered || state.ends_with("Active");
-    if (state == "Active" && mentions(name, kStem) && !name.ends_with("gpu_idle"))
-      reasons.emplace_back(name.substr(name.find(kStem) + kStem.size()));
+    const std::string state = to_lower(trim(reason.child_value()));
+    answered = answered || state.ends_with("active");
+    if (state == "active" && reasons.size() < kMostReasons && contains(name, kStem) && !name.ends_with("gpu_idle"))
+      reasons.push_back(as_name(logs::after(name, kStem)));
   }
   return answered ? std::optional(reasons) : std::nullopt;
 }
@@ -72,12 +72,13 @@ void read_faults(Node gpu, Device& device) {
             "ecc_errors/channel_repair_pending", "ecc_errors/tpc_repair_pending"});
   device.repair_failed = any_yes(gpu, {"remapped_rows/remapped_row_failure", "ecc_errors/unrepairable_memory",
                                        "ecc_errors/aggregate/sram_threshold_exceeded"});
-  if (const auto action = text_at(gpu, {"gpu_recovery_action"}); action != "None") device.recovery_action = action;
+  if (const auto action = text_at(gpu, {"gpu_recovery_action"}); to_lower(action) != "none")
+    device.recovery_action = action;
   if (any_yes(gpu, {"gpu_reset_status/reset_required", "gpu_reset_status/drain_and_reset_recommended"}) == true)
     device.recovery_action = "Reset";
   for (const char* path : {"utilization/gpu_util", "temperature/gpu_temp", "product_name"}) {
-    const std::string_view text = text_at(gpu, {path});
-    if (mentions(text, "is lost") || mentions(text, "requires reset")) device.lost = text;
+    const std::string text = text_at(gpu, {path});
+    if (contains(text, "is lost") || contains(text, "requires reset")) device.lost = text;
   }
 }
 
@@ -85,8 +86,7 @@ Device read_gpu(Node gpu) {
   Device device;
   device.name = text_at(gpu, {"product_name"});
   device.uuid = text_at(gpu, {"uuid"});
-  device.bus_id = gpu.attribute("id").value();
-  device.driver_version = text_at(gpu.parent(), {"driver_version", "kmd_version"});
+  device.bus_id = as_name(gpu.attribute("id").value());
   device.utilization = scaled(number_at(gpu, "utilization/gpu_util"), 0.01);
   device.memory_used = in_bytes(number_at(gpu, "fb_memory_usage/used", "memory_usage/used"), kMiB);
   device.memory_total = in_bytes(number_at(gpu, "fb_memory_usage/total", "memory_usage/total"), kMiB);
@@ -113,6 +113,20 @@ Device read_gpu(Node gpu) {
   return device;
 }
 
+void read_log(Node log, const std::string& file, DeviceSet& devices) {
+  const std::string driver = text_at(log, {"driver_version", "kmd_version"});
+  int index = 0;
+  for (const Node gpu : log.children("gpu")) {
+    Device device = read_gpu(gpu);
+    if (device.mig_instances.size() > kMostInstances)
+      throw InputError("{}: a GPU may have {} MIG instances at most", file, kMostInstances);
+    device.index = index++;
+    device.driver_version = driver;
+    const std::string key = fmt::format("{} {} {}", device.index, device.bus_id, device.uuid);
+    devices.update(key, std::move(device));
+  }
+}
+
 /// One report's text. With --loop, or from several nodes, a file holds many.
 class Report {
  public:
@@ -121,6 +135,11 @@ class Report {
   void add(std::string_view line, const LineReader& lines) {
     if (text_.size() > kMaxTextBytes)
       throw InputError("{} is past the {} MiB that one report may have", lines.where(), kMaxTextBytes >> 20U);
+    // The tree takes memory for each element, however short. A GPU has a few thousand.
+    constexpr std::int64_t kMostParts = 2'000'000;
+    parts_ += 1 + std::ranges::count(line, '<') + std::ranges::count(line, '=');
+    if (parts_ > kMostParts)
+      throw InputError("{} is past the {} lines and tags that one report may have", lines.where(), kMostParts);
     starts_.push_back(static_cast<std::ptrdiff_t>(text_.size()));
     places_.push_back(lines.where().substr(lines.name().size()));
     text_.append(line).push_back('\n');
@@ -133,33 +152,35 @@ class Report {
       const auto line = static_cast<std::size_t>(std::ranges::upper_bound(starts_, result.offset) - starts_.begin());
       throw InputError("{}{} is not well-formed XML: {}", file, places_.at(line - 1), result.description());
     }
-    int index = 0;
-    for (const Node gpu : document.child("nvidia_smi_log").children("gpu")) {
-      Device device = read_gpu(gpu);
-      device.index = index++;
-      const std::string key = fmt::format("{} {} {}", device.index, device.bus_id, device.uuid);
-      devices.update(key, std::move(device));
-    }
+    for (const Node log : document.children("nvidia_smi_log")) read_log(log, file, devices);
   }
 
  private:
   std::string text_;
+  std::int64_t parts_ = 0;
   std::vector<std::ptrdiff_t> starts_;
   std::vector<std::string> places_;
 };
 
-bool claims(std::string_view line) { return mentions(line, "<nvidia_smi_log") || mentions(line, "DOCTYPE nvidia_smi"); }
+bool claims(std::string_view line) { return contains(line, "<nvidia_smi_log") || contains(line, "DOCTYPE nvidia_smi"); }
 
 void read(LineReader& lines, Evidence& evidence) {
   DeviceSet devices(lines);
   Report report;
+  std::string label;
   bool open = false;
   while (const auto line = lines.next()) {
     const std::size_t start = line->find("<nvidia_smi_log");
     open = open || start != std::string_view::npos || trim(*line).starts_with("<?xml");
     if (report.empty() && start == std::string_view::npos) continue;
+    // Several nodes' lines may be mixed, and only their labels tell them apart.
+    if (report.empty()) label = trim(line->substr(0, label_length(*line)));
+    if (!trim(*line).starts_with(label)) {
+      throw InputError("{} does not start with {}, as its report does; give each node's output in a file of its own",
+                       lines.where(), quote(label));
+    }
     report.add(report.empty() ? line->substr(start) : *line, lines);
-    if (!mentions(*line, "</nvidia_smi_log>")) continue;
+    if (!contains(*line, "</nvidia_smi_log>")) continue;
     report.read(lines.name(), devices);
     report = {};
     open = false;

@@ -62,6 +62,8 @@ class Reader {
     while (const auto line = lines_->next()) {
       const Words words = untagged_words(*line);
       if (claims(*line)) {
+        if (!benchmark_.name.empty() && sweep_.empty())
+          add_warning(fmt::format("{}: the test before this line has no result", lines_->where()), *evidence_);
         finish_test();
         start_test(*line);
       } else if (contains(*line, " busbw")) {
@@ -89,7 +91,7 @@ class Reader {
     const double rank = as_number(mark[1]).value_or(-1);
     if (rank < 0 || rank >= cluster::kMaxGpus || hosts_.size() >= cluster::kMaxGpus) return;
     if (rank == 0) hosts_.clear();
-    hosts_.emplace(mark[3]);
+    hosts_.insert(as_name(mark[3]));
     ranks_ = static_cast<int>(rank) + 1;
     nodes_ = static_cast<int>(hosts_.size());
   }
@@ -125,11 +127,12 @@ class Reader {
   bool is_transfer() const { return benchmark_.name == "latency" || benchmark_.name == "bandwidth"; }
 
   void read_row(Words words) {
-    while (!words.empty() && (words[0].ends_with(':') || words[0].ends_with(']'))) words.erase(words.begin());
+    const auto is_label = [](std::string_view word) { return word.ends_with(':') || word.ends_with(']'); };
+    words.erase(words.begin(), std::ranges::find_if_not(words, is_label));
     const auto size = words.empty() ? std::nullopt : as_number(words[0]);
     if (!size) return;
     const std::string_view figure = words.size() > 1 ? words[1] : "";
-    const std::size_t point = figure.find('.');
+    const std::size_t point = figure.find_last_of(".,");
     const bool whole = words.size() >= columns_ && point != std::string_view::npos && figure.size() >= point + 3;
     if (lines_->unterminated() && !whole) throw InputError("{}: the output is cut off in a row", lines_->where());
     const double value = as_number(figure).value_or(0);
@@ -140,7 +143,7 @@ class Reader {
         benchmark_.name == "bandwidth" ? bytes / Bandwidth(value * 1e6 / benchmark_.directions) : Seconds(value * 1e-6);
     const double factor = is_transfer() || curve_.ranks == 0 ? 1 : bus_factor(curve_.name, curve_.ranks);
     sweep_.add({bytes, time, bytes / time * factor});
-    if (words.back() == "Fail") curve_.wrong_values = curve_.wrong_values.value_or(0) + 1;
+    if (to_lower(words.back()) == "fail") curve_.wrong_values = curve_.wrong_values.value_or(0) + 1;
   }
 
   void finish_test() {

@@ -1,8 +1,7 @@
 #include <algorithm>
 
-#include "base/fields.h"
-#include "base/files.h"
 #include "health/evidence/device_readers.h"
+#include "health/evidence/json_objects.h"
 
 namespace caravan::health {
 namespace {
@@ -12,7 +11,7 @@ constexpr std::string_view kCard = "card";
 bool claims(std::string_view line) {
   const std::size_t at = line.find("\"card");
   return at != std::string_view::npos && reading(line.substr(at + 1 + kCard.size())) &&
-         mentions(line.substr(at), "\":");
+         contains(line.substr(at), "\":");
 }
 
 /// Versions of ROCm differ in their keys' case and wording.
@@ -26,7 +25,8 @@ class Card {
   std::string text(std::initializer_list<const char*> keys) const {
     for (const char* key : keys) {
       const auto value = values_.find(key);
-      if (value != values_.end() && !value->second.empty() && !value->second.starts_with("N/A")) return value->second;
+      if (value != values_.end() && !value->second.empty() && !to_lower(value->second).starts_with("n/a"))
+        return as_name(value->second);
     }
     return {};
   }
@@ -59,7 +59,7 @@ Device read_card(const Card& card) {
   device.clock_mhz = card.number("sclk clock speed:");
   // "0 (16.0GT/s x16)"
   const std::string link = card.text({"pcie clock level"});
-  if (mentions(link, "GT/s x")) {
+  if (contains(link, "GT/s x")) {
     device.pcie_width = small_count(reading(link.substr(link.rfind('x') + 1)));
     int generation = 0;
     for (const double rate : {2.5, 5.0, 8.0, 16.0, 32.0, 64.0}) {
@@ -77,40 +77,21 @@ void read_report(const Field& report, DeviceSet& devices) {
     if (index) cards.emplace_back(*index, key);
   }
   std::ranges::sort(cards);
+  const std::string driver = Card(report["system"]).text({"driver version"});
   for (const auto& [index, key] : cards) {
     Device device = read_card(Card(report[key]));
     device.index = index;
-    device.driver_version = Card(report["system"]).text({"driver version"});
-    const std::string identity = key + device.uuid;
+    device.driver_version = driver;
+    const std::string identity = fmt::format("{} {}", index, device.uuid);
     devices.update(identity, std::move(device));
   }
 }
 
-/// rocm-smi prints warnings around its JSON, and a loop prints one object after another.
 void read(LineReader& lines, Evidence& evidence) {
   DeviceSet devices(lines);
-  std::string text;
-  std::string start;
-  std::int64_t depth = 0;
-  while (const auto line = lines.next()) {
-    if (text.empty() && !trim(*line).starts_with('{')) continue;
-    if (text.empty()) start = fmt::format("the object at {}", lines.where());
-    if (text.size() > kMaxTextBytes)
-      throw InputError("{} is past the {} MiB that one report may have", lines.where(), kMaxTextBytes >> 20U);
-    text.append(*line).push_back('\n');
-    bool quoted = false;
-    for (std::size_t i = 0; i < line->size(); ++i) {
-      const char letter = (*line)[i];
-      if (letter == '\\') ++i;
-      if (letter == '"') quoted = !quoted;
-      if (!quoted && letter == '{') ++depth;
-      if (!quoted && letter == '}') --depth;
-    }
-    if (depth > 0) continue;
-    read_report(Field::parse_json(text, start), devices);
-    text.clear();
-  }
-  if (!text.empty()) throw InputError("{} is the last line, and the JSON is cut off", lines.where());
+  bool found = false;
+  for (JsonObjects reports(lines); const auto report = reports.next(); found = true) read_report(*report, devices);
+  if (!found) refuse_without_object(lines);
   devices.move_to(evidence);
 }
 

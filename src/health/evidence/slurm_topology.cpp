@@ -57,12 +57,23 @@ class Reader {
     int level = 0;
   };
 
+  /// Slurm's versions add keys, so an unknown one is refused only if it resembles a known one.
+  void check_key(std::string_view key) const {
+    static const Names kKeys{"SwitchName", "Switches",  "Nodes",      "LinkSpeed", "Level",
+                             "BlockName",  "BlockSize", "BlockSizes", "BlockIndex"};
+    const std::string lower = to_lower(key);
+    if (std::ranges::any_of(kKeys, [&](const std::string& known) { return to_lower(known) == lower; })) return;
+    if (const std::string hint = suggestion(key, kKeys); !hint.empty())
+      throw InputError("{}: unknown key {}{}", lines_->where(), quote(key), hint);
+  }
+
   void read_entry(std::string_view entry) {
     std::map<std::string, std::string_view> values;
     for (const std::string_view word : untagged_words(entry)) {
       const std::size_t equals = word.find('=');
       if (equals == std::string_view::npos || equals + 1 == word.size())
         throw InputError("{}: {} is cut off, or is not KEY=VALUE", lines_->where(), quote(word));
+      check_key(word.substr(0, equals));
       values[to_lower(word.substr(0, equals))] = word.substr(equals + 1);
     }
     if (values.contains("blockname")) {
@@ -73,6 +84,8 @@ class Reader {
     } else if (!values.contains("nodes") && !values.contains("switches")) {
       throw InputError("{}: the switch has neither Nodes nor Switches", lines_->where());
     } else {
+      check_count(switches_.size());
+      if (values["switchname"].size() > kLongestName) refuse_long_name();
       switches_[std::string(values["switchname"])] = {lines_->where(), expand(values["switches"])};
     }
     const Names nodes = expand(values["nodes"]);
@@ -124,13 +137,16 @@ class Reader {
 
   Names product(const Names& starts, const Names& ends) const {
     check_count(starts.size() * ends.size());
-    if (starts.back().size() + ends.back().size() > kLongestName)
-      throw InputError("{}: a name may have at most {} characters", lines_->where(), kLongestName);
+    if (starts.back().size() + ends.back().size() > kLongestName) refuse_long_name();
     Names all;
     for (const std::string& start : starts) {
       for (const std::string& end : ends) all.push_back(start + end);
     }
     return all;
+  }
+
+  [[noreturn]] void refuse_long_name() const {
+    throw InputError("{}: a name may have at most {} characters", lines_->where(), kLongestName);
   }
 
   void check_count(std::size_t names) const {

@@ -2,14 +2,18 @@
 #include <cctype>
 #include <map>
 
-#include "base/fields.h"
-#include "base/files.h"
 #include "health/evidence/format.h"
+#include "health/evidence/json_objects.h"
 
 namespace caravan::health {
 namespace {
 
-bool holds(std::string_view text, std::string_view part) { return text.find(part) != std::string_view::npos; }
+void add_verdict(Check check, const LineReader& lines, Evidence& evidence) {
+  constexpr std::size_t kMostVerdicts = 200'000;
+  if (evidence.verdicts.size() == kMostVerdicts)
+    throw InputError("{}: the files may hold {} verdicts at most", lines.where(), kMostVerdicts);
+  evidence.verdicts.push_back(std::move(check));
+}
 
 /// Text without its quotes, and any other value as JSON.
 std::string plain(const Field& field) {
@@ -18,34 +22,7 @@ std::string plain(const Field& field) {
 
 // The root key changed in DCGM 4.
 bool claims_dcgm(std::string_view line) {
-  return holds(line, R"("DCGM GPU Diagnostic")") || holds(line, R"("DCGM Diagnostic")");
-}
-
-/// The first JSON object, without what dcgmi or a shell printed around it.
-Field read_object(LineReader& lines) {
-  std::string text;
-  int depth = 0;
-  bool quoted = false;
-  bool escaped = false;
-  while (const auto line = lines.next()) {
-    if (depth == 0 && !trim(*line).starts_with('{')) continue;
-    for (const char c : *line) {
-      text += c;
-      if (quoted) {
-        quoted = escaped || c != '"';
-        escaped = !escaped && c == '\\';
-      } else if (c == '"') {
-        quoted = true;
-      } else if (c == '{') {
-        ++depth;
-      } else if (c == '}' && --depth == 0) {
-        return Field::parse_json(text, lines.name());
-      }
-    }
-    text += '\n';
-    if (text.size() > kMaxTextBytes) throw InputError("{}: a DCGM report may hold at most 32 MiB", lines.where());
-  }
-  throw InputError("{}: the file is cut off inside DCGM's report", lines.where());
+  return contains(line, R"("DCGM GPU Diagnostic")") || contains(line, R"("DCGM Diagnostic")");
 }
 
 /// DCGM has given its warnings as one text, as a list of texts and as a list of objects.
@@ -79,8 +56,8 @@ std::string check_name(std::string_view test) {
   return name;
 }
 
-Check judge_test(const Field& test) {
-  const auto about_persistence = [](const std::string& text) { return holds(to_lower(text), "persistence mode"); };
+Check judge_test(const Field& test, const std::string& file) {
+  const auto about_persistence = [](const std::string& text) { return contains(to_lower(text), "persistence mode"); };
   const std::string title = test["name"].text();
   std::vector<Field> results = test["results"].items();
   // DCGM 4's summary mostly repeats the worst result, without the reason for it.
@@ -108,7 +85,7 @@ Check judge_test(const Field& test) {
     if (!gpu.empty()) alike.push_back(gpu);
   }
 
-  Check check{.name = check_name(title), .detail = "DCGM gives no result", .subject = test.source()};
+  Check check{.name = check_name(title), .detail = "DCGM gives no result", .subject = file};
   if (gpus.empty()) return check;
   const auto& [worst, where] = *gpus.rbegin();
   constexpr std::array kVerbs{"passed", "was skipped", "warns", "failed"};
@@ -121,31 +98,47 @@ Check judge_test(const Field& test) {
   return check;
 }
 
-void read_dcgm(LineReader& lines, Evidence& evidence) {
-  const Field file = read_object(lines);
+void add_version(const char* component, const Field& field, Evidence& evidence) {
+  constexpr std::size_t kMostVersions = 1000;
+  std::pair<std::string, std::string> version(component, as_name(plain(field)));
+  if (std::ranges::count(evidence.versions, version) > 0) return;
+  if (evidence.versions.size() == kMostVersions)
+    throw InputError("{}: the files may name {} versions at most", field.where(), kMostVersions);
+  evidence.versions.push_back(std::move(version));
+}
+
+void read_diagnostic(const Field& file, const LineReader& lines, Evidence& evidence) {
   const Field report = file.any_of({"DCGM Diagnostic", "DCGM GPU Diagnostic"});
-  const std::size_t before = evidence.verdicts.size();
   for (const Field& category : report["test_categories"].items()) {
-    for (const Field& test : category["tests"].items()) evidence.verdicts.push_back(judge_test(test));
+    for (const Field& test : category["tests"].items()) add_verdict(judge_test(test, lines.name()), lines, evidence);
   }
   for (const Field& table : {file, report, file["metadata"]}) {
-    if (table["version"].present()) evidence.versions.emplace_back("dcgm", plain(table["version"]));
+    if (table["version"].present()) add_version("dcgm", table["version"], evidence);
     if (const Field driver = table["Driver Version Detected"]; driver.present())
-      evidence.versions.emplace_back("driver", plain(driver));
+      add_version("driver", driver, evidence);
     if (const Field error = table["runtime_error"]; error.present()) {
-      evidence.verdicts.push_back({.name = "dcgm",
-                                   .status = Status::Fail,
-                                   .detail = fmt::format("the diagnostic broke off: {}", plain(error)),
-                                   .subject = lines.name()});
+      add_verdict({.name = "dcgm",
+                   .status = Status::Fail,
+                   .detail = fmt::format("the diagnostic broke off: {}", plain(error)),
+                   .subject = lines.name()},
+                  lines, evidence);
     }
   }
+}
+
+/// One file may hold the reports of many nodes.
+void read_dcgm(LineReader& lines, Evidence& evidence) {
+  const std::size_t before = evidence.verdicts.size();
+  bool found = false;
+  for (JsonObjects files(lines); const auto file = files.next(); found = true) read_diagnostic(*file, lines, evidence);
+  if (!found) refuse_without_object(lines);
   if (evidence.verdicts.size() == before)
     evidence.verdicts.push_back({.name = "dcgm", .detail = "the report holds no test", .subject = lines.name()});
 }
 
 constexpr std::string_view kMllog = ":::MLLOG";
 
-bool claims_mlperf(std::string_view line) { return holds(line, kMllog); }
+bool claims_mlperf(std::string_view line) { return contains(line, kMllog); }
 
 /// Time to train is `run_stop` less `run_start`, of a run that reached its target (mlcommons/logging).
 Check judge_run(const Field& stop, double start_ms, const std::string& benchmark, const std::string& platform) {
@@ -173,7 +166,7 @@ void read_mlperf(LineReader& lines, Evidence& evidence) {
   while (const auto line = lines.next()) {
     const std::size_t mark = line->find(kMllog);
     if (mark == std::string_view::npos) continue;
-    if (!holds(*line, R"("run_st)") && !holds(*line, R"("submission_)")) continue;
+    if (!contains(*line, R"("run_st)") && !contains(*line, R"("submission_)")) continue;
     std::string_view json = line->substr(mark + kMllog.size());
     // Ranks that share a terminal can print on one line.
     json = json.substr(0, json.find(kMllog));
@@ -182,12 +175,12 @@ void read_mlperf(LineReader& lines, Evidence& evidence) {
     const Field event = Field::parse_json(json.substr(0, json.rfind('}') + 1), lines.where());
     const std::string key = event["key"].text();
     if (key == "submission_benchmark" || key == "submission_platform") {
-      (key == "submission_benchmark" ? benchmark : platform) = plain(event["value"]);
+      (key == "submission_benchmark" ? benchmark : platform) = as_name(plain(event["value"]));
     } else if (key == "run_start" && !running) {
       start_ms = event["time_ms"].number(0, 1e15);
       running = true;
     } else if (key == "run_stop" && running) {
-      evidence.verdicts.push_back(judge_run(event, start_ms, benchmark, platform));
+      add_verdict(judge_run(event, start_ms, benchmark, platform), lines, evidence);
       running = false;
       stopped = true;
     }

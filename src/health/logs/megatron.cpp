@@ -35,7 +35,8 @@ void read_dotted(std::string_view line, Recorder& recorder) {
   const std::string_view front = trim(line.substr(0, dots));
   const std::string_view name = front.substr(front.find_last_of(" \t:]") + 1);
   if (line[end] == ':') {
-    std::string_view most = contains(line.substr(end), ",") ? after(line.substr(end), ",") : line.substr(end + 1);
+    const std::string_view figures = line.substr(end + 1);
+    std::string_view most = contains(figures, "(") ? after(figures, contains(figures, ", ") ? ", " : ",") : figures;
     if (const auto time = take_number(most)) recorder.timer(name, Seconds(*time / 1e3));
     return;
   }
@@ -58,7 +59,10 @@ void read_step(std::string_view before, std::string_view fields, Recorder& recor
   constexpr std::string_view kEnds = " /|";
   const auto number = step_number(before);
   const bool in_seconds = fields.starts_with("s)");
-  const double time = number_after(fields.substr(0, fields.find('|')), "):", " /").value_or(0) / (in_seconds ? 1 : 1e3);
+  // Megatron always prints decimals, so where there is no point a comma is the decimal mark.
+  std::string figure(fields.substr(0, fields.find('|')));
+  if (!contains(figure, ".")) std::ranges::replace(figure, ',', '.');
+  const double time = number_after(figure, "):", " /").value_or(0) / (in_seconds ? 1 : 1e3);
   if (!number || time <= 0) return recorder.unreadable_step();
 
   // The batch of the arguments is the one that a ramp-up ends with.

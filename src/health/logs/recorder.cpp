@@ -8,7 +8,9 @@
 namespace caravan::health::logs {
 
 void Statements::set(std::string_view key, std::string_view value) {
-  values_.insert_or_assign(std::string(key), printable(value));
+  // Far above the longest setting, which has a figure for each layer. A longer one is garbled.
+  constexpr std::size_t kLongest = 1U << 16U;
+  if (value.size() <= kLongest) values_.insert_or_assign(std::string(key), printable(value));
 }
 
 std::string_view Statements::text(std::string_view key) const {
@@ -44,6 +46,7 @@ void Recorder::step(LoggedStep step, Printers printers) {
     if (has_steps()) {
       superseded_ += std::ssize(steps);
       log_ = {.format = log_.format};
+      readings_ = 0;
     }
   }
   step.first = starting_ || steps.empty();
@@ -62,7 +65,9 @@ void Recorder::timer(std::string_view name, Seconds time) {
   constexpr std::size_t kMaxTimers = 128;
   constexpr std::size_t kLongestName = 64;
   if (starting_ || !has_steps() || name.size() > kLongestName) return;
-  if (log_.timers.contains(name) || log_.timers.size() < kMaxTimers) log_.timers[printable(name)].push_back(time);
+  if (!log_.timers.contains(name) && log_.timers.size() >= kMaxTimers) return;
+  log_.timers[printable(name)].push_back(time);
+  ++readings_;
 }
 
 void Recorder::memory(std::optional<Bytes> TrainingLog::*peak, Bytes reading) {

@@ -46,6 +46,9 @@ class Recorder {
   /// For what does not depend on the run's settings.
   TrainingLog& log() { return log_; }
   bool has_steps() const { return !log_.steps.empty(); }
+  /// Of timers.
+  std::int64_t readings() const { return readings_; }
+  std::int64_t unreadable_steps() const { return unreadable_; }
   bool has_begun() const { return starting_; }
   const Statements& statements() const { return current_; }
   TrainingLog finish();
@@ -60,6 +63,7 @@ class Recorder {
   std::ptrdiff_t start_ = 0;
   std::int64_t superseded_ = 0;
   std::int64_t unreadable_ = 0;
+  std::int64_t readings_ = 0;
 };
 
 }  // namespace caravan::health::logs

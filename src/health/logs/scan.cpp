@@ -31,16 +31,20 @@ std::optional<double> take_number(std::string_view& text) {
   std::size_t at = digits_at(front, 0);
   if (at == 0) return std::nullopt;
   std::string plain(front.substr(0, at));
-  for (; at < front.size() && front[at] == ',' && digits_at(front, at + 1) == 3; at += 4) {
+  const bool may_group = at <= 3 && front[0] != '0';
+  for (; may_group && at < front.size() && front[at] == ',' && digits_at(front, at + 1) == 3; at += 4) {
     plain += front.substr(at + 1, 3);
   }
-  const std::size_t commas = at - plain.size();
+  const std::size_t whole = plain.size();
+  const std::size_t commas = at - whole;
   plain += front.substr(at);
+  if (commas == 0 && plain[whole] == ',' && digits_at(plain, whole + 1) > 0) plain[whole] = '.';
   double value = 0;
   const auto [end, error] = std::from_chars(plain.data(), plain.data() + plain.size(), value);
   if (error != std::errc() || value > kLargest) return std::nullopt;
   text.remove_prefix(static_cast<std::size_t>(end - plain.data()) + commas);
-  return value;
+  // One over it must be finite too.
+  return value < 1 / kLargest ? 0 : value;
 }
 
 std::optional<double> number_after(std::string_view line, std::string_view label, std::string_view ends) {

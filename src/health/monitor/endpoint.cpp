@@ -17,12 +17,12 @@
 #include "base/error.h"
 #include "base/stopwatch.h"
 #include "base/text.h"
+#include "health/monitor/request.h"
 
 namespace caravan::health {
 namespace {
 
 constexpr std::size_t kMostClients = 128;
-constexpr std::size_t kMostRequestBytes = 8192;
 constexpr Seconds kPatience{30};
 constexpr int kTickMs = 200;
 
@@ -81,22 +81,17 @@ class Client {
     const ssize_t count = recv(socket_.get(), block.data(), block.size(), 0);
     if (count <= 0) return count < 0 && errno == EAGAIN;
     request_.append(block.data(), static_cast<std::size_t>(count));
-    if (request_.size() > kMostRequestBytes) return answer("431 Request Header Fields Too Large", nullptr);
-    if (request_.find("\n\r\n") == std::string::npos && request_.find("\n\n") == std::string::npos) return true;
-    if (!request_.starts_with("GET ") && !request_.starts_with("HEAD "))
-      return answer("405 Method Not Allowed", nullptr);
-    const std::string_view target = std::string_view(request_).substr(request_.find(' ') + 1);
-    const std::string_view path = target.substr(0, target.find_first_of(" ?\r\n"));
-    return path == "/metrics" ? answer("200 OK", metrics) : answer("404 Not Found", nullptr);
+    const std::optional<Reply> reply = reply_to(request_);
+    return !reply || answer(*reply, metrics);
   }
 
-  bool answer(std::string_view status, const Text& body) {
-    body_ = body ? body : std::make_shared<const std::string>("Only GET /metrics is served.\n");
+  bool answer(const Reply& reply, const Text& metrics) {
+    body_ = reply.has_metrics ? metrics : std::make_shared<const std::string>("Only GET /metrics is served.\n");
     head_ = fmt::format(
         "HTTP/1.1 {}\r\nContent-Type: text/plain; version=0.0.4; charset=utf-8\r\nContent-Length: {}\r\n"
         "Allow: GET, HEAD\r\nConnection: close\r\n\r\n",
-        status, body_->size());
-    if (request_.starts_with("HEAD ")) body_ = std::make_shared<const std::string>();
+        reply.status, body_->size());
+    if (reply.head_only) body_ = std::make_shared<const std::string>();
     return write();
   }
 

@@ -7,14 +7,12 @@
 #include <map>
 #include <span>
 
-#include "base/fields.h"
-#include "base/files.h"
 #include "health/measurement.h"
+#include "health/monitor/run_files.h"
 
 namespace caravan::health {
 namespace {
 
-constexpr std::int64_t kWindowBytes = 128 << 10;
 constexpr std::size_t kRecentSteps = 20;
 constexpr std::size_t kFewestSteps = 5;
 constexpr double kSlowdown = 1.25;
@@ -23,25 +21,6 @@ constexpr double kStragglerLag = 0.1;
 constexpr Range kSteps{0, 1'000'000'001};
 
 using Lines = std::span<const Field>;
-enum class End { Head, Tail };
-
-/// The whole lines in a window at one end of a file that may be growing, or not there yet.
-std::vector<Field> read_window(const std::string& path, End end) {
-  if (!std::filesystem::exists(path)) return {};
-  const InputFile file(path);
-  std::string text(static_cast<std::size_t>(std::min(file.size(), kWindowBytes)), '\0');
-  const std::int64_t offset = end == End::Tail ? file.size() - std::ssize(text) : 0;
-  file.read(offset, std::as_writable_bytes(std::span(text)));
-  text.resize(text.rfind('\n') + 1);
-  const std::vector<std::string_view> pieces = split(text, '\n');
-  std::vector<Field> lines;
-  for (std::size_t i = offset > 0 ? 1 : 0; i < pieces.size(); ++i) {
-    if (pieces[i].empty()) continue;
-    const std::string place = offset > 0 ? fmt::format("{} from the end", pieces.size() - i) : std::to_string(i + 1);
-    lines.push_back(Field::parse_json(pieces[i], fmt::format("{}, line {}", path, place)));
-  }
-  return lines;
-}
 
 std::optional<double> number_in(const Field& field) {
   return field.present() ? std::optional(field.number(-1e30, 1e30)) : std::nullopt;
@@ -95,7 +74,7 @@ void find_slowdown(const std::string& metrics, Lines tail, Lines recent, Job& jo
   const std::int64_t first_recent = recent.front()["step"].integer(kSteps);
   const Seconds now = job.step_time.value_or(Seconds());
   Seconds usual = now;
-  for (std::vector<Field> lines : {read_window(metrics, End::Head), std::vector(tail.begin(), tail.end())}) {
+  for (std::vector<Field> lines : {read_metrics(metrics, End::Head), std::vector(tail.begin(), tail.end())}) {
     std::erase_if(lines, [&](const Field& line) {
       return line["step"].integer(kSteps) >= first_recent ||
              number_in(line["predicted_step_time_s"]) != number_in(recent.back()["predicted_step_time_s"]);
@@ -159,7 +138,7 @@ Reliability account(Lines starts, Seconds last_sign, Seconds step_time) {
     ++recoveries;
   }
   const auto failures = static_cast<double>(sums.failures);
-  if (node_time > Seconds()) sums.failures_per_1000_node_days = failures * (Seconds(1000 * 86400.0) / node_time);
+  if (node_time >= Seconds(1e-9)) sums.failures_per_1000_node_days = failures * (Seconds(1000 * 86400.0) / node_time);
   if (failures > 0) sums.mtbf = running / failures;
   if (recoveries > 0) sums.recovery_time = recovering / recoveries;
   return sums;
@@ -194,23 +173,16 @@ Seconds changed_at(const std::string& path) {
   return Seconds(static_cast<double>(status.st_mtim.tv_sec) + 1e-9 * static_cast<double>(status.st_mtim.tv_nsec));
 }
 
-std::vector<Field> read_starts(const std::string& path) {
-  if (!std::filesystem::exists(path)) return {};
-  const Field record = Field::parse_json(read_text(path), path);
-  record["version"].integer({1, 1});
-  return record["starts"].items();
-}
-
 }  // namespace
 
 Job read_run_folder(const std::string& folder, const JobLimits& limits, Seconds now) {
   const std::filesystem::path root(folder);
   const std::string metrics = root / "metrics.jsonl";
   const std::vector<Field> starts = read_starts(root / "run.json");
-  if (starts.empty() && !std::filesystem::exists(metrics))
+  if (starts.empty() && !is_there(metrics))
     throw InputError("{} has neither run.json nor metrics.jsonl, so it is not the --out of a run", folder);
-  const std::vector<Field> tail = read_window(metrics, End::Tail);
-  const std::vector<Field> saves = read_window(root / "saves.jsonl", End::Tail);
+  const std::vector<Field> tail = read_metrics(metrics, End::Tail);
+  const std::vector<Field> saves = read_save_lines(root / "saves.jsonl");
 
   Job job;
   job.source = folder;

@@ -1,0 +1,57 @@
+// Benchmarks and topologies, through to a cluster file and a verdict.
+
+#include <cmath>
+
+#include "base/error.h"
+#include "cluster/cluster_file.h"
+#include "fuzz/support.h"
+#include "health/accept/judge.h"
+#include "health/curves.h"
+#include "report/accept_report.h"
+#include "report/calibration_report.h"
+
+namespace caravan::fuzz {
+namespace {
+
+void check_curve(const cluster::CollectiveCurve& curve, const cluster::Cluster& cluster) {
+  require(!curve.points.empty(), "a curve has a point");
+  require(curve.ranks >= 0 && curve.ranks <= cluster::kMaxGpus && curve.nodes >= 0, "ranks are within their limit");
+  for (const auto& point : curve.points) {
+    require(point.time > Seconds(0) && std::isfinite(point.time.value()), "a measured time is finite");
+    require(point.bus >= Bandwidth(0) && std::isfinite(point.bus.value()), "a measured rate is finite");
+  }
+  const auto time = health::predict_time(cluster, curve, curve.points.back().size);
+  require(std::isfinite(time.value_or(Seconds()).value()), "a predicted time is finite");
+}
+
+void calibrate(const health::Evidence& evidence, const std::optional<std::string>& base) {
+  report::CalibrationReport report{.evidence = evidence, .calibration = health::calibrate(evidence, base)};
+  try {
+    report.calibration.cluster = cluster::parse_cluster(report.calibration.text(), "the result");
+  } catch (const InputError& refusal) {
+    require(false, fmt::format("a calibration can be read back: {}", refusal.what()));
+  }
+  for (const auto& curve : evidence.collectives) check_curve(curve, report.calibration.cluster);
+  for (const auto& curve : evidence.transfers) check_curve(curve, report.calibration.cluster);
+  require(!report::calibration_text(report).empty(), "a calibration has a report");
+  require(!report::calibration_json(report).on_one_line().empty(), "a calibration has JSON");
+}
+
+}  // namespace
+
+void consume(std::string_view input) {
+  static const cluster::Cluster kCluster = cluster::load_cluster("dgx-h100");
+  const health::Evidence evidence = health::read_evidence({as_file(input, "output")});
+  // The input's length picks the base, since one calibration costs more than all the reading.
+  const std::array<std::optional<std::string>, 3> bases{std::nullopt, "dgx-h100", "gb200-nvl72"};
+  calibrate(evidence, bases.at(input.size() % bases.size()));
+
+  const health::Spec spec{.nodes = 2, .gpus_per_node = 8, .gpu = "H100"};
+  health::Acceptance acceptance = health::judge({}, evidence, kCluster, spec);
+  health::conclude(acceptance, spec, std::nullopt);
+  for (const health::Check& check : acceptance.checks)
+    require(std::isfinite(check.measured.value_or(0) + check.expected.value_or(0)), "a check's figures are finite");
+  require(!report::accept_text(acceptance).empty(), "a verdict has a report");
+}
+
+}  // namespace caravan::fuzz

@@ -1,0 +1,51 @@
+// The state of GPUs and other tools' verdicts, through to alerts, metrics and a saved result.
+
+#include <algorithm>
+#include <cmath>
+
+#include "base/error.h"
+#include "base/text.h"
+#include "fuzz/support.h"
+#include "health/accept/judge.h"
+#include "report/accept_report.h"
+#include "report/monitor_report.h"
+
+namespace caravan::fuzz {
+namespace {
+
+void watch(const health::Evidence& evidence) {
+  const health::Snapshot snapshot{.devices = evidence.devices,
+                                  .kernel_logs = evidence.kernel_logs,
+                                  .alerts = health::hardware_alerts(evidence.devices, evidence.kernel_logs)};
+  require(report::monitor_text(snapshot).find('\x1b') == std::string::npos, "a file cannot steer the terminal");
+  require(!report::monitor_json(snapshot).on_one_line().empty(), "a snapshot has JSON");
+  const std::string metrics = report::monitor_metrics(snapshot);
+  for (const std::string_view line : split(metrics, '\n')) {
+    if (line.starts_with("# ")) continue;
+    require(line.starts_with("caravan_"), "a file cannot add a line to the metrics");
+    require(!line.ends_with("nan") && !line.ends_with("inf"), "every metric is finite");
+  }
+}
+
+void accept(const health::Evidence& evidence) {
+  const health::Spec spec{.gpus_per_node = 2, .gpu = "H100", .versions = {{"driver", ">=550.54"}, {"dcgm", "4"}}};
+  health::Acceptance acceptance = health::judge({}, evidence, std::nullopt, spec);
+  health::conclude(acceptance, spec, std::nullopt);
+  require(report::accept_text(acceptance).find('\x1b') == std::string::npos, "a verdict cannot steer the terminal");
+  require(report::accept_html(acceptance).find("<script>x") == std::string::npos, "a file's text stays text");
+  require(!report::accept_junit(acceptance).empty(), "a verdict has JUnit XML");
+  std::optional<std::size_t> saved;
+  const std::string result = as_file(report::accept_json(acceptance).on_one_line(), "result.json");
+  may_refuse([&] { saved = health::load_baseline(result).size(); });
+  require(saved == acceptance.checks.size(), "a saved result serves as a baseline");
+}
+
+}  // namespace
+
+void consume(std::string_view input) {
+  const health::Evidence evidence = health::read_evidence({as_file(input, "output")});
+  watch(evidence);
+  accept(evidence);
+}
+
+}  // namespace caravan::fuzz

@@ -45,7 +45,10 @@ TrainingLog read_training_log(const std::string& path) {
   std::array<Candidate, 3> candidates{
       {{logs::read_megatron_line, logs::interpret_megatron, "lacks its iteration or its time", {}},
        {logs::read_torchtitan_line, logs::interpret_torchtitan, "has no tps above zero", {}},
-       {logs::read_caravan_line, logs::interpret_caravan, "has no \"step_time_s\" above zero", {}}}};
+       {logs::read_caravan_line,
+        logs::interpret_caravan,
+        R"(has no "step_time_s" and "step" as numbers on one line)",
+        {}}}};
   // The first step decides the format.
   Candidate* found = nullptr;
   bool empty = true;

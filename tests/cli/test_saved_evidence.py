@@ -99,6 +99,24 @@ def test_decimal_commas_change_nothing(save, words, text, key):
     assert answer(words, save(text))[key] == answer(words, save(with_decimal_commas(text)))[key]
 
 
+@pytest.mark.parametrize(
+    ("text", "saved"),
+    [
+        (MATRIX.format(4), MATRIX.format(4).lower()),
+        (MATRIX.format(4), '"";"GPU0";"GPU1";"CPU Affinity"\nGPU0; X ;NV4;0-3\nGPU1;NV4; X ;0-3\n'),
+        ("SwitchName=a Nodes=n1\nSwitchName=b Switches=a\n", 'SwitchName="a" Nodes="n1"\nSWITCHNAME=b Switches=a\n'),
+    ],
+    ids=range(3),
+)
+def test_a_topology_survives_case_and_quotes(save, text, saved):
+    assert answer("calibrate", save(saved)) == answer("calibrate", save(text))
+
+
+def test_metrics_saved_as_one_list_keep_every_step(save):
+    steps = [{"step": number, "step_time_s": time} for number, time in enumerate((90, 2, 2), 1)]
+    assert answer("diagnose", save(json.dumps(steps)))["measured"]["step_time_s"] == 2
+
+
 def test_every_report_of_a_file_counts(save):
     for gap in ("", "\n"):
         checks = answer("accept --evidence", save(diagnostic("Pass") + gap + diagnostic("Fail")), code=1)["checks"]

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <cctype>
 #include <numeric>
 #include <set>
 #include <tuple>
@@ -16,26 +17,35 @@ constexpr int kMostGpus = 128;
 /// The NVLinks between each two GPUs.
 using Matrix = std::vector<std::vector<int>>;
 
-/// A copy from a terminal may keep the codes that underline the header, without their escape character.
-Words cells_of(std::string_view line) {
-  Words words = untagged_words(line);
-  // The label of `srun -l`.
-  if (!words.empty() && words[0].ends_with(':')) words.erase(words.begin());
-  for (std::string_view& word : words) {
-    if (const std::size_t code = word.find("[4m"); code != std::string_view::npos) word.remove_prefix(code + 3);
+using Cells = std::vector<std::string>;
+
+/// In upper case, whichever separator a spreadsheet has put between them.
+Cells cells_of(std::string_view line) {
+  Cells cells;
+  for (std::string_view word : untagged_words(line)) {
+    // The label of `srun -l`.
+    if (cells.empty() && word.ends_with(':')) continue;
+    // A copy from a terminal may keep the codes that underline the header, without their escape character.
+    if (contains(word, "[4m")) word = logs::after(word, "[4m");
+    std::string plain(word);
+    for (char& c : plain)
+      c = contains(";|\"", {&c, 1}) ? ',' : static_cast<char>(std::toupper(static_cast<unsigned char>(c)));
+    for (const std::string_view cell : split(plain, ',')) {
+      if (!cell.empty()) cells.emplace_back(cell);
+    }
   }
-  return words;
+  return cells;
 }
 
 bool is_gpu(std::string_view word) { return word.starts_with("GPU") && as_number(word.substr(3)); }
 
 bool claims(std::string_view line) {
-  if (!contains(line, "GPU0")) return false;
-  const Words words = cells_of(line);
-  return words.size() > 1 && words[0] == "GPU0" && (words[1] == "GPU1" || contains(line, "CPU Affinity"));
+  if (!contains(line, "GPU0") && !contains(line, "gpu0") && !contains(line, "Gpu0")) return false;
+  const Cells words = cells_of(line);
+  return words.size() > 1 && words[0] == "GPU0" && (words[1] == "GPU1" || contains(to_lower(line), "cpu affinity"));
 }
 
-std::vector<int> read_row(const Words& words, int gpu, int gpus, const LineReader& lines) {
+std::vector<int> read_row(const Cells& words, int gpu, int gpus, const LineReader& lines) {
   if (std::ssize(words) <= gpus) throw InputError("{}: the row of GPU{} is cut off", lines.where(), gpu);
   std::vector<int> row;
   for (int peer = 0; peer < gpus; ++peer) {
@@ -82,7 +92,7 @@ std::optional<NodeTopology> read_matrix(LineReader& lines) {
   NodeTopology node;
   Matrix matrix;
   while (const auto line = lines.next()) {
-    const Words words = cells_of(*line);
+    const Cells words = cells_of(*line);
     if (node.gpus == 0 && claims(*line)) {
       node.source = lines.where();
       const auto nics = std::ranges::find_if_not(words, is_gpu);

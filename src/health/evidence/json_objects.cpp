@@ -42,7 +42,9 @@ std::optional<Field> JsonObjects::next() {
 
 Field JsonObjects::starting_in(std::string_view line) {
   rest_ = line;
-  const std::string source = fmt::format("the object at {}", lines_->where());
+  // The parser counts lines from the object's first.
+  const std::string where = lines_->where();
+  const std::string source = where.ends_with(", line 1") ? lines_->name() : fmt::format("the object at {}", where);
   std::string text;
   for (Depth depth;; text += '\n') {
     const auto end = depth.find_end(rest_);

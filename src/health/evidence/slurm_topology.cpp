@@ -74,7 +74,9 @@ class Reader {
       if (equals == std::string_view::npos || equals + 1 == word.size())
         throw InputError("{}: {} is cut off, or is not KEY=VALUE", lines_->where(), quote(word));
       check_key(word.substr(0, equals));
-      values[to_lower(word.substr(0, equals))] = word.substr(equals + 1);
+      const std::string_view value = word.substr(equals + 1);
+      const bool quoted = value.size() > 1 && value.starts_with('"') && value.ends_with('"');
+      values[to_lower(word.substr(0, equals))] = quoted ? value.substr(1, value.size() - 2) : value;
     }
     if (values.contains("blockname")) {
       blocks_ = true;
@@ -97,7 +99,6 @@ class Reader {
   Names expand(std::string_view list) {
     Names all;
     Names names{""};
-    if (list.size() > 1 && list.starts_with('"') && list.ends_with('"')) list = list.substr(1, list.size() - 2);
     for (std::string_view rest = list; !rest.empty();) {
       const bool ranges = rest.starts_with('[');
       const std::size_t end = ranges ? rest.find(']') : std::min(rest.find_first_of("[,"), rest.size());

@@ -1,7 +1,6 @@
 #include "economics/traces.h"
 
 #include <algorithm>
-
 #include <map>
 #include <set>
 #include <vector>
@@ -20,10 +19,12 @@ struct Event {
   double day = 0;
   bool ends = false;
   std::string node;
+
+  auto operator<=>(const Event&) const = default;
 };
 
 Event read_event(const Field& item) {
-  const std::string type = item["event_type"].text();
+  const std::string type = to_lower(trim(item["event_type"].text()));
   if (type != "fault_start" && type != "fault_end") item["event_type"].refuse("must be fault_start or fault_end");
   const Field node = item["node_id"];
   return {item["event_time"].number(0, 36500), type == "fault_end",
@@ -57,7 +58,9 @@ FaultTrace read_fault_trace(const std::string& path, int nodes) {
   const Field list = Field::parse_json("{\"events\": " + text + "\n}", path)["events"];
   std::vector<Event> events;
   for (const Field& item : list.items()) events.push_back(read_event(item));
-  std::ranges::sort(events, {}, [](const Event& event) { return std::pair(event.day, event.ends); });
+  std::ranges::sort(events);
+  // A node cannot fail twice at one moment, so such events are copies.
+  events.erase(std::unique(events.begin(), events.end()), events.end());
   if (events.empty() || events.back().day < 1e-6) throw InputError("{} covers no time, so it gives no rate", path);
 
   FaultTrace trace{.days = events.back().day};

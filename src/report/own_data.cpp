@@ -76,6 +76,7 @@ Json usage_json(const economics::AccountedUse& usage) {
                        {"steps", usage.steps},
                        {"other_jobs", usage.other_jobs},
                        {"unreadable_rows", usage.unreadable_rows},
+                       {"repeated_rows", usage.repeated_rows},
                        {"span_s", usage.span},
                        {"completed_gpu_hours", usage.completed_hours},
                        {"failed_gpu_hours", usage.failed_hours},

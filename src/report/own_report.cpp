@@ -138,8 +138,9 @@ Words notes(const Ownership& answer) {
                                 percent(usage->failed_share())));
     lines.push_back(fmt::format("Cancelled, preempted and timed-out jobs held {} GPU-hours, taken as useful.",
                                 short_count(usage->stopped_hours)));
-    lines.push_back(fmt::format("Left out: {}, {} without GPU time, {}.", counted(usage->steps, "job step"),
-                                counted(usage->other_jobs, "job"), counted(usage->unreadable_rows, "unreadable row")));
+    lines.push_back(fmt::format("Left out: {}, {} without GPU time, {}, {}.", counted(usage->steps, "job step"),
+                                counted(usage->other_jobs, "job"), counted(usage->repeated_rows, "repeated row"),
+                                counted(usage->unreadable_rows, "unreadable row")));
   }
   if (!answer.site.defaults.empty()) lines.push_back("Taken from the template: " + join(answer.site.defaults) + '.');
   return lines;

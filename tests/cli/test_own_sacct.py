@@ -1,5 +1,8 @@
 """`own --sacct`, on accounts whose totals are worked by hand."""
 
+import csv
+import io
+
 import pytest
 from driver import ROOT, SHARED, answer, needs_shared, refusal
 
@@ -29,8 +32,32 @@ def in_columns(widths=(12, 10, 10, 19, 10, 60)):
     return "".join(map(line, [ROWS[0], ["-" * width for width in widths], *ROWS[1:]]))
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
-@pytest.mark.parametrize("text", [parsable(), parsable(end="|"), parsable("|#"), parsable("\t", "\r"), in_columns()])
+def as_sheet(**dialect):
+    text = io.StringIO()
+    csv.writer(text, **dialect).writerows(ROWS)
+    return text.getvalue()
+
+
+FORMS = {
+    "parsable": parsable(),
+    "last bar": parsable(end="|"),
+    "long delimiter": parsable("|#"),
+    "tabs": parsable("\t", "\r"),
+    "columns": in_columns(),
+    "sheet": as_sheet(),
+    "all quoted": as_sheet(delimiter=";", quoting=csv.QUOTE_ALL),
+    "decimal commas": as_sheet(delimiter=";").replace("1.0", "1,0"),
+    "capitals": parsable().upper(),
+    "title": "GPU jobs by JobID\n\n" + parsable(),
+    "colours": parsable().replace("FAILED", "\x1b[31mFAILED\x1b[0m"),
+}
+
+
+@pytest.mark.parametrize(
+    ("text", "encoding"),
+    [(parsable(), "utf-16"), *((text, "utf-8") for text in FORMS.values())],
+    ids=["utf-16", *FORMS],
+)
 def test_each_job_counts_once(tmp_path, text, encoding):
     (tmp_path / "jobs").write_text(text, encoding=encoding)
     result = answer(*OWN, tmp_path / "jobs")
@@ -40,6 +67,35 @@ def test_each_job_counts_once(tmp_path, text, encoding):
     assert result["failed_share"] == pytest.approx(30 / 150)
     assert quote["utilisation"] == pytest.approx(160 / 480)
     assert quote["per_completed_job_usd"] == pytest.approx(150 * quote["per_used_gpu_hour_usd"])
+
+
+def hours_of(folder, *rows):
+    """Each row is a cluster, a state, the hour of its start and its length in hours, of job 1 on one GPU."""
+    lines = [
+        f"{name}|1|{state}|2024-02-28T{start:02}:00:00|{hours}:00:00|gres/gpu=1" for name, state, start, hours in rows
+    ]
+    (folder / "jobs").write_text("\n".join(["Cluster|JobID|State|Start|Elapsed|AllocTRES", *lines]))
+    usage = answer(*OWN, folder / "jobs")["sacct"]
+    return [usage[f"{end}_gpu_hours"] for end in ("completed", "stopped", "running")], usage["repeated_rows"]
+
+
+@pytest.mark.parametrize("order", [1, -1])
+@pytest.mark.parametrize(
+    ("other", "hours", "repeated"),
+    [
+        (("a", "COMPLETED", 5, 10), [10, 0, 0], 1),
+        (("a", "RUNNING", 5, 4), [10, 0, 0], 1),
+        # Cut by --truncate to periods that overlap.
+        (("a", "RUNNING", 2, 6), [13, 0, 0], 1),
+        (("a", "COMPLETED", 9, 6), [10, 0, 0], 1),
+        # An earlier attempt, also across the hour in which the clocks go back.
+        (("a", "REQUEUED", 0, 5), [10, 5, 0], 0),
+        (("a", "REQUEUED", 0, 6), [10, 6, 0], 0),
+        (("b", "COMPLETED", 5, 10), [20, 0, 0], 0),
+    ],
+)
+def test_joined_exports_count_each_hour_once(tmp_path, order, other, hours, repeated):
+    assert hours_of(tmp_path, *[("a", "COMPLETED", 5, 10), other][::order]) == (hours, repeated)
 
 
 def test_the_end_stands_in_for_the_elapsed_time(tmp_path):
@@ -63,6 +119,8 @@ def test_the_end_stands_in_for_the_elapsed_time(tmp_path):
         (parsable().replace("02-29T14", "02-30T14"), "job '6': Start"),
         (parsable().replace("RUNNING", "DONE"), "State is 'DONE'"),
         (parsable(","), "has commas"),
+        (in_columns((5, 10, 10, 19, 10, 60)).replace("  2_7", "2_71+"), "JobID is '2_71+'"),
+        ("".join(f"[12:00] {line}\n" for line in parsable().splitlines()), "no column JobID in '[12:00] JobID"),
         ("", "no heading"),
     ],
 )

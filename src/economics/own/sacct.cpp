@@ -1,24 +1,24 @@
 #include "economics/own/sacct.h"
 
 #include <algorithm>
-#include <cctype>
 #include <charconv>
 #include <chrono>
 #include <optional>
 #include <vector>
 
 #include "base/error.h"
-#include "base/line_reader.h"
+#include "base/math.h"
 #include "base/text.h"
+#include "economics/own/attempts.h"
+#include "economics/own/sacct_table.h"
 
 namespace caravan::economics {
 namespace {
 
-constexpr std::string_view kAdvice =
-    "use sacct --allusers --duplicates --truncate --parsable2 --starttime DATE "
-    "--format JobID,State,Start,Elapsed,AllocTRES";
-constexpr std::size_t kNone = std::string_view::npos;
-using Cells = std::vector<std::string_view>;
+constexpr std::size_t kNone = SacctTable::kNone;
+/// Of 40 bytes each.
+constexpr std::size_t kMaxAttempts = 10'000'000;
+using Cells = SacctTable::Cells;
 
 std::optional<double> whole(std::string_view text) {
   std::uint32_t value = 0;
@@ -56,7 +56,8 @@ std::optional<double> time_of(std::string_view text) {
 }
 
 /// "gres/gpu=4" is the sum of typed entries such as "gres/gpu:a100=4". Before Slurm 20.11, AllocGRES has "gpu:a100:4".
-std::optional<double> gpus_of(std::string_view resources) {
+std::optional<double> gpus_of(std::string_view text) {
+  const std::string resources = to_lower(text);
   if (resources.ends_with('+')) return std::nullopt;
   double typed = 0;
   for (const std::string_view entry : split(resources, ',')) {
@@ -67,6 +68,12 @@ std::optional<double> gpus_of(std::string_view resources) {
     typed += *count;
   }
   return typed;
+}
+
+/// Cut short by its column, or rounded by a spreadsheet as in "1E+07", it tells neither jobs apart nor a job from a
+/// step.
+std::optional<std::string_view> id_of(std::string_view text) {
+  return text.empty() || text.ends_with('+') || text.find("E+") != kNone ? std::nullopt : std::optional(text);
 }
 
 /// Columns cut a long state short, as in "OUT_OF_ME+", and a cancelled job's is "CANCELLED by UID".
@@ -84,127 +91,94 @@ std::optional<double AccountedUse::*> account_of(std::string_view text) {
   return std::nullopt;
 }
 
-/// Where the fields stand in a row.
-class Columns {
+bool is_yet_to_come(std::string_view time) { return to_lower(time) == "unknown" || to_lower(time) == "none"; }
+
+class JobReader {
  public:
-  /// Reads up to the first row of jobs.
-  explicit Columns(LineReader& lines) : file_(lines.name()) {
-    auto line = lines.next();
-    while (line && (to_lower(*line).find("jobid") == kNone || line->find("sacct") != kNone)) line = lines.next();
-    if (!line) throw InputError("{} has no heading with JobID; {}", file_, kAdvice);
-    heading_ = *line;
-    const auto is_letter = [](unsigned char letter) { return std::isalnum(letter) != 0; };
-    const std::string_view text = trim(heading_);
-    const auto gap = std::ranges::find_if_not(text, is_letter);
-    delimiter_ = trim(std::string_view(gap, std::find_if(gap, text.end(), is_letter)));
-    if (delimiter_ == ",")
-      throw InputError("{} has commas between its cells, as AllocTRES has within; {}", file_, kAdvice);
-    if (delimiter_.empty() && text.find('\t') != kNone) delimiter_ = "\t";
-    if (delimiter_.empty()) rule_ = lines.next().value_or("");
-    for (const std::string_view name : cut(heading_)) names_.push_back(to_lower(name));
+  JobReader(const SacctTable& table, std::string file)
+      : file_(std::move(file)),
+        id_(table.find({"JobID", "JobIDRaw"})),
+        state_(table.find({"State"})),
+        start_(table.find({"Start"})),
+        end_(table.place({"Elapsed", "ElapsedRaw"}) == kNone ? table.place({"End"}) : kNone),
+        elapsed_(end_ == kNone ? table.find({"Elapsed", "ElapsedRaw"}) : kNone),
+        resources_(table.find({"AllocTRES", "AllocGRES"})),
+        cluster_(table.place({"Cluster"})) {}
+
+  /// A spreadsheet may have turned the point into a decimal comma.
+  bool is_step(const Cells& cells) const {
+    return cells[id_].find_first_of(".,") != kNone && cells[id_].find('[') == kNone;
   }
 
-  /// kNone if there is no such column.
-  std::size_t place(std::initializer_list<std::string_view> spellings) const {
-    for (const std::string_view name : spellings) {
-      const auto found = std::ranges::find(names_, to_lower(name));
-      if (found != names_.end()) return static_cast<std::size_t>(found - names_.begin());
-    }
-    return kNone;
-  }
-
-  std::size_t find(std::initializer_list<std::string_view> spellings) const {
-    if (const std::size_t found = place(spellings); found != kNone) return found;
-    throw InputError("{} has no column {}; {}", file_, *spellings.begin(), kAdvice);
-  }
-
-  bool holds_no_job(std::string_view line) const {
-    return line == heading_ || line.find_first_not_of(delimiter_ + " \t-") == kNone;
-  }
-
-  /// None if the row does not match the heading. A job's name may hold the delimiter, which sacct does not escape.
-  std::optional<Cells> row(std::string_view line) const {
-    Cells cells = cut(line);
-    const auto name = std::ranges::find(names_, "jobname");
-    if (cells.size() > names_.size() && name != names_.end()) {
-      const auto from = cells.begin() + (name - names_.begin());
-      cells.erase(from, from + (std::ssize(cells) - std::ssize(names_)));
-    }
-    return cells.size() == names_.size() ? std::optional(cells) : std::nullopt;
+  /// None if the job has not run. It may have held no GPU.
+  std::optional<Attempt> attempt(const Cells& cells) const {
+    const auto read = [&](const auto& parse, std::size_t column, std::string_view field) {
+      if (const auto value = parse(cells[column])) return *value;
+      throw InputError("{}, job {}: {} is {}, which is cut short or not in sacct's usual form; {}", file_,
+                       quote(cells[id_]), field, quote(cells[column]), kSacctAdvice);
+    };
+    if (is_yet_to_come(cells[start_])) return std::nullopt;
+    if (end_ != kNone && is_yet_to_come(cells[end_]))
+      throw InputError("{}, job {} has no End yet, and no Elapsed; {}", file_, quote(cells[id_]), kSacctAdvice);
+    const double seconds = end_ == kNone ? read(duration_of, elapsed_, "Elapsed")
+                                         : read(time_of, end_, "End") - read(time_of, start_, "Start");
+    if (seconds <= 0) return std::nullopt;
+    Attempt attempt{.start = read(time_of, start_, "Start"), .gpus = read(gpus_of, resources_, "AllocTRES")};
+    attempt.end = attempt.start + seconds;
+    if (attempt.gpus == 0) return attempt;
+    attempt.account = read(account_of, state_, "State");
+    const std::uint64_t cluster = cluster_ == kNone ? 0 : mix(0, cells[cluster_]);
+    attempt.job = mix(mix(cluster, read(id_of, id_, "JobID")), static_cast<std::uint64_t>(attempt.gpus));
+    return attempt;
   }
 
  private:
-  Cells cut(std::string_view line) const {
-    Cells cells;
-    const std::string_view guide = delimiter_.empty() ? std::string_view(rule_) : line;
-    const std::string_view gap = delimiter_.empty() ? std::string_view(" ") : std::string_view(delimiter_);
-    for (std::size_t at = 0; at <= guide.size();) {
-      const std::size_t end = std::min(guide.find(gap, at), guide.size());
-      cells.push_back(trim(line.substr(std::min(at, line.size()), end - at)));
-      at = end + gap.size();
-    }
-    return cells;
-  }
-
   std::string file_;
-  std::string heading_;
-  std::string delimiter_;
-  /// Without a delimiter, the dashes under the heading give the widths.
-  std::string rule_;
-  std::vector<std::string> names_;
+  std::size_t id_;
+  std::size_t state_;
+  std::size_t start_;
+  std::size_t end_;
+  std::size_t elapsed_;
+  std::size_t resources_;
+  std::size_t cluster_;
 };
 
 }  // namespace
 
 AccountedUse read_sacct(const std::string& path, int gpus) {
   LineReader lines(path);
-  const Columns columns(lines);
-  const std::size_t id = columns.find({"JobID", "JobIDRaw"});
-  const std::size_t state = columns.find({"State"});
-  const std::size_t start = columns.find({"Start"});
-  const std::size_t end = columns.place({"Elapsed", "ElapsedRaw"}) == kNone ? columns.place({"End"}) : kNone;
-  const std::size_t elapsed = end == kNone ? columns.find({"Elapsed", "ElapsedRaw"}) : kNone;
-  const std::size_t resources = columns.find({"AllocTRES", "AllocGRES"});
-
+  const SacctTable table(lines);
+  const JobReader jobs(table, lines.name());
   AccountedUse usage;
+  std::deque<Attempt> attempts;
   double first = 1e18;
-  double last = 0;
+  double last = -1e18;
   while (const auto line = lines.next()) {
-    if (columns.holds_no_job(*line)) continue;
-    const auto row = columns.row(*line);
-    if (!row || (*row)[id].find('.') != kNone) {
+    if (table.holds_no_job(*line)) continue;
+    const auto row = table.row(*line);
+    if (!row || jobs.is_step(*row)) {
       ++(row ? usage.steps : usage.unreadable_rows);
       continue;
     }
-    const Cells& cells = *row;
-    const auto read = [&](const auto& parse, std::size_t column, std::string_view field) {
-      if (const auto value = parse(cells[column])) return *value;
-      throw InputError("{}, job {}: {} is {}, which is cut short or not in sacct's usual form; {}", lines.name(),
-                       quote(cells[id]), field, quote(cells[column]), kAdvice);
-    };
-    const bool started = cells[start] != "Unknown" && cells[start] != "None";
-    double seconds = started && end == kNone ? read(duration_of, elapsed, "Elapsed") : 0;
-    if (started && end != kNone) {
-      if (cells[end] == "Unknown")
-        throw InputError("{}, job {} has no End yet, and no Elapsed; {}", lines.name(), quote(cells[id]), kAdvice);
-      seconds = read(time_of, end, "End") - read(time_of, start, "Start");
+    const std::optional<Attempt> attempt = jobs.attempt(*row);
+    if (attempt) {
+      first = std::min(first, attempt->start);
+      last = std::max(last, attempt->end);
     }
-    const double hours = seconds > 0 ? read(gpus_of, resources, "AllocTRES") * seconds / 3600 : 0;
-    if (seconds > 0) {
-      const double began = read(time_of, start, "Start");
-      first = std::min(first, began);
-      last = std::max(last, began + seconds);
+    if (!attempt || attempt->gpus == 0) {
+      ++usage.other_jobs;
+    } else if (attempts.size() < kMaxAttempts) {
+      attempts.push_back(*attempt);
+    } else {
+      throw InputError("{} has more than {} jobs that held a GPU, the limit; give a shorter period", lines.name(),
+                       with_commas(kMaxAttempts));
     }
-    ++(hours > 0 ? usage.jobs : usage.other_jobs);
-    if (hours == 0) continue;
-    const auto account = read(account_of, state, "State");
-    usage.*account += hours;
-    if (account == &AccountedUse::completed_hours) ++usage.completed_jobs;
   }
+  add_attempts(std::move(attempts), usage);
   if (usage.jobs == 0) {
     throw InputError("{} has no job that held a GPU, but {}, {} and {}; {}", lines.name(),
                      counted(usage.steps, "job step"), counted(usage.other_jobs, "other job"),
-                     counted(usage.unreadable_rows, "unreadable row"), kAdvice);
+                     counted(usage.unreadable_rows, "unreadable row"), kSacctAdvice);
   }
   usage.span = Seconds(last - first);
   const double busy = (usage.ended_hours() + usage.running_hours) * 3600 / usage.span.value();

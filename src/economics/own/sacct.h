@@ -16,6 +16,8 @@ struct AccountedUse {
   std::int64_t steps = 0;
   std::int64_t other_jobs = 0;
   std::int64_t unreadable_rows = 0;
+  /// Rows of a job with GPUs whose time another row covers too.
+  std::int64_t repeated_rows = 0;
 
   /// GPU-hours by the job's end. Stopped jobs were cancelled, preempted or out of time, and often saved their work.
   double completed_hours = 0;
@@ -31,7 +33,7 @@ struct AccountedUse {
   double failed_share() const { return failed_hours > 0 ? failed_hours / ended_hours() : 0; }
 };
 
-/// Reads the output of `sacct`, parsable or in columns, in constant memory. `gpus` is the size of that cluster.
+/// Reads the output of `sacct`, parsable or in columns. `gpus` is the size of that cluster.
 AccountedUse read_sacct(const std::string& path, int gpus);
 
 }  // namespace caravan::economics

@@ -1,8 +1,8 @@
 #include "cli/offer_options.h"
 
-#include <cctype>
 #include <charconv>
 
+#include "economics/offers/currencies.h"
 #include "economics/offers/refresh.h"
 
 namespace caravan::cli {
@@ -20,9 +20,7 @@ economics::ExchangeRates read_rates(const Arguments& arguments) {
       throw InputError("--exchange-rate is {}, but must be a currency and its worth in US dollars, as in EUR=1.08",
                        quote(text));
     }
-    std::string code = text.substr(0, equals);
-    for (char& c : code) c = static_cast<char>(std::toupper(static_cast<unsigned char>(c)));
-    rates[code] = rate;
+    rates[economics::as_code(text.substr(0, equals))] = rate;
   }
   return rates;
 }

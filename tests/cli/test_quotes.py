@@ -166,6 +166,21 @@ def test_a_spot_column_may_hold_answers(sheet):
     assert [(o["spot"], o["node_price_per_hour_usd"]) for o in offers(path)] == [(True, 2), (True, 3), (False, 4)]
 
 
+def test_an_unclear_answer_is_not_taken_for_no(sheet):
+    assert offers(sheet("gpu,price per hour,spot\nH200,2,WAHR\n"))[0]["spot"]
+    assert "'Spot' is 'kyll\u00e4', but must be yes or no" in refusal(
+        "offers", sheet("gpu,price,Spot\nH200,2,kyll\u00e4\n")
+    )
+    hunted = "instance_name,location,price,gpu_count,gpu_name,spot\nbig,east,4,8,H200,{}\n"
+    assert offers(sheet(hunted.format("Yes")))[0]["spot"]
+    assert "spot is 'maybe'" in refusal("offers", sheet(hunted.format("maybe")))
+
+
+def test_a_bare_decimal_comma_does_not_shift_a_catalog_s_cells(sheet):
+    path = sheet("InstanceType,AcceleratorName,AcceleratorCount,Price,SpotPrice\nbig,H200,8,30,5,12\n")
+    assert "more cells than there are headings" in refusal("offers", path)
+
+
 def test_a_term_in_a_heading_is_not_the_price_s_period(sheet):
     path = sheet("gpu,on-demand $/h,1-year reserved $/h,3 yr price per month\nH200,4,3,1460\n")
     assert [(o["market"], o["node_price_per_hour_usd"], o["commitment_s"]) for o in offers(path)] == [

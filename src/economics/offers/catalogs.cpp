@@ -4,6 +4,8 @@
 #include <cmath>
 
 #include "economics/offers/collector.h"
+#include "economics/offers/currencies.h"
+#include "economics/offers/parts.h"
 
 namespace caravan::economics {
 namespace {
@@ -35,6 +37,15 @@ class Columns {
     return empty ? 0 : table_->number(row, place(key), table_->rows()[header_][place(key)]);
   }
 
+  /// Refuses a row whose cells have slipped, or whose prices are not in dollars.
+  void check(const CsvRow& row) const {
+    if (row.cells.size() > table_->rows()[header_].cells.size())
+      throw InputError("it has more cells than there are headings");
+    const std::string_view currency = row[place("currency")];
+    if (!currency.empty() && settle_currency({currency_of_price(Phrase(currency))}) != "USD")
+      throw InputError("its currency is {}, but a catalog's must be US dollars", quote(currency));
+  }
+
   /// Unknown unless it is a number above zero.
   std::optional<Bytes> gibibytes(const CsvRow& row, std::string_view key) const {
     const double size = is_number(row[place(key)]) ? number(row, key) : 0;
@@ -52,9 +63,26 @@ class Columns {
   std::map<std::string, std::size_t, std::less<>> places_;
 };
 
+/// A catalog that someone has relabelled would otherwise pass for dollars by the hour.
+void refuse_other_units(const CsvTable& table, const Columns& columns) {
+  const CsvRow& header = table.rows()[columns.header()];
+  for (const std::string_view key : {"price", "spotprice"}) {
+    const Phrase heading(header[columns.place(key)]);
+    const CurrencyCode code =
+        settle_currency({currency_of_price(heading), currency_in_remarks(table, columns.header())});
+    const bool usual = heading.period().value_or(kBilledHour) == kBilledHour && !heading.per_gpu().value_or(false);
+    if (usual && code.value_or("USD") == "USD") continue;
+    throw InputError(
+        "{}: {} is {}, but a catalog's prices must be in US dollars for a node and an hour; a sheet of quotes may have "
+        "others",
+        table.where(header), quote(header[columns.place(key)]), usual ? "in " + *code : "in another unit");
+  }
+}
+
 /// One damaged row of thousands does not spoil a catalog.
 void for_each_row(const CsvTable& table, const Columns& columns, Collector& collector,
                   const std::function<void(const CsvRow&)>& read) {
+  refuse_other_units(table, columns);
   collector.open(table, columns.header());
   for (std::size_t i = columns.header() + 1; i < table.rows().size(); ++i) {
     const CsvRow& row = table.rows()[i];
@@ -66,6 +94,7 @@ void for_each_row(const CsvTable& table, const Columns& columns, Collector& coll
         message.remove_prefix(where.size());
       collector.skip(row, "a cell cannot be read", message);
     }
+    collector.check_limits();
   }
 }
 
@@ -120,101 +149,6 @@ Listing read_skypilot_row(const CsvRow& row, const Columns& columns, const std::
   return listing;
 }
 
-/// Google Cloud's rows, where a node is a host and some GPUs in one zone.
-class Parts {
- public:
-  struct Part {
-    CsvRow row;
-    Listing listing;
-    double vcpus = 0;
-    InstanceType type;
-    bool used = false;
-  };
-
-  void add_gpus(Part part) { gpus_.push_back(std::move(part)); }
-  void add_host(Part part) { hosts_[zone_of(part)].push_back(std::move(part)); }
-
-  void join(Collector& collector) {
-    warn_of_low_prices(collector);
-    for (const Part& gpus : gpus_) {
-      const std::vector<Part*> hosts = hosts_for(gpus);
-      for (Part* host : hosts) collector.add(gpus.row, joined(gpus, *host, collector));
-      if (!hosts.empty()) continue;
-      const std::string name = quote(gpus.listing.offer.accelerator);
-      const bool known = !parse_gpu_name(gpus.listing.offer.accelerator).model.empty();
-      collector.skip(gpus.row, known ? "GPUs without a priced host in their zone" : "unknown GPU " + name, name);
-    }
-    for (const auto& [zone, hosts] : hosts_) {
-      for (const Part& host : hosts) {
-        if (!host.used) collector.skip(host.row, "a host that no GPUs go with", quote(host.listing.offer.instance));
-      }
-    }
-  }
-
- private:
-  static std::string zone_of(const Part& part) { return part.listing.offer.region + '\n' + part.listing.offer.zone; }
-  static double on_demand(const Part& part) { return part.listing.prices.front().dollars; }
-
-  std::vector<Part*> hosts_for(const Part& gpus) {
-    const std::string name = to_lower(gpus.listing.offer.accelerator);
-    const double vcpus =
-        instance_facts()["attached"]["vcpus"][name][fmt::format("{:g}", gpus.listing.gpus)].number(1, 1e3, 0);
-    std::vector<Part*> hosts;
-    for (Part& host : hosts_[zone_of(gpus)]) {
-      if (host.type.gpus == gpus.listing.gpus && to_lower(host.type.gpu) == name) hosts.push_back(&host);
-      const bool large_enough = vcpus > 0 && host.vcpus >= vcpus && host.listing.host_memory >= 4 * vcpus * kGiB;
-      if (!large_enough || !host.type.gpu.empty() || on_demand(host) <= 0) continue;
-      if (hosts.empty() || on_demand(host) < on_demand(*hosts.front())) hosts = {&host};
-    }
-    return hosts;
-  }
-
-  static Listing joined(const Part& gpus, Part& host, Collector& collector) {
-    host.used = true;
-    Listing node = gpus.listing;
-    node.offer.instance = host.listing.offer.instance;
-    // Such a host takes GPUs of several kinds and counts, so its name alone would stand for several offers.
-    if (host.type.gpu.empty()) node.offer.instance += fmt::format("+{:g}x{}", node.gpus, node.offer.accelerator);
-    node.host_memory = host.listing.host_memory;
-    for (std::size_t i = 0; i < node.prices.size(); ++i) {
-      double& price = node.prices[i].dollars;
-      const double more = host.listing.prices[i].dollars;
-      if (more == 0 && host.type.priced_with_gpus) {
-        collector.warn(fmt::format("{}: {} is listed at 0, since its GPUs' price is that of the whole machine",
-                                   printable(node.offer.provider), printable(node.offer.instance)));
-      } else {
-        price = price > 0 && more > 0 ? price + more : std::min(price, more);
-      }
-    }
-    return node;
-  }
-
-  /// Prices that were put together from a provider's billing items are at times wrong.
-  void warn_of_low_prices(Collector& collector) const {
-    std::map<std::tuple<std::string, double, std::vector<Bytes>>, std::pair<const Part*, const Part*>> ranges;
-    for (const Part& part : gpus_) {
-      const std::string model = parse_gpu_name(part.listing.offer.accelerator).model;
-      if (model.empty() || on_demand(part) <= 0) continue;
-      auto& [low, high] = ranges[{model, part.listing.gpus, part.listing.gpu_memories}];
-      if (low == nullptr || on_demand(part) < on_demand(*low)) low = &part;
-      if (high == nullptr || on_demand(part) > on_demand(*high)) high = &part;
-    }
-    for (const auto& [kind, range] : ranges) {
-      const auto [low, high] = range;
-      if (low->listing.gpus != 8 || on_demand(*low) > on_demand(*high) / 2) continue;
-      const auto priced = [](const Part& part) {
-        return fmt::format("{} at ${:.2f} in {}", printable(part.listing.offer.accelerator), on_demand(part),
-                           printable(part.listing.offer.region));
-      };
-      collector.warn(fmt::format("{}: 8 x {} is under half of {}; check it with the provider",
-                                 printable(low->listing.offer.provider), priced(*low), priced(*high)));
-    }
-  }
-
-  std::vector<Part> gpus_;
-  std::map<std::string, std::vector<Part>> hosts_;
-};
-
 }  // namespace
 
 bool read_skypilot(const CsvTable& table, const std::string& provider, Collector& collector) {
@@ -224,6 +158,7 @@ bool read_skypilot(const CsvTable& table, const std::string& provider, Collector
   Parts parts;
   for_each_row(table, *columns, collector, [&](const CsvRow& written) {
     const CsvRow row = rejoined(written);
+    columns->check(row);
     Listing listing = read_skypilot_row(row, *columns, provider);
     const Offer& offer = listing.offer;
     const CsvRow place{.line = row.line, .cells = {}};
@@ -246,6 +181,7 @@ bool read_gpuhunt(const CsvTable& table, const std::string& provider, Collector&
   const auto columns = Columns::find(table, {"instancename", "location", "price", "gpucount", "gpuname", "spot"});
   if (!columns) return false;
   for_each_row(table, *columns, collector, [&](const CsvRow& row) {
+    columns->check(row);
     Listing listing;
     Offer& offer = listing.offer;
     offer.provider = columns->text(row, "provider");
@@ -260,8 +196,9 @@ bool read_gpuhunt(const CsvTable& table, const std::string& provider, Collector&
     listing.gpus = columns->number(row, "gpucount");
     if (const auto memory = columns->gibibytes(row, "gpumemory")) listing.gpu_memories = {*memory};
     listing.host_memory = columns->gibibytes(row, "memory");
-    const std::string spot = to_lower(columns->text(row, "spot"));
-    listing.prices = {{spot == "true" || spot == "1" ? Market::Spot : Market::OnDemand, columns->number(row, "price")}};
+    const std::optional<bool> spot = yes_or_no(columns->text(row, "spot"));
+    if (!spot) throw InputError("spot is {}, but must be True or False", quote(columns->text(row, "spot")));
+    listing.prices = {{*spot ? Market::Spot : Market::OnDemand, columns->number(row, "price")}};
     collector.add(row, std::move(listing));
   });
   return true;

@@ -3,12 +3,17 @@
 #include <algorithm>
 #include <cmath>
 
+#include "economics/offers/phrases.h"
+
 namespace caravan::economics {
 namespace {
 
 constexpr int kMostGpusInNode = 64;
 constexpr double kDearestHour = 1e6;
 constexpr std::size_t kMostReasons = 100;
+constexpr std::size_t kMostOffers = 250'000;
+/// Each is a search for `rent`.
+constexpr std::size_t kMostMachines = 5'000;
 
 Field provider_facts(const std::string& provider) {
   static const Field providers = instance_facts()["providers"];
@@ -35,6 +40,16 @@ void Collector::skip(const CsvRow& row, const std::string& reason, std::string_v
 
 void Collector::warn(const std::string& text) {
   if (warned_.insert(text).second) catalog_.warnings.push_back(text);
+}
+
+void Collector::check_limits() const {
+  const auto check = [&](std::size_t count, std::size_t most, std::string_view what) {
+    if (count <= most) return;
+    throw InputError("with {} there are more than {} {}, the limit", catalog_.sources.back().path,
+                     with_commas(static_cast<std::int64_t>(most)), what);
+  };
+  check(catalog_.offers.size(), kMostOffers, "offers");
+  check(machines_.kinds(), kMostMachines, "kinds of machine");
 }
 
 std::shared_ptr<const Machine> Collector::machine_of(const CsvRow& row, Listing& listing) {
@@ -87,6 +102,7 @@ void Collector::keep_cheapest(const Offer& offer) {
 void Collector::add(const CsvRow& row, Listing listing) {
   Offer& offer = listing.offer;
   for (const auto& [market, price, commitment] : listing.prices) {
+    if (commitment > kLongestTerm) return skip(row, "a commitment of more than 100 years", describe(offer));
     if (price >= 0 && price <= kDearestHour) continue;
     skip(row, price < 0 ? "a negative price" : "a price above $1,000,000 an hour",
          fmt::format("{} at {:g}", describe(offer), price));

@@ -40,6 +40,9 @@ class Collector {
   /// Once for each text.
   void warn(const std::string& text);
 
+  /// Throws once there are too many offers, or kinds of machine.
+  void check_limits() const;
+
   Catalog& catalog() { return catalog_; }
   Catalog finish() &&;
 

@@ -109,7 +109,7 @@ InstanceType instance_type(std::string_view name) {
     if (pattern[0] != lower[0] || !matches(pattern, lower)) continue;
     InstanceType type = known;
     if (!type.gpu.empty() && type.gpus == 0) {
-      type.gpus = static_cast<int>(std::strtol(&lower[lower.rfind('-') + 1], nullptr, 10));
+      type.gpus = static_cast<int>(std::clamp(std::strtol(&lower[lower.rfind('-') + 1], nullptr, 10), 0L, 1000L));
     }
     return type;
   }

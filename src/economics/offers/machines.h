@@ -52,6 +52,7 @@ struct Hardware {
 class Machines {
  public:
   std::shared_ptr<const Machine> get(Hardware hardware);
+  std::size_t kinds() const { return made_.size(); }
 
  private:
   std::map<Hardware, std::shared_ptr<const Machine>> made_;

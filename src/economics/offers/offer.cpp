@@ -9,6 +9,7 @@
 #include "base/files.h"
 #include "base/presets.h"
 #include "economics/offers/collector.h"
+#include "economics/offers/currencies.h"
 
 namespace caravan::economics {
 namespace {
@@ -16,11 +17,37 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr std::size_t kMaxCatalogBytes = std::size_t{96} << 20U;
+constexpr std::size_t kMaxRows = 500'000;
+constexpr std::size_t kMaxColumns = 1'000;
+constexpr std::size_t kMaxCellBytes = 10'000;
 /// Enough for catalogs/v8/aws/vms.csv.
 constexpr int kMaxDepth = 3;
 constexpr std::chrono::sys_days kDayOfExamples = std::chrono::year(2026) / 5 / 20;
 constexpr std::string_view kLacksColumns =
     "lacks one of the columns InstanceType, AcceleratorName, AcceleratorCount and Price";
+
+/// A table leaves comments out. One at the top that names another currency must count, so it becomes a title.
+void keep_comments_on_currency(std::string& text) {
+  for (std::size_t at = 0, line = 0; at < text.size() && line < kMaxTitleRows; ++line) {
+    const std::size_t end = std::min(text.find('\n', at), text.size());
+    if (end > at && text[at] != '#') return;
+    const Phrase comment(std::string_view(text).substr(at, std::min(end - at, kMaxCellBytes)));
+    if (settle_currency({currency_in_prose(comment)}).value_or("USD") != "USD") text[at] = ' ';
+    at = end + 1;
+  }
+}
+
+/// What is done for each row may then look at every heading.
+void check_shape(const CsvTable& table) {
+  if (table.rows().size() > kMaxRows)
+    throw InputError("{} has more than {} rows, the limit for a catalog", table.name(), with_commas(kMaxRows));
+  for (const CsvRow& row : table.rows()) {
+    if (row.cells.size() > kMaxColumns)
+      throw InputError("{} has more than {} cells, the limit for a row", table.where(row), with_commas(kMaxColumns));
+    if (std::ranges::any_of(row.cells, [](const std::string& cell) { return cell.size() > kMaxCellBytes; }))
+      throw InputError("{} has a cell of more than {} bytes, the limit", table.where(row), with_commas(kMaxCellBytes));
+  }
+}
 
 CsvTable read_table(const std::string& path) {
   std::ifstream file(path, std::ios::binary);
@@ -36,7 +63,10 @@ CsvTable read_table(const std::string& path) {
   }
   if (file.bad()) throw InputError("cannot read {}", path);
   text = decode_text(text);
-  return {text, path};
+  keep_comments_on_currency(text);
+  CsvTable table(text, path);
+  check_shape(table);
+  return table;
 }
 
 bool is_skypilot_name(const fs::path& path) { return to_lower(path.stem().string()).starts_with("vms"); }

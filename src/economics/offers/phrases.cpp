@@ -1,20 +1,20 @@
 #include "economics/offers/phrases.h"
 
 #include <algorithm>
-#include <cctype>
 #include <charconv>
+
+#include "economics/offers/currencies.h"
 
 namespace caravan::economics {
 namespace {
 
 constexpr std::pair<std::string_view, std::string_view> kSigns[] = {
-    {"CA$", "cad"},    {"AU$", "aud"},      {"HK$", "hkd"},     {"NZ$", "nzd"},     {"US$", "usd"},
-    {"C$", "cad"},     {"A$", "aud"},       {"S$", "sgd"},      {"R$", "brl"},      {"$", "$"},
-    {"\u20ac", "eur"}, {"\u00a3", "gbp"},   {"\u0080", "eur"},  {"\u00a5", "yen"},  {"\u20b9", "inr"},
-    {"\u20a9", "krw"}, {"\u20bd", "rub"},   {"\u20aa", "ils"},  {"\u20ba", "lira"}, {"\u20ab", "vnd"},
-    {"\u20b1", "php"}, {"\u20b4", "uah"},   {"\u20a6", "ngn"},  {"\u0e3f", "thb"},  {"\uffe5", "yen"},
-    {"\u5186", "jpy"}, {"\u5143", "cny"},   {"z\u0142", "pln"}, {"K\u010d", "czk"}, {"MX$", "mxn"},
-    {"NT$", "twd"},    {"\u00a2", "cents"}, {"\u00d7", "x"},    {"/", "per"},       {"#", "count"}};
+    {"C$", "cad"},      {"A$", "aud"},       {"S$", "sgd"},     {"R$", "brl"},     {"NT$", "twd"},
+    {"MX$", "mxn"},     {"$", "$"},          {"\u20ac", "eur"}, {"\u00a3", "gbp"}, {"\u0080", "eur"},
+    {"\u00a5", "yen"},  {"\u20b9", "inr"},   {"\u20a9", "krw"}, {"\u20bd", "rub"}, {"\u20aa", "ils"},
+    {"\u20ba", "lira"}, {"\u20ab", "vnd"},   {"\u20b1", "php"}, {"\u20b4", "uah"}, {"\u20a6", "ngn"},
+    {"\u0e3f", "thb"},  {"\uffe5", "yen"},   {"\u5186", "jpy"}, {"\u5143", "cny"}, {"z\u0142", "pln"},
+    {"K\u010d", "czk"}, {"\u00a2", "cents"}, {"\u00d7", "x"},   {"/", "per"},      {"#", "count"}};
 
 bool is_digit(char c) { return c >= '0' && c <= '9'; }
 bool is_lower(char c) { return c >= 'a' && c <= 'z'; }
@@ -35,6 +35,21 @@ std::size_t word_length(std::string_view text) {
   return length;
 }
 
+/// The length of the characters beyond ASCII that `text` starts with, up to a known sign, a space or a mark.
+std::size_t foreign_length(std::string_view text) {
+  const auto ends_word = [](std::string_view rest) {
+    const auto starts = [&](std::string_view start) { return rest.starts_with(start); };
+    // The rest of Latin-1's signs, general punctuation, and mathematical operators.
+    constexpr std::string_view kMarks[] = {"\xc2", "\xe2\x80", "\xe2\x88", "\xe2\x89"};
+    return static_cast<unsigned char>(rest.front()) < 0x80 || std::ranges::any_of(kMarks, starts) ||
+           std::ranges::any_of(kSigns, [&](const auto& sign) { return starts(sign.first); });
+  };
+  const bool starts_character = static_cast<unsigned char>(text.front()) >= 0xc0;
+  std::size_t length = 0;
+  while (starts_character && length < text.size() && !ends_word(text.substr(length))) ++length;
+  return length;
+}
+
 std::optional<double> number_in(std::string word) {
   if (!is_digit(word[0])) return std::nullopt;
   if (const std::size_t comma = word.find(','); comma != std::string::npos) {
@@ -48,7 +63,7 @@ std::optional<double> number_in(std::string word) {
 
 bool is_price(const Phrase& heading) {
   if (heading.has({"storage", "egress", "setup", "disk", "exchange", "fx", "upfront", "discount"})) return false;
-  if (heading.has({"price", "pricing", "cost", "rate", "hourly", "monthly"}) || heading.currency()) return true;
+  if (heading.has({"price", "pricing", "cost", "rate", "hourly", "monthly"}) || currency_in_prose(heading)) return true;
   return heading.has({"per"}) && heading.period() && !heading.has({"commitment", "term"});
 }
 
@@ -62,9 +77,16 @@ Phrase::Phrase(std::string_view text) : in_bytes_(text.find("GB/s") != std::stri
       text.remove_prefix(sign->first.size());
       continue;
     }
+    if (const std::size_t length = foreign_length(text)) {
+      if (foreign_word_.empty()) foreign_word_ = text.substr(0, length);
+      text.remove_prefix(length);
+      continue;
+    }
     const std::size_t length = word_length(text);
     if (length > 0) words_.push_back(to_lower(text.substr(0, length)));
-    text.remove_prefix(std::max<std::size_t>(length, 1));
+    const bool prefixes_dollar = length > 0 && length <= 3 && text.substr(length).starts_with('$');
+    if (prefixes_dollar) words_.push_back(words_.back() + '$');
+    text.remove_prefix(prefixes_dollar ? length + 1 : std::max<std::size_t>(length, 1));
   }
 }
 
@@ -74,22 +96,6 @@ bool Phrase::has(std::initializer_list<std::string_view> words) const {
 
 bool Phrase::only(std::initializer_list<std::string_view> words) const {
   return std::ranges::all_of(words_, [&](const std::string& word) { return std::ranges::count(words, word) > 0; });
-}
-
-std::optional<std::string> Phrase::currency() const {
-  if (has({"euro", "euros"})) return "EUR";
-  // Among other words, "try" is English.
-  if (has({"lira"}) || (has({"try"}) && only({"try", "price", "per", "gpu", "node", "h", "hr", "hour"}))) return "TRY";
-  for (const std::string_view code :
-       {"eur", "gbp", "chf", "jpy", "cny", "rmb", "inr", "krw", "cad", "aud", "nzd", "sgd", "hkd", "twd", "sek",
-        "nok", "dkk", "pln", "czk", "brl", "mxn", "aed", "ils", "rub", "zar", "thb", "idr", "myr", "php", "vnd",
-        "huf", "lei", "uah", "sar", "ngn", "pkr", "egp", "ars", "clp", "isk", "rs",  "yen", "kr",  "usd"}) {
-    if (!has({code})) continue;
-    std::string capitals(code);
-    for (char& c : capitals) c = static_cast<char>(std::toupper(c));
-    return capitals;
-  }
-  return has({"$", "dollar", "dollars"}) ? std::optional<std::string>("USD") : std::nullopt;
 }
 
 std::optional<Seconds> Phrase::period() const {
@@ -161,6 +167,18 @@ std::optional<Network> Phrase::network(double ports) const {
   return Network{Bandwidth(gigabits * 1e9 / 8), has({"efa"})   ? Fabric::Efa
                                                 : rdma || fast ? Fabric::Rdma
                                                                : Fabric::Ethernet};
+}
+
+std::optional<bool> yes_or_no(std::string_view cell) {
+  const std::string word = to_lower(cell);
+  const auto among = [&](std::initializer_list<std::string_view> words) { return std::ranges::count(words, word) > 0; };
+  if (among({"yes", "y", "true", "t", "1", "1.0", "x", "\u2713", "\u2714", "\u2705", "ja", "oui", "wahr", "vrai"}))
+    return true;
+  if (among({"", "no", "n", "false", "f", "0", "0.0", "-", "\u2013", "\u2014", "n/a", "na", "none", "tbd", "nein",
+             "non", "falsch", "faux"})) {
+    return false;
+  }
+  return std::nullopt;
 }
 
 Role role_of(const Phrase& heading) {

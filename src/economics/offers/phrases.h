@@ -8,8 +8,10 @@ namespace caravan::economics {
 inline constexpr Seconds kBilledHour{3600};
 /// A twelfth of a year, as providers count it.
 inline constexpr Seconds kBilledMonth = 730 * kBilledHour;
+inline constexpr Seconds kLongestTerm = 1200 * kBilledMonth;
 
-/// A text as words in lower case: "PricePerGPU ($/hr)" has price, per, gpu, $, per and hr. Numbers stand apart.
+/// A text as words in lower case: "PricePerGPU ($/hr)" has price, per, gpu, $, per and hr. Numbers stand apart,
+/// and "RD$" has rd and rd$.
 class Phrase {
  public:
   explicit Phrase(std::string_view text);
@@ -18,9 +20,9 @@ class Phrase {
   /// Whether it has no word but these.
   bool only(std::initializer_list<std::string_view> words) const;
   const std::vector<std::string>& words() const { return words_; }
+  /// The first that is written in other letters or signs than the words, or nothing.
+  const std::string& foreign_word() const { return foreign_word_; }
 
-  /// A code such as "EUR".
-  std::optional<std::string> currency() const;
   std::optional<Seconds> period() const;
   std::optional<Market> market() const;
   /// Whether it speaks of one GPU, or of a node.
@@ -34,9 +36,13 @@ class Phrase {
 
  private:
   std::vector<std::string> words_;
+  std::string foreign_word_;
   /// "GB/s", and not "Gb/s".
   bool in_bytes_ = false;
 };
+
+/// As people and spreadsheets in several languages write it. An empty cell is a no.
+std::optional<bool> yes_or_no(std::string_view cell);
 
 /// What a column of a sheet holds.
 enum class Role {

@@ -2,8 +2,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "economics/offers/collector.h"
-#include "economics/offers/phrases.h"
+#include "economics/offers/exchange.h"
 
 namespace caravan::economics {
 namespace {
@@ -37,14 +36,14 @@ bool holds_amounts(const CsvTable& table, std::size_t header, std::size_t column
   for (std::size_t i = header + 1; i < std::min(table.rows().size(), header + kMaxTitleRows); ++i) {
     std::string cell(table.rows()[i][column]);
     const Phrase words(take_off_words(cell));
-    if (words.currency() || (is_number(cell) && cell != "0" && cell != "1" && !words.period())) return true;
+    if (currency_of_price(words) || (is_number(cell) && cell != "0" && cell != "1" && !words.period())) return true;
   }
   return false;
 }
 
 class QuoteSheet {
  public:
-  QuoteSheet(CsvTable& table, std::size_t header) : table_(table), header_(table.rows()[header]) {
+  QuoteSheet(CsvTable& table, std::size_t header) : table_(table), header_row_(header), header_(table.rows()[header]) {
     for (std::size_t i = 0; i < header_.cells.size(); ++i) {
       Phrase& heading = headings_.emplace_back(header_[i] == "#" ? "" : header_[i]);
       Role role = role_of(heading);
@@ -74,10 +73,11 @@ class QuoteSheet {
         }
       }
     });
-    check_currencies(rates);
+    Exchange exchange(table_, header_row_, headings_, columns_[Role::Price], rates, collector);
     for (const CsvRow& row : table_.rows()) {
-      if (row.line > header_.line) read_row(row, provider, rates, collector);
+      if (row.line > header_.line) read_row(row, provider, exchange, collector);
     }
+    exchange.check();
   }
 
  private:
@@ -96,45 +96,19 @@ class QuoteSheet {
     throw InputError("{}: {} is {}, but {}", table_.where(row), quote(header_[i]), quote(row[i]), rule);
   }
 
-  /// Empty if nothing says.
-  std::string currency(const CsvRow& row, std::size_t i) const {
-    const Phrase own = words(row, i);
-    const std::string_view named = cell(row, Role::Currency);
-    // A bare $ may be another country's dollar.
-    if (const auto code = own.currency(); code && !(own.has({"$"}) && code == "USD" && named.ends_with('D')))
-      return *code;
-    if (!named.empty()) return Phrase(named).currency().value_or(printable(named));
-    return headings_[i].currency().value_or(headings_[column(Role::Price)].currency().value_or(""));
-  }
-
-  void check_currencies(const ExchangeRates& rates) {
-    std::map<std::string, int> first_lines;
-    for (const CsvRow& row : table_.rows()) {
-      if (row.line < header_.line) {
-        if (const auto code = Phrase(join(row.cells)).currency()) usual_currency_ = *code;
-        continue;
-      }
-      for (const std::size_t i : columns_[Role::Price]) {
-        if (!is_number(row[i])) continue;
-        const std::string code = currency(row, i);
-        first_lines.emplace(code.empty() ? usual_currency_ : code, row.line);
-      }
-    }
-    std::vector<std::string> found;
-    found.reserve(first_lines.size());
-    for (const auto& [code, line] : first_lines) found.push_back(fmt::format("{} (line {})", code, line));
-    for (const auto& [code, line] : first_lines) {
-      if (code == "USD" || rates.contains(code)) continue;
-      throw InputError("{} {} {}; write its prices in US dollars, or give --exchange-rate {}=DOLLARS", table_.name(),
-                       found.size() > 1 ? "mixes currencies:" : "has the currency", join(found), code);
-    }
+  bool is_spot(const CsvRow& row) const {
+    const std::string_view said = cell(row, Role::Spot);
+    if (const auto answer = yes_or_no(said)) return *answer;
+    const Phrase words(said);
+    if (words.has({"yes", "no"})) return words.has({"yes"});
+    if (!words.market()) refuse(row, column(Role::Spot), "must be yes or no");
+    return words.market() == Market::Spot;
   }
 
   Market market(const CsvRow& row, std::size_t i, bool committed) const {
     if (const auto own = headings_[i].market()) return *own;
     if (terms_[i]) return Market::Reserved;
-    const Phrase spot(cell(row, Role::Spot));
-    if (spot.has({"yes", "y", "true", "1", "x", "spot"})) return Market::Spot;
+    if (is_spot(row)) return Market::Spot;
     const Phrase named(cell(row, Role::Market));
     if (const auto said = named.market()) return *said;
     if (const auto said = Phrase(cell(row, Role::Commitment)).market()) return *said;
@@ -149,11 +123,11 @@ class QuoteSheet {
     }
     const auto length = term.duration(headings_[column(Role::Commitment)].period());
     if (!length) refuse(row, column(Role::Commitment), "must be a time with its unit, such as 6 months");
-    return length;
+    return length == Seconds(0) ? std::nullopt : length;
   }
 
   /// In dollars for a node and an hour.
-  double price(const CsvRow& row, std::size_t i, double gpus, const ExchangeRates& rates, Collector& collector) const {
+  double price(const CsvRow& row, std::size_t i, double gpus, Exchange& exchange, Collector& collector) const {
     const double amount = table_.number(row, i, quote(header_[i]));
     if (headings_[i].has({"cent", "cents"})) refuse(row, i, "prices must be in dollars, not in cents");
     if (amount < 0) refuse(row, i, "a price cannot be negative");
@@ -168,10 +142,8 @@ class QuoteSheet {
     const std::string name = printable(table_.name()) + ": " + quote(header_[i]);
     if (!per_gpu && gpus > 1) collector.warn(name + " is taken to be for the whole node, not for each GPU");
     if (!period) collector.warn(name + " is taken to be for an hour");
-    std::string code = currency(row, i);
-    if (code.empty()) code = usual_currency_;
-    const double rate = code == "USD" ? 1 : rates.at(code);
-    if (code != "USD") collector.warn(fmt::format("{} is converted at {:g} dollars for one {}", name, rate, code));
+    const double rate =
+        exchange.rate(row, i, {words(row, i), cell(row, Role::Currency), Phrase(cell(row, Role::Unit))});
     return amount * rate * (per_gpu.value_or(false) ? gpus : 1) / (period.value_or(kBilledHour) / kBilledHour);
   }
 
@@ -206,7 +178,7 @@ class QuoteSheet {
     }
   }
 
-  void read_row(const CsvRow& row, const std::string& provider, const ExchangeRates& rates, Collector& collector) {
+  void read_row(const CsvRow& row, const std::string& provider, Exchange& exchange, Collector& collector) {
     if (row.cells.size() > header_.cells.size() && is_number(row[column(Role::Price) + 1])) {
       throw InputError("{} has more cells than there are headings; put a number with a comma in quotes",
                        table_.where(row));
@@ -235,7 +207,7 @@ class QuoteSheet {
       // "TBD" is no price, while "2-3" is a mistake.
       if (row[i].find_first_of("0123456789") == std::string_view::npos) continue;
       const Market kind = market(row, i, term.has_value());
-      const double dollars = price(row, i, listing.gpus, rates, collector);
+      const double dollars = price(row, i, listing.gpus, exchange, collector);
       std::optional<Seconds> length;
       if (kind == Market::Reserved) length = terms_[i] ? terms_[i] : term;
       // Later columns of the same market and term are totals and conversions of the first.
@@ -244,9 +216,11 @@ class QuoteSheet {
       if (!again) listing.prices.push_back({kind, dollars, length});
     }
     collector.add(row, std::move(listing));
+    collector.check_limits();
   }
 
   CsvTable& table_;
+  std::size_t header_row_;
   CsvRow header_;
   std::vector<Phrase> headings_;
   /// The commitment that each heading names.
@@ -254,8 +228,6 @@ class QuoteSheet {
   std::map<Role, std::vector<std::size_t>> columns_;
   /// What stood beside a number, by line and column.
   std::map<std::pair<int, std::size_t>, std::string> words_;
-  /// A title may name another.
-  std::string usual_currency_ = "USD";
 };
 
 }  // namespace

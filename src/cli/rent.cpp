@@ -70,6 +70,14 @@ void save_choice(const Arguments& arguments, const model::Config& config, const 
   }
 }
 
+/// The usual batch is one for pretraining, and leaves a small fine-tune with few steps.
+void warn_of_few_steps(const Arguments& arguments, const economics::Workload& workload) {
+  constexpr int kFewSteps = 100;
+  if (arguments.has("--global-batch") || workload.steps() >= kFewSteps) return;
+  complain(fmt::format("the usual batch of {} sequences leaves only {}; to fine-tune, try --global-batch 64",
+                       with_commas(workload.global_batch), counted(workload.steps(), "step")));
+}
+
 ExitCode run(const Arguments& arguments) {
   constexpr std::size_t kRowsForPeople = 10;
   constexpr std::size_t kRowsOfJson = 10'000;
@@ -90,6 +98,7 @@ ExitCode run(const Arguments& arguments) {
     if (catalog.offers.empty()) complain(*spot ? "--spot leaves no offer" : "--no-spot leaves no offer");
   }
   const economics::Conditions conditions = read_conditions(arguments, catalog.offers);
+  warn_of_few_steps(arguments, cases.front().workload);
   for (report::RentCase& each : cases) each.ranking = rank_offers(catalog.offers, each.workload, conditions);
   report::RentAnswer answer{conditions, std::move(cases)};
   answer.choice = choose(answer.first().ranking, row);
@@ -104,8 +113,11 @@ ExitCode run(const Arguments& arguments) {
   } else if (arguments.has("--csv")) {
     answer.top = top.value_or(std::numeric_limits<std::size_t>::max());
     print(report::rent_csv(answer));
+    for (const std::string& warning : catalog.warnings) complain(warning);
   } else {
-    print(fmt::format("{}\n{}", report::rent_text(answer), report::sources_text(catalog)));
+    if (catalog.sources.front().examples)
+      print("No catalog was found, so the prices are only examples. Give --offers or --refresh.\n");
+    print(fmt::format("{}\n{}", report::rent_text(answer), report::sources_summary(catalog)));
   }
   return answer.choice != nullptr ? ExitCode::Done : ExitCode::NothingFits;
 }
@@ -128,8 +140,7 @@ Command rent_command() {
                      {"--csv", "", "Print the options as comma-separated values instead of text"},
                      {"--html", "FILE", "Write a self-contained page with the chart of cost against time"}}});
   return {"rent", "Rank cloud offers by the cost of finishing a run",
-          "caravan rent qwen3-8b --offers ~/.sky/catalogs --tokens 10B --seq 4096 --global-batch 512 --deadline 3d",
-          groups, run};
+          "caravan rent llama-3.1-8b --method lora --tokens 100M --global-batch 64 --deadline friday", groups, run};
 }
 
 }  // namespace caravan::cli

@@ -121,7 +121,8 @@ economics::Workload read_workload(const Arguments& arguments, model::Model model
                                .experiments = arguments.count("--experiments", 1, 1'000'000).value_or(1)};
   if (const auto teacher = arguments.text("--teacher")) workload.teacher = model::load_model(*teacher);
   if (arguments.has("--tokens") == arguments.has("--data"))
-    throw InputError("give the length of the run with either --tokens or --data");
+    throw InputError(
+        "give the length of the run with either --tokens or --data, as in --tokens 100M or --data chats.jsonl");
   if (arguments.has("--data")) {
     count_data(arguments, workload);
   } else {
@@ -162,7 +163,7 @@ Arguments vary(const Arguments& arguments, const std::string& change) {
 
 std::vector<OptionGroup> condition_options() {
   return {{"Limits",
-           {{"--deadline", "TIME", "The longest that it may be expected to take, such as 3d"},
+           {{"--deadline", "WHEN", "To be done in 3d, or by friday, tomorrow, 2027-01-08 or 2027-01-08T17:00"},
             {"--budget", "USD", "The most that it may be expected to cost"},
             {"--quota", "[WHAT=]GPUS...", "The most GPUs of an offer, such as 64, H100=16 or aws/us-east-1/spot=8"},
             {"--[no-]spot", "", "Only spot offers (all markets)"}}},
@@ -182,12 +183,13 @@ std::vector<OptionGroup> condition_options() {
 
 economics::Conditions read_conditions(const Arguments& arguments, const std::vector<economics::Offer>& offers) {
   economics::Conditions conditions{
-      .deadline = read_positive_time(arguments, "--deadline"),
       .budget_usd = read_budget(arguments),
       .terms = read_terms(arguments, offers),
       .failure_rate = arguments.number("--failure-rate", 0, 1e6).value_or(economics::kUsualFailureRate),
       .restart_time = read_time(arguments, "--restart-time").value_or(economics::kUsualRestartTime),
       .checkpoint_time = read_time(arguments, "--checkpoint-time")};
+  if (const auto typed = arguments.text("--deadline"))
+    conditions.deadline = economics::parse_deadline(*typed, "--deadline", std::time(nullptr));
   for (const std::string& typed : arguments.list("--quota")) conditions.quotas.push_back(read_quota(typed, offers));
   return conditions;
 }

@@ -28,6 +28,12 @@ int skipped_rows(const Catalog::Source& source) {
   return rows;
 }
 
+std::string warnings_text(const Catalog& catalog) {
+  std::string text;
+  for (const std::string& warning : catalog.warnings) text += "Warning: " + warning + '\n';
+  return text;
+}
+
 std::optional<std::string> node_link(const Machine& machine) {
   return machine.cluster.gpus_per_node > 1 ? std::optional(machine.cluster.links.front().name) : std::nullopt;
 }
@@ -62,8 +68,22 @@ std::string sources_text(const Catalog& catalog) {
       text += fmt::format("  {:>6}  {} ({})\n", skipped.rows, reason, printable(example));
     }
   }
-  for (const std::string& warning : catalog.warnings) text += "Warning: " + warning + '\n';
-  return text;
+  return text + warnings_text(catalog);
+}
+
+std::string sources_summary(const Catalog& catalog) {
+  constexpr std::size_t kMostListed = 2;
+  if (catalog.sources.size() <= kMostListed) return sources_text(catalog);
+  std::int64_t rows = 0;
+  std::int64_t skipped = 0;
+  for (const Catalog::Source& source : catalog.sources) {
+    rows += source.rows;
+    skipped += skipped_rows(source);
+  }
+  return fmt::format(
+      "{}: {}, {} skipped; the oldest is {}. `caravan offers` lists them, and why rows were skipped.\n{}",
+      counted(std::ssize(catalog.sources), "file"), counted(rows, "row"), with_commas(skipped),
+      age_text(std::ranges::max_element(catalog.sources, {}, &Catalog::Source::age)->age), warnings_text(catalog));
 }
 
 Json sources_json(const Catalog& catalog) {

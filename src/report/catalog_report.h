@@ -9,6 +9,8 @@ namespace caravan::report {
 
 /// Each source with its age and its skipped rows, and then the warnings.
 std::string sources_text(const economics::Catalog& catalog);
+/// The same, with more than a few files in one line.
+std::string sources_summary(const economics::Catalog& catalog);
 /// An object with `files` and `warnings`.
 Json sources_json(const economics::Catalog& catalog);
 

@@ -89,7 +89,11 @@ void write_rent_json(const RentAnswer& answer, Json sources, const std::function
   for (const RentCase& other : std::span(answer.cases).subspan(1))
     comparison.push(case_json(other).set("label", other.label));
 
+  const std::optional<economics::Deadline>& deadline = answer.conditions.deadline;
+  const Json moment = deadline && deadline->moment ? Json(economics::moment_in_iso_8601(*deadline->moment)) : Json();
   std::string text = case_json(answer.first())
+                         .set("deadline_s", deadline ? Json(deadline->left) : Json())
+                         .set("deadline", moment)
                          .set("choice", option_json(answer.choice))
                          .set("frontier", std::move(frontier))
                          .set("rejected", std::move(rejected))

@@ -1,6 +1,7 @@
 #include "report/rent_report.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "base/names.h"
 #include "report/sheet.h"
@@ -16,18 +17,27 @@ std::string node_of(const economics::Offer& offer) {
   return fmt::format("{} x {}", offer.machine->cluster.gpus_per_node, offer.machine->chip);
 }
 
+std::vector<std::string> option_row(std::ptrdiff_t number, const Option& option) {
+  const economics::Offer& offer = *option.offer;
+  return {std::to_string(number),
+          dollars(option.cost_usd),
+          to_string(option.usage.duration),
+          printable(offer.provider),
+          printable(offer.instance),
+          printable(offer.region),
+          std::string(name_of(offer.market)),
+          with_commas(option.rung->nodes),
+          node_of(offer),
+          dollars(offer.price_per_hour),
+          percent(option.rung->plan.mfu, 0)};
+}
+
 RentTable options_table(std::string id, std::string title, const std::vector<const Option*>& options) {
   RentTable table{
       std::move(id),
       std::move(title),
       {"#", "Cost", "Time", "<Provider", "<Instance", "<Region", "<Market", "Nodes", "<Each", "Price/h", "MFU"}};
-  for (const Option* option : options) {
-    const economics::Offer& offer = *option->offer;
-    table.rows.push_back({std::to_string(table.rows.size() + 1), dollars(option->cost_usd),
-                          to_string(option->usage.duration), printable(offer.provider), printable(offer.instance),
-                          printable(offer.region), std::string(name_of(offer.market)), with_commas(option->rung->nodes),
-                          node_of(offer), dollars(offer.price_per_hour), percent(option->rung->plan.mfu, 0)});
-  }
+  for (const Option* option : options) table.rows.push_back(option_row(std::ssize(table.rows) + 1, *option));
   return table;
 }
 
@@ -37,12 +47,28 @@ RentTable unnumbered(RentTable table) {
   return table;
 }
 
+bool differ_only_in_region(const Option& a, const Option& b) {
+  const auto facts = [](const Option& option) {
+    const economics::Offer& offer = *option.offer;
+    return std::tie(offer.provider, offer.instance, offer.market, offer.machine, option.cost_usd);
+  };
+  return facts(a) == facts(b);
+}
+
+/// A row keeps its number in the ranking, which --choose takes.
 RentTable cheapest_table(const RentAnswer& answer) {
   const std::vector<Option>& options = answer.first().ranking.options;
-  std::vector<const Option*> shown;
-  for (std::size_t i = 0; i < std::min(answer.top, options.size()); ++i) shown.push_back(&options[i]);
-  return options_table("options", fmt::format("The cheapest of {}", counted(std::ssize(options), "feasible offer")),
-                       shown);
+  RentTable table =
+      options_table("options", fmt::format("The cheapest of {}", counted(std::ssize(options), "feasible offer")), {});
+  const auto region = std::ranges::find(table.headings, "<Region") - table.headings.begin();
+  for (auto first = options.begin(); first != options.end() && table.rows.size() < answer.top;) {
+    const auto next = std::find_if_not(first + 1, options.end(),
+                                       [&](const Option& other) { return differ_only_in_region(*first, other); });
+    std::vector<std::string>& row = table.rows.emplace_back(option_row(first - options.begin() + 1, *first));
+    if (next - first > 1) row[region] += fmt::format(" and {} more", next - first - 1);
+    first = next;
+  }
+  return table;
 }
 
 RentTable markets_table(const std::vector<Option>& options) {
@@ -94,10 +120,13 @@ RentTable bill_table(const RentAnswer& answer) {
     table.notes.push_back(fmt::format("Save every {}; each takes {}.", to_string(usage.progress.interval),
                                       to_string(usage.checkpoint_time)));
   if (choice.offer->market == Market::Spot) {
-    table.notes.push_back(fmt::format("Expect {:.1f} preemptions, and {} of unbilled waiting, if a node lasts {}.",
-                                      usage.progress.preemptions * answer.first().workload.experiments,
-                                      to_string(usage.waiting),
-                                      to_string(answer.conditions.terms.at(choice.offer->provider).spot_lifetime)));
+    const Seconds lifetime = answer.conditions.terms.at(choice.offer->provider).spot_lifetime;
+    const double preemptions = usage.progress.preemptions * answer.first().workload.experiments;
+    table.notes.push_back(
+        std::isinf(lifetime.value())
+            ? "The trace shows no preemption, so none is expected."
+            : fmt::format("On average, expect {:.{}f} preemptions and {} of unbilled waiting, if a node lasts {}.",
+                          preemptions, preemptions < 1 ? 2 : 1, to_string(usage.waiting), to_string(lifetime)));
   }
   if (!choice.offer->machine->cluster.backed())
     table.notes.push_back(fmt::format("No published run stands behind the speed of {}.", choice.offer->machine->chip));
@@ -142,16 +171,29 @@ RentTable comparison_table(const std::vector<RentCase>& cases) {
   return table;
 }
 
+std::string verdict(const economics::RentRanking& ranking) {
+  if (ranking.options.empty()) return "No offer is feasible.";
+  const Option& best = ranking.options.front();
+  return fmt::format("The cheapest costs {} and takes {}: {}.", dollars(best.cost_usd), to_string(best.usage.duration),
+                     describe(best));
+}
+
+std::string deadline_line(const std::optional<economics::Deadline>& deadline) {
+  if (!deadline) return "";
+  const std::string moment = deadline->moment ? economics::moment_in_words(*deadline->moment) + ", " : "";
+  return fmt::format("\nThe deadline is {}{} from now.", moment, to_string(deadline->left));
+}
+
 }  // namespace
 
-std::string rent_heading(const RentCase& ranked) {
-  const economics::Workload& workload = ranked.workload;
+std::string rent_heading(const RentAnswer& answer) {
+  const economics::Workload& workload = answer.first().workload;
   return fmt::format(
-      "{}{} tokens{}, in {} of {} x {}. Costs and times are predicted.",
+      "{}{} tokens{}, in {} of {} x {}. Costs and times are predicted.{}",
       workload.experiments > 1 ? fmt::format("{} experiments of ", with_commas(workload.experiments)) : "",
       short_count(static_cast<double>(workload.tokens)),
       workload.tokens_estimated ? " (estimated from the size of the text)" : "", counted(workload.steps(), "step"),
-      with_commas(workload.global_batch), with_commas(workload.seq));
+      with_commas(workload.global_batch), with_commas(workload.seq), deadline_line(answer.conditions.deadline));
 }
 
 std::string describe(const Option& option) {
@@ -174,8 +216,8 @@ std::vector<RentTable> rent_tables(const RentAnswer& answer) {
 }
 
 std::string rent_text(const RentAnswer& answer) {
-  std::string text = fmt::format("{}: {}\n", answer.first().label, rent_heading(answer.first()));
-  if (answer.choice == nullptr) text += "\nNo offer is feasible.\n";
+  std::string text = fmt::format("{}: {}\n", answer.first().label, rent_heading(answer));
+  text += fmt::format("\n{}\n", verdict(answer.first().ranking));
   for (const RentTable& part : rent_tables(answer)) {
     Table table(part.headings);
     for (const std::vector<std::string>& row : part.rows) table.add(row);

@@ -37,7 +37,7 @@ struct RentTable {
   std::vector<std::string> notes;
 };
 
-std::string rent_heading(const RentCase& ranked);
+std::string rent_heading(const RentAnswer& answer);
 /// "2 x aws p5.48xlarge (16 H100) in us-east-1, spot"
 std::string describe(const economics::Option& option);
 /// Those that have something to say.

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "economics/rent/deadline.h"
 #include "economics/rent/ladder.h"
 #include "economics/rent/terms.h"
 
@@ -18,7 +19,7 @@ struct Quota {
 };
 
 struct Conditions {
-  std::optional<Seconds> deadline;
+  std::optional<Deadline> deadline;
   std::optional<double> budget_usd;
   std::vector<Quota> quotas;
   /// Of each provider that has an offer.

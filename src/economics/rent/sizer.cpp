@@ -50,7 +50,7 @@ int Sizer::most_nodes(const Offer& offer) const {
   return most;
 }
 
-bool Sizer::in_time(Seconds duration) const { return !conditions_.deadline || duration <= *conditions_.deadline; }
+bool Sizer::in_time(Seconds duration) const { return !conditions_.deadline || duration <= conditions_.deadline->left; }
 
 Usage Sizer::usage(const Offer& offer, int nodes, Seconds work) const {
   const Hazards hazards{.failure_rate = failure_rate(conditions_.failure_rate, nodes),
@@ -114,13 +114,13 @@ Seconds Sizer::hurry(std::vector<Option>& priced, int most) {
   // After this many doublings that would have sufficed with perfect scaling, most of each node is wasted.
   constexpr int kMostMisses = 3;
   const Option cheapest = *std::ranges::min_element(priced, {}, &Option::cost_usd);
-  const Seconds each_run = (*conditions_.deadline - cheapest.usage.startup) / workload_.experiments;
+  const Seconds each_run = (conditions_.deadline->left - cheapest.usage.startup) / workload_.experiments;
   Seconds quickest = cheapest.usage.duration;
   const auto attempt = [&](int nodes, Seconds most_node_time) -> const Option* {
     const Seconds least = least_duration(cheapest, nodes);
     const auto rung = in_time(least) ? ladder_.at(nodes, std::min(most_node_time, each_run * nodes)) : nullptr;
     const Option* option = rung ? &priced.emplace_back(price(*cheapest.offer, rung)) : nullptr;
-    quickest = std::min(quickest, rung ? option->usage.duration : std::max(least, *conditions_.deadline));
+    quickest = std::min(quickest, rung ? option->usage.duration : std::max(least, conditions_.deadline->left));
     return option;
   };
 

@@ -118,7 +118,7 @@ std::string rent_html(const RentAnswer& answer, const std::string& sources) {
     if (!line.empty()) lines.emplace_back(line);
   }
   body += html::section("sources", "Prices", "", html::bullets(lines));
-  return html::document("rent", answer.first().label, rent_heading(answer.first()), body);
+  return html::document("rent", answer.first().label, rent_heading(answer), body);
 }
 
 }  // namespace caravan::report

@@ -161,6 +161,12 @@ def test_later_columns_have_the_first_one_s_unit(sheet):
     assert found == {"on-demand": 64, "spot": 16, "reserved": 48}
 
 
+def test_a_reservation_s_unit_is_not_lent_to_spot(sheet):
+    path = sheet("gpu,gpus,3 yr price per node month,spot price,price per GPU hour\nH200,8,7300,1,2\n")
+    found = {offer["market"]: offer["node_price_per_hour_usd"] for offer in offers(path)}
+    assert found == {"on-demand": 16, "spot": 8, "reserved": 10}
+
+
 def test_a_spot_column_may_hold_answers(sheet):
     path = sheet("provider,gpu,price per hour,spot\na,H200,2,1\nb,H200,3,yes\nc,H200,4,0\n")
     assert [(o["spot"], o["node_price_per_hour_usd"]) for o in offers(path)] == [(True, 2), (True, 3), (False, 4)]

@@ -73,6 +73,7 @@ class QuoteSheet {
         }
       }
     });
+    unit_column_ = find_unit_column();
     Exchange exchange(table_, header_row_, headings_, columns_[Role::Price], rates, collector);
     for (const CsvRow& row : table_.rows()) {
       if (row.line > header_.line) read_row(row, provider, exchange, collector);
@@ -94,6 +95,14 @@ class QuoteSheet {
   }
   [[noreturn]] void refuse(const CsvRow& row, std::size_t i, std::string_view rule) const {
     throw InputError("{}: {} is {}, but {}", table_.where(row), quote(header_[i]), quote(row[i]), rule);
+  }
+
+  /// Often only one column of prices spells out its unit. A reservation's may be another than the rest share.
+  std::size_t find_unit_column() const {
+    for (const std::size_t i : columns_.at(Role::Price)) {
+      if (headings_[i].period() && !terms_[i] && headings_[i].market() != Market::Reserved) return i;
+    }
+    return column(Role::Price);
   }
 
   bool is_spot(const CsvRow& row) const {
@@ -133,9 +142,7 @@ class QuoteSheet {
     if (amount < 0) refuse(row, i, "a price cannot be negative");
     std::optional<bool> per_gpu;
     std::optional<Seconds> period;
-    // Often only the first column of prices spells out its unit.
-    const Phrase& first = headings_[column(Role::Price)];
-    for (const Phrase& phrase : {words(row, i), Phrase(cell(row, Role::Unit)), headings_[i], first}) {
+    for (const Phrase& phrase : {words(row, i), Phrase(cell(row, Role::Unit)), headings_[i], headings_[unit_column_]}) {
       if (!per_gpu) per_gpu = phrase.per_gpu();
       if (!period) period = phrase.period();
     }
@@ -221,6 +228,7 @@ class QuoteSheet {
 
   CsvTable& table_;
   std::size_t header_row_;
+  std::size_t unit_column_ = 0;
   CsvRow header_;
   std::vector<Phrase> headings_;
   /// The commitment that each heading names.

@@ -50,6 +50,10 @@ Deployment deploy(const InferencePricer& pricer, const cluster::Cluster& cluster
 
   int batch = last_good(static_cast<int>(std::min<std::int64_t>(result.room, requests.max_batch)),
                         [&](int count) { return missed_target(with(count), requests).empty(); });
+  // A request beyond a whole round of the stages lengthens every stage's step, and may lose more than it adds.
+  if (const int even = batch - batch % replica.pp;
+      !requests.concurrency && even > 0 && with(even).requests_per_s() > with(batch).requests_per_s())
+    batch = even;
   if (requests.concurrency) {
     result.replicas = ceil_div(*requests.concurrency, batch);
     batch = ceil_div(*requests.concurrency, static_cast<int>(result.replicas));

@@ -71,13 +71,13 @@ Cost Estimator::sum(const PartCosts& parts, bool kept) const {
 }
 
 Plan Estimator::estimate(const Layout& layout) const {
-  Plan plan;
+  std::vector<Plan> plans;
   for (const Redo redo : meanings(layout.recompute)) {
-    plan = draft(layout, in_context(price_parts(layout, redo), layout)).finish();
-    plan.recomputes_feed_forward = redo == Redo::FeedForward;
-    if (plan.fits()) break;
+    plans.push_back(draft(layout, in_context(price_parts(layout, redo), layout)).finish());
+    plans.back().recomputes_feed_forward = redo == Redo::FeedForward;
   }
-  return plan;
+  // To redo more can be quicker too, where it spares offloading.
+  return std::ranges::min(plans, {}, [](const Plan& plan) { return Score{plan.shortfall(), plan.step_time}; });
 }
 
 Timeline Estimator::timeline(const Plan& plan, int most_micro_batches) const {

@@ -3,8 +3,16 @@
 #include <algorithm>
 
 #include "base/names.h"
+#include "report/plan_warnings.h"
 
 namespace caravan::report {
+
+std::vector<std::string> plan_warnings(const estimate::Problem& problem) {
+  const layout::Framework& framework = problem.software.framework;
+  const std::vector<std::string>& known = framework.rules.families;
+  if (known.empty() || std::ranges::count(known, problem.model.family) > 0) return {};
+  return {fmt::format("{} cannot run this model: it implements only {}", framework.name, join(known))};
+}
 
 std::vector<std::string> assumptions(const estimate::Problem& problem) {
   const auto& [model, cluster, job, software] = problem;
@@ -34,11 +42,7 @@ std::vector<std::string> assumptions(const estimate::Problem& problem) {
   if (software.precision == cluster::Precision::Fp32 && cluster.accelerator.kind == cluster::DeviceKind::Gpu) {
     lines.emplace_back("fp32 products run in TF32 on chips that have it");
   }
-  if (const auto& known = software.framework.rules.families;
-      !known.empty() && std::ranges::count(known, model.family) == 0) {
-    lines.push_back(
-        fmt::format("{} cannot run this model: it implements only {}", software.framework.name, join(known)));
-  }
+  for (std::string& warning : plan_warnings(problem)) lines.push_back(std::move(warning));
   if (!software.framework.note.empty()) lines.push_back(software.framework.note);
   if (!cluster.backed()) {
     lines.push_back(

@@ -4,6 +4,7 @@
 #include "estimate/estimator.h"
 #include "report/assumptions.h"
 #include "report/findings.h"
+#include "report/plan_warnings.h"
 
 namespace caravan::report {
 namespace {
@@ -62,6 +63,7 @@ Json with_context(Json answer, const estimate::Problem& problem, const std::vect
       .set("software", software_json(problem.software))
       .set("hardware_backed", problem.cluster.backed())
       .set("assumptions", assumptions(problem))
+      .set("warnings", plan_warnings(problem))
       .set("remedies", list);
 }
 

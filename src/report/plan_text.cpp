@@ -6,6 +6,7 @@
 #include "estimate/estimator.h"
 #include "report/assumptions.h"
 #include "report/findings.h"
+#include "report/plan_warnings.h"
 #include "report/ranking_table.h"
 #include "report/table.h"
 
@@ -19,9 +20,12 @@ using schedule::Phase;
 
 std::string heading(const Problem& problem) {
   const auto& [model, cluster, job, software] = problem;
-  return fmt::format("{} on {} x {} ({}), {}, {}\n{} of {} tokens a step. All figures are predicted.\n\n", model.name,
+  std::string warnings;
+  for (const std::string& warning : plan_warnings(problem)) warnings += fmt::format("Warning: {}.\n", warning);
+  return fmt::format("{} on {} x {} ({}), {}, {}\n{} of {} tokens a step. All figures are predicted.\n{}\n", model.name,
                      with_commas(job.gpus), cluster.accelerator.name, cluster.name, software.framework.name,
-                     name_of(software.precision), counted(job.global_batch, "sequence"), with_commas(job.seq));
+                     name_of(software.precision), counted(job.global_batch, "sequence"), with_commas(job.seq),
+                     warnings);
 }
 
 std::string time_table(const Problem& problem, const Plan& plan) {
@@ -95,7 +99,12 @@ std::string assumptions_text(const Problem& problem, const Plan& plan) {
         "  the busiest rank's experts get {:.2f} times the mean rows, of {:.3g} at worst; see --routing-skew\n",
         plan.routing->assumed_skew, plan.routing->worst_skew);
   }
-  for (const std::string& assumption : assumptions(problem)) text += "  " + assumption + '\n';
+  if (problem.software.framework.name == "generic")
+    text += "  a framework that has every technique; name yours with --framework for a plan that it can run\n";
+  const std::vector<std::string> warned = plan_warnings(problem);
+  for (const std::string& assumption : assumptions(problem)) {
+    if (std::ranges::count(warned, assumption) == 0) text += "  " + assumption + '\n';
+  }
   return text;
 }
 

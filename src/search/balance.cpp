@@ -38,6 +38,13 @@ struct Cell {
   double squares = 0;
   int layers = 0;
   int recomputed = 0;
+  /// What its fullest rank leaves of the memory.
+  double spare = INFINITY;
+};
+
+struct Solution {
+  Layout layout;
+  double spare;
 };
 
 class Balancer {
@@ -69,7 +76,8 @@ class Balancer {
     usual_ = split_of(problem, inventory, layout);
   }
 
-  std::optional<Layout> solve() const {
+  /// Keeps `reserve` bytes free on every rank.
+  std::optional<Solution> solve(double reserve) const {
     const int ranks = layout_.pp;
     const double layer = before_.back().time / layers_;
     const double share =
@@ -86,7 +94,8 @@ class Balancer {
       expected += freedom_.split ? std::max(share - ends_time(rank) / layer, 0.0) : fewest;
       first[rank + 1] =
           std::max(0, (rank + 1 == ranks ? layers_ : std::min(static_cast<int>(expected), layers_)) - kTotalWindow);
-      const Limits limits = limits_of(rank, plain_room);
+      Limits limits = limits_of(rank, plain_room);
+      limits.room -= reserve;
       for (int from = 0; from < kWidth; ++from) {
         const Cell& previous = cells[rank * kWidth + from];
         const int placed = first[rank] + from;
@@ -102,7 +111,7 @@ class Balancer {
       chosen[rank - 1] = cells[rank * kWidth + placed - first[rank]];
       if (!std::isfinite(chosen[rank - 1].slowest)) return std::nullopt;
     }
-    return deal(chosen, layer);
+    return Solution{deal(chosen, layer), chosen.back().spare};
   }
 
  private:
@@ -167,7 +176,8 @@ class Balancer {
     const double each = count > 0 ? limits.held * sums.saved_more / count : 0;
     const int kept = each * count <= spare ? count : static_cast<int>(spare / each);
     const double time = sums.time + limits.extra - (count > 0 ? sums.time_spared * kept / count : 0);
-    const Cell next{std::max(previous.slowest, time), previous.squares + time * time, count, count - kept};
+    const Cell next{std::max(previous.slowest, time), previous.squares + time * time, count, count - kept,
+                    std::min(previous.spare, spare - kept * each)};
     if (next.slowest < cell.slowest || (next.slowest == cell.slowest && next.squares < cell.squares)) cell = next;
   }
 
@@ -204,16 +214,15 @@ class Balancer {
     return recomputed;
   }
 
-  std::optional<Layout> deal(const std::vector<Cell>& ranks, double layer) const {
+  Layout deal(const std::vector<Cell>& ranks, double layer) const {
     Layout balanced = layout_;
     const std::vector<int> counts = freedom_.split ? deal_layers(ranks, layer) : usual_;
     if (counts != usual_) balanced.layers_per_chunk = counts;
     if (freedom_.recomputed) {
       const std::vector<int> recomputed = deal_recomputed(ranks, counts);
-      if (std::ranges::max(recomputed) == 0) return std::nullopt;  // the same as the layout without recomputation
       if (recomputed != counts) balanced.recomputed_per_chunk = recomputed;
     }
-    return balanced == layout_ ? std::nullopt : std::optional(balanced);
+    return balanced;
   }
 
   const estimate::Problem& problem_;
@@ -239,7 +248,24 @@ std::optional<Layout> balance(const estimate::Problem& problem, const estimate::
                               const Layout& layout, const estimate::PartCosts& parts, Freedom freedom) {
   if (layout.pp == 1) freedom.split = false;
   if (!freedom.split && !freedom.recomputed) return std::nullopt;
-  return Balancer(problem, inventory, layout, parts, freedom).solve();
+  const Balancer balancer(problem, inventory, layout, parts, freedom);
+  // The program works with mean layers. Where the real ones do not fit, it is given just too little for that answer.
+  constexpr int kMostTries = 16;
+  std::optional<Layout> balanced;
+  double reserve = 0;
+  for (int tries = 0; tries < kMostTries; ++tries) {
+    std::optional<Solution> solution = balancer.solve(reserve);
+    if (!solution) break;
+    reserve += solution->spare + 1;
+    if (solution->layout == balanced) continue;
+    balanced = std::move(solution->layout);
+    if (estimate::Draft(problem, inventory, *balanced, parts).floor().shortfall == Bytes(0)) break;
+  }
+  if (!balanced || balanced == layout) return std::nullopt;
+  const std::vector<int>& recomputed = balanced->recomputed_per_chunk;
+  // With no layer recomputed, it is the layout without recomputation.
+  if (freedom.recomputed && !recomputed.empty() && std::ranges::max(recomputed) == 0) return std::nullopt;
+  return balanced;
 }
 
 }  // namespace caravan::search

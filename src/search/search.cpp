@@ -6,9 +6,7 @@
 
 #include "base/error.h"
 #include "base/machine.h"
-#include "base/math.h"
 #include "estimate/estimator.h"
-#include "schedule/holding.h"
 #include "search/bounds.h"
 #include "search/leaderboard.h"
 #include "search/space.h"
@@ -19,6 +17,7 @@ namespace {
 
 using estimate::Cost;
 using estimate::PartCosts;
+using estimate::Plan;
 using estimate::Redo;
 using estimate::Score;
 using layout::Layout;
@@ -75,27 +74,9 @@ class Search {
     /// The whole model with the least memory, and the least work, that any choice below allows.
     Cost model;
     Seconds work;
-    /// The parts without recomputation.
-    const PartCosts* plain = nullptr;
+    /// The same mesh without recomputation, if this branch recomputes unasked.
+    const Branch* plain = nullptr;
   };
-
-  /// Whether a layout offloads or recomputes unasked, although its fullest possible rank would fit without.
-  /// Such layouts are not part of the search.
-  bool needless(Layout layout, const Branch& branch) const {
-    const bool offloads = layout.offload != layout::Offload::None && !space_.fixed().offload;
-    const bool recomputes = branch.redo != Redo::Nothing && branch.plain != nullptr;
-    if (!offloads && !recomputes) return false;
-    if (offloads) layout.offload = layout::Offload::None;
-    const PartCosts& parts = offloads ? branch.parts : *branch.plain;
-    const int layers = ceil_div(problem_.model.layer_count(), layout.chunks()) * layout.vpp;
-    Cost fullest = parts.embedding;
-    fullest.add(parts.head).add(*std::ranges::max_element(parts.layers, {}, &Cost::saved), layers);
-    if (layout.schedule == layout::ScheduleKind::GPipe) fullest.saved += fullest.logits;
-    if (layout.zero >= 2)
-      fullest.largest_dense = std::max(fullest.largest_dense, working_weights(parts.head.dense, problem_.software));
-    const double held = schedule::peak_held(layout, layout.micro_batches(problem_.job), 0);
-    return estimate::shortfall(problem_.cluster, price_memory(problem_, layout, fullest, held)) == Bytes(0);
-  }
 
   bool admits(Score floor) const { return !prunes_ || board_.admits(floor); }
 
@@ -112,21 +93,25 @@ class Search {
     return with_overheads(problem_, work * turns + extra);
   }
 
+  Branch branch_of(const Layout& mesh, layout::Recompute recompute, Redo redo) const {
+    Branch branch{redo, space_.freedom(recompute), estimator_.price_parts(mesh, redo)};
+    if (!branch.freedom.recomputed && !space_.fixed().recomputed_per_chunk) branch.parts.kept_layers.clear();
+    branch.model = estimator_.sum(branch.parts);
+    if (!branch.parts.kept_layers.empty()) branch.model.workspace = {};
+    branch.work = least_work(estimator_.sum(branch.parts, !branch.parts.kept_layers.empty()));
+    return branch;
+  }
+
   void explore_mesh(const Layout& mesh) {
     Space::Layouts depths = space_.depths(mesh);
     if (depths.empty()) return;
     const std::vector<layout::Recompute> recomputations = space_.recomputations();
     const bool may_keep_all = std::ranges::count(recomputations, layout::Recompute::None) > 0;
-    const PartCosts plain = estimator_.price_parts(mesh, Redo::Nothing);
+    const Branch plain = branch_of(mesh, layout::Recompute::None, Redo::Nothing);
     for (const layout::Recompute recompute : recomputations) {
       for (const Redo redo : estimator_.meanings(recompute)) {
-        Branch branch{redo, space_.freedom(recompute),
-                      redo == Redo::Nothing ? plain : estimator_.price_parts(mesh, redo)};
-        if (may_keep_all) branch.plain = &plain;
-        if (!branch.freedom.recomputed && !space_.fixed().recomputed_per_chunk) branch.parts.kept_layers.clear();
-        branch.model = estimator_.sum(branch.parts);
-        if (!branch.parts.kept_layers.empty()) branch.model.workspace = {};
-        branch.work = least_work(estimator_.sum(branch.parts, !branch.parts.kept_layers.empty()));
+        Branch branch = redo == Redo::Nothing ? plain : branch_of(mesh, recompute, redo);
+        if (may_keep_all && redo != Redo::Nothing) branch.plain = &plain;
         for (Layout& layout : depths) {
           layout.recompute = recompute;
           if (admits({Bytes(0), busy_time(layout, branch.work)})) explore_depth(layout, branch);
@@ -154,7 +139,6 @@ class Search {
     std::optional<Bounds> bounds;
     std::pair<double, bool> context;
     for (const Layout& layout : space_.pipelines(saving)) {
-      if (needless(layout, branch)) continue;
       // The parts' costs depend on the pipeline in only these two ways.
       const std::pair next{estimate::expert_overlap(problem_, layout, branch.redo),
                            layout.schedule == layout::ScheduleKind::GPipe};
@@ -163,28 +147,50 @@ class Search {
         parts = estimator_.in_context(branch.parts, layout);
         bounds.emplace(instant_, estimator_, *parts, layout.pp);
       }
-      if (admits({Bytes(0), bounds->time(layout)}) && admits({bounds->shortfall(layout), Seconds(0)}))
-        explore_splits(layout, branch, *parts);
+      if (!admits({Bytes(0), bounds->time(layout)}) || !admits({bounds->shortfall(layout), Seconds(0)})) continue;
+      auto best = best_split(layout, branch, *parts, [&](Score score) { return admits(score); });
+      if (best && !needless(layout, branch, *best)) board_.offer(std::move(*best));
     }
   }
 
-  void explore_splits(const Layout& layout, const Branch& branch, const PartCosts& parts) {
+  /// The better of the usual split and the balanced one, if its score is `wanted`.
+  template <typename Wanted>
+  std::optional<Plan> best_split(const Layout& layout, const Branch& branch, const PartCosts& parts,
+                                 Wanted wanted) const {
     std::vector<Layout> variants{layout};
     if (auto balanced = balance(problem_, estimator_.inventory(), layout, parts, branch.freedom))
       variants.push_back(*balanced);
-    std::optional<estimate::Plan> best;
+    std::optional<Plan> best;
     for (const Layout& variant : variants) {
       const estimate::Draft draft = estimator_.draft(variant, parts);
-      if (!admits(draft.floor())) continue;
-      estimate::Plan plan = draft.finish();
+      if (!wanted(draft.floor())) continue;
+      Plan plan = draft.finish();
       plan.recomputes_feed_forward = branch.redo == Redo::FeedForward;
       const Score score{plan.shortfall(), plan.step_time};
-      if (!admits(score) || (best && Score{best->shortfall(), best->step_time} <= score)) continue;
+      if (!wanted(score) || (best && Score{best->shortfall(), best->step_time} <= score)) continue;
       // A layout is reached once for each meaning of its recomputation, and counts for the one that it takes.
       if (estimator_.meanings(layout.recompute).size() > 1) plan = estimator_.estimate(variant);
       if (plan.recomputes_feed_forward == (branch.redo == Redo::FeedForward)) best = std::move(plan);
     }
-    if (best) board_.offer(std::move(*best));
+    return best;
+  }
+
+  /// Whether a layout offloads or recomputes unasked, although the search has it without, fitting and no slower than
+  /// `plan`. Such layouts would only crowd the ranking.
+  bool needless(const Layout& layout, const Branch& branch, const Plan& plan) const {
+    const auto serves = [&](const Layout& simpler, const Branch& its_branch) {
+      if (std::ranges::count(space_.savers(simpler), simpler) == 0) return false;
+      const auto as_good = [&](Score score) {
+        return score.shortfall == Bytes(0) && (!plan.fits() || score.time <= plan.step_time);
+      };
+      return best_split(simpler, its_branch, estimator_.in_context(its_branch.parts, simpler), as_good).has_value();
+    };
+    Layout resident = layout;
+    resident.offload = layout::Offload::None;
+    Layout keeping = layout;
+    keeping.recompute = layout::Recompute::None;
+    return (resident != layout && serves(resident, branch)) ||
+           (branch.plain != nullptr && serves(keeping, *branch.plain));
   }
 
   const estimate::Problem& problem_;

@@ -5,6 +5,7 @@
 #include "cluster/collectives.h"
 #include "estimate/estimator.h"
 #include "layout/rules.h"
+#include "search/balance.h"
 #include "search/search.h"
 
 namespace caravan::search {
@@ -48,6 +49,17 @@ std::vector<Layout> hungrier_neighbours(const Problem& problem, const Layout& fr
   return layouts;
 }
 
+/// The same layout, recomputing only as many layers as the problem's memory demands.
+std::optional<Layout> recomputing_fewer(const Problem& problem, const estimate::Estimator& estimator, Layout layout,
+                                        const layout::LayoutChoices& fixed) {
+  if (layout.recompute != Recompute::Full || fixed.recompute || fixed.recomputed_per_chunk ||
+      problem.software.framework.rules.partial_recompute == layout::PartialRecompute::None)
+    return std::nullopt;
+  layout.recomputed_per_chunk.clear();
+  const auto parts = estimator.in_context(estimator.price_parts(layout, estimate::Redo::Everything), layout);
+  return balance(problem, estimator.inventory(), layout, parts, {.split = false, .recomputed = true});
+}
+
 void keep_faster(Plan& best, Plan other) {
   if (other.fits() && other.step_time < best.step_time) best = std::move(other);
 }
@@ -70,7 +82,9 @@ WhatIf more_memory(const Problem& problem, const std::vector<Plan>& plans, const
   changed.cluster.accelerator.memory = problem.cluster.accelerator.memory * kMoreMemory;
   Plan best = fastest_on(changed, plans, fixed, effort);
   const estimate::Estimator estimator(changed);
-  for (const Layout& layout : hungrier_neighbours(problem, plans.front().layout, fixed)) {
+  std::vector<Layout> neighbours = hungrier_neighbours(problem, plans.front().layout, fixed);
+  if (auto fewer = recomputing_fewer(changed, estimator, plans.front().layout, fixed)) neighbours.push_back(*fewer);
+  for (const Layout& layout : neighbours) {
     Plan plan = estimator.estimate(layout);
     // What a neighbour that fits today would gain is not bought by memory.
     if (plan.peak(&estimate::StageMemory::total) > problem.cluster.accelerator.memory)

@@ -1,0 +1,51 @@
+// What must hold of the best plan of any search.
+#include "estimate/laws.h"
+
+#include <gtest/gtest.h>
+
+#include "estimate/estimator.h"
+#include "search/search.h"
+
+namespace caravan::laws {
+namespace {
+
+using estimate::Estimator;
+using estimate::Plan;
+using estimate::Problem;
+
+/// Half of the searches keep the degrees of one layout, or else a few layouts would win them all.
+layout::LayoutChoices any_choices(const layout::Layout& layout) {
+  if (draw(2) == 0) return {.etp = 1};
+  return {.tp = layout.tp,
+          .cp = layout.cp,
+          .pp = layout.pp,
+          .ep = layout.ep,
+          .etp = layout.etp,
+          .micro_batch = layout.micro_batch,
+          .sequence_parallel = layout.sequence_parallel};
+}
+
+void require_no_worse(cluster::Cluster (*improved)(cluster::Cluster)) {
+  Problem problem = any_problem();
+  const layout::Layout layout = any_layout(problem);
+  tighten_memory(problem, layout);
+  const layout::LayoutChoices fixed = any_choices(layout);
+  const Plan before = search::search(problem, fixed, 1).plans.front();
+  problem.cluster = improved(problem.cluster);
+  const Plan after = search::search(problem, fixed, 1).plans.front();
+  const std::string change = as_flags(before.layout) + " became " + as_flags(after.layout);
+  require_ordered(after.shortfall().value(), before.shortfall().value(), change);
+  if (before.fits()) require_ordered(after.step_time.value(), before.step_time.value(), change);
+  require_equal(Estimator(problem).estimate(after.layout).step_time.value(), after.step_time.value(), "priced again");
+}
+
+TEST(SearchLaws, AFasterLinkNeverSlowsTheBestPlan) {
+  EXPECT_TRUE(holds(50, [] { require_no_worse(with_a_faster_link); }));
+}
+
+TEST(SearchLaws, MoreMemoryNeverLosesOrSlowsTheBestPlan) {
+  EXPECT_TRUE(holds(50, [] { require_no_worse(with_more_memory); }));
+}
+
+}  // namespace
+}  // namespace caravan::laws

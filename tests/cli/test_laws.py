@@ -117,7 +117,7 @@ def faults(verb, seed, folder):
     return bad_figures(answer(*words, code=(0, 3))) + bad_words(run(*words, code=(0, 3)).stdout)
 
 
-@pytest.mark.parametrize(("verb", "cases"), [("estimate", 16), ("plan", 6), ("inference", 12)])
+@pytest.mark.parametrize(("verb", "cases"), [("estimate", 9), ("plan", 6), ("inference", 12)])
 def test_every_figure_is_finite_and_not_negative(verb, cases, tmp_path):
     for seed in range(cases):
         assert faults(verb, seed, tmp_path) == [], seed

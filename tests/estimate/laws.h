@@ -37,6 +37,9 @@ layout::Layout any_layout(const estimate::Problem& problem);
 cluster::Cluster with_a_faster_link(cluster::Cluster cluster);
 /// The same cluster, with more memory on each GPU or each host.
 cluster::Cluster with_more_memory(cluster::Cluster cluster);
+/// Whether `--dispatch auto` turns from dedup to flat on `better`. It weighs only the all-to-all's time, so the copies
+/// that fused experts then need may cost more than that gains.
+bool gives_up_dedup(const estimate::Problem& problem, const cluster::Cluster& better, const layout::Layout& layout);
 /// Sets the memory near what `layout` needs, so that it decides what fits.
 void tighten_memory(estimate::Problem& problem, const layout::Layout& layout);
 

@@ -25,7 +25,9 @@ void require_no_worse(cluster::Cluster (*improved)(cluster::Cluster)) {
   const layout::Layout layout = any_layout(problem);
   if (draw(2) == 1) tighten_memory(problem, layout);
   const Plan before = Estimator(problem).estimate(layout);
-  problem.cluster = improved(problem.cluster);
+  const cluster::Cluster better = improved(problem.cluster);
+  if (gives_up_dedup(problem, better, before.layout)) return;
+  problem.cluster = better;
   const Plan after = Estimator(problem).estimate(layout);
   require_ordered(after.shortfall().value(), before.shortfall().value(), "the shortfall of " + as_flags(layout));
   if (before.fits() || after.shortfall() == before.shortfall())

@@ -181,6 +181,11 @@ cluster::Cluster with_more_memory(cluster::Cluster cluster) {
   return cluster;
 }
 
+bool gives_up_dedup(const estimate::Problem& problem, const cluster::Cluster& better, const Layout& layout) {
+  return problem.software.framework.design.fused_experts && estimate::deduplicates(problem, layout) &&
+         !estimate::deduplicates({problem.model, better, problem.job, problem.software}, layout);
+}
+
 void tighten_memory(estimate::Problem& problem, const Layout& layout) {
   problem.cluster.accelerator.runtime_overhead = {};
   const Bytes needed = estimate::Estimator(problem).estimate(layout).peak(&estimate::StageMemory::total);

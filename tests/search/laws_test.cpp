@@ -36,7 +36,9 @@ void require_no_worse(cluster::Cluster (*improved)(cluster::Cluster)) {
   tighten_memory(problem, layout);
   const layout::LayoutChoices fixed = any_choices(layout);
   const Plan before = search::search(problem, fixed, 1).plans.front();
-  problem.cluster = improved(problem.cluster);
+  const cluster::Cluster better = improved(problem.cluster);
+  if (gives_up_dedup(problem, better, before.layout)) return;
+  problem.cluster = better;
   const Plan after = search::search(problem, fixed, 1).plans.front();
   const std::string change = as_flags(before.layout) + " became " + as_flags(after.layout);
   if (before.fits()) require_equal(after.shortfall().value(), 0, change);

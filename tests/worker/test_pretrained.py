@@ -1,8 +1,9 @@
 """Fine-tuning a published model, which is downloaded from the Hugging Face Hub."""
 
+import subprocess
+import sys
 from pathlib import Path
 
-import huggingface_hub
 import peft
 import pytest
 import torch
@@ -11,15 +12,26 @@ from driver import read_lines, run
 from jobs import TEXT
 
 SEQ = 48
+UNAVAILABLE = 3
+DOWNLOAD = f"""
+import huggingface_hub
+try:
+    files = ["*.json", "*.safetensors", "*.txt"]
+    print(huggingface_hub.snapshot_download("HuggingFaceTB/SmolLM2-135M-Instruct", allow_patterns=files))
+except OSError as error:
+    print(error)
+    raise SystemExit({UNAVAILABLE})
+"""
 
 
 @pytest.fixture(scope="module")
-def folder():
-    try:
-        files = ["*.json", "*.safetensors", "*.txt"]
-        return Path(huggingface_hub.snapshot_download("HuggingFaceTB/SmolLM2-135M-Instruct", allow_patterns=files))
-    except OSError as error:
-        pytest.skip(f"the model cannot be had: {error}")
+def folder(users_environment):
+    command = [sys.executable, "-c", DOWNLOAD]
+    done = subprocess.run(command, env=users_environment, capture_output=True, text=True, check=False)
+    if done.returncode == UNAVAILABLE:
+        pytest.skip(f"the model cannot be had: {done.stdout}")
+    assert done.returncode == 0, done.stderr
+    return Path(done.stdout.splitlines()[-1])
 
 
 def load(folder):

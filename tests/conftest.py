@@ -1,5 +1,6 @@
 import os
 
+import mock_hub
 import pytest
 
 pytest.register_assert_rewrite("driver")
@@ -25,3 +26,16 @@ def private_cache(tmp_path_factory):
 def users_environment():
     """With the user's own Hub, cache and token, which no other test sees."""
     return USERS_ENVIRONMENT
+
+
+@pytest.fixture
+def hub(tmp_path, monkeypatch):
+    """An empty Hub that ids lead to, with an empty cache in `tmp_path`/hf."""
+    with mock_hub.serving() as server:
+        monkeypatch.setenv("HF_ENDPOINT", server.url)
+        monkeypatch.setenv("HF_HOME", str(tmp_path / "hf"))
+        monkeypatch.setenv("HF_HUB_DISABLE_TELEMETRY", "1")
+        monkeypatch.setenv("no_proxy", "127.0.0.1,localhost")
+        monkeypatch.delenv("HF_HUB_OFFLINE")
+        monkeypatch.chdir(tmp_path)
+        yield server

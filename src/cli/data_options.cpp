@@ -1,21 +1,25 @@
 #include "cli/data_options.h"
 
 #include "base/units.h"
+#include "cli/hub_files.h"
 #include "cli/train_options.h"
 
 namespace caravan::cli {
 
-Option tokenizer_option() { return {"--tokenizer", "PATH", "A tokenizer's folder or tokenizer.json (MODEL's own)"}; }
+Option tokenizer_option() {
+  return {"--tokenizer", "PATH", "A folder, a tokenizer.json or a Hugging Face id (MODEL's own)"};
+}
 
 Option shard_size_option() { return {"--shard-size", "SIZE", "The largest .bin file that tokenizing makes (1GiB)"}; }
 
-data::Tokenizing read_tokenizing(const Arguments& arguments, const std::string& model_folder, std::int64_t vocabulary) {
+data::Tokenizing read_tokenizing(const Arguments& arguments, const std::string& folder, std::int64_t vocabulary) {
   const Bytes shard = parse_bytes(arguments.text("--shard-size").value_or("1GiB"), "--shard-size");
   if (shard < Bytes(1000) || shard > 1024 * kGiB)
     throw InputError("--shard-size is {}, but must be from 1kB to 1TiB", to_string(shard));
-  return {.tokenizer = data::find_tokenizer(arguments.text("--tokenizer"), model_folder),
-          .vocabulary = vocabulary,
-          .shard_bytes = static_cast<std::int64_t>(shard.value())};
+  return {
+      .tokenizer = data::find_tokenizer(tokenizer_id(arguments) ? std::nullopt : arguments.text("--tokenizer"), folder),
+      .vocabulary = vocabulary,
+      .shard_bytes = static_cast<std::int64_t>(shard.value())};
 }
 
 OptionGroup data_options() {

@@ -43,7 +43,7 @@ int read_gpus(const Arguments& arguments, const cluster::Cluster& cluster) {
 }
 
 Option model_option() {
-  return {"MODEL", "PATH", "A config.json, a folder that holds one, a .toml description, or a preset", true};
+  return {"MODEL", "PATH", "A config.json or its folder, a .toml description, a preset, or a Hugging Face id", true};
 }
 Option json_option() { return {"--json", "", "Print one JSON object instead of text"}; }
 

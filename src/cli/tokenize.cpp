@@ -3,8 +3,10 @@
 #include "base/json_writer.h"
 #include "cli/commands.h"
 #include "cli/data_options.h"
+#include "cli/hub_files.h"
 #include "cli/options.h"
 #include "model/config.h"
+#include "model/hub.h"
 
 namespace caravan::cli {
 namespace {
@@ -24,12 +26,23 @@ data::Manifest make_shards(const data::Tokenizing& job, const std::string& folde
   return *manifest;
 }
 
+std::string tokenizer_folder(const Arguments& arguments, const model::Config& config) {
+  const auto fetch = [](const model::HubId& id, HubPart part) {
+    return fetch_from_hub(id, find_commit(id, part), part);
+  };
+  if (const auto id = tokenizer_id(arguments)) return fetch(*id, HubPart::Tokenizer);
+  const auto id = model::find_hub_id(arguments["MODEL"]);
+  return id && !arguments.has("--tokenizer") ? fetch(*id, HubPart::ModelTokenizer) : config.folder;
+}
+
 ExitCode run(const Arguments& arguments) {
   const model::Config config = model::find_config(arguments["MODEL"]);
-  data::Tokenizing job = read_tokenizing(arguments, config.folder, model::read_model(config).vocabulary);
-  if (job.tokenizer.path.empty() && job.vocabulary > data::kByteVocabulary) {
-    throw InputError("{} is not a folder with a tokenizer, and its vocabulary of {} is not bytes; add --tokenizer",
-                     arguments["MODEL"], job.vocabulary);
+  const std::int64_t vocabulary = model::read_model(config).vocabulary;
+  data::Tokenizing job = read_tokenizing(arguments, tokenizer_folder(arguments, config), vocabulary);
+  if (job.tokenizer.path.empty() && vocabulary > data::kByteVocabulary) {
+    const bool is_id = model::HubId::parse(config.name).has_value();
+    throw InputError("{} {}, and its vocabulary of {} is not bytes; add --tokenizer", arguments["MODEL"],
+                     is_id ? "has no tokenizer" : "is not a folder with a tokenizer", vocabulary);
   }
   for (const std::string& path : arguments.list("--data")) {
     const data::Source source = data::find_source(path);

@@ -1,18 +1,12 @@
 #include "data/tokenizer.h"
 
-#include <fcntl.h>
-#include <sys/file.h>
-#include <unistd.h>
-
-#include <algorithm>
-#include <cerrno>
-#include <cstring>
 #include <filesystem>
 
 #include "base/checksum.h"
 #include "base/error.h"
 #include "base/text.h"
 #include "data/python.h"
+#include "data/turn.h"
 
 namespace caravan::data {
 namespace {
@@ -45,32 +39,6 @@ Tokenizer tokenizer_in(const std::string& folder) {
   return made_of(folder, files);
 }
 
-/// Lets one process tokenize while the others wait. If it fails, they get its refusal and need not find it again.
-class Turn {
- public:
-  explicit Turn(const std::string& path) : descriptor_(open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666)) {
-    if (descriptor_ < 0) throw InputError("cannot write {}: {}", path, std::strerror(errno));
-    while (!(alone_ = flock(descriptor_, LOCK_EX) == 0) && errno == EINTR) continue;
-  }
-  Turn(const Turn&) = delete;
-  Turn& operator=(const Turn&) = delete;
-  ~Turn() { close(descriptor_); }
-
-  /// False on a file system without locks. Each process then does the work, and the first to finish publishes it.
-  bool alone() const { return alone_; }
-
-  std::string refusal() const {
-    std::string text(4096, '\0');
-    text.resize(std::max<ssize_t>(0, pread(descriptor_, text.data(), text.size(), 0)));
-    return text;
-  }
-  bool leave_refusal(std::string_view text) const { return pwrite(descriptor_, text.data(), text.size(), 0) > 0; }
-
- private:
-  int descriptor_;
-  bool alone_ = false;
-};
-
 /// Those that a killed process left.
 void remove_drafts(const fs::path& folder) {
   std::error_code ignored;
@@ -85,10 +53,7 @@ void remove_drafts(const fs::path& folder) {
 Tokenizer find_tokenizer(const std::optional<std::string>& named, const std::string& model_folder) {
   if (!named) return model_folder.empty() ? Tokenizer{} : tokenizer_in(model_folder);
   std::error_code ignored;
-  if (!fs::exists(*named, ignored)) {
-    throw InputError("--tokenizer {}: no such file or folder. A model on a hub must be downloaded first",
-                     quote(*named));
-  }
+  if (!fs::exists(*named, ignored)) throw InputError("--tokenizer {}: no such file or folder", quote(*named));
   if (!fs::is_directory(*named, ignored)) {
     const fs::path file = fs::absolute(*named);
     const bool usual = file.filename() == "tokenizer.json" || file.filename() == "tokenizer.model";
@@ -127,20 +92,13 @@ Manifest Tokenizing::run_once(const std::string& cache) const {
   if (const auto manifest = read_manifest(folder)) return *manifest;
   std::error_code ignored;
   fs::create_directories(cache, ignored);
-  const std::string lock = folder + ".lock";
-  const Turn turn(lock);
-  if (const std::string refusal = turn.refusal(); !refusal.empty()) throw InputError("{}", refusal);
-  try {
-    std::optional<Manifest> manifest = read_manifest(folder);
-    if (!manifest && turn.alone()) remove_drafts(folder);
+  std::optional<Manifest> manifest;
+  take_turn(folder + ".lock", [&](bool alone) {
+    manifest = read_manifest(folder);
+    if (!manifest && alone) remove_drafts(folder);
     if (!manifest) manifest = run(folder);
-    fs::remove(lock, ignored);
-    return *manifest;
-  } catch (const Error& error) {
-    // Removed first, so that only those who wait now can read it.
-    if (fs::remove(lock, ignored) && error.code() == ExitCode::BadInput) turn.leave_refusal(error.what());
-    throw;
-  }
+  });
+  return manifest.value();
 }
 
 }  // namespace caravan::data

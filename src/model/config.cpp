@@ -6,6 +6,7 @@
 #include "base/presets.h"
 #include "model/description.h"
 #include "model/families/families.h"
+#include "model/hub.h"
 #include "model/totals.h"
 
 namespace caravan::model {
@@ -17,6 +18,13 @@ namespace fs = std::filesystem;
 std::string name_from(const fs::path& file) {
   const fs::path whole = fs::absolute(file).lexically_normal();
   return printable((whole.filename() == "config.json" ? whole.parent_path().filename() : whole.stem()).string());
+}
+
+std::string path_hint(const std::string& argument) {
+  const std::string owner = argument.substr(0, argument.find('/'));
+  std::error_code ignored;
+  if (!HubId::parse(argument) || !fs::exists(owner, ignored) || !find_hub_id(argument + "@main")) return "";
+  return fmt::format(". There is a {} here, so for the Hugging Face id write {}@main", quote(owner), argument);
 }
 
 }  // namespace
@@ -34,9 +42,13 @@ Config find_config(const std::string& argument) {
     return {Field::parse_json(*text, "preset " + argument), to_lower(argument), ""};
   }
   if (is_folder) throw InputError("the model folder {} holds no config.json", quote(argument));
+  if (const std::optional<HubId> id = find_hub_id(argument)) {
+    const std::string text = read_from_hub(*id, {"config.json"}).text;
+    return {Field::parse_json(text, fmt::format("config.json of {}", id->text())), id->text(), ""};
+  }
   const bool is_path = file.has_parent_path() || extension == ".json" || extension == ".toml";
   throw InputError("model {}: no such file, folder or preset{}", quote(argument),
-                   is_path ? "" : preset_hint("models", argument));
+                   is_path ? path_hint(argument) : preset_hint("models", argument));
 }
 
 Model read_model(const Config& config) {

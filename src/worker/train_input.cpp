@@ -9,6 +9,7 @@
 #include "nn/stage.h"
 #include "search/space.h"
 #include "worker/device.h"
+#include "worker/model_files.h"
 #include "worker/run_folder.h"
 #include "worker/train_data.h"
 
@@ -58,40 +59,6 @@ TrainInput::Saving read_saving(const cli::Arguments& arguments) {
   return saving;
 }
 
-void read_weights(const std::string& folder, TrainInput& input) {
-  input.weights = train::StoredWeights::open(folder);
-  if (!input.weights) return;
-  train::Run& run = input.run;
-  if (input.weights->holds("e_score_correction_bias")) run.settings.router_bias = true;
-  nn::Parameters whole_model;
-  nn::declare_whole_model(run.model, run.settings, whole_model);
-  const std::vector<std::string> unused = input.weights->check(whole_model);
-  if (unused.empty()) return;
-  input.warnings.push_back(fmt::format("the config has no use for {} in {}, such as {}",
-                                       counted(std::ssize(unused), "tensor"), folder, quote(unused.front())));
-}
-
-bool looks_like_weights(const fs::path& file) {
-  for (const char* const ending : {".safetensors", ".pt", ".pth", ".ckpt", ".gguf", ".h5", ".msgpack"}) {
-    if (file.extension() == ending) return true;
-  }
-  return file.extension() == ".bin" && file.stem().string().find("model") != std::string::npos;
-}
-
-/// For a run that starts from the seed, although its user may think otherwise.
-void warn_of_unread_weights(const fs::path& model, TrainInput& input) {
-  std::error_code ignored;
-  const bool is_file = fs::is_regular_file(model, ignored);
-  for (const auto& entry : fs::directory_iterator(is_file ? fs::absolute(model).parent_path() : model, ignored)) {
-    if (!looks_like_weights(entry.path())) continue;
-    input.warnings.push_back(
-        fmt::format("{} is not read, so the run starts from random weights. To start from stored ones, "
-                    "name a folder that holds config.json and safetensors",
-                    printable(entry.path().string())));
-    return;
-  }
-}
-
 void leave_out_predictors(const model::Config& config, TrainInput& input) {
   if (std::exchange(input.run.model.predictors, {}).empty()) return;
   input.warnings.emplace_back("the multi-token-prediction layers are left out: they are neither trained nor saved");
@@ -103,25 +70,6 @@ void refuse_streams(const cli::Arguments& arguments) {
     const std::string path = arguments.text(name).value_or("");
     if (!is_read_once(path) && !is_read_once(fs::path(path) / "config.json")) continue;
     throw InputError("{} is {}, but every rank reads it, so it must be a regular file and not a stream", name, path);
-  }
-}
-
-/// What a run leaves beside its model is easily taken for one.
-void refuse_other_results(const fs::path& model) {
-  std::error_code ignored;
-  const auto holds = [&](const fs::path& name) { return fs::exists(model / name, ignored); };
-  if (holds("config.json")) return;
-  if (holds("adapter_config.json")) {
-    throw InputError(
-        "MODEL {} is an adapter, not a whole model. To train it further, repeat its command with more --steps; to "
-        "start from it, merge it into its base with PEFT's merge_and_unload",
-        model.string());
-  }
-  if (holds("checkpoint.json") || fs::exists(RunFolder::record_path(model), ignored)) {
-    throw InputError(
-        "MODEL {} is a run or a checkpoint, not a model. To resume the run, repeat its command; to start from its "
-        "result, name its final/ folder",
-        model.string());
   }
 }
 
@@ -226,8 +174,8 @@ void read_lora(const cli::Arguments& arguments, TrainInput& input) {
 
 TrainInput read_train_input(const cli::Arguments& arguments, int ranks) {
   if (ranks > 1) refuse_streams(arguments);
-  refuse_other_results(arguments["MODEL"]);
-  const model::Config config = model::find_config(arguments["MODEL"]);
+  const ModelFiles files(arguments);
+  const model::Config& config = files.config();
   TrainInput input{.config_json = config.fields.to_json(), .out = arguments["--out"]};
   train::Run& run = input.run;
   run.model = model::read_model(config);
@@ -240,8 +188,7 @@ TrainInput read_train_input(const cli::Arguments& arguments, int ranks) {
   read_software(arguments, input);
   read_layout(arguments, input);
 
-  if (!config.folder.empty()) read_weights(config.folder, input);
-  if (!input.weights) warn_of_unread_weights(arguments["MODEL"], input);
+  const std::string tokenizer_folder = files.open(arguments, input);
   read_lora(arguments, input);
   if (run.settings.router_bias && !run.settings.gating.biased) {
     input.warnings.push_back(
@@ -255,7 +202,7 @@ TrainInput read_train_input(const cli::Arguments& arguments, int ranks) {
   RunFolder::check(input.out);
   input.trace = arguments.text("--trace");
   if (input.trace) RunFolder::check_trace(input.out, *input.trace);
-  read_data(arguments, config.folder, input);
+  read_data(arguments, tokenizer_folder, input);
   return input;
 }
 

@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "base/names.h"
+#include "model/hub_id.h"
 #include "report/export/slurm_step.h"
 
 namespace caravan::report::launch {
@@ -74,7 +75,9 @@ Seconds save_interval(const economics::Usage& usage) {
   return std::min(progress.interval, Seconds(std::sqrt(2 * usage.checkpoint_time.value() * between.value())));
 }
 
-Runtime runtime_of(const Step& step, const SkyTask& task, bool has_weights) {
+/// `weights` is a folder on the nodes or an id; empty if the plan names neither.
+Runtime runtime_of(const Step& step, const SkyTask& task, const std::string& weights) {
+  const bool has_weights = !weights.empty();
   const economics::Rung& rung = *task.option.rung;
   const auto steps = static_cast<double>(task.steps);
   const auto every = std::llround(std::clamp(save_interval(task.option.usage) / rung.work * steps, 1.0, steps));
@@ -98,7 +101,7 @@ Runtime runtime_of(const Step& step, const SkyTask& task, bool has_weights) {
     case Runner::Trl:
       return {"pip install trl peft bitsandbytes deepspeed\n",
               fmt::format(R"(--model {} --dataset "$DATA" --output /checkpoints)",
-                          has_weights ? "/model" : R"("${MODEL:?give --env MODEL=ID}")"),
+                          has_weights ? bash_text(weights) : R"("${MODEL:?give --env MODEL=ID}")"),
               fmt::format("the prediction is for {} with a checkpoint every {}; set both in the task's train.py",
                           counted(task.steps, "step"), with_commas(every))};
     default:
@@ -127,6 +130,7 @@ std::string run_script(const Step& step, const Subject& subject, const std::stri
 
 Launch make_sky_task(const SkyTask& task, const estimate::Problem& problem, model::Config config) {
   const economics::Rung& rung = *task.option.rung;
+  const auto id = model::HubId::parse(config.name);
   const bool has_weights = !config.folder.empty();
   std::string mounts =
       has_weights ? fmt::format("  /model: {}\n", local_path(std::exchange(config.folder, "/model"))) : "";
@@ -146,7 +150,7 @@ Launch make_sky_task(const SkyTask& task, const estimate::Problem& problem, mode
   const Subject subject{Target::Slurm, config,           problem.model,    problem.cluster,
                         problem.job,   problem.software, rung.plan.layout, rung.plan};
   const Step step = choose_step({.plan_text = task.plan_text, .program = "build/bin/caravan"}, subject, problem);
-  const Runtime runtime = runtime_of(step, task, has_weights);
+  const Runtime runtime = runtime_of(step, task, id ? id->repository : config.folder);
   std::string setup = fmt::format("{}mkdir -p \"$files\"\n{}", kPrelude, runtime.install);
   for (const auto& [name, content] : step.files) setup += file_writer(name, content);
 
@@ -163,6 +167,8 @@ Launch make_sky_task(const SkyTask& task, const estimate::Problem& problem, mode
   text += block("setup", setup) + block("run", run_script(step, subject, runtime.arguments));
 
   std::vector<std::string> notes{runtime.note};
+  if (id && (step.runner == Runner::Caravan || step.runner == Runner::Trl))
+    notes.push_back(fmt::format("the nodes fetch {}; if it is gated or private, add --secret HF_TOKEN", id->text()));
   if (step.runner != Runner::Generic && name_of(step.runner) != problem.software.framework.name) {
     notes.push_back(fmt::format("the task runs {}, but was priced for {}; --framework prices the one that you use",
                                 name_of(step.runner), problem.software.framework.name));

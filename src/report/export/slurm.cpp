@@ -122,7 +122,9 @@ std::string directives(const Submission& submission, const Subject& subject, con
   const auto add_text = [&](std::string_view flag, const std::optional<std::string>& text) {
     if (text) add(fmt::format("{}={}", flag, directive_text(flag, *text)));
   };
-  const std::string model = printable(subject.model.name);
+  // Slurm may put the job's name in a file's, so an id loses its slashes.
+  std::string model = printable(subject.model.name);
+  std::ranges::replace(model, '/', '-');
   add_text("--job-name", submission.job_name.value_or(model.empty() ? "caravan" : model));
   add_text("--account", submission.account);
   add_text("--partition", submission.partition);

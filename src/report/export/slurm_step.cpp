@@ -5,6 +5,7 @@
 
 #include "base/names.h"
 #include "layout/rules.h"
+#include "model/hub_id.h"
 
 namespace caravan::report::launch {
 namespace {
@@ -38,9 +39,9 @@ Step caravan_step(const Submission& submission, const Subject& subject) {
             .usage = "--data FILE --out FOLDER --steps N [other flags of caravan train]",
             .preparation = fmt::format("{}caravan={}\n", kRefuseFresh, bash_text(submission.program)),
             .files = {{"plan.json", submission.plan_text}}};
-  const std::string model = submission.model.value_or(subject.config.folder);
-  // The run is named after this file.
   const std::string& name = subject.model.name;
+  const std::string model = submission.model.value_or(model::HubId::parse(name) ? name : subject.config.folder);
+  // The run is named after this file.
   const bool usable = bash_text(name) == name && name.find('/') == std::string::npos && name != "plan";
   const std::string config = (usable ? name : "model") + ".json";
   if (model.empty()) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "layout/split.h"
+#include "model/hub_id.h"
 
 namespace caravan::report::launch {
 namespace {
@@ -191,12 +192,14 @@ Launch to_torchtitan(const Subject& subject) {
               parallelism(subject) + training(subject)};
   const bool short_moments = subject.software.state_precision == layout::StatePrecision::Bf16;
   const std::string& folder = subject.config.folder;
+  // torchtitan's download_hf_assets.py names the folder after the repository, without its owner.
+  const auto id = model::HubId::parse(subject.model.name);
+  const std::string name = id ? id->repository.substr(id->repository.find('/') + 1) : subject.model.name;
   const bool offloads = subject.layout.offloads(layout::Offload::Optimizer);
-  plan.body +=
-      fmt::format(kConfig, fmt::arg("moments", short_moments ? "bfloat16" : "parameter"),
-                  fmt::arg("recomputation", recomputation(subject)), fmt::arg("loss", loss(subject)),
-                  fmt::arg("assets", python_text(folder.empty() ? "./assets/hf/" + subject.model.name : folder)),
-                  fmt::arg("seeds", offloads ? R"("pp", "dp_shard")" : R"("pp")"));
+  plan.body += fmt::format(kConfig, fmt::arg("moments", short_moments ? "bfloat16" : "parameter"),
+                           fmt::arg("recomputation", recomputation(subject)), fmt::arg("loss", loss(subject)),
+                           fmt::arg("assets", python_text(folder.empty() ? "./assets/hf/" + name : folder)),
+                           fmt::arg("seeds", offloads ? R"("pp", "dp_shard")" : R"("pp")"));
   if (const auto predictors = subject.model.predictors.size(); predictors > 0) {
     plan.body += fmt::format("    config.dataloader.num_mtp_layers = {}\n", predictors);
   }

@@ -1,3 +1,4 @@
+#include "model/hub_id.h"
 #include "report/export/subject.h"
 
 namespace caravan::report::launch {
@@ -72,6 +73,7 @@ constexpr std::string_view kScript = R"({heading}#
 {imports}
 
 MODEL = {model}
+REVISION = {revision}
 RANKS = {ranks}
 DEEPSPEED = {deepspeed}
 
@@ -103,11 +105,15 @@ def settings(output, **others):
 
 
 def trainer(model, dataset, args):
+    revision = REVISION if model == MODEL else None
     # DeepSpeed shards the weights as they load only if the settings exist by then.
     loaded = transformers.AutoModelForCausalLM.from_pretrained(
-        model, dtype="{dtype}", attn_implementation="{attention}", quantization_config=quantization()
+        model, revision=revision, dtype="{dtype}", attn_implementation="{attention}", quantization_config=quantization()
     )
-    return trl.SFTTrainer(model=loaded, args=args, train_dataset=dataset, peft_config=adapters())
+    tokenizer = transformers.AutoTokenizer.from_pretrained(model, revision=revision) if revision else None
+    return trl.SFTTrainer(
+        model=loaded, args=args, train_dataset=dataset, processing_class=tokenizer, peft_config=adapters()
+    )
 
 
 def main():
@@ -152,19 +158,21 @@ Launch to_trl(const Subject& subject) {
   const std::string imports =
       fmt::format("import argparse\n{}import pathlib\n\nimport datasets\n{}import transformers\nimport trl",
                   layout.zero > 0 ? "import json\n" : "", full ? "" : "import peft\n");
-  const std::string& folder = subject.config.folder;
-  Launch launch{
-      fmt::format(kScript, fmt::arg("heading", subject.heading()), fmt::arg("torchrun", subject.torchrun()),
-                  fmt::arg("imports", imports), fmt::arg("model", folder.empty() ? "None" : python_text(folder)),
-                  fmt::arg("ranks", subject.job.gpus), fmt::arg("deepspeed", deepspeed_config(subject)),
-                  fmt::arg("adapters", adapters(subject)), fmt::arg("quantization", quantization(subject, dtype)),
-                  fmt::arg("seq", subject.job.seq), fmt::arg("micro_batch", layout.micro_batch),
-                  fmt::arg("micro_batches", layout.micro_batches(subject.job)),
-                  fmt::arg("recompute", python_flag(layout.recompute == layout::Recompute::Full)),
-                  fmt::arg("offload", python_flag(layout.offloads(layout::Offload::Activations))),
-                  fmt::arg("bf16", python_flag(bf16)), fmt::arg("fp16", python_flag(fp16)),
-                  fmt::arg("rate", full ? "2e-5" : "2e-4"), fmt::arg("dtype", dtype),
-                  fmt::arg("attention", software.attention == layout::AttentionKernel::Eager ? "eager" : "sdpa"))};
+  const auto id = model::HubId::parse(subject.config.name);
+  const std::string& source = id ? id->repository : subject.config.folder;
+  const bool has_revision = id && id->revision != model::HubId::kMain;
+  Launch launch{fmt::format(
+      kScript, fmt::arg("heading", subject.heading()), fmt::arg("torchrun", subject.torchrun()),
+      fmt::arg("imports", imports), fmt::arg("model", source.empty() ? "None" : python_text(source)),
+      fmt::arg("revision", has_revision ? python_text(id->revision) : "None"), fmt::arg("ranks", subject.job.gpus),
+      fmt::arg("deepspeed", deepspeed_config(subject)), fmt::arg("adapters", adapters(subject)),
+      fmt::arg("quantization", quantization(subject, dtype)), fmt::arg("seq", subject.job.seq),
+      fmt::arg("micro_batch", layout.micro_batch), fmt::arg("micro_batches", layout.micro_batches(subject.job)),
+      fmt::arg("recompute", python_flag(layout.recompute == layout::Recompute::Full)),
+      fmt::arg("offload", python_flag(layout.offloads(layout::Offload::Activations))),
+      fmt::arg("bf16", python_flag(bf16)), fmt::arg("fp16", python_flag(fp16)),
+      fmt::arg("rate", full ? "2e-5" : "2e-4"), fmt::arg("dtype", dtype),
+      fmt::arg("attention", software.attention == layout::AttentionKernel::Eager ? "eager" : "sdpa"))};
   if (software.loss_chunks)
     launch.notes.emplace_back("TRL cuts the loss into chunks of its own size, not --loss-chunks");
   return launch;

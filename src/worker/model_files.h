@@ -1,0 +1,28 @@
+#pragma once
+
+#include "model/config.h"
+#include "worker/hub_record.h"
+#include "worker/train_input.h"
+
+namespace caravan::worker {
+
+/// MODEL and --tokenizer, either of which may be on the Hub.
+class ModelFiles {
+ public:
+  /// Fetches no more than the config.
+  explicit ModelFiles(const cli::Arguments& arguments);
+
+  const model::Config& config() const { return config_; }
+
+  /// Opens the weights, and returns the folder to look for a tokenizer in.
+  std::string open(const cli::Arguments& arguments, TrainInput& input) const;
+
+ private:
+  std::optional<model::HubId> model_;
+  std::optional<model::HubId> tokenizer_;
+  cli::HubPart part_;
+  HubRecord record_;
+  model::Config config_;
+};
+
+}  // namespace caravan::worker

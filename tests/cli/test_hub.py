@@ -4,6 +4,7 @@ import base64
 import itertools
 import json
 import os
+import re
 import shutil
 import subprocess
 import threading
@@ -272,15 +273,16 @@ def test_a_local_folder_wins_and_a_revision_asks_for_the_hub(hub):
 )
 def test_each_command_answers_as_for_the_same_config_and_asks_once(hub, words):
     hub.publish(ID, config())
-    by_id = run(words.replace("MODEL", ID), "--json").stdout
-    assert by_id.replace(ID, "tiny-moe") == run(words.replace("MODEL", "tiny-moe"), "--json").stdout
+    texts = [run(words.replace("MODEL", model), "--json").stdout for model in (ID, "tiny-moe")]
+    by_id, by_preset = (re.sub(r'"age_s": [\d.]+', "", text) for text in texts)
+    assert by_id.replace(ID, "tiny-moe") == by_preset
     assert hub.downloads() == ["config.json"]
 
 
 def test_a_saved_plan_needs_neither_hub_nor_cache_and_its_exports_name_the_id(hub, tmp_path):
     hub.publish(ID, config(preset="qwen3-8b"), "v2")
     slurm = export(tmp_path, "slurm", f"{ID}@v2 --cluster", cpu_cluster(tmp_path), job=TWO_CPUS)
-    assert f"train {ID}@v2 --plan" in slurm["text"].replace("'", "")
+    assert f"train $'{ID}@v2' --plan" in slurm["text"]
     assert not any("random weights" in note for note in slurm["notes"])
     plan = save(tmp_path, f"{ID}@v2")
     hub.requests.clear()

@@ -12,8 +12,9 @@ import subprocess
 import sys
 import tempfile
 import time
-import tomllib
 from pathlib import Path
+
+import tomllib
 
 CARAVAN = Path(__file__).resolve().parent.parent / "build/bin/caravan"
 

@@ -1,14 +1,13 @@
 # Imports LibTorch from an installed PyTorch as the target Torch::cpu.
 # find_package(Torch) is avoided because a CUDA build of PyTorch makes it demand the CUDA toolkit.
-set(CARAVAN_PYTHON ${PROJECT_SOURCE_DIR}/.venv/bin/python CACHE FILEPATH "A Python that can import torch")
-
 execute_process(
   COMMAND ${CARAVAN_PYTHON} -c
           "import torch; print(torch.__path__[0], torch.__version__, int(torch.compiled_with_cxx11_abi()), sep=';')"
   OUTPUT_VARIABLE torch_facts OUTPUT_STRIP_TRAILING_WHITESPACE RESULT_VARIABLE failed)
 if(failed)
-  message(FATAL_ERROR "${CARAVAN_PYTHON} cannot import torch. Run scripts/setup, name another Python with "
-                      "-DCARAVAN_PYTHON, or build the planner alone with -DCARAVAN_RUNTIME=OFF.")
+  message(FATAL_ERROR "${CARAVAN_PYTHON} cannot import torch. Install PyTorch for it (in a checkout, scripts/setup "
+                      "does), name another Python with -DCARAVAN_PYTHON, or build the planner alone with "
+                      "-DCARAVAN_RUNTIME=OFF.")
 endif()
 list(POP_FRONT torch_facts torch_root torch_version torch_cxx11_abi)
 if(NOT torch_cxx11_abi)
@@ -16,6 +15,7 @@ if(NOT torch_cxx11_abi)
                       "Install PyTorch 2.7 or later.")
 endif()
 message(STATUS "PyTorch ${torch_version}: ${torch_root}")
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${torch_root}/version.py)
 
 # Conda keeps the libraries and headers in the environment's prefix, pip inside the package.
 set(torch_prefixes ${torch_root} ${torch_root}/../../../..)

@@ -2,11 +2,11 @@
 
 import argparse
 import csv
-import tomllib
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import tomllib
 from numpy.typing import NDArray
 from scipy.optimize import least_squares
 

@@ -1,11 +1,11 @@
-set(CARAVAN_PYTHON ${PROJECT_SOURCE_DIR}/.venv/bin/python CACHE FILEPATH "The Python that the module is built for")
 if(NOT Python_EXECUTABLE)
   set(Python_EXECUTABLE ${CARAVAN_PYTHON})
 endif()
 find_package(Python 3.10 COMPONENTS Interpreter Development.Module)
 if(NOT Python_FOUND)
-  message(FATAL_ERROR "${Python_EXECUTABLE} is missing, older than 3.10, or has no headers. Run scripts/setup, name "
-                      "another Python with -DCARAVAN_PYTHON, or leave the module out with -DCARAVAN_PYTHON_MODULE=OFF.")
+  message(FATAL_ERROR "${Python_EXECUTABLE} is missing, older than 3.10, or has no headers (Debian's python3-dev). "
+                      "Name another Python with -DCARAVAN_PYTHON, or leave caravan.torch's native module out with "
+                      "-DCARAVAN_PYTHON_MODULE=OFF.")
 endif()
 find_package(pybind11 2.9 CONFIG REQUIRED)
 
@@ -14,6 +14,8 @@ Python_add_library(caravan_native MODULE WITH_SOABI module.cpp)
 target_link_libraries(caravan_native PRIVATE caravan_routing pybind11::headers)
 # PyTorch brings its own fmt and pybind11 into the process, so ours stay private.
 target_link_options(caravan_native PRIVATE LINKER:--exclude-libs,ALL)
-# Beside the sources, so that python/ is a whole package and edits need no build.
-set_target_properties(caravan_native PROPERTIES OUTPUT_NAME _native CXX_VISIBILITY_PRESET hidden
-                      LIBRARY_OUTPUT_DIRECTORY ${PROJECT_SOURCE_DIR}/python/caravan)
+set_target_properties(caravan_native PROPERTIES OUTPUT_NAME _native CXX_VISIBILITY_PRESET hidden)
+if(NOT SKBUILD)
+  # Beside the sources, so that python/ is a whole package and edits need no build.
+  set_target_properties(caravan_native PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_SOURCE_DIR}/python/caravan)
+endif()

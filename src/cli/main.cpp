@@ -11,6 +11,6 @@ int main(int argc, char** argv) {
       probe_command(), calibrate_command(), accept_command(), monitor_command(), bench_alltoall_command(),
       bench_dispatch_command(),
       // Run
-      tokenize_command(), train_command(), checkpoint_verify_command()};
+      install_trainer_command(), tokenize_command(), train_command(), checkpoint_verify_command()};
   return run_program(commands, argc, argv);
 }

@@ -9,8 +9,10 @@
 #include <cerrno>
 #include <cstdlib>
 #include <cstring>
+#include <fstream>
 
 #include "base/error.h"
+#include "base/installation.h"
 #include "base/text.h"
 
 namespace caravan::data {
@@ -26,15 +28,29 @@ std::string read_to_end(int descriptor) {
   return text;
 }
 
+std::string find_python() {
+  if (const char* const named = std::getenv("CARAVAN_PYTHON"); named != nullptr && *named != '\0') return named;
+  std::string configured;
+  std::getline(std::ifstream(support_folder() / "interpreter"), configured);
+  // pip puts the program beside the Python of its environment, except with --user or --target.
+  for (const std::string& path : {configured, (program_folder() / "python3").string()}) {
+    if (access(path.c_str(), X_OK) == 0) return path;
+  }
+  return "python3";
+}
+
 }  // namespace
 
 void run_python(const std::string& module, const std::vector<std::string>& arguments) {
-  const char* const named = std::getenv("CARAVAN_PYTHON");
-  const std::string python = named != nullptr ? named : CARAVAN_PYTHON;
+  const std::string python = find_python();
+  const std::string packages = support_folder() / "python";
+  if (access(packages.c_str(), F_OK) != 0) {
+    throw RunError("{} is missing: the program was copied without the rest of its installation", packages);
+  }
   // Our package takes the place of the working folder in the path, so that no file there stands in for a module.
   std::vector<std::string> words{
       python, "-c", fmt::format("import sys; sys.path[0] = sys.argv.pop(1); from {} import main; main()", module),
-      CARAVAN_PACKAGES};
+      packages};
   words.insert(words.end(), arguments.begin(), arguments.end());
   std::vector<char*> argv(words.size() + 1);
   for (std::size_t i = 0; i < words.size(); ++i) argv[i] = words[i].data();
@@ -51,8 +67,8 @@ void run_python(const std::string& module, const std::vector<std::string>& argum
   const std::string message = printable(trim(read_to_end(ends[0])));
   close(ends[0]);
   if (error != 0) {
-    throw RunError("cannot start {}: {}. Run scripts/setup, or set CARAVAN_PYTHON to a Python that has transformers",
-                   python, std::strerror(error));
+    throw RunError("cannot start {}: {}. Install Python 3.10 or later, or set CARAVAN_PYTHON to the one to use", python,
+                   std::strerror(error));
   }
 
   int status = 0;

@@ -5,8 +5,9 @@
 
 namespace caravan::data {
 
-/// Runs `main()` of one of Caravan's Python modules, in the Python that $CARAVAN_PYTHON names or else the build's. If
-/// it fails, what it printed on standard output becomes the error: an InputError for exit code 2.
+/// Runs `main()` of one of Caravan's Python modules, in the first Python of these: $CARAVAN_PYTHON, the build's, the
+/// one beside the program, and the path's. If it fails, what it printed on standard output becomes the error: an
+/// InputError for exit code 2.
 void run_python(const std::string& module, const std::vector<std::string>& arguments);
 
 }  // namespace caravan::data

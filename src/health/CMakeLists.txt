@@ -1,2 +1,1 @@
-find_package(pugixml REQUIRED)
 caravan_module(health USES search economics LINKS pugixml::pugixml ${CMAKE_DL_LIBS})

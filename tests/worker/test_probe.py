@@ -4,9 +4,9 @@ import resource
 import shutil
 import signal
 import subprocess
-import tomllib
 
 import pytest
+import tomllib
 from driver import answer, command, refusal
 
 

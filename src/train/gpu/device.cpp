@@ -6,6 +6,7 @@
 #include <filesystem>
 
 #include "base/error.h"
+#include "base/installation.h"
 
 namespace caravan::train::gpu {
 namespace {
@@ -16,7 +17,7 @@ Driver load() {
   }
   // Queues that share one of the hardware's connections wait for each other, and by default there are only eight.
   setenv("CUDA_DEVICE_MAX_CONNECTIONS", "32", 0);
-  const auto file = std::filesystem::read_symlink("/proc/self/exe").parent_path() / "../lib/libcaravan_gpu.so";
+  const auto file = support_folder().replace_filename("libcaravan_gpu.so");
   void* const module = dlopen(file.c_str(), RTLD_NOW);
   void* const entry = module != nullptr ? dlsym(module, "caravan_gpu_driver") : nullptr;
   if (entry == nullptr) throw InputError("--device is cuda, but the GPU libraries do not load: {}", dlerror());

@@ -1,0 +1,15 @@
+# Finds MPI, and leaves CARAVAN_MPI either ON or OFF.
+if(CARAVAN_MPI)
+  set(MPI_CXX_SKIP_MPICXX ON)
+  find_package(MPI COMPONENTS CXX)
+  string(CONCAT advice "No MPI was found that compiles a program. Install one (Debian's libopenmpi-dev and "
+                       "openmpi-bin), or load its module so that mpicxx is on the path.")
+  if(MPI_CXX_FOUND)
+    set(CARAVAN_MPI ON)
+  elseif(CARAVAN_MPI STREQUAL "AUTO")
+    message(NOTICE "${advice} Without it, ranks are threads on one machine.")
+    set(CARAVAN_MPI OFF)
+  else()
+    message(FATAL_ERROR "${advice} With -DCARAVAN_MPI=OFF, ranks are threads on one machine.")
+  endif()
+endif()

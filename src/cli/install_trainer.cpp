@@ -1,0 +1,40 @@
+#include <algorithm>
+
+#include "base/installation.h"
+#include "base/machine.h"
+#include "cli/commands.h"
+#include "data/python.h"
+
+namespace caravan::cli {
+namespace {
+
+/// A compiler that reads LibTorch's headers takes up to 2 GiB, and a login node's many cores are not all ours.
+int default_jobs() {
+  const int by_memory = static_cast<int>(machine_memory() / (2 * kGiB));
+  return std::clamp(std::min(share_of_cores(1), by_memory), 1, 16);
+}
+
+ExitCode run(const Arguments& arguments) {
+  const int jobs = arguments.count("--jobs", 1, 1024).value_or(default_jobs());
+  const std::optional<bool> mpi = arguments.toggle("--mpi");
+  if (!std::filesystem::exists(support_folder() / "source")) {
+    throw RunError("this copy of Caravan is not an installed one. In its checkout, scripts/setup builds the trainer");
+  }
+  const char* const with_mpi = !mpi ? "AUTO" : *mpi ? "ON" : "OFF";
+  data::run_python("caravan._install.command", {program_folder().parent_path(), with_mpi, std::to_string(jobs)});
+  return ExitCode::Done;
+}
+
+}  // namespace
+
+Command install_trainer_command() {
+  return {"install-trainer",
+          "Build the trainer against your PyTorch, and add it to this installation",
+          "caravan install-trainer --jobs 8",
+          {{"Options",
+            {{"--[no-]mpi", "", "Run ranks as MPI processes, not threads (default: if MPI is found)"},
+             {"--jobs", "N", "Compilers to run at once (default: by cores and memory, at most 16)"}}}},
+          run};
+}
+
+}  // namespace caravan::cli

@@ -17,7 +17,6 @@ Command tokenize_command();
 Command offers_command();
 Command monitor_command();
 Command calibrate_command();
-Command install_trainer_command();
 
 // These hand over to the worker, which parses the same options and runs them itself.
 Command probe_command();

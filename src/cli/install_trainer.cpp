@@ -1,8 +1,9 @@
+#include "cli/install_trainer.h"
+
 #include <algorithm>
 
 #include "base/installation.h"
 #include "base/machine.h"
-#include "cli/commands.h"
 #include "data/python.h"
 
 namespace caravan::cli {

@@ -1,4 +1,5 @@
 #include "cli/commands.h"
+#include "cli/install_trainer.h"
 
 int main(int argc, char** argv) {
   using namespace caravan::cli;

@@ -8,10 +8,13 @@ import signal
 import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
 
 from .needs import PIP_INSTALL, lacking
 from .placing import MPI_LIBRARY, RECORD, WORKER, place
+
+PARENT = os.getppid()
 
 
 class InstallError(Exception):
@@ -27,7 +30,10 @@ def step(failure: str, *command: str | Path, quiet: bool = True) -> None:
     # In a group of its own, so that a signal to this process alone ends the compilers too.
     with subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=output, start_new_session=True) as child:
         try:
-            child.wait()
+            while child.poll() is None:
+                if os.getppid() != PARENT:
+                    sys.exit(1)
+                time.sleep(0.05)
         except BaseException:
             os.killpg(child.pid, signal.SIGTERM)
             raise

@@ -1,0 +1,9 @@
+#pragma once
+
+#include "cli/command.h"
+
+namespace caravan::cli {
+
+Command install_trainer_command();
+
+}  // namespace caravan::cli

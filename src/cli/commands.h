@@ -17,6 +17,7 @@ Command tokenize_command();
 Command offers_command();
 Command monitor_command();
 Command calibrate_command();
+Command install_trainer_command();
 Command presets_command();
 Command completion_command();
 

@@ -109,7 +109,7 @@ Program all_commands() {
            {probe_command(), doing("calibrating", calibrate_command()), doing("judging", accept_command()),
             monitor_command(), bench_alltoall_command(), bench_dispatch_command()}},
           {"Run", {doing("tokenizing", tokenize_command()), train_command(), checkpoint_verify_command()}},
-          {"Set up", {presets_command(), completion_command()}}};
+          {"Set up", {install_trainer_command(), presets_command(), completion_command()}}};
 }
 
 int run_program(const Program& program, int argc, const char* const* argv) {

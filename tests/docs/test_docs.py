@@ -20,7 +20,8 @@ def shell(tmp_path):
     shutil.copytree(ROOT / "examples", tmp_path / "examples")
     shutil.copy(ROOT / "LICENSE", tmp_path)
     environment = {name: value for name, value in os.environ.items() if not name.startswith(("HF_", "XDG_"))}
-    environment |= {"HOME": str(tmp_path), "HF_HUB_OFFLINE": "1", "PATH": f"{CARAVAN.parent}:{os.environ['PATH']}"}
+    environment |= {"HOME": str(tmp_path), "HF_HUB_OFFLINE": "1", "CARAVAN_PROGRESS": "off"}
+    environment["PATH"] = f"{CARAVAN.parent}:{environment['PATH']}"
     return lambda line: subprocess.run(
         ["bash", "-o", "pipefail", "-c", line],
         cwd=tmp_path,

@@ -19,6 +19,7 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 FENCE = re.compile(r"^(?P<marks>(?: *<!--.*-->\n+)*) *(?P<fence>```+).*\n(?P<body>(?:.*\n)*?) *(?P=fence)$", re.M)
 MARK = re.compile(r"<!-- (not run: .+|file: .+|exit: [\d ]+|measured) -->")
+CONTINUED_LINE = re.compile(r"((?:.*\\\n)*.+)")
 STARTS_CARAVAN = re.compile(r"(\w+=\S* +)*caravan( |$)")
 QUANTITY = re.compile(r"[-+]?\d[\d,.]*(e[-+]?\d+)?( ?([mun]?s|min|[kKMGT]?i?(B|FLOP)(/s)?)\b)?")
 
@@ -41,11 +42,15 @@ class Block:
     @property
     def commands(self):
         """Behind a prompt, what follows a command is its output. Without prompts, every line is a command."""
-        text = re.sub(r" *\\\n\s*", " ", self.text)
-        if not re.search(r"^\$ ", text, re.M):
-            return [Command(line.strip(), []) for line in text.splitlines()]
-        sessions = [part.rstrip().splitlines() for part in re.split(r"^\$ ", text, flags=re.M)[1:]]
-        return [Command(line, shown) for line, *shown in sessions]
+        if not re.search(r"^\$ ", self.text, re.M):
+            return [Command(joined(line), []) for line in CONTINUED_LINE.findall(self.text)]
+        sessions = re.split(r"^\$ ", self.text, flags=re.M)[1:]
+        parts = [CONTINUED_LINE.split(session, maxsplit=1) for session in sessions]
+        return [Command(joined(line), output.strip("\n").splitlines()) for _, line, output in parts]
+
+
+def joined(line):
+    return re.sub(r" *\\\n\s*", " ", line).strip()
 
 
 def blocks(text):

@@ -45,9 +45,9 @@ def test_commands_run_and_answer_as_shown(page, shell, tmp_path):
         for command in (command for command in block.commands if command.starts_caravan):
             assert "--refresh" not in command.line, "that uses the network: mark the block as not run"
             done = shell(command.line)
-            story = f"$ {command.line}\n{done.stdout}"
-            assert str(done.returncode) in block.marks.get("exit", "0").split(), story
-            assert not command.shown or agrees(command.shown, done.stdout, "measured" in block.marks), story
+            ends_well = str(done.returncode) in block.marks.get("exit", "0").split()
+            if not ends_well or (command.shown and not agrees(command.shown, done.stdout, "measured" in block.marks)):
+                pytest.fail(f"$ {command.line}\n{done.stdout}(exit code {done.returncode})", pytrace=False)
 
 
 @functools.cache
@@ -124,10 +124,10 @@ def test_only_what_is_left_out_or_measured_may_differ(shown, exactly, as_measure
 
 
 def test_a_block_yields_its_marks_commands_and_output():
-    (block,) = blocks("Text\n\n<!-- exit: 2 3 -->\n```console\n$ caravan a \\\n  b\nout\n\n$ ls\n```\n")
+    (block,) = blocks("Text\n\n<!-- exit: 2 3 -->\n```console\n$ caravan a \\\n  b\nout \\\n  put\n\n$ ls\n```\n")
     assert block.marks == {"exit": "2 3"}
     assert [(each.line, each.shown, each.starts_caravan) for each in block.commands] == [
-        ("caravan a b", ["out"], True),
+        ("caravan a b", ["out \\", "  put"], True),
         ("ls", [], False),
     ]
 

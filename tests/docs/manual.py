@@ -93,7 +93,8 @@ def agrees(shown, real, measured=False):
     def pattern(line):
         if line.strip() == "...":
             return r"(?:.*\n)*?"
-        return ".*".join(re.escape(part) for part in plain(line.replace("...", "\0")).split("\0")) + r"\n"
+        parts = re.split(" *\0 *", plain(line.replace("...", "\0")))
+        return ".*".join(map(re.escape, parts)) + r"\n"
 
     text = "".join(plain(line) + "\n" for line in real.strip("\n").splitlines())
     return bool(re.fullmatch("".join(map(pattern, shown)), text))

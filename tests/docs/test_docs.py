@@ -111,7 +111,7 @@ def test_pages_that_the_code_names_exist():
     [
         ("Step 1.5 s\n\nfits\ndone", True, True),
         ("Step ...\n...\ndone", True, True),
-        ("...\nfits\n...", True, True),
+        ("Step ... 1.5 s\n...\nfits\n...", True, True),
         ("Step   980 ms\n...", False, True),
         ("Step 1.5 s\n\nfits", False, False),
         ("...\ndone\nfits", False, False),

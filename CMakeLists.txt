@@ -37,11 +37,8 @@ endif()
 if(CARAVAN_TESTS)
   enable_testing()
   add_subdirectory(tests)
-  add_subdirectory(bench/accuracy)
-endif()
-
-if(CARAVAN_TESTS OR CARAVAN_FUZZ)
   add_subdirectory(tests/fuzz)
+  add_subdirectory(bench/accuracy)
 endif()
 
 if(CARAVAN_PYTHON_MODULE)

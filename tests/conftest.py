@@ -12,6 +12,8 @@ USERS_ENVIRONMENT = dict(os.environ)
 for variable in [name for name in os.environ if name.startswith(HUB_PREFIXES)]:
     del os.environ[variable]
 os.environ["HF_HUB_OFFLINE"] = "1"
+# On a slow machine, a line of progress would land in any test's standard error.
+os.environ["CARAVAN_PROGRESS"] = "off"
 
 
 @pytest.fixture(scope="session", autouse=True)

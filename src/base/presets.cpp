@@ -1,4 +1,5 @@
 #include "base/presets.h"
+#include "base/format_version.h"
 
 #include <algorithm>
 #include <filesystem>
@@ -76,14 +77,7 @@ Field with_base(const Field& table, std::string_view kind) {
 
 SettingsFile parse_settings(std::string_view kind, std::string_view text, const std::string& source) {
   const Field written = Field::parse_toml(text, source);
-  const Field version = written["version"];
-  const auto is_meant = [](const std::string& key) { return is_misspelling(key, "version"); };
-  if (!version.present() && std::ranges::none_of(written.keys(), is_meant)) {
-    throw InputError("{} must start with version = {}", source, kSettingsVersion);
-  }
-  if (version.integer({1, 1'000'000}) > kSettingsVersion) {
-    version.refuse(fmt::format("this Caravan reads versions up to {}", kSettingsVersion));
-  }
+  require_version(written, kSettingsVersion);
   const Field merged = with_base(written, kind);
   merged["version"];
   return {merged, printable(merged["name"].text(std::filesystem::path(source).stem().string()))};

@@ -9,7 +9,7 @@
 
 namespace caravan {
 
-// The files of presets/, compiled in. `kind` is the folder: "models", "clusters", "accelerators" or "frameworks".
+// The files of presets/, compiled in. `kind` is the folder, such as "models" or "clusters".
 
 /// Letter case does not matter.
 std::optional<std::string_view> find_preset(std::string_view kind, std::string_view name);

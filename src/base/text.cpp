@@ -80,6 +80,10 @@ std::string quote(std::string_view text) {
 std::string suggestion(std::string_view word, const std::vector<std::string>& known) {
   const std::string typed = to_lower(word.substr(0, 100));
   const std::size_t limit = 2 + typed.size() / 4;
+  // One name that goes on from what was typed is likelier than any other.
+  const auto goes_on = [&](const std::string& name) { return to_lower(name).starts_with(typed + '-'); };
+  if (std::ranges::count_if(known, goes_on) == 1)
+    return fmt::format("; did you mean {}?", quote(*std::ranges::find_if(known, goes_on)));
   std::pair best(limit, false);
   std::string hint;
   for (const std::string& candidate : known) {

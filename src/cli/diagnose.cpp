@@ -32,15 +32,11 @@ std::vector<OptionGroup> run_options() {
 }
 
 void list_typed(const Arguments& typed, Diagnosis& diagnosis) {
-  constexpr std::string_view kNegatable = "--[no-]";
-  const auto add = [&](const std::string& flag) {
-    if (typed.has(flag)) diagnosis.inputs.push_back({flag, typed[flag], Origin::Flag});
-  };
   for (const OptionGroup& group : run_options()) {
     for (const Option& option : group.options) {
-      add(option.name);
-      if (!option.name.starts_with(kNegatable)) continue;
-      for (const char* const prefix : {"--", "--no-"}) add(prefix + option.name.substr(kNegatable.size()));
+      for (const std::string& flag : option.spellings()) {
+        if (typed.has(flag)) diagnosis.inputs.push_back({flag, typed[flag], Origin::Flag});
+      }
     }
   }
 }

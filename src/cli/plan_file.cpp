@@ -5,6 +5,7 @@
 #include <filesystem>
 
 #include "base/files.h"
+#include "base/format_version.h"
 #include "base/presets.h"
 #include "base/version.h"
 #include "cli/options.h"
@@ -168,9 +169,7 @@ PlanFile read_plan_file(const std::string& path) {
   if (!has_format || file["format"].text() != kFormat) {
     throw InputError("{} is not a plan file; write one with plan -o or estimate -o", quote(path));
   }
-  if (count(file["version"], 1, 1'000'000) > kVersion) {
-    file["version"].refuse(fmt::format("this Caravan reads versions up to {}", kVersion));
-  }
+  require_version(file, kVersion);
   file.refuse_keys_but({"written_by", "model", "cluster", "job", "software", "layout", "prediction"});
   PlanFile saved{path, config_from(file["model"])};
   saved.text = text;
@@ -229,11 +228,8 @@ void save_plan(const Arguments& arguments, const model::Config& config, const es
 }
 
 void refuse_beside_plan(const Arguments& arguments, const OptionGroup& group) {
-  constexpr std::string_view kNegatable = "--[no-]";
   for (const Option& option : group.options) {
-    const bool typed = option.name.starts_with(kNegatable)
-                           ? arguments.toggle("--" + option.name.substr(kNegatable.size())).has_value()
-                           : arguments.has(option.name);
+    const bool typed = std::ranges::any_of(option.spellings(), [&](const auto& name) { return arguments.has(name); });
     if (typed) throw InputError("--plan settles {}: leave it out, or edit the file", option.name);
   }
 }

@@ -149,11 +149,9 @@ Arguments vary(const Arguments& arguments, const std::string& change) {
   if (varied.choice<layout::Method>("--method") == layout::Method::Full)
     dropped.insert(dropped.end(), {"--lora-rank", "--lora-targets"});
   for (const Option& option : options) {
-    constexpr std::string_view kNegatable = "--[no-]";
-    if (option.name.starts_with(kNegatable)) {
-      const std::string stem = option.name.substr(kNegatable.size());
-      const auto on = arguments.toggle("--" + stem);
-      if (on && !varied.toggle("--" + stem)) varied.set_default((*on ? "--" : "--no-") + stem, "");
+    if (option.is_negatable()) {
+      const auto on = arguments.toggle(option.key());
+      if (on && !varied.toggle(option.key())) varied.set_default(option.spellings()[*on ? 0 : 1], "");
     } else if (arguments.has(option.name) && std::ranges::count(dropped, option.name) == 0) {
       varied.set_default(option.name, arguments[option.name]);
     }

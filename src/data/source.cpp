@@ -6,6 +6,7 @@
 #include "base/encoding.h"
 #include "base/fields.h"
 #include "base/files.h"
+#include "base/format_version.h"
 
 namespace caravan::data {
 namespace {
@@ -93,7 +94,7 @@ std::optional<Manifest> read_manifest(const std::string& folder) {
   const Field fields = Field::parse_json(read_text(path), path);
   if (!fields.is_table() || !fields["format"].is_text() || fields["format"].text() != "caravan-shards")
     return std::nullopt;
-  if (fields["version"].integer(kCount) != kManifestVersion) fields["version"].refuse("this Caravan reads version 1");
+  require_version(fields, kManifestVersion);
   Manifest manifest{.recipe = fields["recipe"].text(),
                     .tokenizer = fields["tokenizer"].text(),
                     .tokens = fields["tokens"].integer(kCount),

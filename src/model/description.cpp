@@ -1,5 +1,6 @@
 #include "model/description.h"
 
+#include "base/format_version.h"
 #include "model/families/common.h"
 
 // Each table's keys are checked before any is read, so that a misspelt key is reported as such and not as missing.
@@ -93,8 +94,7 @@ void add_feed_forward(Model& model, const Field& mlp_table, const Field& moe_tab
 }  // namespace
 
 Model read_description(const Field& file) {
-  if (const Field version = file["version"]; version.integer({1, 1 << 20}) != 1)
-    version.refuse("this Caravan reads version 1");
+  require_version(file, 1);
   file.refuse_keys_but({"layers", "hidden", "vocabulary", "tied", "context", "positions", "norm_bias", "dropout",
                         "predictors", "attention", "mlp", "moe"});
   Model model;

@@ -18,7 +18,9 @@ std::string shown(std::optional<Bandwidth> rate) { return rate ? to_string(*rate
 
 std::string error_of(const Cluster& cluster, const CollectiveCurve& curve, const CollectiveCurve::Point& point) {
   const auto predicted = health::predict_time(cluster, curve, point.size);
-  return predicted ? fmt::format("{:+.1f}%", 100 * (*predicted / point.time - 1)) : "-";
+  if (!predicted) return "-";
+  const double percent = 100 * (*predicted / point.time - 1);
+  return std::abs(percent) < 0.05 ? "0.0%" : fmt::format("{:+.1f}%", percent);
 }
 
 std::string collectives_text(const CalibrationReport& report) {

@@ -6,6 +6,7 @@
 #include <limits>
 
 #include "base/checksum.h"
+#include "base/format_version.h"
 #include "base/version.h"
 
 namespace caravan::train {
@@ -87,9 +88,7 @@ void write_manifest(const fs::path& path, int step, const Json& run, const std::
 }
 
 Checkpoint::Checkpoint(fs::path path) : path_(std::move(path)), manifest_(read_manifest(path_)) {
-  if (manifest_["version"].integer({1, kLargest}) > kCheckpointVersion) {
-    manifest_["version"].refuse(fmt::format("this Caravan reads only up to {}; use a newer one", kCheckpointVersion));
-  }
+  require_version(manifest_, kCheckpointVersion);
   step_ = static_cast<int>(manifest_["step"].integer({1, std::numeric_limits<int>::max()}));
   for (const Field& file : manifest_["files"].items()) {
     files_.push_back({file["name"].text(), file["size_bytes"].integer({0, kLargest}), file["xxh3"].text()});

@@ -7,6 +7,7 @@
 #include "base/download.h"
 #include "base/fields.h"
 #include "base/files.h"
+#include "base/format_version.h"
 #include "base/json_writer.h"
 #include "data/turn.h"
 #include "model/hub_cache.h"
@@ -62,7 +63,7 @@ std::vector<HubRecord::Pin> HubRecord::read() const {
   std::vector<Pin> pins;
   if (!fs::exists(path())) return pins;
   const Field record = Field::parse_json(read_text(path()), path());
-  record["version"].integer({1, kVersion});
+  require_version(record, kVersion);
   for (const Field& pin : record["pins"].items()) {
     if (!model::is_plain_name(pin["commit"].text())) pin["commit"].refuse("must be a commit");
     pins.push_back({pin["id"].text(), pin["commit"].text(), Seconds(pin["found_unix_s"].number(0, kLatestTime)),

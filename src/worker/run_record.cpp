@@ -6,6 +6,7 @@
 
 #include "base/fields.h"
 #include "base/files.h"
+#include "base/format_version.h"
 #include "report/history.h"
 #include "worker/launch.h"
 #include "worker/run_folder.h"
@@ -53,7 +54,7 @@ RunRecord::RunRecord(const std::string& out) : path_(RunFolder::record_path(out)
 
 void RunRecord::read(const std::string& out) {
   const Field record = Field::parse_json(read_text(path_), path_);
-  record["version"].integer({1, kVersion});
+  require_version(record, kVersion);
   for (Field start : record["starts"].items()) {
     if (!start["ending"].present()) start = as_lost(start, RunFolder::metrics_path(out));
     earlier_time_ += std::max(time_in(start["ended_unix_s"]) - time_in(start["started_unix_s"]), Seconds(0));

@@ -178,7 +178,7 @@ def test_the_spec(tmp_path, log, terms, name, status, code):
     ("text", "message"),
     [
         ("nodes = 2", "version"),
-        ("version = 2", "only version 1"),
+        ("version = 2", "reads versions up to 1"),
         ("version = 1\nnoeds = 2", "did you mean 'nodes'"),
         ('version = 1\nfloors.allreduce = "1GB/s"', "did you mean 'all_reduce'"),
         ('version = 1\nrequired = ["trottling"]', "did you mean 'throttling'"),

@@ -1,10 +1,11 @@
-# Each file of targets/ is one program. With CARAVAN_FUZZ libFuzzer drives it; otherwise it is a test that replays
-# corpus/NAME, which holds the seeds and every input that once found a fault.
+# Each file of targets/ is one program. As a test it replays corpus/NAME, which holds the seeds and every input that
+# once found a fault. With CARAVAN_FUZZ, libFuzzer drives it.
 add_library(fuzz_support STATIC support.cpp)
 target_include_directories(fuzz_support PUBLIC ${CMAKE_CURRENT_SOURCE_DIR}/..)
 target_link_libraries(fuzz_support PUBLIC caravan_cli)
 if(CARAVAN_FUZZ)
   target_link_options(fuzz_support INTERFACE -fsanitize=fuzzer)
+  set(replay_only -runs=0)
 else()
   target_sources(fuzz_support PRIVATE replay.cpp)
 endif()
@@ -15,8 +16,6 @@ foreach(source ${targets})
   add_executable(fuzz-${name} ${source})
   set_target_properties(fuzz-${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
   target_link_libraries(fuzz-${name} PRIVATE fuzz_support)
-  if(NOT CARAVAN_FUZZ)
-    target_compile_options(fuzz-${name} PRIVATE -O0)
-    add_test(NAME fuzz-${name} COMMAND fuzz-${name} ${CMAKE_CURRENT_SOURCE_DIR}/corpus/${name})
-  endif()
+  target_compile_options(fuzz-${name} PRIVATE $<$<NOT:$<BOOL:${CARAVAN_FUZZ}>>:-O0>)
+  add_test(NAME fuzz-${name} COMMAND fuzz-${name} ${replay_only} ${CMAKE_CURRENT_SOURCE_DIR}/corpus/${name})
 endforeach()

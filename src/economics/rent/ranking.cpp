@@ -7,6 +7,7 @@
 
 #include "base/machine.h"
 #include "base/names.h"
+#include "base/progress.h"
 #include "economics/rent/sizer.h"
 
 namespace caravan::economics {
@@ -25,12 +26,14 @@ bool cheaper(const Option& a, const Option& b) {
 }
 
 void size_all(std::vector<Lot>& lots) {
+  Progress progress("pricing kinds of machine", std::ssize(lots));
   std::atomic<std::size_t> next = 0;
   const auto work = [&] {
     for (std::size_t i = next++; i < lots.size(); i = next++) {
       for (const Offer* offer : lots[i].offers) {
         if (auto option = lots[i].sizer.cheapest(*offer)) lots[i].options.push_back(std::move(*option));
       }
+      progress.advance();
     }
   };
   std::vector<std::future<void>> others;

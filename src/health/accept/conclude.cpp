@@ -2,6 +2,7 @@
 
 #include "base/fields.h"
 #include "base/files.h"
+#include "base/format_version.h"
 #include "health/accept/judge.h"
 
 namespace caravan::health {
@@ -104,8 +105,7 @@ std::vector<Check> load_baseline(const std::string& path) {
   const Field file = Field::parse_json(read_text(path), path);
   if (!file["checks"].present() && !file["accepted"].present())
     throw InputError("{} has no checks; save a baseline with caravan accept -o", path);
-  if (const Field version = file["version"]; version.integer({1, 1 << 20}, kResultVersion) != kResultVersion)
-    version.refuse(fmt::format("this release reads only version {}", kResultVersion));
+  if (file["version"].present()) require_version(file, kResultVersion);
   file.refuse_keys_but({"required_but_skipped", "accepted", "hosts", "pairs", "cost"});
   for (const char* const key : {"version", "checks"}) {
     if (!file[key].present()) throw InputError("{} is missing", file[key].where());

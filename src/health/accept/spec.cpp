@@ -5,6 +5,7 @@
 
 #include "base/fields.h"
 #include "base/files.h"
+#include "base/format_version.h"
 
 namespace caravan::health {
 namespace {
@@ -133,8 +134,7 @@ bool satisfies(std::string_view version, std::string_view wanted) {
 
 Spec load_spec(const std::string& path) {
   const Field file = Field::parse_toml(read_text(path), path);
-  const Field version = file["version"];
-  if (version.integer({1, 1 << 20}, 1) != 1) version.refuse("this release reads only version 1");
+  if (file["version"].present()) require_version(file, 1);
   Spec spec{.nodes = read_count(file["nodes"]),
             .gpus_per_node = read_count(file["gpus_per_node"]),
             .gpu = file["gpu"].text("")};

@@ -5,6 +5,7 @@
 #include <span>
 
 #include "base/files.h"
+#include "base/format_version.h"
 
 namespace caravan::health {
 namespace {
@@ -76,8 +77,7 @@ std::vector<Field> read_starts(const std::string& path) {
   if (!is_there(path)) return {};
   const Field record = Field::parse_json(read_text(path), path);
   refuse_misspelt(record, {"version", "starts"});
-  if (const Field version = record["version"]; version.integer({1, 1 << 20}) != 1)
-    version.refuse("this release reads only version 1");
+  require_version(record, 1);
   std::vector<Field> starts = record["starts"].items();
   for (const Field& start : starts) {
     refuse_misspelt(start, {"started_unix_s", "ready_unix_s", "ended_unix_s", "first_step", "last_step", "ending",

@@ -40,7 +40,7 @@ std::string fit_to_terminal(const std::string& line) {
 /// Its thread lives only while there is work, so that a process may fork between pieces of work.
 class Display {
  public:
-  void add(const Progress* work) {
+  void add(const ProgressNote* work) {
     const std::scoped_lock lock(membership_, mutex_);
     works_.push_back(work);
     if (works_.size() > 1 || wanted_off()) return;
@@ -50,7 +50,7 @@ class Display {
     start_thread();
   }
 
-  void remove(const Progress* work) {
+  void remove(const ProgressNote* work) {
     const std::scoped_lock membership(membership_);
     {
       const std::scoped_lock lock(mutex_);
@@ -116,7 +116,7 @@ class Display {
   std::mutex membership_;
   std::mutex mutex_;
   std::condition_variable idle_;
-  std::vector<const Progress*> works_;
+  std::vector<const ProgressNote*> works_;
   Clock::time_point started_;
   seconds patience_ = kPatience;
   Clock::time_point due_;
@@ -131,13 +131,13 @@ Display& display() {
 
 }  // namespace
 
-Progress::Progress(std::string_view what, std::int64_t total) : what_(printable(what)), total_(total) {
+ProgressNote::ProgressNote(std::string_view what, std::int64_t total) : what_(printable(what)), total_(total) {
   display().add(this);
 }
 
-Progress::~Progress() { display().remove(this); }
+ProgressNote::~ProgressNote() { display().remove(this); }
 
-std::string Progress::text() const {
+std::string ProgressNote::text() const {
   return total_ > 0 ? fmt::format("{}, {} of {}", what_, done_.load(), total_) : what_;
 }
 

@@ -11,13 +11,13 @@ namespace caravan {
 /// Names the work that is under way for as long as it lives. Once the program has been silent for two seconds, standard
 /// error shows the newest such work: on a terminal as one line that is redrawn and then erased, elsewhere as a line now
 /// and then. CARAVAN_PROGRESS=off hides it.
-class Progress {
+class ProgressNote {
  public:
   /// `what` is a phrase such as "searching layouts"; if empty, nothing is shown. `total` is 0 if it is not known.
-  explicit Progress(std::string_view what, std::int64_t total = 0);
-  Progress(const Progress&) = delete;
-  Progress& operator=(const Progress&) = delete;
-  ~Progress();
+  explicit ProgressNote(std::string_view what, std::int64_t total = 0);
+  ProgressNote(const ProgressNote&) = delete;
+  ProgressNote& operator=(const ProgressNote&) = delete;
+  ~ProgressNote();
 
   /// From any thread.
   void advance() { ++done_; }

@@ -85,7 +85,7 @@ ExitCode parse_and_run(const Program& program, Words words) {
   if (wants_help || typed.contains("--help")) return show(command_help(*command, styled));
   const Arguments arguments = read_arguments(program, *command, words, typed);
   require_options(*command, arguments);
-  std::optional<Progress> progress;
+  std::optional<ProgressNote> progress;
   if (!command->activity.empty()) progress.emplace(command->activity);
   return command->run(arguments);
 }

@@ -60,7 +60,7 @@ ExitCode run_checkpoint_verify(const cli::Arguments& arguments) {
   std::string text;
   bool all_sound = true;
   for (const fs::path& path : checkpoints_at(arguments["PATH"])) {
-    const Progress progress(fmt::format("restoring {}", path.filename().string()));
+    const ProgressNote progress(fmt::format("restoring {}", path.filename().string()));
     Json entry = Json::object({{"path", path.string()}});
     try {
       train::Checkpoint checkpoint(path);

@@ -49,13 +49,13 @@ ExitCode run_rank(comm::Transport& transport, const Options& options, const Rank
   const probe::Hosts hosts(comm::Group::world(transport));
   const int threads = options.threads.value_or(share_of_cores(hosts.ranks_here()));
   kernels::prepare_cpu(threads);
-  std::optional<Progress> progress;
+  std::optional<ProgressNote> progress;
   if (transport.rank() == Rank(0)) progress.emplace("working");
   return body(transport, threads);
 }
 
 RankBody prepare_here(const Prepare& prepare, int ranks, bool leads = true) {
-  std::optional<Progress> progress;
+  std::optional<ProgressNote> progress;
   if (leads) progress.emplace("reading the input");
   return prepare(ranks);
 }

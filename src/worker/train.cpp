@@ -90,7 +90,7 @@ ExitCode train_rank(comm::Transport& transport, int threads, const Request& requ
     journal = std::make_unique<Journal>(planned, input, request.watching, start);
     for (const std::filesystem::path& path : resumption.damaged) RunFolder::set_damaged_aside(path);
   }
-  std::optional<Progress> progress;
+  std::optional<ProgressNote> progress;
   if (leads) progress.emplace("training");
   const ExitCode code = loop.run(journal.get());
   if (leads && code == ExitCode::Done) report_result(request, planned, *journal);

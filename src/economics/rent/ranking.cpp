@@ -26,7 +26,7 @@ bool cheaper(const Option& a, const Option& b) {
 }
 
 void size_all(std::vector<Lot>& lots) {
-  Progress progress("pricing kinds of machine", std::ssize(lots));
+  ProgressNote progress("pricing kinds of machine", std::ssize(lots));
   std::atomic<std::size_t> next = 0;
   const auto work = [&] {
     for (std::size_t i = next++; i < lots.size(); i = next++) {

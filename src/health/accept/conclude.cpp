@@ -105,11 +105,9 @@ std::vector<Check> load_baseline(const std::string& path) {
   const Field file = Field::parse_json(read_text(path), path);
   if (!file["checks"].present() && !file["accepted"].present())
     throw InputError("{} has no checks; save a baseline with caravan accept -o", path);
-  if (file["version"].present()) require_version(file, kResultVersion);
+  require_version(file, kResultVersion);
   file.refuse_keys_but({"required_but_skipped", "accepted", "hosts", "pairs", "cost"});
-  for (const char* const key : {"version", "checks"}) {
-    if (!file[key].present()) throw InputError("{} is missing", file[key].where());
-  }
+  if (!file["checks"].present()) throw InputError("{} is missing", file["checks"].where());
   std::vector<Check> checks;
   for (const Field& item : file["checks"].items()) {
     item.refuse_keys_but({"layer", "name", "subject", "status", "measured", "expected", "unit", "detail"});

@@ -134,7 +134,7 @@ bool satisfies(std::string_view version, std::string_view wanted) {
 
 Spec load_spec(const std::string& path) {
   const Field file = Field::parse_toml(read_text(path), path);
-  if (file["version"].present()) require_version(file, 1);
+  require_version(file, 1);
   Spec spec{.nodes = read_count(file["nodes"]),
             .gpus_per_node = read_count(file["gpus_per_node"]),
             .gpu = file["gpu"].text("")};
@@ -145,8 +145,6 @@ Spec load_spec(const std::string& path) {
   read_tolerance(file["tolerance"]["peers"], spec.peers);
   read_tolerance(file["tolerance"]["baseline"], spec.baseline);
   file.refuse_unknown_keys();
-  // Last, so that a misspelling of it gets its suggestion.
-  if (!version.present()) throw InputError("{} is missing; write version = 1", version.where());
   return spec;
 }
 

@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <atomic>
 #include <cerrno>
 #include <climits>
 #include <cstdio>
@@ -42,6 +43,11 @@ bool is_stream(const std::string& path) {
 }
 
 std::string draft_of(const std::string& path) { return fmt::format("{}.{}.partial", path, getpid()); }
+
+std::atomic<const char*>& open_draft() {
+  static constinit std::atomic<const char*> draft = nullptr;
+  return draft;
+}
 
 }  // namespace
 
@@ -89,13 +95,19 @@ void write_text(const std::string& path, std::string_view text) {
   const bool in_place = is_stream(path);
   const std::string target = in_place ? path : fs::weakly_canonical(path).string();
   const std::string draft = in_place ? path : draft_of(target);
+  if (!in_place) open_draft() = draft.c_str();
   const File file(std::fopen(draft.c_str(), "wbe"));
   const bool written = file && std::fwrite(text.data(), 1, text.size(), file.get()) == text.size() &&
                        std::fflush(file.get()) == 0 && (in_place || std::rename(draft.c_str(), target.c_str()) == 0);
+  open_draft() = nullptr;
   if (written) return;
   const std::string cause = last_error();
   if (!in_place) unlink(draft.c_str());
   throw RunError("cannot write {}: {}", path, cause);
+}
+
+void discard_draft() {
+  if (const char* const draft = open_draft()) unlink(draft);
 }
 
 bool is_read_once(const std::string& path) {

@@ -21,6 +21,9 @@ std::string decode_text(std::string_view bytes);
 /// Writes beside `path` and renames, so that a failure leaves an existing file whole.
 void write_text(const std::string& path, std::string_view text);
 
+/// For the handler of a signal that ends the process: removes what `write_text` has not yet renamed.
+void discard_draft();
+
 /// Returns once a file's bytes, or a folder's entries, would outlast a loss of power.
 void flush_to_disk(const std::string& path);
 

@@ -2,6 +2,7 @@
 
 #include <csignal>
 
+#include "base/files.h"
 #include "base/progress.h"
 #include "cli/program.h"
 
@@ -10,6 +11,7 @@ namespace {
 /// Dying of the signal, rather than exiting, is what stops a shell's loop.
 void on_interrupt(int signal) {
   constexpr std::string_view kMessage = "caravan: interrupted\n";
+  caravan::discard_draft();
   caravan::erase_progress();
   [[maybe_unused]] const ssize_t written = write(STDERR_FILENO, kMessage.data(), kMessage.size());
   static_cast<void>(std::signal(signal, SIG_DFL));

@@ -11,7 +11,8 @@ Table::Table(std::vector<std::string> headings) {
     left_.push_back(heading.starts_with('<'));
     if (left_.back()) heading.erase(0, 1);
   }
-  if (!std::ranges::all_of(headings, &std::string::empty)) add(std::move(headings));
+  headed_ = !std::ranges::all_of(headings, &std::string::empty);
+  if (headed_) add(std::move(headings));
 }
 
 void Table::add(std::vector<std::string> cells) {
@@ -30,10 +31,15 @@ std::string Table::render() const {
   for (const auto& row : rows_) {
     for (std::size_t i = 0; i < row.size(); ++i) widths[i] = std::max(widths[i], row[i].size());
   }
+  std::vector<bool> shown(left_.size(), rows_.size() < 2);
+  for (std::size_t row = headed_ ? 1 : 0; row < rows_.size(); ++row) {
+    for (std::size_t i = 0; i < rows_[row].size(); ++i) shown[i] = shown[i] || !rows_[row][i].empty();
+  }
   std::string text;
   for (const auto& row : rows_) {
     std::string line;
     for (std::size_t i = 0; i < row.size(); ++i) {
+      if (!shown[i]) continue;
       line += left_[i] ? fmt::format("  {:<{}}", row[i], widths[i]) : fmt::format("  {:>{}}", row[i], widths[i]);
     }
     text += line.substr(0, line.find_last_not_of(' ') + 1) + '\n';

@@ -12,10 +12,11 @@ class Table {
   void add(std::vector<std::string> cells);
   /// With one cell for each row so far.
   void add_column(std::string heading, const std::vector<std::string>& cells);
-  /// Leaves out the row of headings if all are empty.
+  /// Leaves out the row of headings if all are empty, and any column that is empty below its heading.
   std::string render() const;
 
  private:
+  bool headed_ = false;
   std::vector<bool> left_;
   std::vector<std::vector<std::string>> rows_;
 };

@@ -11,6 +11,7 @@
 #include <string>
 #include <thread>
 
+#include "base/files.h"
 #include "base/progress.h"
 
 namespace caravan::worker {
@@ -40,6 +41,7 @@ void pass_on(int signal) {
 /// Dying of the signal, rather than exiting, is what stops a shell's loop.
 void die_of(int signal) {
   constexpr std::string_view kMessage = "caravan: the run was interrupted\n";
+  discard_draft();
   erase_progress();
   [[maybe_unused]] const ssize_t written = write(STDERR_FILENO, kMessage.data(), kMessage.size());
   std::signal(signal, SIG_DFL);

@@ -24,7 +24,7 @@ void check_curve(const cluster::CollectiveCurve& curve, const cluster::Cluster& 
   require(std::isfinite(time.value_or(Seconds()).value()), "a predicted time is finite");
 }
 
-void calibrate(const health::Evidence& evidence, const std::optional<std::string>& base) {
+void check_calibration(const health::Evidence& evidence, const std::optional<std::string>& base) {
   report::CalibrationReport report{.evidence = evidence, .calibration = health::calibrate(evidence, base)};
   try {
     report.calibration.cluster = cluster::parse_cluster(report.calibration.text(), "the result");
@@ -44,7 +44,7 @@ void consume(std::string_view input) {
   const health::Evidence evidence = health::read_evidence({as_file(input, "output")});
   // The input's length picks the base, since one calibration costs more than all the reading.
   const std::array<std::optional<std::string>, 3> bases{std::nullopt, "dgx-h100", "gb200-nvl72"};
-  calibrate(evidence, bases.at(input.size() % bases.size()));
+  check_calibration(evidence, bases.at(input.size() % bases.size()));
 
   const health::Spec spec{.nodes = 2, .gpus_per_node = 8, .gpu = "H100"};
   health::Acceptance acceptance = health::judge({}, evidence, kCluster, spec);

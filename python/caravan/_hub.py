@@ -70,22 +70,22 @@ class Snapshot:
 
     def __init__(self, hub: Any, repository: str, commit: str, cache: str) -> None:
         self.hub, self.repository, self.commit, self.cache = hub, repository, commit, cache
-        self.silence = FetchError("HF_HUB_OFFLINE is set") if hub.constants.HF_HUB_OFFLINE else None
+        self.failure = FetchError("HF_HUB_OFFLINE is set") if hub.constants.HF_HUB_OFFLINE else None
 
     def get(self, name: str) -> Path | None:
-        """None if the repository has no such file, or if the Hub is silent and the cache has none."""
+        """None if the repository has no such file, or if the Hub has failed and the cache has none."""
         hub = self.hub
         cached = hub.try_to_load_from_cache(self.repository, name, self.cache, self.commit)
         if isinstance(cached, str):
             return Path(cached)
-        if cached is not None or self.silence:
+        if cached is not None or self.failure:
             return None
         try:
             # Unlike a download, this does not try again for a minute.
             size = hub.get_hf_file_metadata(hub.hf_hub_url(self.repository, name, revision=self.commit)).size
         except Exception as error:
             if status_of(error) != 404:
-                self.silence = explained(error)
+                self.failure = explained(error)
             return None
         if (size or 0) >= ANNOUNCED_BYTES:
             print(f"Fetching {name!r} of {self.repository}: {size / 1e9:.1f} GB", file=sys.stderr, flush=True)
@@ -96,10 +96,10 @@ class Snapshot:
             raise FetchError(f"cannot fetch {name!r} of {self.repository} into {self.cache}: {why}", why.code) from None
 
     def lack(self, what: str, advice: str = "") -> FetchError:
-        if self.silence is None:
+        if self.failure is None:
             return FetchError(f"{self.repository} has no {what}{advice}")
         return FetchError(
-            f"the cache has no {what} of {self.repository}, and {self.silence}{advice}", self.silence.code
+            f"the cache has no {what} of {self.repository}, and {self.failure}{advice}", self.failure.code
         )
 
     def fetch_tokenizer(self) -> bool:
@@ -124,7 +124,7 @@ class Snapshot:
             return [name for name in names if name.endswith(WEIGHT_ENDINGS)]
         except Exception as error:
             if status_of(error) != 404:
-                self.silence = explained(error)
+                self.failure = explained(error)
                 return []
         # Some mirrors serve files, but no lists of them.
         urls = {name: self.hub.hf_hub_url(self.repository, name, revision=self.commit) for name in PICKLES}
@@ -142,14 +142,15 @@ class Snapshot:
                     raise self.lack(repr(name))
             return
         advice = f". To train from random weights, name its config as MODEL: {config}"
-        if self.silence is None and (others := self.other_weights()):
+        if self.failure is None and (others := self.other_weights()):
             raise self.lack(SINGLE_FILE, f" or index of shards, and the trainer does not read {others[0]!r}{advice}")
-        if self.silence:
+        if self.failure:
             raise self.lack("weights", advice)
 
 
 def fetch(repository: str, commit: str, cache: str, *parts: str) -> None:
-    import huggingface_hub
+    import huggingface_hub.constants
+    import huggingface_hub.utils
 
     if not sys.stderr.isatty():
         huggingface_hub.utils.disable_progress_bars()
@@ -158,10 +159,10 @@ def fetch(repository: str, commit: str, cache: str, *parts: str) -> None:
     has_tokenizer = "tokenizer" in parts and snapshot.fetch_tokenizer()
     if "weights" in parts:
         snapshot.fetch_weights()
-    elif not has_tokenizer and ("required" in parts or snapshot.silence):
+    elif not has_tokenizer and ("required" in parts or snapshot.failure):
         raise snapshot.lack("tokenizer.json, tokenizer.model or vocab.json")
-    if snapshot.silence and not huggingface_hub.constants.HF_HUB_OFFLINE:
-        print(f"caravan: warning: only cached files of {repository} are used: {snapshot.silence}", file=sys.stderr)
+    if snapshot.failure and not huggingface_hub.constants.HF_HUB_OFFLINE:
+        print(f"caravan: warning: only cached files of {repository} are used: {snapshot.failure}", file=sys.stderr)
 
 
 def end_with(parent: int) -> None:

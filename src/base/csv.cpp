@@ -165,6 +165,12 @@ std::optional<char> detect_decimal_mark(const std::vector<CsvRow>& rows, char se
   return lead_of_points > 0 || separator == ',' ? std::optional('.') : std::nullopt;
 }
 
+/// The line under the headings of a Markdown table.
+bool is_rule(const CsvRow& row) {
+  return std::ranges::all_of(row.cells,
+                             [](const std::string& cell) { return cell.find_first_not_of("-:") == std::string::npos; });
+}
+
 void drop_empty_columns_at_left(std::vector<CsvRow>& rows) {
   auto margin = static_cast<std::ptrdiff_t>(CsvTable::kMaxCells);
   for (const CsvRow& row : rows) {
@@ -185,7 +191,9 @@ CsvTable::CsvTable(std::string_view text, std::string name) : name_(std::move(na
   const bool declared = text.starts_with("sep=") && text.find('\n') == 5;
   separator_ = declared ? text[4] : detect_separator(text);
   Splitter splitter(text.substr(declared ? 5 : 0), separator_);
-  while (auto row = splitter.next()) rows_.push_back(std::move(*row));
+  while (auto row = splitter.next()) {
+    if (separator_ != '|' || !is_rule(*row)) rows_.push_back(std::move(*row));
+  }
   if (splitter.is_over_limit()) {
     throw InputError("{} has more than {} cells, the limit for a table", name_, with_commas(kMaxCells));
   }

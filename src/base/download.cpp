@@ -27,14 +27,14 @@ constexpr std::size_t kMaxHeaderBytes = std::size_t{256} << 10U;
   throw RunError("cannot start curl: {}", std::generic_category().message(error));
 }
 
-class CurlStream {
+class Descriptor {
  public:
-  explicit CurlStream(int descriptor) : descriptor_(descriptor) {
+  explicit Descriptor(int descriptor) : descriptor_(descriptor) {
     if (descriptor < 0) fail_to_start(errno);
   }
-  CurlStream(const CurlStream&) = delete;
-  CurlStream& operator=(const CurlStream&) = delete;
-  ~CurlStream() { close(descriptor_); }
+  Descriptor(const Descriptor&) = delete;
+  Descriptor& operator=(const Descriptor&) = delete;
+  ~Descriptor() { close(descriptor_); }
 
   int get() const { return descriptor_; }
 
@@ -64,7 +64,7 @@ std::string setting(std::string_view name, std::string_view value) {
   return line + "\"\n";
 }
 
-pid_t start_curl(const CurlStream& input, const CurlStream& output, const CurlStream& errors) {
+pid_t start_curl(const Descriptor& input, const Descriptor& output, const Descriptor& errors) {
   // --disable must come first. It keeps out the user's .curlrc, which might follow redirects or write a trace.
   std::array<std::string, 4> words{"curl", "--disable", "--config", "-"};
   const std::array<char*, 5> argv{words[0].data(), words[1].data(), words[2].data(), words[3].data()};
@@ -84,13 +84,13 @@ RunError too_large(std::size_t max_bytes) { return RunError("the answer is large
 
 /// What curl prints. The limit is kept here, because curl's own holds only where the server states a length.
 std::string run_curl(const std::string& settings, std::size_t max_bytes) {
-  const CurlStream input(memfd_create("settings", MFD_CLOEXEC));
-  const CurlStream errors(memfd_create("errors", MFD_CLOEXEC));
+  const Descriptor input(memfd_create("settings", MFD_CLOEXEC));
+  const Descriptor errors(memfd_create("errors", MFD_CLOEXEC));
   if (pwrite(input.get(), settings.data(), settings.size(), 0) != std::ssize(settings)) fail_to_start(errno);
   std::array<int, 2> ends{};
   if (pipe2(ends.data(), O_CLOEXEC) != 0) fail_to_start(errno);
-  const CurlStream output(ends[0]);
-  const pid_t child = start_curl(input, CurlStream(ends[1]), errors);
+  const Descriptor output(ends[0]);
+  const pid_t child = start_curl(input, Descriptor(ends[1]), errors);
 
   const std::size_t limit = max_bytes + kMaxHeaderBytes;
   std::string printed = output.read_up_to(limit);
@@ -127,11 +127,11 @@ void take_headers(HttpReply& reply) {
 
 /// Makes one request, and returns the URL that it is redirected to, if any.
 std::string ask(const HttpRequest& request, HttpReply& reply) {
-  const auto milliseconds = [](Seconds time) { return fmt::format("{:.3f}", std::max(time.value(), 1e-3)); };
+  const auto in_seconds = [](Seconds time) { return fmt::format("{:.3f}", std::max(time.value(), 1e-3)); };
   std::string settings = "silent\nshow-error\ngloboff\ninclude\nsuppress-connect-headers\n";
   settings += setting("proto", "=http,https") + setting("write-out", "\\n%{http_code} %{redirect_url}");
-  settings += setting("connect-timeout", milliseconds(request.connect_time));
-  settings += setting("max-time", milliseconds(request.total_time)) + setting("url", request.url);
+  settings += setting("connect-timeout", in_seconds(request.connect_time));
+  settings += setting("max-time", in_seconds(request.total_time)) + setting("url", request.url);
   if (!request.token.empty()) settings += setting("header", fmt::format("Authorization: Bearer {}", request.token));
 
   reply.body = run_curl(settings, request.max_bytes);
@@ -191,10 +191,5 @@ HttpReply download(const HttpRequest& request) {
 }
 
 std::string public_url(std::string_view url) { return printable(without(std::string(url), user_of(url))); }
-
-std::string environment(const char* name) {
-  const char* const value = std::getenv(name);
-  return value == nullptr ? "" : value;
-}
 
 }  // namespace caravan

@@ -37,7 +37,4 @@ HttpReply download(const HttpRequest& request);
 /// A URL for a message: without its user and password.
 std::string public_url(std::string_view url);
 
-/// The value of an environment variable; empty if it is not set.
-std::string environment(const char* name);
-
 }  // namespace caravan

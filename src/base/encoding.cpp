@@ -1,4 +1,5 @@
 #include "base/encoding.h"
+#include "base/text.h"
 
 #include <algorithm>
 
@@ -115,7 +116,15 @@ std::optional<BinaryFormat> binary_format(std::string_view start) {
   return std::nullopt;
 }
 
+void refuse_stand_in(const std::string& name, std::string_view start) {
+  const std::string first = to_lower(trim(start).substr(0, 30));
+  if (first.starts_with("version https://git-lfs")) throw InputError("{} is a Git LFS pointer; run git lfs pull", name);
+  if (first.starts_with("<!doctype html") || first.starts_with("<html"))
+    throw InputError("{} is a web page; download the raw file", name);
+}
+
 void refuse_binary(const std::string& name, std::string_view start) {
+  refuse_stand_in(name, start);
   if (const auto format = binary_format(start)) {
     if (format->unpacker.empty()) throw InputError("{} is {}; save it as text, or a table as CSV", name, format->kind);
     throw InputError("{} is {}; pipe it through {}, or unpack it first", name, format->kind, format->unpacker);

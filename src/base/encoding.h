@@ -37,4 +37,7 @@ std::optional<BinaryFormat> binary_format(std::string_view start);
 /// Throws if the file that starts so is no text.
 void refuse_binary(const std::string& name, std::string_view start);
 
+/// Refuses what a clone or a download left in place of a file: a Git LFS pointer or a web page.
+void refuse_stand_in(const std::string& name, std::string_view start);
+
 }  // namespace caravan

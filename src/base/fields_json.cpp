@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
+#include "base/encoding.h"
 #include "base/fields.h"
 #include "base/files.h"
 #include "base/non_finite.h"
@@ -52,19 +53,11 @@ std::string standard_json(std::string_view text, const std::string& source) {
   return result;
 }
 
-/// What a download gives in place of the file.
-void refuse_stand_ins(std::string_view text, const std::string& source) {
-  if (text.empty()) throw InputError("{} is empty", source);
-  if (text.starts_with('<')) throw InputError("{} is a web page or XML, not JSON; download the raw file", source);
-  if (text.starts_with("version https://git-lfs")) {
-    throw InputError("{} is a Git LFS pointer, not JSON; run git lfs pull", source);
-  }
-}
-
 }  // namespace
 
 Field Field::parse_json(std::string_view text, std::string source) {
-  refuse_stand_ins(trim(text), source);
+  if (trim(text).empty()) throw InputError("{} is empty", source);
+  refuse_stand_in(source, text);
   nlohmann::json value;
   try {
     value = nlohmann::json::parse(standard_json(text, source));

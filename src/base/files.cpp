@@ -97,6 +97,8 @@ void write_text(const std::string& path, std::string_view text) {
   const std::string draft = in_place ? path : draft_of(target);
   if (!in_place) open_draft() = draft.c_str();
   const File file(std::fopen(draft.c_str(), "wbe"));
+  if (struct stat old{}; file && !in_place && stat(target.c_str(), &old) == 0)
+    fchmod(fileno(file.get()), old.st_mode & ALLPERMS);
   const bool written = file && std::fwrite(text.data(), 1, text.size(), file.get()) == text.size() &&
                        std::fflush(file.get()) == 0 && (in_place || std::rename(draft.c_str(), target.c_str()) == 0);
   open_draft() = nullptr;

@@ -79,13 +79,34 @@ std::string quote(std::string_view text) {
   return quoted;
 }
 
+namespace {
+
+/// The shortest few that have all of `typed`'s words and more, or are its plural. Each is quoted.
+std::vector<std::string> fuller_names(const std::string& typed, std::vector<std::string> known) {
+  constexpr std::size_t kMost = 3;
+  const auto words = split(typed, '-');
+  std::erase_if(known, [&](const std::string& name) {
+    const std::string lower = to_lower(name);
+    const auto own = split(lower, '-');
+    const auto is_there = [&](std::string_view word) { return std::ranges::count(own, word) > 0; };
+    return lower != typed + 's' && (own.size() <= words.size() || !std::ranges::all_of(words, is_there));
+  });
+  std::ranges::stable_sort(known, {}, &std::string::size);
+  known.erase(std::unique(known.begin(), known.end()), known.end());
+  known.resize(std::min(known.size(), kMost));
+  for (std::string& name : known) name = quote(name);
+  return known;
+}
+
+}  // namespace
+
 std::string suggestion(std::string_view word, const std::vector<std::string>& known) {
   const std::string typed = to_lower(word.substr(0, 100));
   const std::size_t limit = 2 + typed.size() / 4;
-  // One name that goes on from what was typed is likelier than any other.
-  const auto goes_on = [&](const std::string& name) { return to_lower(name).starts_with(typed + '-'); };
-  if (std::ranges::count_if(known, goes_on) == 1)
-    return fmt::format("; did you mean {}?", quote(*std::ranges::find_if(known, goes_on)));
+  const bool differs_in_case =
+      std::ranges::any_of(known, [&](const std::string& name) { return to_lower(name) == typed; });
+  if (const std::vector<std::string> fuller = fuller_names(typed, known); !differs_in_case && !fuller.empty())
+    return fmt::format("; did you mean {}?", join(fuller, " or "));
   std::pair best(limit, false);
   std::string hint;
   for (const std::string& candidate : known) {

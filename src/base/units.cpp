@@ -21,10 +21,10 @@ constexpr Unit kCounts[] = {{"", 1},    {"k", 1e3}, {"K", 1e3}, {"M", 1e6},  {"m
 constexpr Unit kBytes[] = {{"B", 1},        {"KiB", 0x1p10}, {"MiB", 0x1p20}, {"GiB", 0x1p30},
                            {"TiB", 0x1p40}, {"PiB", 0x1p50}, {"kB", 1e3},     {"KB", 1e3},
                            {"MB", 1e6},     {"GB", 1e9},     {"TB", 1e12},    {"PB", 1e15}};
-constexpr Unit kRates[] = {{"B/s", 1},         {"kB/s", 1e3},     {"MB/s", 1e6},     {"GB/s", 1e9},
-                           {"TB/s", 1e12},     {"MiB/s", 0x1p20}, {"GiB/s", 0x1p30}, {"Mb/s", 1.25e5},
-                           {"Gb/s", 1.25e8},   {"Tb/s", 1.25e11}, {"Mbps", 1.25e5},  {"Gbps", 1.25e8},
-                           {"Mbit/s", 1.25e5}, {"Gbit/s", 1.25e8}};
+constexpr Unit kRates[] = {{"B/s", 1},        {"kB/s", 1e3},      {"MB/s", 1e6},      {"GB/s", 1e9},
+                           {"TB/s", 1e12},    {"MiB/s", 0x1p20},  {"GiB/s", 0x1p30},  {"Mb/s", 1.25e5},
+                           {"Gb/s", 1.25e8},  {"Tb/s", 1.25e11},  {"Mbps", 1.25e5},   {"Gbps", 1.25e8},
+                           {"Tbps", 1.25e11}, {"Mbit/s", 1.25e5}, {"Gbit/s", 1.25e8}, {"Tbit/s", 1.25e11}};
 constexpr Unit kFlopRates[] = {{"FLOP/s", 1}, {"MFLOP/s", 1e6}, {"GFLOP/s", 1e9}, {"TFLOP/s", 1e12}, {"PFLOP/s", 1e15}};
 constexpr Unit kTimes[] = {{"ns", 1e-9}, {"us", 1e-6}, {"ms", 1e-3}, {"s", 1}, {"min", 60}, {"h", 3600}, {"d", 86400}};
 

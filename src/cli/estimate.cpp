@@ -47,7 +47,7 @@ estimate::Plan estimate_typed(const Arguments& arguments, const estimate::Proble
 
 ExitCode run_saved(const Arguments& arguments) {
   for (const OptionGroup& group : problem_options()) refuse_beside_plan(arguments, group);
-  if (arguments.has("--output")) throw InputError("--plan reads a plan file, so there is none for -o to write");
+  if (arguments.is_typed("--output")) throw InputError("--plan reads a plan file, so there is none for -o to write");
   const PlanFile saved = read_plan_file(arguments["--plan"]);
   const bool same_layout = read_layout(arguments) == layout::LayoutChoices{};
   return answer(arguments, saved.problem, same_layout ? saved.reproduce() : estimate_typed(arguments, saved.problem),

@@ -62,15 +62,21 @@ launch::Submission read_submission(const Arguments& arguments, const PlanFile& s
                                 .restarts = arguments.count("--restarts", 0, 1'000'000).value_or(2),
                                 .requeues = arguments.count("--requeues", 0, 1'000'000),
                                 .nics = read_nics(arguments),
-                                .program = std::filesystem::read_symlink("/proc/self/exe"),
-                                .model = arguments.text("--model")};
+                                .program = std::filesystem::read_symlink("/proc/self/exe")};
+  // A job file names these for other commands too.
+  const bool for_trainer = submission.runner.value_or(launch::Runner::Caravan) == launch::Runner::Caravan;
+  const auto applies = [&](const std::string& flag) {
+    return for_trainer ? arguments.has(flag) : arguments.is_typed(flag);
+  };
   for (const std::string flag : {"--model", "--data", "--out"}) {
     if (arguments.text(flag) == "") throw InputError("{} is empty, but must be a path", flag);
-    if (arguments.has(flag) && flag != "--model") submission.train_flags.push_back(flag + '=' + arguments[flag]);
+    if (applies(flag) && flag != "--model") submission.train_flags.push_back(flag + '=' + arguments[flag]);
   }
-  if (const auto steps = arguments.count("--steps", 1, 1'000'000'000)) {
+  if (const auto steps = arguments.count("--steps", 1, 1'000'000'000); steps && applies("--steps")) {
     submission.train_flags.push_back(fmt::format("--steps={}", *steps));
   }
+  if (arguments.is_typed("--model") || submission.runner == launch::Runner::Caravan || !submission.train_flags.empty())
+    submission.model = arguments.text("--model");
   return submission;
 }
 

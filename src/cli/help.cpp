@@ -55,7 +55,7 @@ std::string program_help(const Program& program, bool styled) {
     for (const Command& command : section.commands) text += entry(command.name, command.summary, kColumn);
   }
   text += title("Start with", styled);
-  text += "  caravan plan qwen3-235b-a22b --cluster dgx-h100 --gpus 256\n";
+  text += "  caravan plan qwen3-235b-a22b --cluster dgx-h100 --gpus 256 --framework megatron\n";
   return text + "\ncaravan COMMAND --help gives a command's flags and an example, and caravan --version the version.\n";
 }
 

@@ -1,8 +1,8 @@
 #include "cli/job_file.h"
 
 #include <algorithm>
-#include <cstdlib>
 
+#include "base/environment.h"
 #include "base/files.h"
 #include "base/format_version.h"
 
@@ -13,7 +13,7 @@ constexpr int kVersion = 1;
 
 /// Flags that say one thing in two ways, so that a value for one displaces a weaker one for the other.
 constexpr std::pair<std::string_view, std::string_view> kAlternatives[] = {
-    {"--gpus", "--nodes"}, {"--steps", "--epochs"}, {"--json", "--csv"}};
+    {"--gpus", "--nodes"}, {"--steps", "--epochs"}, {"--tokens", "--data"}, {"--json", "--csv"}};
 
 /// "MODEL", "--global-batch" and "global_batch" give "model" and "global-batch".
 std::string key_of(std::string_view name) {
@@ -43,8 +43,8 @@ std::string word_of(const Field& value) {
   if (!value.is_text()) return value.to_json();
   const std::string text = value.text();
   if (text.find('\0') != std::string::npos) value.refuse("must not hold a zero byte");
-  const char* const home = std::getenv("HOME");
-  return text.starts_with("~/") && home != nullptr ? home + text.substr(1) : text;
+  const std::string home = environment("HOME");
+  return text.starts_with("~/") && !home.empty() ? home + text.substr(1) : text;
 }
 
 void store(const Option& option, const Field& value, Values& values) {

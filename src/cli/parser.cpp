@@ -1,6 +1,7 @@
 #include "cli/parser.h"
 
 #include <CLI/CLI.hpp>
+#include <algorithm>
 
 namespace caravan::cli {
 namespace {
@@ -33,8 +34,42 @@ void add_option(CLI::App& app, const Option& option, Values& values) {
   }
   const std::string flag = word.substr(0, word.find('='));
   std::string hint = suggestion(flag, known);
+  for (const Option& option : command.options()) {
+    if (option.is_positional() && flag.starts_with("--") && flag.substr(2) == to_lower(option.name))
+      hint = fmt::format("; give {} without a flag", option.name);
+  }
   if (hint.empty()) hint = fmt::format("; see caravan {} --help", command.name);
   throw InputError("{} does not take {}{}", command.name, quote(flag), hint);
+}
+
+[[noreturn]] void refuse_bare(const Command& command, std::string_view flag) {
+  throw InputError("{} needs a value; see caravan {} --help", flag, command.name);
+}
+
+/// CLI11 would drop a switch that is set to false, and take the next flag for a missing value.
+void check_values(const Command& command, const std::vector<Option>& options, std::span<const std::string> words) {
+  const auto option_of = [&](const std::string& word) {
+    const std::string flag = word.substr(0, word.find('='));
+    return std::ranges::find_if(options, [&](const Option& option) {
+      const std::vector<std::string> spellings = option.spellings();
+      return !option.is_positional() && std::ranges::count(spellings, flag) > 0;
+    });
+  };
+  for (std::size_t i = 0; i < words.size() && words[i] != "--"; ++i) {
+    const auto option = option_of(words[i]);
+    if (option == options.end()) continue;
+    const std::size_t equals = words[i].find('=');
+    const std::string flag = words[i].substr(0, equals);
+    if (option->is_switch()) {
+      if (equals == std::string::npos) continue;
+      throw InputError("{} takes no value{}", flag,
+                       option->is_negatable() ? "; write " + join(option->spellings(), " or ") : "");
+    }
+    if (equals == words[i].size() - 1) refuse_bare(command, flag);
+    if (equals != std::string::npos || ++i == words.size()) continue;
+    if (option->value != "FLAGS" && option->value != "CHANGE..." && option_of(words[i]) != options.end())
+      refuse_bare(command, flag);
+  }
 }
 
 }  // namespace
@@ -44,13 +79,15 @@ Values parse_words(const Command& command, std::span<const std::string> words) {
   app.set_help_flag();
   app.allow_extras();
   Values values;
-  for (const Option& option : command.options()) add_option(app, option, values);
-  for (const Option& option : {job_option(), help_option()}) add_option(app, option, values);
+  std::vector<Option> options = command.options();
+  options.insert(options.end(), {job_option(), help_option()});
+  check_values(command, options, words);
+  for (const Option& option : options) add_option(app, option, values);
   try {
     app.parse(std::vector<std::string>(words.rbegin(), words.rend()));
   } catch (const CLI::ArgumentMismatch& error) {
     const std::string message = error.what();
-    throw InputError("{} needs a value; see caravan {} --help", message.substr(0, message.find(':')), command.name);
+    refuse_bare(command, message.substr(0, message.find(':')));
   } catch (const CLI::ParseError& error) {
     throw InputError("{}; see caravan {} --help", printable(error.what()), command.name);
   }

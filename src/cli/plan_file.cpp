@@ -229,7 +229,8 @@ void save_plan(const Arguments& arguments, const model::Config& config, const es
 
 void refuse_beside_plan(const Arguments& arguments, const OptionGroup& group) {
   for (const Option& option : group.options) {
-    const bool typed = std::ranges::any_of(option.spellings(), [&](const auto& name) { return arguments.has(name); });
+    const bool typed =
+        std::ranges::any_of(option.spellings(), [&](const auto& name) { return arguments.is_typed(name); });
     if (typed) throw InputError("--plan settles {}: leave it out, or edit the file", option.name);
   }
 }

@@ -8,6 +8,7 @@
 #include "cli/help.h"
 #include "cli/job_file.h"
 #include "cli/parser.h"
+#include "cli/report_files.h"
 
 namespace caravan::cli {
 namespace {
@@ -42,20 +43,38 @@ Program family_of(const Program& program, const std::string& word) {
 
 void require_options(const Command& command, const Arguments& arguments) {
   std::vector<std::string> missing;
+  std::string hint;
   for (const Option& option : command.options()) {
     if (option.required && !arguments.has(option.key())) missing.push_back(option.key());
+    const bool lacks_argument = !missing.empty() && !missing.front().starts_with('-');
+    if (lacks_argument && option.is_list() && arguments.is_typed(option.key()) &&
+        arguments.list(option.key()).size() > 1)
+      hint = fmt::format(", and must come before {}, which takes a list", option.key());
   }
   if (missing.empty()) return;
-  throw InputError("{} {} required. For example:\n  {}", join(missing), missing.size() > 1 ? "are" : "is",
+  throw InputError("{} {} required{}. For example:\n  {}", join(missing), missing.size() > 1 ? "are" : "is", hint,
                    command.example);
 }
 
-Arguments read_arguments(const Program& program, const Command& command, Words words, Values typed) {
-  const auto job = typed.extract(job_option().name);
-  if (job.empty()) return {{words.begin(), words.end()}, typed};
-  const Values from_file = read_job_file(job.mapped(), program, command, typed);
+ExitCode run_command(const Command& command, const Arguments& arguments) {
+  require_options(command, arguments);
+  std::optional<ProgressNote> progress;
+  if (!command.activity.empty()) progress.emplace(command.activity);
+  return command.run(arguments);
+}
+
+ExitCode run_job(const Program& program, const Command& command, const std::string& path, const Values& typed) {
+  const Values from_file = read_job_file(path, program, command, typed);
   // Ranks, restarts and the run's record see flags, so the file is read once and may change afterwards.
-  return {words_of(command, {{}, typed, from_file}), typed, from_file};
+  const Arguments arguments(words_of(command, {{}, typed, from_file}), typed, from_file);
+  refuse_overwriting(arguments, path);
+  try {
+    return run_command(command, arguments);
+  } catch (const InputError& error) {
+    const std::string message = error.what();
+    if (!from_file.contains(message.substr(0, message.find(' ')))) throw;
+    throw InputError("{}: {}", printable(path), message);
+  }
 }
 
 ExitCode show(std::string_view text) {
@@ -81,13 +100,10 @@ ExitCode parse_and_run(const Program& program, Words words) {
     if (family.front().commands.empty() || !(wants_help || asks_for_help(words.back()))) refuse_command(program, words);
     return show(program_help(family, styled));
   }
-  const Values typed = parse_words(*command, words.subspan(split(command->name, ' ').size()));
+  Values typed = parse_words(*command, words.subspan(split(command->name, ' ').size()));
   if (wants_help || typed.contains("--help")) return show(command_help(*command, styled));
-  const Arguments arguments = read_arguments(program, *command, words, typed);
-  require_options(*command, arguments);
-  std::optional<ProgressNote> progress;
-  if (!command->activity.empty()) progress.emplace(command->activity);
-  return command->run(arguments);
+  if (const auto job = typed.extract(job_option().name)) return run_job(program, *command, job.mapped(), typed);
+  return run_command(*command, {{words.begin(), words.end()}, typed});
 }
 
 Command doing(std::string activity, Command command) {

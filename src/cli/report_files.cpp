@@ -111,7 +111,8 @@ void check_report_files(const Arguments& arguments) {
     if (!is_new)
       throw InputError("{} and {} are both {}, but must be different files", other->second, flag, quote(*path));
   }
-  for (const char* const flag : {"MODEL", "SITE", "--cluster", "--data", "--sacct", "--fault-trace", "--spot-trace"}) {
+  for (const char* const flag :
+       {"MODEL", "SITE", "--cluster", "--framework", "--plan", "--data", "--sacct", "--fault-trace", "--spot-trace"}) {
     if (const auto input = arguments.text(flag)) refuse_overwriting(arguments, *input);
   }
 }

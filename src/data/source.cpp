@@ -7,6 +7,7 @@
 #include "base/fields.h"
 #include "base/files.h"
 #include "base/format_version.h"
+#include "base/text.h"
 
 namespace caravan::data {
 namespace {
@@ -28,8 +29,9 @@ bool is_json_lines(const fs::path& path) {
 }
 
 std::string opening(const std::string& path) {
+  constexpr std::size_t kBytes = 64;
   const InputFile file(path);
-  std::string start(std::min<std::size_t>(kSignatureBytes, file.size()), '\0');
+  std::string start(std::min<std::size_t>(kBytes, file.size()), '\0');
   file.read(0, std::as_writable_bytes(std::span(start)));
   return start;
 }
@@ -46,7 +48,10 @@ void refuse_other_formats(const fs::path& path) {
   if (is_among({".parquet", ".arrow", ".npy", ".npz", ".pt", ".pkl", ".safetensors", ".h5", ".bin", ".idx"}))
     throw InputError("{} is in a format that is not read; convert it to JSON Lines or a .bin/.idx shard",
                      path.string());
-  const auto format = binary_format(opening(path));
+  const std::string start = opening(path);
+  // A web page is text like any other.
+  if (!trim(start).starts_with('<')) refuse_stand_in(path.string(), start);
+  const auto format = binary_format(start);
   if (!format || ending(path) == ".gz") return;
   throw InputError("{} is {}, whatever its name says; save it as text or JSON Lines, which may be in a .gz file",
                    path.string(), format->kind);

@@ -52,7 +52,8 @@ SpotTrace read_spot_trace(const std::string& path) {
 
 FaultTrace read_fault_trace(const std::string& path, int nodes) {
   const std::string text = read_text(path);
-  if (!trim(text).starts_with('['))
+  if (const std::string_view start = trim(text);
+      !start.starts_with('[') && !start.starts_with("//") && !start.starts_with("/*"))
     throw InputError("{} is not a fault trace: a JSON list of events with node_id, event_time and event_type", path);
   // `Field` reads tables, so the list is given a name.
   const Field list = Field::parse_json("{\"events\": " + text + "\n}", path)["events"];

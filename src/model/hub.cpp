@@ -10,6 +10,7 @@
 #include "base/fields.h"
 #include "base/files.h"
 #include "base/presets.h"
+#include "base/progress.h"
 #include "base/text.h"
 #include "model/hub_cache.h"
 #include "model/hub_settings.h"
@@ -19,9 +20,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-void warn(const std::string& message) {
-  static_cast<void>(std::fputs(fmt::format("caravan: warning: {}\n", message).c_str(), stderr));
-}
+void warn(const std::string& message) { write_beside_progress(stderr, fmt::format("caravan: warning: {}\n", message)); }
 
 bool looks_like_path(const std::string& argument) {
   const std::string repository = argument.substr(0, argument.find('@'));

@@ -50,7 +50,8 @@ model::ExpertGroups expert_groups(const Field& config, const model::Moe& moe) {
 void deepseek_v3(const Field& config, const model::Model& model, Settings& settings) {
   refuse_unless(config["scoring_func"], "sigmoid");
   refuse_unless(config["topk_method"], "noaux_tc");
-  refuse_if(config["moe_layer_freq"].present() && config["moe_layer_freq"].to_json() != "1", config["moe_layer_freq"]);
+  const Field every = config["moe_layer_freq"];
+  refuse_if(every.is_list() || every.integer({0, model::kMaxLayers}, 1) != 1, every);
   refuse_if(config["mlp_layer_types"].present(), config["mlp_layer_types"]);
   const std::int64_t heads = model.find<model::LatentAttention>()->heads;
   if (const Field kv_heads = config["num_key_value_heads"]; kv_heads.integer({1, model::kMaxHeads}, heads) != heads) {

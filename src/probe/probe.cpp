@@ -1,9 +1,9 @@
 #include "probe/probe.h"
 
 #include <algorithm>
-#include <cstdlib>
 #include <filesystem>
 
+#include "base/environment.h"
 #include "base/error.h"
 #include "base/files.h"
 #include "base/machine.h"
@@ -18,16 +18,13 @@ namespace fs = std::filesystem;
 
 /// Empty if the user has no place for a cache.
 fs::path cache_file(const Hosts& hosts, int threads) {
-  const char* const cache = std::getenv("XDG_CACHE_HOME");
-  const char* const home = std::getenv("HOME");
-  const bool has_cache = cache != nullptr && *cache != 0;
-  if (!has_cache && home == nullptr) return {};
+  const fs::path folder = cache_folder();
+  if (folder.empty()) return {};
   std::error_code ignored;
   const auto built = fs::last_write_time("/proc/self/exe", ignored).time_since_epoch().count();
   const std::string key = fmt::format("{} {} {} {} {} {}", join(hosts.names()), threads, cpu_name(), share_of_cores(1),
                                       to_string(machine_memory()), built);
-  return (has_cache ? fs::path(cache) : fs::path(home) / ".cache") / "caravan" /
-         fmt::format("probe-{:016x}.toml", mix(0, key));
+  return folder / fmt::format("probe-{:016x}.toml", mix(0, key));
 }
 
 /// Empty if there is none that is recent and sound.

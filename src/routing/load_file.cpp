@@ -206,6 +206,13 @@ LoadFile read_row_per_layer(const CsvTable& table, const CsvRow& header, Rows ro
     if (!is_other) experts[column] = collector.expert(header, column);
   }
   if (experts.empty()) throw InputError("{} names no expert; the file needs {}", table.where(header), kForms);
+  if (const auto [column, expert] = *experts.begin(); expert == 1 && column > 0 && column - 1 != label) {
+    const std::string_view before = header[column - 1];
+    if (!rows.empty() && is_number(rows[0][column - 1]) && !is_one_of(before, kRepeat) && !is_one_of(before, kTotal)) {
+      throw InputError("{}: the column before expert 1 is headed {}; head it 0 if it holds an expert, or remove it",
+                       table.where(header), quote(before));
+    }
+  }
   int count = 0;
   for (const CsvRow& row : rows) {
     if (!holds_loads(table, row, header)) continue;

@@ -5,6 +5,7 @@
 #include <filesystem>
 
 #include "base/download.h"
+#include "base/environment.h"
 #include "base/fields.h"
 #include "base/files.h"
 #include "base/format_version.h"

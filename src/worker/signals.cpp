@@ -11,8 +11,7 @@
 #include <string>
 #include <thread>
 
-#include "base/files.h"
-#include "base/progress.h"
+#include "base/interruption.h"
 
 namespace caravan::worker {
 namespace {
@@ -38,15 +37,7 @@ void pass_on(int signal) {
   if (const pid_t child = supervised; child != 0) kill(child, signal);
 }
 
-/// Dying of the signal, rather than exiting, is what stops a shell's loop.
-void die_of(int signal) {
-  constexpr std::string_view kMessage = "caravan: the run was interrupted\n";
-  discard_draft();
-  erase_progress();
-  [[maybe_unused]] const ssize_t written = write(STDERR_FILENO, kMessage.data(), kMessage.size());
-  std::signal(signal, SIG_DFL);
-  std::raise(signal);
-}
+void die_interrupted(int signal) { die_of(signal, "caravan: the run was interrupted\n"); }
 
 void on_interruption(int signal) {
   // mpirun would give its ranks a second to live, so the request goes past it. One rank tells the others.
@@ -56,8 +47,12 @@ void on_interruption(int signal) {
     return;
   }
   if (interruption.exchange(signal) != 0) return;  // a second signal would make mpirun skip its cleaning up
-  if (supervised == 0) return die_of(signal);
+  if (supervised == 0) return die_interrupted(signal);
   pass_on(SIGTERM);
+  // They would take the SIGTERM that mpirun hands on as a request to save first.
+  for (const pid_t rank : ranks) {
+    if (rank != 0) kill(rank, SIGKILL);
+  }
   std::signal(SIGALRM, [](int) { pass_on(SIGKILL); });
   alarm(kSecondsToCleanUp);
 }
@@ -133,7 +128,7 @@ JobExit supervise(pid_t child) {
   }
   supervised = 0;
   ending.had_started = stoppable_rank.exchange(0) != 0;
-  if (interruption != 0) die_of(interruption);
+  if (interruption != 0) die_interrupted(interruption);
   ending.asked_to_stop = asked_to_stop;
   return ending;
 }

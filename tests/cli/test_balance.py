@@ -136,6 +136,7 @@ REFUSED = {
     "line 3: the load of expert 1 is missing": "layer,e0,e1\n0,1,2\n1,3\n",
     "line 4: layer '0' has expert 1 twice": long_form([[1, 2]]) + "0,1,5\n",
     "line 4: layer '1' has no load for expert 1": long_form([[1, 2], [3]]),
+    "the column before expert 1 is headed ''": "layer,,1,2\n0,5,6,7\n",
     "line 2 has 4 cells": long_form([["1,5", 2]]),
     "line 1: no column holds the loads": long_form([[1, 2]], header="layer,expert,colour"),
     "may hold the loads; rename one": "layer,expert,tokens (prefill),tokens (decode)\n0,0,1,2\n0,1,3,4\n",

@@ -50,6 +50,15 @@ def test_each_command_has_an_example_with_flags_that_it_takes(name):
         ("model qwen3-235b", "did you mean 'qwen3-235b-a22b'"),
         ("estimate qwen3-8b --cluster dgx-h100 --gpus 8 --framework megatorn", "did you mean 'megatron'"),
         ("presets fronteir", "did you mean 'frontier'"),
+        ("model llama-8b", "'llama-3.1-8b'"),
+        ("plan qwen3-8b --cluster h100", "did you mean 'dgx-h100'"),
+        ("plan qwen3-8b --gpu 8", "did you mean '--gpus'"),
+        ("plan qwen3-8b --batch 8", "'--micro-batch' or '--global-batch'"),
+        ("plan --model qwen3-8b", "give MODEL without a flag"),
+        ("rent --offers a.csv qwen3-8b", "MODEL is required, and must come before --offers"),
+        ("plan qwen3-8b --overlap=false", "write --overlap or --no-overlap"),
+        ("plan qwen3-8b --cluster dgx-h100 -o --json", "-o needs a value"),
+        ("plan qwen3-8b --cluster= --gpus 8", "--cluster needs a value"),
         ("plan qwen3-8b --cluster", "--cluster needs a value"),
         ("plan", "MODEL, --cluster are required. For example"),
         ("model qwen3-8b qwen3-32b", "does not take 'qwen3-32b'"),
@@ -57,6 +66,12 @@ def test_each_command_has_an_example_with_flags_that_it_takes(name):
 )
 def test_a_slip_is_named(typed, message):
     assert message in refusal(typed)
+
+
+def test_a_replaced_file_keeps_its_permissions(tmp_path):
+    (tmp_path / "plan.json").touch(mode=0o600)
+    run("estimate qwen3-0.6b --cluster dgx-h100 --gpus 8 -o", tmp_path / "plan.json")
+    assert (tmp_path / "plan.json").stat().st_mode & 0o777 == 0o600
 
 
 def test_version():

@@ -69,7 +69,8 @@ def test_version_1_stays_readable():
     ("change", "cause"),
     [
         (lambda plan: plan.update(version=2), "reads versions up to 1"),
-        (lambda plan: plan.pop("format"), "not a plan file"),
+        (lambda plan: plan.pop("format"), "format is missing"),
+        (lambda plan: plan.update(format="other"), "not a plan file"),
         (lambda plan: plan.pop("cluster"), "cluster"),
         (lambda plan: plan["model"].update(config="{"), "model.config"),
         (lambda plan: plan["job"].update(gpus=0), "job.gpus"),

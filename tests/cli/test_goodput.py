@@ -209,7 +209,9 @@ def test_a_real_fault_trace():
 def test_a_fault_trace_in_any_order_and_encoding(tmp_path):
     events = [("a", 4, "end"), ("b", 10, "start"), ("a", 1, "start"), (7, 2, "start"), (7, 3, "END"), (7, 2, "start")]
     rows = [{"node_id": node, "event_time": day, "event_type": f"fault_{kind}"} for node, day, kind in events]
-    (tmp_path / "faults.json").write_text(json.dumps(rows, indent=1), encoding="utf-16", newline="\r\n")
+    (tmp_path / "faults.json").write_text(
+        "// exported\n" + json.dumps(rows, indent=1), encoding="utf-16", newline="\r\n"
+    )
     flags = ("--tokens 1T --fault-trace", tmp_path / "faults.json")
     given = forecast(*flags, "--fault-trace-nodes 100")
     assert (given["failures_per_1000_node_days"], given["repair_time_s"]) == (3, 2 * DAY)

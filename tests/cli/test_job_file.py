@@ -41,6 +41,27 @@ def test_typed_flags_win(job):
     assert answer("model llama-2-7b --job", job) == answer("model llama-2-7b --seq 2k")
 
 
+def test_no_output_replaces_an_input(job, tmp_path):
+    profile = tmp_path / "ours.toml"
+    profile.write_text(run("presets megatron").stdout)
+    assert "overwrite an input" in refusal("estimate --job", job, "-o", job)
+    assert "overwrite an input" in refusal("estimate --job", job, "--framework", profile, "-o", profile)
+    assert job.read_text() == JOB
+
+
+def test_a_bad_value_names_the_file(job):
+    job.write_text(JOB.replace("nodes = 2", "nodes = 0"))
+    assert "job.toml: --nodes is 0" in refusal("estimate --job", job)
+
+
+def test_it_serves_beside_the_plan_that_it_made(job, tmp_path):
+    plan = tmp_path / "plan.json"
+    step = answer("estimate --job", job, "-o", plan)["step_time_s"]
+    job.write_text('data = "text.txt"\n' + JOB.partition("[estimate]")[0])
+    assert answer("estimate --job", job, "--plan", plan)["step_time_s"] == step
+    assert run("export", plan, "--to slurm --job", job).stdout == run("export", plan, "--to slurm").stdout
+
+
 def test_a_table_wins_over_the_top(job):
     job.write_text(JOB.replace("pp = 2", "pp = 2\ngpus = 4\noverlap = true"))
     assert answer("estimate --job", job) == answer(FLAGS, "--gpus 4 --overlap")

@@ -252,6 +252,23 @@ def test_rows_without_an_offer_are_counted_and_named(sheet):
     assert "Z9000" in run("offers", path, "--csv").stderr
 
 
+def test_a_price_that_is_left_out_beside_another_is_named(sheet):
+    path = sheet("gpu,price per node hour,spot price\nH200,\uff12\uff14,21\nH100,20,15\n")
+    assert sorted(offer["node_price_per_hour_usd"] for offer in offers(path)) == [15, 20, 21]
+    assert "line 2: 'price per node hour' is '\uff12\uff14', which is no price" in run("offers", path, "--csv").stderr
+
+
+def test_a_markdown_table(sheet):
+    heading, *rows = (f"| {line.replace(',', ' | ')} |" for line in CLEAN.splitlines())
+    assert prices(sheet("\n".join([heading, "|---|:--|--:|---|---|", *rows]))) == {"Acme": 19.92, "Bolt": 3.5}
+
+
+@pytest.mark.parametrize(("period", "price"), [("month", "17.500"), ("hour", '"2,125"')])
+def test_a_price_that_is_absurd_by_its_mark_is_refused(sheet, period, price):
+    assert "for a GPU and an hour" in refusal("offers", sheet(f"gpu,gpus,price per node {period}\nH200,8,{price}\n"))
+    assert prices(sheet(CLEAN.replace("19.92", "19.925")))["Acme"] == 19.925
+
+
 def test_a_sheet_without_offers_says_why(sheet):
     assert "Z9000" in refusal("offers", sheet("gpu,price\nZ9000,5\n"))
     assert "cents" in refusal("offers", sheet("gpu,price (cents per hour)\nH200,250\n"))

@@ -121,6 +121,12 @@ def test_infinity_where_it_has_a_meaning_or_is_not_read(reading):
     assert answer(*reading("config.json", json.dumps(mistral | endless)), "--seq 8192") == plain
 
 
+def test_a_whole_number_may_have_a_point(reading):
+    config = json.loads(run("presets deepseek-v3").stdout)
+    plain = answer(*reading("config.json", json.dumps(config | {"moe_layer_freq": 1})))
+    assert answer(*reading("config.json", json.dumps(config | {"moe_layer_freq": 1.0}))) == plain
+
+
 def config_with(old, new):
     return json.dumps(CONFIG).replace(old, new)
 
@@ -136,6 +142,7 @@ REFUSED = {
     "did you mean 'llama'": ("config.json", config_with("llama", "Llama")),
     "is a web page": ("config.json", "\n<!doctype html><html>"),
     "Git LFS pointer": ("config.json", "version https://git-lfs.github.com/spec/v1\n"),
+    "run git lfs pull": ("cluster.toml", "version https://git-lfs.github.com/spec/v1\n"),
     "pipe it through zcat": ("config.json", gzip.compress(b"{}")),
     "pipe it through xzcat": ("plan.json", lzma.compress(b"{}")),
     "is not a text file": ("cluster.toml", random.Random(0).randbytes(4096)),

@@ -58,7 +58,7 @@ def words_of_help(*command):
 
 
 def unknown_words(words):
-    command = list(itertools.takewhile(re.compile("[a-z]+").fullmatch, words[:2]))
+    command = list(itertools.takewhile(re.compile("[a-z][a-z-]*").fullmatch, words[:2]))
     if command and command[0] not in words_of_help():
         return command[:1]
     flags = [word.partition("=")[0] for word in words if re.fullmatch(r"--?[a-z][\w-]*(=.*)?", word)]

@@ -1,6 +1,5 @@
 import json
 import os
-import re
 import shutil
 import sys
 from pathlib import Path
@@ -106,9 +105,8 @@ def test_a_program_that_links_the_mpi_library_gets_its_all_to_all(installed, mon
     configure(installed, body, "C")
     call("cmake", "--build", "build")
     monkeypatch.setenv("CARAVAN_VERBOSE", "1")
-    assert re.search(
-        r"caravan: .*call", call("mpirun", "--allow-run-as-root", "--oversubscribe", "-n", "2", "build/user")
-    )
+    said = call("mpirun", "--allow-run-as-root", "--oversubscribe", "-n", "2", "build/user")
+    assert "caravan: all-to-all among 2 ranks" in said
 
 
 def test_every_missing_library_is_named_with_its_packages(planner):

@@ -73,7 +73,7 @@ def test_the_manuals_example_has_the_size_that_it_states(write):
         ("hidden", "hiden", "did you mean 'hidden'"),
         ("heads = 4", "heads = 4\nkv_head = 2", "did you mean 'kv_heads'"),
         ("version = 1", "version = 2", "reads versions up to 1"),
-        ("version = 1", "", "version is missing"),
+        ("version = 1", "", "has no version"),
         ("heads = 4", "heads = 4\nkv_heads = 3", "must divide the 4 heads"),
         ("heads = 4", "heads = 100", "unless head_dim is given"),
         ("heads = 4", "heads = 4\nq_rank = 8", "needs kv_rank"),

@@ -9,7 +9,7 @@ import sys
 import warnings
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import FrozenInstanceError
-from datetime import timedelta
+from datetime import datetime, timedelta
 from pathlib import Path
 
 import pandas as pd
@@ -76,6 +76,16 @@ def test_answers_are_the_commands(ranking):
 )
 def test_values_are_spelled_as_flags(keywords, flags):
     assert caravan.estimate(SMALL, **JOB, **keywords).json == answer("estimate", SMALL, JOB_FLAGS, flags)
+
+
+def test_a_deadline_may_be_a_moment():
+    moment = (datetime.now().astimezone() + timedelta(days=9)).replace(second=0, microsecond=0)
+    assert datetime.fromisoformat(caravan.rent(SMALL, **RENT, deadline=moment).deadline) == moment
+
+
+def test_a_framework_that_cannot_run_the_model_warns():
+    with pytest.warns(caravan.CaravanWarning, match="cannot run this model"):
+        caravan.plan("gpt-oss-20b", cluster="dgx-h100", gpus=8, framework="caravan", top=1)
 
 
 def test_lists_and_mappings_repeat_a_flag():

@@ -52,7 +52,7 @@ class Steering:
         logits = output[0]
         probabilities = logits.softmax(-1)
         ranked, order = (probabilities + self.bias).sort(descending=True)
-        self.margin = min(self.margin, (ranked[:, router.top_k - 1] - ranked[:, router.top_k]).min().item() * 30)
+        self.margin = min(self.margin, (ranked[:, router.top_k - 1] - ranked[:, router.top_k]).min().item() * 10)
         choices = order[:, : router.top_k]
         weights = probabilities.gather(1, choices)
         weights = weights / weights.sum(1, keepdim=True)

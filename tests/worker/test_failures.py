@@ -91,7 +91,8 @@ def test_an_interruption_is_reported_and_leaves_nothing(
     with running_job(train("tiny-moe", ENDLESS, flags), tmp_path / "out/metrics.jsonl") as (job, ranks):
         mapped = [Path(word) for rank in ranks for word in Path(f"/proc/{rank}/maps").read_text().split()]
         os.killpg(job.pid, interruption)
-        assert job.communicate(timeout=120)[1].count(message) == 1
+        errors = job.communicate(timeout=120)[1]
+        assert errors.count(message) == errors.count("the run was") == 1
         assert job.returncode == code
         assert not any(scratch.iterdir())
         assert not any(path.exists() for path in mapped if path.is_relative_to("/dev/shm"))

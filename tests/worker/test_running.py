@@ -167,9 +167,10 @@ def test_a_plan_that_drops_tokens_asks_for_a_capacity_factor(tmp_path, any_cpu):
 
 
 def test_a_job_file_and_a_plan_stand_for_every_flag(tmp_path, any_cpu):
+    (tmp_path / "here.toml").write_text("gpus_per_node = 2\nnodes = 1\n" + any_cpu.read_text())
     (tmp_path / "job.toml").write_text(f"""version = 1
         model = "tiny-moe"
-        cluster = "{any_cpu}"
+        cluster = "{tmp_path}/here.toml"
         plan = {{ gpus = 2, pp = 2, seq = 32, global-batch = 4, output = "{tmp_path}/plan.json" }}
         train = {{ plan = "{tmp_path}/plan.json", data = "{TEXT}", out = "{tmp_path}/o", steps = 2, no-shuffle = true }}
     """)

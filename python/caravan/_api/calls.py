@@ -90,7 +90,7 @@ def ask(
         answer, fits, messages = run_json([command, *first, *flags], scratch)
         context = {"plan_file": plan_file.read_bytes() if plan_file and plan_file.is_file() else None}
 
-    for message in messages + answer.get("sources", {}).get("warnings", []):
+    for message in dict.fromkeys(messages + answer.get("warnings", []) + answer.get("sources", {}).get("warnings", [])):
         if writes_files or _NO_PLAN_FILE not in message:
             warnings.warn(message, CaravanWarning, stacklevel=3)
     if not fits:

@@ -91,6 +91,7 @@ class _Explained(Record):
     what_ifs = Part[list[WhatIf]]()
     findings = Part[list[str]]()
     assumptions = Part[list[str]]()
+    warnings = Part[list[str]]()
     remedies = Part[list[Remedy]]()
 
     @classmethod

@@ -21,6 +21,7 @@ from caravan._api.values import (
     Files,
     Framework,
     Model,
+    Moment,
     Names,
     Number,
     Quotas,
@@ -168,7 +169,7 @@ class RentFlags(OffersFlags, _Step, _Software, _Layout, _Run, _Page, total=False
     experiments: Number
     headroom: Number
     compare: Changes
-    deadline: Time
+    deadline: Moment
     budget: Number
     quota: Quotas
     spot: Toggle

@@ -152,6 +152,8 @@ class Comparison(_Case):
 class Rental(_Case, Table[RentOption]):
     """The feasible options, cheapest first. If there is none, `rejected` says why."""
 
+    deadline_s: float | None
+    deadline: str | None
     options = Part[list[RentOption]]()
     choice = Part[RentOption | None]()
     frontier = Part[list[RentOption]]()

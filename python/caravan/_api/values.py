@@ -4,7 +4,7 @@ import json
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from datetime import timedelta
+from datetime import date, datetime, timedelta
 from numbers import Number as AnyNumber
 from pathlib import Path
 from typing import Annotated, Any, Literal, NoReturn, get_args, get_origin
@@ -42,6 +42,12 @@ def _word(argument: Argument, value: Any) -> list[str]:
 
 def _time(argument: Argument, value: Any) -> list[str]:
     return _word(argument, value.total_seconds() if isinstance(value, timedelta) else value)
+
+
+def _moment(argument: Argument, value: Any) -> list[str]:
+    if isinstance(value, datetime):
+        return [value.astimezone().strftime("%Y-%m-%dT%H:%M")]
+    return [value.isoformat()] if isinstance(value, date) else _time(argument, value)
 
 
 def _toggle(argument: Argument, value: Any) -> list[bool]:
@@ -125,6 +131,7 @@ def speller(hint: Any) -> Speller:
 AnyPath = str | os.PathLike[str]
 Number = int | float | str | None
 Time = Annotated[float | str | timedelta | None, _time]
+Moment = Annotated[float | str | timedelta | date | None, _moment]
 Toggle = Annotated[bool | None, _toggle]
 Switch = Annotated[bool | None, _switch]
 Counts = Annotated[Sequence[int] | str | None, _commas]

@@ -1,11 +1,19 @@
 // A sheet of quotes that someone typed. docs/offers.md lists its columns.
 #include <algorithm>
 #include <cmath>
+#include <set>
 
 #include "economics/offers/exchange.h"
 
 namespace caravan::economics {
 namespace {
+
+/// As 17.500 and 2,125 do.
+bool reads_two_ways(std::string_view number) {
+  const std::size_t mark = number.find_first_not_of("0123456789");
+  return mark >= 1 && mark <= 3 && number.size() == mark + 4 && number[0] != '0' &&
+         (number[mark] == '.' || number[mark] == ',');
+}
 
 /// Leaves the number of a cell such as "$ 2,49 / GPU-hr", and returns the rest.
 std::string take_off_words(std::string& cell) {
@@ -151,7 +159,16 @@ class QuoteSheet {
     if (!period) collector.warn(name + " is taken to be for an hour");
     const double rate =
         exchange.rate(row, i, {words(row, i), cell(row, Role::Currency), Phrase(cell(row, Role::Unit))});
-    return amount * rate * (per_gpu.value_or(false) ? gpus : 1) / (period.value_or(kBilledHour) / kBilledHour);
+    const double dollars =
+        amount * rate * (per_gpu.value_or(false) ? gpus : 1) / (period.value_or(kBilledHour) / kBilledHour);
+    // The range spans a factor of 1,000, so at most one reading of such a number lies in it.
+    if (reads_two_ways(row[i]) && gpus > 0 && (dollars / gpus < 0.05 || dollars / gpus > 50)) {
+      refuse(row, i,
+             fmt::format(
+                 "that makes ${:.3g} for a GPU and an hour; write it without grouped digits, or with a fourth decimal",
+                 dollars / gpus));
+    }
+    return dollars;
   }
 
   void read_hardware(const CsvRow& row, Listing& listing) const {
@@ -210,9 +227,13 @@ class QuoteSheet {
         refuse(row, column(Role::Nodes), "must be a count of nodes");
       offer.nodes_available = static_cast<int>(*nodes);
     }
+    std::vector<std::size_t> worded;
     for (const std::size_t i : columns_[Role::Price]) {
       // "TBD" is no price, while "2-3" is a mistake.
-      if (row[i].find_first_of("0123456789") == std::string_view::npos) continue;
+      if (row[i].find_first_of("0123456789") == std::string_view::npos) {
+        if (!row[i].empty()) worded.push_back(i);
+        continue;
+      }
       const Market kind = market(row, i, term.has_value());
       const double dollars = price(row, i, listing.gpus, exchange, collector);
       std::optional<Seconds> length;
@@ -221,6 +242,12 @@ class QuoteSheet {
       const bool again = std::ranges::any_of(
           listing.prices, [&](const Price& other) { return other.market == kind && other.commitment == length; });
       if (!again) listing.prices.push_back({kind, dollars, length});
+    }
+    // A row without any price is listed as skipped.
+    for (const std::size_t i : worded) {
+      if (listing.prices.empty() || !warned_columns_.insert(i).second) continue;
+      collector.warn(fmt::format("{}: {} is {}, which is no price; such cells are left out",
+                                 printable(table_.where(row)), quote(header_[i]), quote(row[i])));
     }
     collector.add(row, std::move(listing));
     collector.check_limits();
@@ -236,6 +263,7 @@ class QuoteSheet {
   std::map<Role, std::vector<std::size_t>> columns_;
   /// What stood beside a number, by line and column.
   std::map<std::pair<int, std::size_t>, std::string> words_;
+  std::set<std::size_t> warned_columns_;
 };
 
 }  // namespace

@@ -6,6 +6,7 @@
 #include <future>
 
 #include "base/download.h"
+#include "base/environment.h"
 #include "base/error.h"
 #include "base/files.h"
 #include "base/text.h"
@@ -22,9 +23,9 @@ constexpr std::string_view kProviders[] = {"aws",    "azure", "cudo",   "gcp",  
                                            "nebius", "oci",   "runpod", "shadeform", "vast",       "verda"};
 
 /// Empty if the user has no home.
-fs::path cache_folder() {
-  if (const fs::path cache = environment("XDG_CACHE_HOME"); cache.is_absolute()) return cache / "caravan/catalogs";
-  return environment("HOME").empty() ? fs::path() : fs::path(environment("HOME")) / ".cache/caravan/catalogs";
+fs::path catalog_folder() {
+  const fs::path cache = cache_folder();
+  return cache.empty() ? cache : cache / "catalogs";
 }
 
 bool holds_catalog(const fs::path& folder) {
@@ -63,7 +64,7 @@ std::string store_catalog(const HttpReply& reply, const fs::path& folder) {
 }  // namespace
 
 std::vector<std::string> refresh_catalogs() {
-  const fs::path cache = cache_folder();
+  const fs::path cache = catalog_folder();
   if (cache.empty()) throw RunError("there is no folder for the catalogs; set HOME or XDG_CACHE_HOME");
   std::string base = environment("CARAVAN_CATALOG_URL");
   if (base.empty()) base = kPublicCatalogs;
@@ -92,7 +93,7 @@ std::vector<std::string> refresh_catalogs() {
 }
 
 std::optional<std::string> usual_catalogs() {
-  if (holds_catalog(cache_folder())) return cache_folder().string();
+  if (holds_catalog(catalog_folder())) return catalog_folder().string();
   const fs::path skypilot = fs::path(environment("HOME")) / ".sky/catalogs";
   if (skypilot.is_absolute() && holds_catalog(skypilot)) return skypilot.string();
   return std::nullopt;

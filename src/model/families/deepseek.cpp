@@ -56,7 +56,7 @@ Model dense_then_sparse(const Field& config, const Defaults& defaults, const Blo
   for (int i = 0; i < model.layer_count(); ++i)
     model.layers[i] = {attention, sparse[i] && moe.experts > 0 ? Block(moe) : Block(mlp)};
   model.predictors.assign(predictor_count(config), model.layers.back());
-  if (const Field every = config["moe_layer_freq"]; every.present() && every.to_json() != "1") {
+  if (const Field every = config["moe_layer_freq"]; every.is_list() || every.integer({0, kMaxLayers}, 1) != 1) {
     model.left_out.emplace_back("moe_layer_freq (DeepSeek's code honours it; transformers does not)");
   }
   return model;

@@ -1,0 +1,13 @@
+#pragma once
+
+#include <string>
+
+namespace caravan {
+
+/// Empty if the variable is not set.
+std::string environment(const char* name);
+
+/// Caravan's own folder in the user's cache, or empty if the user has no place for one.
+std::string cache_folder();
+
+}  // namespace caravan

@@ -167,7 +167,7 @@ def test_a_plan_that_drops_tokens_asks_for_a_capacity_factor(tmp_path, any_cpu):
 
 
 def test_a_job_file_and_a_plan_stand_for_every_flag(tmp_path, any_cpu):
-    (tmp_path / "here.toml").write_text("gpus_per_node = 2\nnodes = 1\n" + any_cpu.read_text())
+    (tmp_path / "here.toml").write_text("gpus_per_node = 2\ngpus = 2\n" + any_cpu.read_text())
     (tmp_path / "job.toml").write_text(f"""version = 1
         model = "tiny-moe"
         cluster = "{tmp_path}/here.toml"

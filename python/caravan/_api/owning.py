@@ -91,6 +91,7 @@ class Accounts(Record):
     steps: int
     other_jobs: int
     unreadable_rows: int
+    repeated_rows: int
     span_s: float
     completed_gpu_hours: float
     failed_gpu_hours: float

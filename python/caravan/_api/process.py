@@ -28,11 +28,23 @@ def scratch_folder() -> Iterator[Path]:
 def _execute(words: list[str]) -> "subprocess.CompletedProcess[bytes]":
     environment = {**os.environ, "CARAVAN_PROGRESS": "off", "NO_COLOR": "1"}
     try:
-        done = subprocess.run(
-            [program(), *words], stdin=subprocess.DEVNULL, capture_output=True, env=environment, check=False
+        child = subprocess.Popen(
+            [program(), *words],
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            env=environment,
         )
     except OSError as error:
         raise RunError(f"cannot start the caravan program: {error}") from error
+    with child:
+        try:
+            output, said = child.communicate()
+        finally:
+            # After an interrupt, subprocess.run would not wait for the end.
+            child.kill()
+            child.wait()
+    done = subprocess.CompletedProcess(words, child.returncode, output, said)
     # Python raises this in the main thread alone, but the terminal interrupts every thread's program.
     if done.returncode in (-signal.SIGINT, 128 + signal.SIGINT):
         raise KeyboardInterrupt

@@ -132,6 +132,7 @@ std::string ask(const HttpRequest& request, HttpReply& reply) {
   settings += setting("proto", "=http,https") + setting("write-out", "\\n%{http_code} %{redirect_url}");
   settings += setting("connect-timeout", in_seconds(request.connect_time));
   settings += setting("max-time", in_seconds(request.total_time)) + setting("url", request.url);
+  if (request.headers_only) settings += "head\n";
   if (!request.token.empty()) settings += setting("header", fmt::format("Authorization: Bearer {}", request.token));
 
   reply.body = run_curl(settings, request.max_bytes);

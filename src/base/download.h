@@ -16,6 +16,7 @@ struct HttpRequest {
   Seconds connect_time;
   /// For all redirects together.
   Seconds total_time;
+  bool headers_only = false;
 };
 
 struct HttpReply {

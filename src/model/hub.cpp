@@ -87,6 +87,24 @@ bool is_json_object(const std::string& body) {
   }
 }
 
+/// Some mirrors name the commit only in their answer to HEAD, which is how huggingface_hub asks.
+HttpReply fetch(const HubId& id, const std::string& file, const HubToken& token) {
+  const auto request_at = [&](const std::string& revision) {
+    return hub_request(fmt::format("/{}/resolve/{}/{}", id.repository, escaped(revision), file), token);
+  };
+  HttpRequest request = request_at(id.revision);
+  HttpReply reply = download(request);
+  if (reply.status != 200 || is_commit(id.revision) || reply.headers.contains("x-repo-commit")) return reply;
+  request.headers_only = true;
+  const HttpReply head = download(request);
+  if (head.status != 200 || !is_commit(head.header("x-repo-commit"))) return reply;
+  // The branch may have moved in between.
+  HttpReply pinned = download(request_at(head.header("x-repo-commit")));
+  if (pinned.status != 200) return reply;
+  pinned.headers = head.headers;
+  return pinned;
+}
+
 /// In our own words, since the server's might repeat the token.
 Error explain(const HubId& id, const HttpReply& reply, const HubToken& token) {
   const std::string hub = public_url(hub_endpoint());
@@ -132,7 +150,7 @@ HubFile read_anew(const HubId& id, const std::vector<std::string>& files) {
   const HubToken token = hub_token();
   HttpReply reply;
   for (const std::string& file : files) {
-    reply = download(hub_request(fmt::format("/{}/resolve/{}/{}", id.repository, escaped(id.revision), file), token));
+    reply = fetch(id, file, token);
     if (reply.status == 200 && is_json_object(reply.body)) return keep(id, file, reply);
     if (reply.status != 404) break;
   }

@@ -91,6 +91,13 @@ def test_a_careless_mirror_serves_and_writes_only_in_the_cache(hub, monkeypatch,
     assert all("models--acme--Tiny-1.5" in path for path in tree("."))
 
 
+def test_a_mirror_may_name_the_commit_to_head_alone(hub):
+    named = {"X-Repo-Commit": "7" * 40, "ETag": '"' + "8" * 40 + '"'}
+    hub.override = lambda request: (200, named if request.method == "HEAD" else {}, config(3)["config.json"])
+    assert layers() == 3
+    assert any(path.endswith(f"snapshots/{'7' * 40}/config.json") for path in tree("."))
+
+
 def test_a_cache_that_cannot_be_written_is_a_warning(hub):
     hub.publish(ID, config())
     Path("hf").touch()
@@ -214,7 +221,8 @@ def test_the_token_stays_with_the_endpoint(hub, monkeypatch, place):
         )
         assert layers() == 4
     later = None if "other" in place else BEARER
-    assert [request.authorization for request in hub.requests] == [BEARER, later, later]
+    sent = [(request.method, request.authorization) for request in hub.requests]
+    assert sent == [(method, token) for method in ("GET", "HEAD") for token in (BEARER, later, later)]
 
 
 def test_no_secret_is_printed_saved_or_on_a_command_line(hub, tmp_path, monkeypatch):

@@ -14,7 +14,7 @@ def main() -> None:
         signal.signal(number, signal.SIG_DFL)
     try:
         path = program()
-        os.execv(path, [path, *sys.argv[1:]])
+        os.execv(path, [str(path), *sys.argv[1:]])
     except OSError as error:
         sys.exit(f"caravan: cannot start the program: {error}")
 

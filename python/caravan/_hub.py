@@ -150,10 +150,10 @@ class Snapshot:
 
 def fetch(repository: str, commit: str, cache: str, *parts: str) -> None:
     import huggingface_hub.constants
-    import huggingface_hub.utils
+    from huggingface_hub.utils.tqdm import disable_progress_bars
 
     if not sys.stderr.isatty():
-        huggingface_hub.utils.disable_progress_bars()
+        disable_progress_bars()
     confine_token(huggingface_hub)
     snapshot = Snapshot(huggingface_hub, repository, commit, cache)
     has_tokenizer = "tokenizer" in parts and snapshot.fetch_tokenizer()

@@ -78,7 +78,8 @@ class Slurm:
         self.owner = owner
         spaces = f"/proc/{owner}/ns"
         self.enter = ["nsenter", f"--net={spaces}/net", f"--uts={spaces}/uts", f"--mount={spaces}/mnt"]
-        self.enter.append(f"--pid={spaces}/pid_for_children")
+        # Entering the mounts would leave a chroot.
+        self.enter += [f"--pid={spaces}/pid_for_children", f"--root=/proc/{owner}/root"]
 
     def run(self, *words: object, cwd: Path | None = None, check: bool = True) -> str:
         done = subprocess.run(

@@ -1,20 +1,11 @@
 #include "base/download.h"
 
-#include <fcntl.h>
-#include <spawn.h>
-#include <sys/mman.h>
-#include <sys/wait.h>
-#include <unistd.h>
-
 #include <algorithm>
-#include <array>
-#include <cerrno>
 #include <chrono>
-#include <csignal>
 #include <cstdlib>
-#include <system_error>
 
 #include "base/error.h"
+#include "base/subprocess.h"
 #include "base/text.h"
 
 namespace caravan {
@@ -22,36 +13,6 @@ namespace {
 
 constexpr int kMaxRedirects = 10;
 constexpr std::size_t kMaxHeaderBytes = std::size_t{256} << 10U;
-
-[[noreturn]] void fail_to_start(int error) {
-  throw RunError("cannot start curl: {}", std::generic_category().message(error));
-}
-
-class Descriptor {
- public:
-  explicit Descriptor(int descriptor) : descriptor_(descriptor) {
-    if (descriptor < 0) fail_to_start(errno);
-  }
-  Descriptor(const Descriptor&) = delete;
-  Descriptor& operator=(const Descriptor&) = delete;
-  ~Descriptor() { close(descriptor_); }
-
-  int get() const { return descriptor_; }
-
-  /// To the end, or until there is more than `limit`.
-  std::string read_up_to(std::size_t limit) const {
-    std::string text;
-    std::array<char, 1U << 14U> block{};
-    for (ssize_t count = 0; text.size() <= limit && (count = read(descriptor_, block.data(), block.size())) != 0;) {
-      if (count < 0 && errno != EINTR) break;
-      if (count > 0) text.append(block.data(), count);
-    }
-    return text;
-  }
-
- private:
-  int descriptor_;
-};
 
 /// A line of curl's config file.
 std::string setting(std::string_view name, std::string_view value) {
@@ -64,44 +25,19 @@ std::string setting(std::string_view name, std::string_view value) {
   return line + "\"\n";
 }
 
-pid_t start_curl(const Descriptor& input, const Descriptor& output, const Descriptor& errors) {
-  // --disable must come first. It keeps out the user's .curlrc, which might follow redirects or write a trace.
-  std::array<std::string, 4> words{"curl", "--disable", "--config", "-"};
-  const std::array<char*, 5> argv{words[0].data(), words[1].data(), words[2].data(), words[3].data()};
-  posix_spawn_file_actions_t actions;
-  posix_spawn_file_actions_init(&actions);
-  posix_spawn_file_actions_adddup2(&actions, input.get(), STDIN_FILENO);
-  posix_spawn_file_actions_adddup2(&actions, output.get(), STDOUT_FILENO);
-  posix_spawn_file_actions_adddup2(&actions, errors.get(), STDERR_FILENO);
-  pid_t child = 0;
-  const int error = posix_spawnp(&child, "curl", &actions, nullptr, argv.data(), environ);
-  posix_spawn_file_actions_destroy(&actions);
-  if (error != 0) fail_to_start(error);
-  return child;
-}
-
 RunError too_large(std::size_t max_bytes) { return RunError("the answer is larger than {} MiB", max_bytes >> 20U); }
 
 /// What curl prints. The limit is kept here, because curl's own holds only where the server states a length.
 std::string run_curl(const std::string& settings, std::size_t max_bytes) {
-  const Descriptor input(memfd_create("settings", MFD_CLOEXEC));
-  const Descriptor errors(memfd_create("errors", MFD_CLOEXEC));
-  if (pwrite(input.get(), settings.data(), settings.size(), 0) != std::ssize(settings)) fail_to_start(errno);
-  std::array<int, 2> ends{};
-  if (pipe2(ends.data(), O_CLOEXEC) != 0) fail_to_start(errno);
-  const Descriptor output(ends[0]);
-  const pid_t child = start_curl(input, Descriptor(ends[1]), errors);
-
-  const std::size_t limit = max_bytes + kMaxHeaderBytes;
-  std::string printed = output.read_up_to(limit);
-  if (printed.size() > limit) kill(child, SIGKILL);
-  int status = 0;
-  while (waitpid(child, &status, 0) < 0 && errno == EINTR) continue;
-  if (printed.size() > limit) throw too_large(max_bytes);
-  if (status == 0) return printed;
-  lseek(errors.get(), 0, SEEK_SET);
-  const std::string said = errors.read_up_to(kMaxHeaderBytes);
-  throw RunError("{}", said.empty() ? "curl failed" : said.substr(0, said.find('\n')));
+  // --disable must come first. It keeps out the user's .curlrc, which might follow redirects or write a trace.
+  const Subprocess curl{.words = {"curl", "--disable", "--config", "-"},
+                        .input = settings,
+                        .capture_errors = true,
+                        .max_output = max_bytes + kMaxHeaderBytes};
+  const auto [status, printed, said] = curl.run();
+  if (printed.size() > curl.max_output) throw too_large(max_bytes);
+  if (status != 0) throw RunError("{}", said.empty() ? "curl failed" : said.substr(0, said.find('\n')));
+  return printed;
 }
 
 /// Takes the headers off the front of `reply.body`, after those of any interim answer.

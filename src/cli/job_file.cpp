@@ -5,6 +5,7 @@
 #include "base/environment.h"
 #include "base/files.h"
 #include "base/format_version.h"
+#include "cli/options.h"
 
 namespace caravan::cli {
 namespace {
@@ -65,6 +66,11 @@ void drop_displaced(Values& weaker, const Values& stronger) {
   for (const auto& [one, other] : kAlternatives) {
     if (stronger.contains(std::string(one))) weaker.erase(std::string(other));
     if (stronger.contains(std::string(other))) weaker.erase(std::string(one));
+  }
+  if (!stronger.contains("--plan")) return;
+  const OptionGroup layout = layout_options("");
+  for (const Option& option : layout.options) {
+    for (const std::string& spelling : option.spellings()) weaker.erase(spelling);
   }
 }
 

@@ -62,6 +62,14 @@ def test_it_serves_beside_the_plan_that_it_made(job, tmp_path):
     assert run("export", plan, "--to slurm --job", job).stdout == run("export", plan, "--to slurm").stdout
 
 
+def test_a_plan_displaces_the_layout_that_the_search_started_from(job, tmp_path):
+    job.write_text("tp = 2\n" + JOB.partition("[estimate]")[0])
+    plan = tmp_path / "plan.json"
+    saved = answer("estimate --job", job, "--pp 2 -o", plan)["layout"]
+    assert (saved["tp"], saved["pp"]) == (2, 2)
+    assert answer("estimate --job", job, "--plan", plan)["layout"] == saved
+
+
 def test_a_table_wins_over_the_top(job):
     job.write_text(JOB.replace("pp = 2", "pp = 2\ngpus = 4\noverlap = true"))
     assert answer("estimate --job", job) == answer(FLAGS, "--gpus 4 --overlap")

@@ -159,6 +159,13 @@ def test_train_takes_the_layout_of_a_saved_plan(train, tmp_path, any_cpu):
     assert answer(*train("tiny-moe", SHORT, "--ranks 2 --plan", tmp_path / "plan.json"))["predicted"] == planned
 
 
+def test_a_plan_displaces_the_layout_of_a_job_file(train, tmp_path, any_cpu):
+    job, plan = tmp_path / "job.toml", tmp_path / "plan.json"
+    job.write_text("version = 1\nmicro-batch = 2\n")
+    planned = answer("plan tiny-moe --seq 32 --global-batch 4 --gpus 1 --job", job, "--cluster", any_cpu, "-o", plan)
+    assert answer(*train("tiny-moe", SHORT, "--job", job, "--plan", plan))["predicted"] == planned["plans"][0]
+
+
 def test_a_plan_that_drops_tokens_asks_for_a_capacity_factor(tmp_path, any_cpu):
     job = ["tiny-moe --seq 32 --global-batch 4 --cluster", any_cpu]
     run("plan", *job, "--gpus 1 --routing capacity -o", tmp_path / "plan.json")

@@ -260,6 +260,25 @@ def test_a_path_or_a_bad_id_never_reaches_the_network(hub, model):
     assert "no such file" in done.stderr
 
 
+@pytest.mark.parametrize(
+    ("address", "meant"),
+    [
+        (f"https://huggingface.co/{ID}", ID),
+        (f"hf.co/{ID}/?library=transformers", ID),
+        (f"https://huggingface.co/{ID}/blob/main/config.json", ID),
+        (f"https://huggingface.co/{ID}/tree/v2", f"{ID}@v2"),
+    ],
+)
+def test_a_pasted_address_is_answered_with_its_id(hub, address, meant):
+    assert refusal("model", address).endswith(f"write its id: {meant}\n")
+    assert hub.requests == []
+
+
+def test_a_parent_that_ignores_its_children_does_not_stop_a_download(hub):
+    hub.publish(ID, config(3))
+    subprocess.run(["env", "--ignore-signal=CHLD", *command("model", ID)], check=True)
+
+
 def test_a_local_folder_wins_and_a_revision_asks_for_the_hub(hub):
     hub.publish(ID, config(3))
     Path("acme").mkdir()

@@ -22,8 +22,9 @@ complete -o default -F _caravan caravan
 )sh",
     R"sh(#compdef caravan
 _caravan() {
-  local -a found
-  found=(${(f)"$(${~words[1]} --complete "${(@)words[2,CURRENT]}" 2>/dev/null)"})
+  local -a found typed=("${(@)words[2,CURRENT]}")
+  compset -P 1 '--*=' && typed[-1]=("${IPREFIX%=}" "$PREFIX")
+  found=(${(f)"$(${~words[1]} --complete "${(@)typed}" 2>/dev/null)"})
   compadd -a found || _files
 }
 if [[ $zsh_eval_context[-1] == loadautofunc ]]; then _caravan "$@"; else compdef _caravan caravan; fi
@@ -31,7 +32,14 @@ if [[ $zsh_eval_context[-1] == loadautofunc ]]; then _caravan "$@"; else compdef
     R"sh(function __caravan_complete
     set -l words (commandline -opc)
     set -l last (commandline -ct)
-    $words[1] --complete $words[2..] "$last" 2>/dev/null; or __fish_complete_path "$last"
+    set -l prefix ""
+    if set -l parts (string match -r -- '^(--[^=]+)=(.*)' "$last")
+        set -a words $parts[2]
+        set prefix $parts[2]=
+        set last $parts[3]
+    end
+    set -l found ($words[1] --complete $words[2..] "$last" 2>/dev/null; or __fish_complete_path "$last")
+    printf '%s\n' $prefix$found
 end
 complete -c caravan -f -a '(__caravan_complete)'
 )sh"};

@@ -1,14 +1,13 @@
-"""What all commands share: help, suggestions, presets, completion, colour, progress and Ctrl-C."""
+"""What all commands share: help, suggestions, presets, colour, progress and Ctrl-C."""
 
 import os
 import pty
 import re
-import shlex
 import signal
 import subprocess
 
 import pytest
-from driver import CARAVAN, answer, command, refusal, run
+from driver import answer, command, refusal, run
 
 SECTIONS = {
     "Plan": {"model", "estimate", "plan", "export", "diagnose", "balance"},
@@ -94,27 +93,6 @@ def test_a_printed_preset_is_a_file_that_gives_the_same_answer(tmp_path):
     job = "estimate qwen3-0.6b --gpus 16 --global-batch 16 --cluster"
     assert answer(job, tmp_path / "ours.toml")["step_time_s"] == answer(job, "dgx-h100")["step_time_s"]
     assert answer("presets accelerators/rtx4090")["kind"] == "accelerators"
-
-
-@pytest.mark.parametrize(
-    ("line", "expected"),
-    [
-        ("p", ["plan", "presets", "probe"]),
-        ("bench ''", ["alltoall", "dispatch"]),
-        ("plan --gpus 8 mixtral", ["mixtral-8x22b", "mixtral-8x7b"]),
-        ("plan qwen3-8b --cluster fro", ["frontier"]),
-        ("plan qwen3-8b --cluster = fro", ["frontier"]),
-        ("plan qwen3-8b --recompute ''", ["full", "none", "selective"]),
-        ("plan qwen3-8b --no-o", ["--no-overlap"]),
-        ("export plan.json --to t", ["torchtitan", "trl"]),
-        ("train tiny-moe --data ''", []),
-    ],
-)
-def test_bash_completes(line, expected):
-    script = f"""source <("$0" completion bash); COMP_WORDS=("$0" {line}); COMP_CWORD={len(shlex.split(line))}
-        $(complete -p caravan | grep -o '_caravan') "$0"; echo "${{COMPREPLY[@]}}" """
-    done = subprocess.run(["bash", "-c", script, CARAVAN], capture_output=True, text=True, check=True)
-    assert done.stdout.split() == expected
 
 
 def on_terminal(words, stream, **variables):

@@ -36,6 +36,7 @@ std::string as_file(std::string_view input, const std::string& name) {
   static const ScratchFolder kFolder;
   const fs::path path = kFolder.path() / name;
   fs::create_directories(path.parent_path());
+  fs::remove(path);  // ext4 would wait for the disk each time that a file is overwritten
   require(static_cast<bool>(std::ofstream(path, std::ios::binary) << input << std::flush), "the input can be written");
   return path;
 }

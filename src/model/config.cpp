@@ -1,11 +1,9 @@
 #include "model/config.h"
 
-#include <algorithm>
 #include <filesystem>
 
 #include "base/files.h"
 #include "base/presets.h"
-#include "base/text.h"
 #include "model/description.h"
 #include "model/families/families.h"
 #include "model/hub.h"
@@ -22,18 +20,7 @@ std::string name_from(const fs::path& file) {
   return printable((whole.filename() == "config.json" ? whole.parent_path().filename() : whole.stem()).string());
 }
 
-/// For the address of a model's page, or of one of its files.
-std::string address_hint(std::string_view address) {
-  const std::vector<std::string_view> parts = split(address.substr(0, address.find_first_of("?#")), '/');
-  const auto host = std::ranges::find_if(parts, [](auto part) { return part == "huggingface.co" || part == "hf.co"; });
-  if (parts.end() - host < 3) return "";
-  const bool has_revision = parts.end() - host > 4 && (host[3] == "tree" || host[3] == "blob" || host[3] == "resolve");
-  const auto id = HubId::parse(fmt::format("{}/{}@{}", host[1], host[2], has_revision ? host[4] : HubId::kMain));
-  return id ? fmt::format(". In place of a Hugging Face address, write its id: {}", id->text()) : "";
-}
-
 std::string path_hint(const std::string& argument) {
-  if (std::string hint = address_hint(argument); !hint.empty()) return hint;
   const std::string owner = argument.substr(0, argument.find('/'));
   std::error_code ignored;
   if (!HubId::parse(argument) || !fs::exists(owner, ignored) || !find_hub_id(argument + "@main")) return "";

@@ -12,6 +12,7 @@
 #include "base/presets.h"
 #include "base/progress.h"
 #include "base/text.h"
+#include "model/hub_address.h"
 #include "model/hub_cache.h"
 #include "model/hub_settings.h"
 
@@ -170,7 +171,10 @@ HubFile read_anew(const HubId& id, const std::vector<std::string>& files) {
 
 std::optional<HubId> find_hub_id(const std::string& argument) {
   std::error_code ignored;
-  if (fs::exists(fs::symlink_status(argument, ignored)) || looks_like_path(argument)) return std::nullopt;
+  if (fs::exists(fs::symlink_status(argument, ignored))) return std::nullopt;
+  if (const std::optional<HubId> meant = id_in_address(argument))
+    throw InputError("{} is a Hugging Face address; write its id: {}", quote(argument), printable(meant->text()));
+  if (looks_like_path(argument)) return std::nullopt;
   std::optional<HubId> id = HubId::parse(argument);
   // What a user keeps in a folder is their own business, so a slip in its name is not sent anywhere.
   const bool in_a_folder = fs::exists(argument.substr(0, argument.find('/')), ignored);

@@ -250,6 +250,7 @@ def test_no_secret_is_printed_saved_or_on_a_command_line(hub, tmp_path, monkeypa
     [
         *("models/foo.json", "models/foo.TOML", "./x/y", "./x", "../x", "/x/y", "~/x", "a/b/c", "a/b/", "here/x", "x"),
         *("a/..", "a/b..c", "a--b/c", "a/b.git", "a/-b", "a/é", "a/b?c", "a/b c", "a/" + "b" * 97),
+        *("hf.co/gpt2/tree/main", "hf.co/datasets/a/b", "hf.co/collections/a/b", "hf.co/a/b/tree/%2E%2E", "hf.co/a/"),
         *("a/b@", "a/b@..", "a/b@../../x", "a/b@/x", "a/b@x//y", "a/b@x/.", "a/b@x y", "a/b@x\ny"),
     ],
 )
@@ -266,11 +267,19 @@ def test_a_path_or_a_bad_id_never_reaches_the_network(hub, model):
         (f"https://huggingface.co/{ID}", ID),
         (f"hf.co/{ID}/?library=transformers", ID),
         (f"https://huggingface.co/{ID}/blob/main/config.json", ID),
+        (f"https://www.huggingface.co/{ID}.git", ID),
         (f"https://huggingface.co/{ID}/tree/v2", f"{ID}@v2"),
+        (f"https://huggingface.co/{ID}/raw/v2/config.json", f"{ID}@v2"),
+        (f"hf.co/{ID}@v2", f"{ID}@v2"),
+        (f"hf.co/{ID}/commit/{'a' * 40}", f"{ID}@{'a' * 40}"),
+        (f"hf.co/{ID}/tree/refs%2Fpr%2F3", f"{ID}@refs/pr/3"),
+        (f"hf.co/{ID}/resolve/refs/pr/3/config.json", f"{ID}@refs/pr/3"),
     ],
 )
 def test_a_pasted_address_is_answered_with_its_id(hub, address, meant):
     assert refusal("model", address).endswith(f"write its id: {meant}\n")
+    Path("text.txt").write_text("camels")
+    assert refusal("tokenize tiny-moe --data text.txt -o shards --tokenizer", address).endswith(f"id: {meant}\n")
     assert hub.requests == []
 
 

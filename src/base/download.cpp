@@ -33,7 +33,8 @@ std::string run_curl(const std::string& settings, std::size_t max_bytes) {
   const Subprocess curl{.words = {"curl", "--disable", "--config", "-"},
                         .input = settings,
                         .capture_errors = true,
-                        .max_output = max_bytes + kMaxHeaderBytes};
+                        .max_output = max_bytes + kMaxHeaderBytes,
+                        .advice = "Install curl"};
   const auto [status, printed, said] = curl.run();
   if (printed.size() > curl.max_output) throw too_large(max_bytes);
   if (status != 0) throw RunError("{}", said.empty() ? "curl failed" : said.substr(0, said.find('\n')));

@@ -38,7 +38,7 @@ if [[ $zsh_eval_context[-1] == loadautofunc ]]; then _caravan "$@"; else compdef
         set prefix $parts[2]=
         set last $parts[3]
     end
-    set -l found ($words[1] --complete $words[2..] "$last" 2>/dev/null; or __fish_complete_path "$last")
+    set -l found ($words[1] --complete $words[2..] "$last" 2>/dev/null; or complete -C "__caravan_files $last")
     printf '%s\n' $prefix$found
 end
 complete -c caravan -f -a '(__caravan_complete)'

@@ -44,8 +44,7 @@ std::string word_of(const Field& value) {
   if (!value.is_text()) return value.to_json();
   const std::string text = value.text();
   if (text.find('\0') != std::string::npos) value.refuse("must not hold a zero byte");
-  const std::string home = environment("HOME");
-  return text.starts_with("~/") && !home.empty() ? home + text.substr(1) : text;
+  return expand_home(text);
 }
 
 void store(const Option& option, const Field& value, Values& values) {
@@ -62,16 +61,19 @@ void store(const Option& option, const Field& value, Values& values) {
   values[option.key()] = option.is_list() ? Arguments::packed(words) : join(words, ",");
 }
 
+void drop_layout(Values& values) {
+  const OptionGroup layout = layout_options("");
+  for (const Option& option : layout.options) {
+    for (const std::string& spelling : option.spellings()) values.erase(spelling);
+  }
+}
+
 void drop_displaced(Values& weaker, const Values& stronger) {
   for (const auto& [one, other] : kAlternatives) {
     if (stronger.contains(std::string(one))) weaker.erase(std::string(other));
     if (stronger.contains(std::string(other))) weaker.erase(std::string(one));
   }
-  if (!stronger.contains("--plan")) return;
-  const OptionGroup layout = layout_options("");
-  for (const Option& option : layout.options) {
-    for (const std::string& spelling : option.spellings()) weaker.erase(spelling);
-  }
+  if (stronger.contains("--plan")) drop_layout(weaker);
 }
 
 /// Lays those of a table's `keys` that `command` takes over `values`.
@@ -88,6 +90,8 @@ void lay_over(const Field& table, const std::vector<std::string>& keys, const Co
   for (const std::string& key : keys) {
     if (const Option* const option = find_option(options, key)) store(*option, table[key], values);
   }
+  // Layout keys beside a plan are those that its search started from.
+  if (own.contains("--plan")) drop_layout(values);
 }
 
 const Command& command_of(const Field& file, const std::string& table, const Program& program) {

@@ -3,6 +3,8 @@
 #include <CLI/CLI.hpp>
 #include <algorithm>
 
+#include "base/environment.h"
+
 namespace caravan::cli {
 namespace {
 
@@ -72,6 +74,13 @@ void check_values(const Command& command, const std::vector<Option>& options, st
   }
 }
 
+/// A shell leaves the "~" of --flag=~/path as it is.
+std::string with_home(const std::string& word) {
+  const std::size_t equals = word.find('=');
+  if (!word.starts_with("--") || equals == std::string::npos) return word;
+  return word.substr(0, equals + 1) + expand_home(word.substr(equals + 1));
+}
+
 }  // namespace
 
 Values parse_words(const Command& command, std::span<const std::string> words) {
@@ -83,8 +92,10 @@ Values parse_words(const Command& command, std::span<const std::string> words) {
   options.insert(options.end(), {job_option(), help_option()});
   check_values(command, options, words);
   for (const Option& option : options) add_option(app, option, values);
+  std::vector<std::string> reversed(words.size());
+  std::transform(words.rbegin(), words.rend(), reversed.begin(), with_home);
   try {
-    app.parse(std::vector<std::string>(words.rbegin(), words.rend()));
+    app.parse(std::move(reversed));
   } catch (const CLI::ArgumentMismatch& error) {
     const std::string message = error.what();
     refuse_bare(command, message.substr(0, message.find(':')));

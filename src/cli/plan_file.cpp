@@ -231,7 +231,7 @@ void refuse_beside_plan(const Arguments& arguments, const OptionGroup& group) {
   for (const Option& option : group.options) {
     const bool typed =
         std::ranges::any_of(option.spellings(), [&](const auto& name) { return arguments.is_typed(name); });
-    if (typed) throw InputError("--plan settles {}: leave it out, or edit the file", option.name);
+    if (typed) throw InputError("--plan settles {}: leave one of the two out", option.name);
   }
 }
 

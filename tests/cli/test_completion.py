@@ -58,7 +58,9 @@ def in_fish(line, folder):
         ("plan qwen3-8b --cluster fro", "frontier"),
         ("plan qwen3-8b --cluster=fro", "--cluster=frontier"),
         ("plan --job my", "my job.toml"),
+        ("plan --job my\\ j", "my job.toml"),
         ("plan --job=my", "--job=my job.toml"),
+        ("plan --job=~/my", "--job=~/my job.toml"),
     ],
 )
 def test_other_shells_complete(tmp_path, monkeypatch, shell, complete, line, expected):

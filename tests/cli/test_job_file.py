@@ -68,6 +68,13 @@ def test_a_plan_displaces_the_layout_that_the_search_started_from(job, tmp_path)
     saved = answer("estimate --job", job, "--pp 2 -o", plan)["layout"]
     assert (saved["tp"], saved["pp"]) == (2, 2)
     assert answer("estimate --job", job, "--plan", plan)["layout"] == saved
+    job.write_text(f'plan = "{plan}"\n{job.read_text()}')
+    assert answer("estimate --job", job)["layout"] == saved
+
+
+def test_home_is_found_after_an_equals_sign(job, monkeypatch):
+    monkeypatch.setenv("HOME", str(job.parent))
+    assert answer(f"estimate --job=~/{job.name}") == answer("estimate --job", job)
 
 
 def test_a_table_wins_over_the_top(job):

@@ -88,7 +88,8 @@ std::string routing_text(const Plan& plan) {
     return fmt::format("It fits under any routing, even with {:.3g} times the mean of {:.0f} rows on one rank.\n",
                        worst, rows);
   return fmt::format(
-      "It stops fitting when the busiest rank's experts get {:.2f} times the mean of {:.0f} rows ({:.3g} at worst).\n",
+      "It stops fitting when the busiest rank's experts get {:.2f} times the mean of {:.0f} rows "
+      "({:.3g} times at worst).\n",
       *limit, rows, worst);
 }
 
@@ -96,7 +97,7 @@ std::string assumptions_text(const Problem& problem, const Plan& plan) {
   std::string text = "\nAssumed:\n";
   if (plan.routing && plan.routing->assumed_skew > 1) {
     text += fmt::format(
-        "  the busiest rank's experts get {:.2f} times the mean rows, of {:.3g} at worst; see --routing-skew\n",
+        "  the busiest rank's experts get {:.2f} times the mean rows ({:.3g} times at worst); see --routing-skew\n",
         plan.routing->assumed_skew, plan.routing->worst_skew);
   }
   if (problem.software.framework.name == "generic")

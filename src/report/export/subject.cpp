@@ -44,7 +44,7 @@ std::string Subject::torchrun() const {
 // Python reads an encoding from the first two lines, so users' text starts on the third.
 std::string Subject::heading() const {
   return fmt::format(
-      "# Planned by Caravan: {}.\n# Predicted: {} a step, {} at the peak on each GPU.\n# {} on {} of {}.\n",
+      "# Planned by Caravan: {}.\n# Predicted: {} a step; PyTorch reserves up to {} on each GPU.\n# {} on {} of {}.\n",
       layout::describe(layout, job), to_string(plan.step_time), to_string(plan.peak(&estimate::StageMemory::reserved)),
       printable(model.name), counted(job.gpus, "GPU"), printable(cluster.name));
 }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 
+#include "base/error.h"
 #include "base/math.h"
 #include "base/text.h"
 #include "cluster/cluster_file.h"
@@ -205,6 +206,20 @@ void apply_storage(const Evidence& evidence, Calibration& calibration) {
                   best.read ? "read" : "write", best.source));
 }
 
+void refuse_absurd_rates(const Calibration& calibration) {
+  // Within what a cluster file takes.
+  constexpr Bandwidth kLeast(1e4);
+  constexpr Bandwidth kMost(1e18);
+  const auto check = [&](const std::string& key, Bandwidth rate) {
+    const auto origin = calibration.origins.find(key);
+    if (origin == calibration.origins.end() || (kLeast <= rate && rate <= kMost)) return;
+    throw InputError("{} comes to {} ({}), which no working cluster has; run the benchmark again", key, to_string(rate),
+                     printable(origin->second.source));
+  };
+  for (const Link& link : calibration.cluster.links) check(key_of(link, "bandwidth"), link.bandwidth);
+  if (const auto rate = calibration.cluster.storage_bandwidth) check("storage_bandwidth", *rate);
+}
+
 }  // namespace
 
 void Calibration::mark(const Link& link, std::string_view key, cluster::Origin origin) {
@@ -234,6 +249,7 @@ Calibration calibrate(const Evidence& evidence, const std::optional<std::string>
   complete_links(calibration);
   apply_storage(evidence, calibration);
   fit_links(evidence, calibration);
+  refuse_absurd_rates(calibration);
   return calibration;
 }
 

@@ -86,6 +86,21 @@ def test_fio_adds_the_jobs_of_a_group(save):
         assert answer("calibrate", save(text))["cluster"]["storage_bytes_per_s"] == 600 * 1024
 
 
+@pytest.mark.parametrize(
+    ("text", "key"),
+    [
+        ("Run status group 0 (all jobs):\n READ: bw=600B/s\n", "storage_bandwidth"),
+        (nccl_log(bus=9e3), "links.network.bandwidth"),
+        (nccl_log(bus=100, nodes=1), "links.nvlink.bandwidth"),
+    ],
+    ids=["storage", "network", "nvlink"],
+)
+def test_a_rate_that_no_cluster_file_takes_is_refused_with_its_source(save, text, key):
+    said = refusal("calibrate", save(text, "stalled.log"))
+    assert f"{key} comes to" in said
+    assert "stalled.log" in said
+
+
 def test_bridged_pairs_get_a_level_of_their_own(save):
     rows = ["GPU0 GPU1 GPU2 GPU3 CPU Affinity", "GPU0 X NV4 SYS SYS", "GPU1 NV4 X SYS SYS", "GPU2 SYS SYS X NV4"]
     links = answer("calibrate", save("\n".join([*rows, "GPU3 SYS SYS NV4 X"])))["cluster"]["links"]

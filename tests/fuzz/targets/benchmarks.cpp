@@ -44,7 +44,7 @@ void consume(std::string_view input) {
   const health::Evidence evidence = health::read_evidence({as_file(input, "output")});
   // The input's length picks the base, since one calibration costs more than all the reading.
   const std::array<std::optional<std::string>, 3> bases{std::nullopt, "dgx-h100", "gb200-nvl72"};
-  check_calibration(evidence, bases.at(input.size() % bases.size()));
+  may_refuse([&] { check_calibration(evidence, bases.at(input.size() % bases.size())); });
 
   const health::Spec spec{.nodes = 2, .gpus_per_node = 8, .gpu = "H100"};
   health::Acceptance acceptance = health::judge({}, evidence, kCluster, spec);

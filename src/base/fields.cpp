@@ -6,6 +6,7 @@
 #include <nlohmann/json.hpp>
 #include <set>
 
+#include "base/least_rates.h"
 #include "base/non_finite.h"
 #include "base/spelling.h"
 
@@ -193,14 +194,14 @@ Seconds Field::seconds(std::optional<Seconds> fallback) const {
 Bandwidth Field::bandwidth(std::optional<Bandwidth> fallback) const {
   if (!present() && fallback) return *fallback;
   const Bandwidth rate = parse_bandwidth(quantity_text(), where());
-  if (rate < Bandwidth(1e4)) refuse("must be at least 10 kB/s; give a unit, as in \"400Gb/s\"");
+  if (rate < kLeastBandwidth) refuse("must be at least 10 kB/s; give a unit, as in \"400Gb/s\"");
   return rate;
 }
 
 FlopRate Field::flop_rate(std::optional<FlopRate> fallback) const {
   if (!present() && fallback) return *fallback;
   const FlopRate rate = parse_flop_rate(quantity_text(), where());
-  if (rate < FlopRate(1e6)) refuse("must be at least 1 MFLOP/s; give a unit, as in \"989TFLOP/s\"");
+  if (rate < kLeastFlopRate) refuse("must be at least 1 MFLOP/s; give a unit, as in \"989TFLOP/s\"");
   return rate;
 }
 

@@ -13,7 +13,8 @@ namespace {
 enum class Shell { Bash, Zsh, Fish };
 constexpr auto names(Shell /*tag*/) { return std::to_array<std::string_view>({"bash", "zsh", "fish"}); }
 
-// Each script asks the program, so it stays right after an upgrade.
+// Each script asks the program, so it stays right after an upgrade. No command is called __caravan_files, so fish
+// completes paths for it.
 constexpr std::array<std::string_view, 3> kScripts{
     R"sh(_caravan() {
   mapfile -t COMPREPLY < <("${1/#\~/$HOME}" --complete "${COMP_WORDS[@]:1:COMP_CWORD}" 2>/dev/null)

@@ -4,6 +4,7 @@
 #include <set>
 
 #include "base/error.h"
+#include "base/least_rates.h"
 #include "base/math.h"
 #include "base/text.h"
 #include "cluster/cluster_file.h"
@@ -207,12 +208,10 @@ void apply_storage(const Evidence& evidence, Calibration& calibration) {
 }
 
 void refuse_absurd_rates(const Calibration& calibration) {
-  // Within what a cluster file takes.
-  constexpr Bandwidth kLeast(1e4);
   constexpr Bandwidth kMost(1e18);
   const auto check = [&](const std::string& key, Bandwidth rate) {
     const auto origin = calibration.origins.find(key);
-    if (origin == calibration.origins.end() || (kLeast <= rate && rate <= kMost)) return;
+    if (origin == calibration.origins.end() || (kLeastBandwidth <= rate && rate <= kMost)) return;
     throw InputError("{} comes to {} ({}), which no working cluster has; run the benchmark again", key, to_string(rate),
                      printable(origin->second.source));
   };

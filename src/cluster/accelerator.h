@@ -2,6 +2,7 @@
 
 #include <array>
 #include <map>
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -75,6 +76,10 @@ struct Accelerator {
   Seconds launch;
   /// Dense, without sparsity.
   std::map<Precision, FlopRate> peak;
+  /// On a chip whose fp32 peak is that of TF32: the rate of fp32 proper.
+  std::optional<FlopRate> fp32_without_tf32;
+  /// PyTorch multiplies all experts' rows in one kernel there, in bf16.
+  bool grouped_gemm = false;
   GemmCurve gemm;
   AttentionCurve attention;
   /// To and from the host's memory, while every GPU of the node does the same.

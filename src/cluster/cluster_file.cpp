@@ -27,6 +27,8 @@ Accelerator read_accelerator(const Field& table) {
     const Field rate = table["peak"][name_of(precision)];
     if (rate.present()) device.peak[precision] = rate.flop_rate();
   }
+  if (const Field rate = table["fp32_without_tf32"]; rate.present()) device.fp32_without_tf32 = rate.flop_rate();
+  device.grouped_gemm = table["grouped_gemm"].flag(false);
   // On a CPU the trainer multiplies bf16 values in fp32.
   if (device.kind == DeviceKind::Cpu && device.peak.contains(Precision::Fp32))
     device.peak.emplace(Precision::Bf16, device.peak.at(Precision::Fp32));
@@ -146,6 +148,10 @@ Cluster load_cluster(const std::string& argument) {
   return read_cluster(load_settings("clusters", "cluster", argument));
 }
 
+Accelerator preset_accelerator(const std::string& name) {
+  return read_accelerator(with_base(Field::parse_toml("base = " + toml_string(name), name), "accelerators"));
+}
+
 std::string to_toml(const Cluster& cluster, Digits digits) {
   std::string text;
   const auto section = [&](std::string_view name) { text += fmt::format("\n[{}]\n", name); };
@@ -184,6 +190,8 @@ std::string to_toml(const Cluster& cluster, Digits digits) {
   scaled("host_link", device.host_link, kRate);
   number("host_speed", device.host_speed);
   text += fmt::format("backed = {}\n", device.backed);
+  if (device.fp32_without_tf32) scaled("fp32_without_tf32", *device.fp32_without_tf32, kFlopRate);
+  if (device.grouped_gemm) text += "grouped_gemm = true\n";
   section("accelerator.peak");
   for (const auto& [precision, rate] : device.peak) scaled(name_of(precision), rate, kFlopRate);
   section("accelerator.gemm");

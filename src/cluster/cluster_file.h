@@ -13,6 +13,9 @@ Cluster load_cluster(const std::string& argument);
 
 Cluster parse_cluster(std::string_view text, const std::string& source);
 
+/// One of the built-in accelerators.
+Accelerator preset_accelerator(const std::string& name);
+
 /// Seven digits in handy units, or every digit in bytes and seconds.
 enum class Digits { Readable, Exact };
 

@@ -226,7 +226,7 @@ Plan Draft::finish() const {
   add_step_overheads(problem_, plan);
   add_range(problem_, plan);
   plan.tokens_per_s = static_cast<double>(job.tokens_per_step()) / plan.step_time.value();
-  const FlopRate peak = cluster.accelerator.peak.at(software.precision) * job.gpus;
+  const FlopRate peak = layout::peak_rate(software, cluster.accelerator) * job.gpus;
   plan.mfu = plan.tokens_per_s * inventory_.flops_per_token.value() / peak.value();
   return plan;
 }

@@ -36,7 +36,7 @@ PartCosts Estimator::price_parts(const Layout& layout, Redo redo) const {
     predictors.logits += parts.head.logits;
     parts.head.add(predictors);
   }
-  if (chunks_loss(problem_.software, layout)) {
+  if (chunks_loss(problem_, layout)) {
     // Such a loss finishes each chunk's backward pass while its logits exist.
     parts.head.forward[Phase::Forward] += std::exchange(parts.head.backward[Phase::Backward], {});
     parts.head.weight_gradients = {};
@@ -49,7 +49,7 @@ PartCosts Estimator::price_parts(const Layout& layout, Redo redo) const {
 PartCosts Estimator::in_context(PartCosts parts, const Layout& layout) const {
   const bool in_place = problem_.software.framework.design.loss_chunk_tokens > 0;
   const bool waits = layout.schedule == layout::ScheduleKind::GPipe || (in_place && splits_backward(layout.schedule));
-  if (waits && !chunks_loss(problem_.software, layout)) {
+  if (waits && !chunks_loss(problem_, layout)) {
     parts.head.saved += parts.head.logits;  // every micro-batch's wait for the backward pass
   }
   for (Cost& layer : parts.layers) layer = estimate::in_context(layer, problem_, layout, parts.redo);

@@ -31,7 +31,7 @@ void OperationPricer::add_adapters(const model::Matmul& work, const GemmShape& s
                                    Holding& holding) const {
   const std::vector<std::string>& targets = software_.lora_targets;
   const double rank = software_.lora_rank;
-  const auto gemm = [&](double n, double k) { return device_.gemm_time({shape.m, n, k, shape.count}, precision_); };
+  const auto gemm = [&](double n, double k) { return gemm_time({shape.m, n, k, shape.count}, precision_); };
   double adapters = 0;
   double out = 0;
   for (const model::Projection& projection : work.projections) {
@@ -79,8 +79,13 @@ Cost OperationPricer::price(const model::Matmul& work, const Operation& operatio
   const bool inner = !work.projections.empty();
   const Precision precision = inner ? software_.precision : precision_;
   const double speed = speed_.gemm * (operation.routed() ? speed_.expert_gemm : 1);
+  // Without a grouped GEMM, each expert has a kernel of its own. With one, its result is in bf16 and has to be added.
+  const bool own_experts = own_gpu_kernels_ && operation.routed();
+  const bool grouped = own_experts && device_.grouped_gemm && precision == Precision::Bf16;
+  const double kernels = own_experts && !grouped ? shape.count : 1;
+  const bool accumulates = design_.fused_accumulation && !grouped;
   const auto gemm = [&](double m, double n, double k) {
-    return device_.gemm_time({m, n, k, shape.count}, precision) / speed;
+    return kernels * gemm_time({m, n, k, shape.count / kernels}, precision) / speed;
   };
   const double weights = count * in * out;
   const Bytes input = count * rows * in * value_;
@@ -95,10 +100,10 @@ Cost OperationPricer::price(const model::Matmul& work, const Operation& operatio
   if (own.trained > 0) {
     // Adding to the stored gradient reads and writes it, which a fused product does as it goes.
     const Bytes stored = 2 * weights * layout::state_bytes(software_).gradient;
-    cost.weight_gradients = design_.fused_accumulation ? std::max(gemm(out, in, rows), stream(stored, 1))
-                                                       : gemm(out, in, rows) + stream(stored + weights * value_, 1);
+    cost.weight_gradients = accumulates ? std::max(gemm(out, in, rows), stream(stored, 1))
+                                        : gemm(out, in, rows) + stream(stored + weights * value_, 1);
     backward += cost.weight_gradients;
-    if (!design_.fused_experts && (!design_.fused_accumulation || !inner)) cost.workspace = weights * value_;
+    if (grouped || (!design_.fused_experts && (!accumulates || !inner))) cost.workspace = weights * value_;
   }
   if (operation.routed() && work.bias) {
     // A grouped product has no room for a bias.
@@ -132,7 +137,7 @@ Cost OperationPricer::price(const model::Matmul& work, const Operation& operatio
                                  : input;
     cost.saved = inner ? saved_input(kept) : kept;
   }
-  if (!fused) cost.workspace += inner ? input + output : input;
+  if (!fused || copies_rows()) cost.workspace += inner ? input + output : input;
 
   if (operation.routed()) {
     cost.expert.add(own, static_cast<double>(operation.experts) / layout_.ep);

@@ -53,7 +53,9 @@ OperationPricer::OperationPricer(const Problem& problem, const layout::Layout& l
       precision_(cluster::outside_products(software_.precision)),
       value_(cluster::value_size(precision_)),
       tokens_(static_cast<double>(layout.micro_batch) * problem.job.seq / layout.cp),
-      skew_(routing_skew(problem, layout)) {}
+      skew_(routing_skew(problem, layout)),
+      own_gpu_kernels_(design_.own_gpu_kernels && device_.kind == cluster::DeviceKind::Gpu),
+      slowdown_(device_.peak.at(software_.precision) / layout::peak_rate(software_, device_)) {}
 
 Bytes OperationPricer::size(std::int64_t width, const Operation& operation, bool split) const {
   const Bytes whole = tokens_ * static_cast<double>(operation.top_k * width) * value_;
@@ -93,7 +95,7 @@ Cost OperationPricer::eager_attention(const model::Attend& work) const {
   const double heads = static_cast<double>(work.heads) / layout_.tp * layout_.micro_batch;
   const double keys = problem_.job.seq;
   const double queries = keys / layout_.cp;
-  const auto gemm = [&](double m, double n, double k) { return device_.gemm_time({m, n, k, heads}, precision_); };
+  const auto gemm = [&](double m, double n, double k) { return gemm_time({m, n, k, heads}, precision_); };
   const auto key_dim = static_cast<double>(work.key_dim);
   const auto value_dim = static_cast<double>(work.value_dim);
   const Seconds products = gemm(queries, keys, key_dim) + gemm(queries, value_dim, keys);
@@ -117,8 +119,11 @@ Cost OperationPricer::price(const model::Attend& work, const Operation& operatio
     const Flops flops = tokens_ / layout_.tp / speed * model::forward_flops(operation, seq, model::Masking::Causal);
     const double keys = std::min(model::keys_per_query(work, seq, model::Masking::Causal), seq / 2.0 / layout_.cp);
     const double width = static_cast<double>(work.key_dim + work.value_dim) / 2;
+    // PyTorch's way to cuDNN takes neither a window nor fp32.
+    const bool for_cudnn = precision_ != cluster::Precision::Fp32 && (work.window == 0 || work.window >= seq);
+    const bool native = design_.native_attention && (for_cudnn || !own_gpu_kernels_);
     const auto time = [&](Flops part) {
-      return device_.attention_time(part, keys, width, precision_, design_.native_attention);
+      return device_.attention_time(part, keys, width, precision_, native) * slowdown_;
     };
     // The backward pass has five products to the forward's two: it computes the scores again.
     cost = computing(time(flops), time(2.5 * flops));
@@ -159,8 +164,23 @@ Cost OperationPricer::price(const model::Scan& work, const Operation& operation)
   return cost;
 }
 
+Cost OperationPricer::copy_routed_rows(const model::Stream& work, const Operation& operation) const {
+  const Bytes copies = size(work.read, operation, false);
+  const Bytes tokens = copies / static_cast<double>(operation.top_k);
+  const bool dispatched = !gathers_in_place();
+  const Bytes held = dispatched ? copies * copied_share(work.read, operation) : tokens;
+  const Seconds for_experts = stream((held + copies) * layout_.etp * skew_, 1);
+  const Seconds for_dispatch = dispatched ? stream(tokens + held * layout_.etp, 1) : Seconds(0);
+  // Backward, the weight gradients copy the rows once more.
+  Cost cost = computing(for_experts + for_dispatch, 2 * for_experts + for_dispatch);
+  // Half of a route's choice, weight, place and source; there are two permutations.
+  cost.saved = size(1, operation, false) / value_ * 2 * kFloat;
+  return cost;
+}
+
 Cost OperationPricer::price(const model::Stream& work, const Operation& operation) const {
   const bool permutes = work.kind == Kind::Permute;
+  if (permutes && copies_rows()) return copy_routed_rows(work, operation);
   if (permutes && gathers_in_place()) return {};
   const auto values = [&](std::int64_t width) { return size(width, operation, work.split); };
   double passes = permutes || work.kind == Kind::Route ? speed_.permute_passes : speed_.stream_passes;
@@ -173,6 +193,7 @@ Cost OperationPricer::price(const model::Stream& work, const Operation& operatio
   cost.saved = values(work.saved) * (work.kind == Kind::Norm         ? footprint.norm
                                      : work.kind == Kind::Activation ? footprint.activation
                                                                      : 1);
+  if (work.kind == Kind::Route && design_.fused_experts) cost.saved = cost.saved * (kFloat / value_);
   if (permutes) cost.saved += values(work.written) * footprint.routed_copies / 2;  // there are two permutations
   cost.workspace = values(work.read + work.written) * (permutes ? 1.5 : 1);
   const auto parameters = static_cast<double>(work.parameters);
@@ -222,9 +243,15 @@ Cost OperationPricer::price(const model::Lookup& work, const Operation& operatio
 
 Cost OperationPricer::price(const model::CrossEntropy& work, const Operation& operation) const {
   const Bytes logits = size(work.vocabulary, operation, true);
-  const double by_tokens = chunks_loss(software_, layout_) ? tokens_ / design_.loss_chunk_tokens : 1;
+  const double by_tokens = chunks_loss(problem_, layout_) ? tokens_ / design_.loss_chunk_tokens_on(device_.kind) : 1;
   const double chunks =
       software_.loss_chunks.value_or(0) > 0 ? *software_.loss_chunks : std::max<double>(design_.loss_chunks, by_tokens);
+  if (own_gpu_kernels_) {
+    // One kernel reads the logits, and the other overwrites them.
+    Cost cost = computing(stream(logits, 1), stream(2 * logits, 1));
+    cost.logits = logits / chunks;
+    return cost;
+  }
   Cost cost = computing(stream(2 * logits, speed_.logit_passes), stream(2 * logits, speed_.logit_passes));
   cost.logits = logits / value_ / chunks * std::max(software_.framework.footprint.logit, value_);
   return cost;

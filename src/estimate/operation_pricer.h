@@ -13,8 +13,8 @@ double routing_skew(const Problem& problem, const layout::Layout& layout);
 double worst_routing_skew(const model::Model& model, const layout::Layout& layout);
 
 /// Whether the loss works through a few tokens at a time. Split over ranks, it cannot: each chunk would need their sum.
-inline bool chunks_loss(const layout::Software& software, const layout::Layout& layout) {
-  return software.framework.design.loss_chunk_tokens > 0 && layout.tp == 1;
+inline bool chunks_loss(const Problem& problem, const layout::Layout& layout) {
+  return problem.software.framework.design.loss_chunk_tokens_on(problem.cluster.accelerator.kind) > 0 && layout.tp == 1;
 }
 
 /// Whether the prediction for this layout takes tokens to be deduplicated.
@@ -57,11 +57,21 @@ class OperationPricer {
   void add_adapters(const model::Matmul& work, const cluster::GemmShape& shape, Cost& cost, Holding& holding) const;
   void add_tensor_collectives(const model::Matmul& work, bool input_gathered, Cost& cost) const;
   Cost eager_attention(const model::Attend& work) const;
+  Cost copy_routed_rows(const model::Stream& work, const model::Operation& operation) const;
+
+  /// At the rate of the arithmetic that the software uses.
+  Seconds gemm_time(const cluster::GemmShape& shape, cluster::Precision precision) const {
+    return device_.gemm_time(shape, precision) * slowdown_;
+  }
 
   Seconds stream(Bytes traffic, double passes) const { return device_.stream_time(traffic * passes); }
   /// Parameters that are trained, or under LoRA frozen.
   Holding holding(double parameters) const;
-  /// With every expert on the rank, fused experts need no gathered copy of their tokens.
+  /// Caravan's experts read their rows in place only in fp32 on a CPU.
+  bool copies_rows() const {
+    return design_.fused_experts && (own_gpu_kernels_ || precision_ != cluster::Precision::Fp32);
+  }
+  /// With every expert on the rank, fused experts save no gathered copy of their tokens.
   bool gathers_in_place() const { return design_.fused_experts && layout_.ep * layout_.etp == 1; }
 
   const Problem& problem_;
@@ -77,6 +87,9 @@ class OperationPricer {
   /// Of one micro-batch, on one context-parallel rank.
   double tokens_;
   double skew_;
+  bool own_gpu_kernels_;
+  /// The listed peak over the one that the software can reach.
+  double slowdown_;
 };
 
 }  // namespace caravan::estimate

@@ -41,6 +41,8 @@ Rules read_rules(const Reader& in) {
   if (rules.zero_stages.empty()) rules.zero_stages = {0, 1, 2, 3};
   in.count("highest_zero_with_pipeline", rules.highest_zero_with_pipeline, {0, 3});
   for (const Field& item : in.table["families"].items()) rules.families.push_back(printable(item.text()));
+  for (const Field& item : in.table["cpu_precisions"].items())
+    rules.cpu_precisions.push_back(item.choice<cluster::Precision>());
   in.flag("fixed_settings", rules.fixed_settings);
   in.flag("copies_kv_heads", rules.copies_kv_heads);
   in.flag("moe_needs_sequence_parallel", rules.moe_needs_sequence_parallel);
@@ -81,6 +83,8 @@ Design read_design(const Reader& in) {
   in.flag("native_attention", design.native_attention);
   in.flag("fused_accumulation", design.fused_accumulation);
   in.flag("fused_experts", design.fused_experts);
+  in.flag("own_gpu_kernels", design.own_gpu_kernels);
+  in.flag("tf32", design.tf32);
   design.dispatch = in.table["dispatch"].choice<Dispatch>(design.dispatch);
   in.flag("hop_plans", design.hop_plans);
   in.flag("adapts_experts", design.adapts_experts);
@@ -88,6 +92,8 @@ Design read_design(const Reader& in) {
   in.flag("saves_fp8_inputs", design.saves_fp8_inputs);
   in.flag("saves_gathered_inputs", design.saves_gathered_inputs);
   in.count("loss_chunk_tokens", design.loss_chunk_tokens, {0, 1 << 20});
+  design.gpu_loss_chunk_tokens = design.loss_chunk_tokens;
+  in.count("gpu_loss_chunk_tokens", design.gpu_loss_chunk_tokens, {0, 1 << 20});
   in.count("loss_chunks", design.loss_chunks, {1, 1 << 20});
   for (const Field& item : in.table["lora_targets"].items()) design.lora_targets.push_back(item.text());
   return design;

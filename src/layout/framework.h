@@ -40,6 +40,8 @@ struct Rules {
   std::vector<Axis> axes;
   /// The first that the accelerator has is the default.
   std::vector<cluster::Precision> precisions;
+  /// Takes their place on a CPU, unless it is empty.
+  std::vector<cluster::Precision> cpu_precisions;
   /// The first is the default.
   std::vector<int> zero_stages;
   std::vector<Recompute> recompute;
@@ -111,6 +113,10 @@ struct Design {
   bool fused_accumulation = true;
   /// The experts read tokens where they lie, add their results in place, and recompute their activation.
   bool fused_experts = false;
+  /// On a GPU it runs Caravan's kernels. Those experts save no more, but work on copies of the tokens.
+  bool own_gpu_kernels = false;
+  /// GEMMs in fp32 use TF32.
+  bool tf32 = true;
   Dispatch dispatch = Dispatch::Flat;
   /// Rows follow Caravan's hop plans.
   bool hop_plans = false;
@@ -122,11 +128,16 @@ struct Design {
   bool saves_gathered_inputs = false;
   /// Logits exist for at most this many tokens at a time; 0 for no limit.
   int loss_chunk_tokens = 0;
+  int gpu_loss_chunk_tokens = 0;
   int loss_chunks = 1;
   /// The projections that LoRA adapts unless told otherwise; empty for all.
   std::vector<std::string> lora_targets;
   /// Off, routed experts take no adapter.
   bool adapts_experts = true;
+
+  int loss_chunk_tokens_on(cluster::DeviceKind kind) const {
+    return kind == cluster::DeviceKind::Gpu ? gpu_loss_chunk_tokens : loss_chunk_tokens;
+  }
 };
 
 /// Its speed, against ideal kernels. docs/resource-model.md defines each figure.

@@ -10,7 +10,9 @@ using cluster::Precision;
 
 Precision choose_precision(const Framework& framework, const cluster::Accelerator& accelerator,
                            std::optional<Precision> wanted) {
-  const std::vector<Precision>& offered = framework.rules.precisions;
+  const Rules& rules = framework.rules;
+  const bool cpus_own = accelerator.kind == cluster::DeviceKind::Cpu && !rules.cpu_precisions.empty();
+  const std::vector<Precision>& offered = cpus_own ? rules.cpu_precisions : rules.precisions;
   if (wanted && std::ranges::count(offered, *wanted) == 0) {
     throw InputError("--precision is {}, but {} trains in {} only", name_of(*wanted), framework.name,
                      join_names(offered));
@@ -25,6 +27,12 @@ Precision choose_precision(const Framework& framework, const cluster::Accelerato
   for (const auto& [precision, rate] : accelerator.peak) rated.push_back(precision);
   throw InputError("the cluster gives no {} rate for {}; it has {}", join_names(candidates, " or "), accelerator.name,
                    join_names(rated));
+}
+
+FlopRate peak_rate(const Software& software, const cluster::Accelerator& accelerator) {
+  const FlopRate listed = accelerator.peak.at(software.precision);
+  const bool strict = software.precision == Precision::Fp32 && !software.framework.design.tf32;
+  return strict ? std::min(listed, accelerator.fp32_without_tf32.value_or(listed)) : listed;
 }
 
 StateBytes state_bytes(const Software& software) {

@@ -68,6 +68,9 @@ struct Software {
 cluster::Precision choose_precision(const Framework& framework, const cluster::Accelerator& accelerator,
                                     std::optional<cluster::Precision> wanted);
 
+/// Of the arithmetic that this software really uses.
+FlopRate peak_rate(const Software& software, const cluster::Accelerator& accelerator);
+
 /// For each parameter that is trained, with the software's settings applied to the framework's figures.
 StateBytes state_bytes(const Software& software);
 

@@ -38,9 +38,10 @@ std::vector<std::string> assumptions(const estimate::Problem& problem) {
   if (!model.left_out.empty()) lines.push_back("not counted: " + join(model.left_out));
   lines.push_back(fmt::format("MFU counts causal FLOPs without recomputation{}, against the dense {} peak of {}",
                               adapts ? " or frozen weights' gradients" : "", name_of(software.precision),
-                              to_string(cluster.accelerator.peak.at(software.precision))));
+                              to_string(layout::peak_rate(software, cluster.accelerator))));
   if (software.precision == cluster::Precision::Fp32 && cluster.accelerator.kind == cluster::DeviceKind::Gpu) {
-    lines.emplace_back("fp32 products run in TF32 on chips that have it");
+    lines.emplace_back(software.framework.design.tf32 ? "fp32 products run in TF32 on chips that have it"
+                                                      : "fp32 products run without TF32");
   }
   for (std::string& warning : plan_warnings(problem)) lines.push_back(std::move(warning));
   if (!software.framework.note.empty()) lines.push_back(software.framework.note);

@@ -18,7 +18,7 @@ function(caravan_install_linked component folder)
   # CMake leaves out folders within the project, and .venv is one.
   set(folders "")
   if(component STREQUAL "trainer")
-    foreach(library ${torch_cpu} ${gpu_runtime} ${gpu_collectives})
+    foreach(library ${torch_cpu} ${gpu_runtime} ${gpu_collectives} ${gpu_compiler})
       cmake_path(GET library PARENT_PATH parent)
       cmake_path(NORMAL_PATH parent)
       list(APPEND folders ${parent})

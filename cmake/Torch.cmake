@@ -31,7 +31,7 @@ target_compile_options(Torch::cpu INTERFACE -fopenmp)
 target_link_libraries(Torch::cpu INTERFACE ${torch_cpu} ${torch_c10} -fopenmp)
 
 # Torch::gpu is the same PyTorch's CUDA or ROCm half, with the vendor's runtime and NCCL or RCCL as it brings them.
-# Without it, `no_gpu_because` says why.
+# Torch::rtc is their compiler of kernels. Without them, `no_gpu_because` says why.
 option(CARAVAN_GPU "Build --device cuda, if PyTorch has CUDA or ROCm" ON)
 find_library(torch_gpu NAMES torch_cuda torch_hip PATHS ${torch_prefixes} PATH_SUFFIXES lib NO_DEFAULT_PATH NO_CACHE)
 
@@ -49,6 +49,8 @@ function(caravan_find_beside_torch result)
 endfunction()
 caravan_find_beside_torch(gpu_runtime cudart amdhip64)
 caravan_find_beside_torch(gpu_collectives nccl rccl)
+caravan_find_beside_torch(gpu_compiler nvrtc hiprtc)
+caravan_find_beside_torch(gpu_compiler_builtins nvrtc-builtins)
 
 set(no_gpu_because "")
 if(NOT CARAVAN_GPU)
@@ -59,7 +61,12 @@ elseif(torch_version VERSION_LESS 2.10)
   set(no_gpu_because "it needs PyTorch 2.10 or later, not ${torch_version}")
 elseif(NOT gpu_runtime)
   set(no_gpu_because "neither libcudart nor libamdhip64 lies beside PyTorch")
+elseif(NOT gpu_compiler)
+  set(no_gpu_because "neither libnvrtc nor libhiprtc lies beside PyTorch")
 else()
+  add_library(Torch::rtc INTERFACE IMPORTED)
+  # NVRTC opens its builtins by name, for us and for cuDNN. Without a toolkit it finds them only if they are loaded.
+  target_link_libraries(Torch::rtc INTERFACE -Wl,--no-as-needed ${gpu_compiler} ${gpu_compiler_builtins})
   add_library(Torch::gpu INTERFACE IMPORTED)
   # Nothing names a symbol of torch_cuda: loading it is what registers its kernels.
   target_link_libraries(Torch::gpu INTERFACE -Wl,--no-as-needed ${torch_gpu} ${gpu_runtime} ${gpu_collectives} Torch::cpu)
@@ -67,6 +74,6 @@ else()
     target_compile_definitions(Torch::gpu INTERFACE CARAVAN_NCCL)
   endif()
   if(torch_gpu MATCHES "torch_hip[^/]*$")
-    target_compile_definitions(Torch::gpu INTERFACE CARAVAN_HIP)
+    target_compile_definitions(Torch::rtc INTERFACE CARAVAN_HIP)
   endif()
 endif()

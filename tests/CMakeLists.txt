@@ -18,5 +18,5 @@ endfunction()
 caravan_tests(planner-tests FOLDERS base model cluster layout schedule routing data estimate search economics health
               LINKS caravan_economics caravan_health caravan_routing caravan_data)
 if(CARAVAN_RUNTIME)
-  caravan_tests(runtime-tests FOLDERS comm kernels train probe LINKS caravan_probe)
+  caravan_tests(runtime-tests FOLDERS comm train probe LINKS caravan_probe)
 endif()

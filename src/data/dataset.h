@@ -33,6 +33,8 @@ class Dataset {
   /// In one epoch.
   std::int64_t samples() const { return samples_; }
   bool shuffled() const { return options_.shuffle_seed.has_value(); }
+  /// Whether a sample may hold several documents that must not see each other.
+  bool separate() const { return training_.separate(); }
   int read_ahead() const { return options_.read_ahead; }
   /// Of all that decides the training samples but the sequence length, as it was when the run started.
   const std::string& fingerprint() const { return fingerprint_; }

@@ -6,5 +6,20 @@ target_compile_options(caravan_simd PRIVATE -O3)
 target_compile_definitions(caravan_simd PRIVATE
   "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128)")
 
-caravan_module(kernels USES routing LINKS Torch::cpu hwy::hwy EXCLUDE simd/gemm.cpp simd/rows.cpp)
+caravan_module(kernels USES routing LINKS Torch::cpu hwy::hwy EXCLUDE simd/gemm.cpp simd/rows.cpp gpu/compiler.cpp)
 target_sources(caravan_kernels PRIVATE $<TARGET_OBJECTS:caravan_simd>)
+
+# Compiles the GPU kernels at run time, from their sources, which it holds as text.
+if(TARGET Torch::rtc)
+  file(GLOB files CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR}/src gpu/*.cuh gpu/arguments.h)
+  set(entries "")
+  foreach(name ${files})
+    set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/${name})
+    file(READ ${PROJECT_SOURCE_DIR}/src/${name} text)
+    string(APPEND entries "{\"${name}\", R\"source(${text})source\"},\n")
+  endforeach()
+  file(CONFIGURE OUTPUT gpu_sources.inc CONTENT "@entries@" @ONLY)
+  add_library(caravan_kernel_compiler STATIC gpu/compiler.cpp)
+  target_include_directories(caravan_kernel_compiler PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
+  target_link_libraries(caravan_kernel_compiler PUBLIC caravan_base Torch::rtc)
+endif()

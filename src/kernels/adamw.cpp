@@ -1,74 +1,84 @@
 #include "kernels/adamw.h"
 
-#include <ATen/ops/_fused_adamw.h>
-#include <ATen/ops/linalg_vector_norm.h>
-
 #include <cmath>
 #include <numeric>
 
 #include "base/math.h"
+#include "kernels/gpu/launch.h"
 #include "kernels/tuned.h"
 
 namespace caravan::kernels {
 namespace {
 
 using Index = std::int64_t;
+using enum gpu::Access;
 
 /// Threads divide whole blocks, so that results do not depend on their number.
 constexpr Index kBlock = 4096;
 
-void fused_adamw(const AdamW& settings, const at::Tensor& value, const at::Tensor& gradient, const at::Tensor& mean,
-                 const at::Tensor& variance) {
-  // Filled on the device, since a copy from the host would wait for it. ATen divides the gradient by its scale.
-  const auto scalar = [&](double number) { return value.new_full({}, number, at::kFloat); };
-  at::_fused_adamw_({value}, {gradient}, {mean}, {variance}, {}, {scalar(settings.step)}, settings.learning_rate,
-                    settings.beta1, settings.beta2, settings.weight_decay, settings.epsilon, /*amsgrad=*/false,
-                    /*maximize=*/false, scalar(1 / settings.gradient_scale));
-  gradient.zero_();
+void adamw_on_gpu(const simd::AdamStep& step, const at::Tensor& gradient_scale, const AdamWState& state) {
+  gpu::Launch launch(state.copy.defined() ? state.copy : state.value);
+  const gpu::AdamWStep arguments{launch.matrix(state.value, Update),
+                                 launch.matrix(state.gradient, Update),
+                                 launch.matrix(state.mean, Update),
+                                 launch.matrix(state.variance, Update),
+                                 launch.matrix(state.copy, Write),
+                                 launch.values<float>(gradient_scale, Read),
+                                 state.value.numel(),
+                                 step.beta1,
+                                 step.beta2,
+                                 step.keep,
+                                 step.step_size,
+                                 step.variance_scale,
+                                 step.epsilon};
+  launch(arguments, gpu::a_thread_each(launch.packs(state.value.numel())));
 }
 
-/// With no temporary of the tensor's size. Blocks are summed in fp32, and their sums in double precision.
-at::Tensor fused_sum_of_squares(const at::Tensor& x) {
-  const auto of_rows = [](const at::Tensor& rows) {
-    return at::linalg_vector_norm(rows, 2, 1, false, at::kFloat).to(at::kDouble).square_().sum();
-  };
-  const Index blocks = x.numel() / kBlock;
-  const at::Tensor rest = of_rows(x.slice(0, blocks * kBlock).unsqueeze(0));
-  return blocks == 0 ? rest : rest.add_(of_rows(x.narrow(0, 0, blocks * kBlock).view({blocks, kBlock})));
+at::Tensor sum_of_squares_on_gpu(const at::Tensor& x) {
+  // Enough blocks to fill a GPU, and few enough values for each thread to sum them in fp32.
+  const Index blocks = std::max(std::min<Index>(ceil_div(x.numel(), kBlock), 2048), x.numel() >> 20U);
+  const at::Tensor sums = x.new_empty({blocks}, at::kDouble);
+  gpu::Launch launch(x);
+  launch(gpu::SumOfSquares{launch.matrix(x, Read), launch.values<double>(sums, Write), x.numel()}, {blocks});
+  return sums.sum();
 }
 
 }  // namespace
 
-void adamw(Path path, const AdamW& settings, const at::Tensor& value, const at::Tensor& gradient,
-           const at::Tensor& mean, const at::Tensor& variance) {
-  if (path == Path::Fused) return fused_adamw(settings, value, gradient, mean, variance);
+void adamw(Path path, const AdamW& settings, const at::Tensor& gradient_scale, const AdamWState& state) {
   const auto narrow = [](double number) { return static_cast<float>(number); };
-  const simd::AdamStep step{.gradient_scale = narrow(settings.gradient_scale),
-                            .beta1 = narrow(settings.beta1),
-                            .beta2 = narrow(settings.beta2),
-                            .keep = narrow(1 - settings.learning_rate * settings.weight_decay),
-                            .step_size = narrow(settings.learning_rate / (1 - std::pow(settings.beta1, settings.step))),
-                            .variance_scale = narrow(1 / std::sqrt(1 - std::pow(settings.beta2, settings.step))),
-                            .epsilon = narrow(settings.epsilon)};
-
+  simd::AdamStep step{.beta1 = narrow(settings.beta1),
+                      .beta2 = narrow(settings.beta2),
+                      .keep = narrow(1 - settings.learning_rate * settings.weight_decay),
+                      .step_size = narrow(settings.learning_rate / (1 - std::pow(settings.beta1, settings.step))),
+                      .variance_scale = narrow(1 / std::sqrt(1 - std::pow(settings.beta2, settings.step))),
+                      .epsilon = narrow(settings.epsilon)};
+  if (gpu::runs(path, state.value)) return adamw_on_gpu(step, gradient_scale, state);
+  step.gradient_scale = gradient_scale.item<float>();
+  if (std::isnan(step.gradient_scale)) {
+    state.gradient.zero_();
+    return;
+  }
   if (path == Path::Plain) {
+    const auto& [value, gradient, mean, variance, copy] = state;
     gradient.mul_(step.gradient_scale);
     mean.lerp_(gradient, 1 - settings.beta1);
     variance.mul_(step.beta2).addcmul_(gradient, gradient, 1 - settings.beta2);
     value.mul_(step.keep).addcdiv_(mean, variance.sqrt().mul_(step.variance_scale).add_(step.epsilon), -step.step_size);
     gradient.zero_();
-    return;
+  } else {
+    tuned::parallel(ceil_div(state.value.numel(), kBlock), 8, [&](Index first, Index end) {
+      const auto part = [&](const at::Tensor& flat) { return tuned::values(flat) + first * kBlock; };
+      simd::rows().adamw(part(state.value), part(state.gradient), part(state.mean), part(state.variance), step,
+                         std::min(state.value.numel(), end * kBlock) - first * kBlock);
+    });
   }
-  tuned::parallel(ceil_div(value.numel(), kBlock), 8, [&](Index first, Index end) {
-    const Index at = first * kBlock;
-    simd::rows().adamw(tuned::values(value) + at, tuned::values(gradient) + at, tuned::values(mean) + at,
-                       tuned::values(variance) + at, step, std::min(value.numel(), end * kBlock) - at);
-  });
+  if (state.copy.defined()) state.copy.copy_(state.value);
 }
 
 at::Tensor sum_of_squares(Path path, const at::Tensor& x) {
   if (path == Path::Plain) return x.square().sum(at::kDouble);
-  if (path == Path::Fused) return fused_sum_of_squares(x);
+  if (gpu::runs(path, x)) return sum_of_squares_on_gpu(x);
   std::vector<double> sums(ceil_div(x.numel(), kBlock));
   const float* const values = tuned::values(x);
   const auto dot = simd::rows().dot;

@@ -1,11 +1,11 @@
 #include "kernels/attention.h"
 
-#include <ATen/ops/arange.h>
-#include <ATen/ops/cat.h>
 #include <ATen/ops/scaled_dot_product_attention.h>
 
 #include <cmath>
 
+#include "kernels/gpu/attention.h"
+#include "kernels/transfer.h"
 #include "kernels/tuned.h"
 
 namespace caravan::kernels {
@@ -18,88 +18,48 @@ double score_scale(const Qkv& inputs, const AttentionOptions& options) {
   return options.gain / std::sqrt(static_cast<double>(inputs.q.size(-1)));
 }
 
-Qkv leaves_of(const Qkv& inputs) {
-  return {inputs.q.detach().requires_grad_(), inputs.k.detach().requires_grad_(), inputs.v.detach().requires_grad_()};
+/// Each token's place in its document; empty if every sequence is one.
+std::vector<Index> positions_of(const Documents& documents) {
+  std::vector<Index> positions;
+  if (!documents.starts.defined()) return positions;
+  for (const int end : download<int>(documents.starts)) {
+    for (Index place = 0; std::ssize(positions) < end; ++place) positions.push_back(place);
+  }
+  return positions;
 }
 
-Attended through_autograd(const Qkv& leaves, const at::Tensor& out_BHSK) {
-  const at::Tensor out = out_BHSK.transpose(1, 2).flatten(0, 1).contiguous();
-  return {out.detach(), [leaves, out](const at::Tensor& dout, const Qkv& gradients) {
-            out.backward(dout);
-            gradients.q.copy_(leaves.q.grad());
-            gradients.k.copy_(leaves.k.grad());
-            gradients.v.copy_(leaves.v.grad());
-          }};
-}
-
-/// Whether each query from `first` to `end` sees each key from `key` to `end`, for all heads.
-at::Tensor visible_keys(const at::Tensor& like, const AttentionOptions& options, Index first, Index end, Index key) {
-  at::Tensor visible = like.new_ones({end - first, end - key}, at::kBool).tril_(first - key);
-  if (options.window > 0) visible.triu_(first - key + 1 - options.window);
-  if (!options.positions_T.defined()) return visible;
-  const at::Tensor places = at::arange(end, options.positions_T.options());
-  const at::Tensor starts =
-      places.slice(0, first).sub(options.positions_T.view({-1, options.seq}).slice(1, first, end));
-  return places.slice(0, key).ge(starts.unsqueeze(2)).logical_and_(visible).unsqueeze(1);
+/// Whether each query sees each key, for all heads.
+at::Tensor visible_keys(const at::Tensor& like, const AttentionOptions& options) {
+  at::Tensor visible = like.new_ones({options.seq, options.seq}, at::kBool).tril_();
+  if (options.window > 0) visible.triu_(1 - options.window);
+  if (!options.documents.starts.defined()) return visible;
+  const at::Tensor document = upload(positions_of(options.documents), like.device()).eq(0).cumsum(0);
+  return document.view({-1, 1, options.seq, 1}).eq(document.view({-1, 1, 1, options.seq})).logical_and_(visible);
 }
 
 Attended plain_attend(const Qkv& inputs, const AttentionOptions& options) {
-  const Index seq = options.seq;
-  const Qkv leaves = leaves_of(inputs);
+  const Qkv leaves{inputs.q.detach().requires_grad_(), inputs.k.detach().requires_grad_(),
+                   inputs.v.detach().requires_grad_()};
   const auto by_head = [&](const at::Tensor& x_THK) {
-    return x_THK.unflatten(0, {-1, seq}).transpose(1, 2).repeat_interleave(inputs.q.size(1) / x_THK.size(1), 1);
+    return x_THK.unflatten(0, {-1, options.seq}).transpose(1, 2).repeat_interleave(inputs.q.size(1) / x_THK.size(1), 1);
   };
   const at::Tensor q = by_head(leaves.q);
   const at::Tensor k = by_head(leaves.k);
   const at::Tensor v = by_head(leaves.v);
 
   at::Tensor out_BHSK;
-  if (options.window == 0 && !options.dropout.defined() && !options.positions_T.defined()) {
+  if (options.window == 0 && !options.dropout.defined() && !options.documents.starts.defined()) {
     out_BHSK = at::scaled_dot_product_attention(q, k, v, {}, 0, /*is_causal=*/true, score_scale(inputs, options));
   } else {
-    const at::Tensor visible = visible_keys(q, options, 0, seq, 0);
     const at::Tensor scores = q.matmul(k.transpose(-1, -2)).mul(score_scale(inputs, options));
-    const at::Tensor weights = scores.masked_fill(visible.logical_not(), -INFINITY).softmax(-1);
+    const at::Tensor weights = scores.masked_fill(visible_keys(q, options).logical_not(), -INFINITY).softmax(-1);
     out_BHSK = (options.dropout.defined() ? weights.mul(options.dropout) : weights).matmul(v);
   }
-  return through_autograd(leaves, out_BHSK);
-}
-
-/// A block of queries at a time, with the keys that it may see, so that in a window neither mask nor work grows with
-/// the square of the sequence.
-at::Tensor attend_masked(const Qkv& by_head, const AttentionOptions& options, double scale) {
-  const Index seq = by_head.q.size(2);
-  const Index window = options.window > 0 ? options.window : seq;
-  const Index block = std::clamp<Index>(window, 128, 2048);
-  std::vector<at::Tensor> blocks;
-  for (Index first = 0; first < seq; first += block) {
-    const Index end = std::min(seq, first + block);
-    const Index key = std::max<Index>(first - window, 0);
-    const at::Tensor visible = visible_keys(by_head.q, options, first, end, key);
-    blocks.push_back(at::scaled_dot_product_attention(by_head.q.slice(2, first, end), by_head.k.slice(2, key, end),
-                                                      by_head.v.slice(2, key, end), visible, 0, /*is_causal=*/false,
-                                                      scale));
-  }
-  return at::cat(blocks, 2);
-}
-
-Attended fused_attend(const Qkv& inputs, const AttentionOptions& options) {
-  const Qkv leaves = leaves_of(inputs);
-  const bool masked = (options.window > 0 && options.window < options.seq) || options.positions_T.defined();
-  // Flash attention shares keys between heads, but takes only 16 bits and no mask. The memory-efficient kernel takes
-  // the rest if each head has its own keys; if not, ATen would store all scores.
-  const bool flash = !masked && inputs.q.element_size() == 2;
-  const auto by_head = [&](const at::Tensor& x_THK) {
-    const Index copies = flash ? 1 : inputs.q.size(1) / x_THK.size(1);
-    const at::Tensor x =
-        copies == 1 ? x_THK : x_THK.unsqueeze(2).expand({-1, -1, copies, -1}).contiguous().flatten(1, 2);
-    return x.unflatten(0, {-1, options.seq}).transpose(1, 2);
-  };
-  const Qkv in{by_head(leaves.q), by_head(leaves.k), by_head(leaves.v)};
-  const double scale = score_scale(inputs, options);
-  if (masked) return through_autograd(leaves, attend_masked(in, options, scale));
-  return through_autograd(leaves, at::scaled_dot_product_attention(in.q, in.k, in.v, {}, 0, /*is_causal=*/true, scale,
-                                                                   /*enable_gqa=*/in.k.size(1) != in.q.size(1)));
+  const at::Tensor out = out_BHSK.transpose(1, 2).flatten(0, 1).contiguous();
+  return {out.detach(), [leaves, out](const at::Tensor& dout) -> Qkv {
+            out.backward(dout);
+            return {leaves.q.grad().contiguous(), leaves.k.grad().contiguous(), leaves.v.grad().contiguous()};
+          }};
 }
 
 constexpr Index kQueryBlock = 96;
@@ -144,7 +104,7 @@ void for_each_block(const Qkv& inputs, const AttentionOptions& options, Body bod
   const Index window = options.window > 0 ? std::min(options.window, seq) : seq;
   const Index kv_heads = inputs.k.size(1);
   const Index sharing = inputs.q.size(1) / kv_heads;
-  const Index* const positions = options.positions_T.defined() ? options.positions_T.data_ptr<Index>() : nullptr;
+  const std::vector<Index> positions = positions_of(options.documents);
   tuned::parallel(inputs.q.size(0) / seq * kv_heads, 1, [&](Index first, Index end) {
     const Index stride = (std::min(seq, window + kQueryBlock) + 15) / 16 * 16 + 16;
     thread_local std::vector<float> scratch;
@@ -155,7 +115,7 @@ void for_each_block(const Qkv& inputs, const AttentionOptions& options, Body bod
         for (Index query = 0; query < seq; query += kQueryBlock) {
           const Index queries = std::min(kQueryBlock, seq - query);
           const Index start = pair / kv_heads * seq;
-          const Index* const places = positions != nullptr ? positions + start + query : nullptr;
+          const Index* const places = positions.empty() ? nullptr : &positions[start + query];
           const Index key = std::max<Index>(query + 1 - window, places != nullptr ? query - *places : 0);
           body(Block{start, head, pair % kv_heads, query, queries, key, query + queries - key, window, places}, scores,
                scores.from(kQueryBlock, 0));
@@ -165,14 +125,16 @@ void for_each_block(const Qkv& inputs, const AttentionOptions& options, Body bod
   });
 }
 
-void tuned_backward(const Qkv& in, const AttentionOptions& options, const at::Tensor& out, const at::Tensor& log_sums,
-                    const at::Tensor& dout, const Qkv& gradients) {
+/// The tuned path computes in fp32, and saves what it was given.
+Qkv converted(const Qkv& x, at::ScalarType type) { return {x.q.to(type), x.k.to(type), x.v.to(type)}; }
+
+Qkv tuned_backward(const Qkv& in, const AttentionOptions& options, const at::Tensor& out, const at::Tensor& log_sums,
+                   const at::Tensor& dout) {
   const Index width = in.q.size(2);
   const Index value_width = in.v.size(2);
   const auto scale = static_cast<float>(score_scale(in, options));
   const simd::Rows& rows = simd::rows();
-  gradients.k.zero_();
-  gradients.v.zero_();
+  Qkv gradients{in.q.new_empty(in.q.sizes()), in.k.new_zeros(in.k.sizes()), in.v.new_zeros(in.v.sizes())};
   for_each_block(in, options, [&](const Block& b, simd::Output scores, simd::Output dscores) {
     const simd::Input q = read(b.query_rows(in.q));
     const simd::Input k = read(b.key_rows(in.k));
@@ -191,9 +153,11 @@ void tuned_backward(const Qkv& in, const AttentionOptions& options, const at::Te
     simd::gemm(b.keys, width, b.queries, read(dscores).t(), q, b.key_rows(gradients.k), Store::Add);
     simd::gemm(b.queries, width, b.keys, read(dscores), k, b.query_rows(gradients.q), Store::Overwrite);
   });
+  return gradients;
 }
 
-Attended tuned_attend(const Qkv& in, const AttentionOptions& options) {
+Attended tuned_attend(const Qkv& inputs, const AttentionOptions& options) {
+  const Qkv in = converted(inputs, at::kFloat);
   const Index width = in.q.size(2);
   const Index value_width = in.v.size(2);
   const auto scale = static_cast<float>(score_scale(in, options));
@@ -211,16 +175,28 @@ Attended tuned_attend(const Qkv& in, const AttentionOptions& options) {
     simd::gemm(b.queries, value_width, b.keys, read(scores), read(b.key_rows(in.v)), b.query_rows(out),
                Store::Overwrite);
   });
-  return {out, [=](const at::Tensor& dout, const Qkv& gradients) {
-            tuned_backward(in, options, out, log_sums, dout, gradients);
+  const at::Tensor result = out.to(inputs.q.scalar_type());
+  return {result, [=](const at::Tensor& dout) {
+            return converted(tuned_backward(converted(inputs, at::kFloat), options, result.to(at::kFloat), log_sums,
+                                            dout.to(at::kFloat)),
+                             dout.scalar_type());
           }};
 }
 
 }  // namespace
 
+Documents Documents::of(std::span<const std::int32_t> positions) {
+  std::vector<int> starts;
+  for (int token = 0; token < std::ssize(positions); ++token) {
+    if (positions[token] == 0) starts.push_back(token);
+  }
+  starts.push_back(static_cast<int>(positions.size()));
+  return {upload(starts, at::kCPU), std::ranges::max(positions) + 1};
+}
+
 Attended attend(Path path, const Qkv& inputs, const AttentionOptions& options) {
   if (path == Path::Plain || options.dropout.defined()) return plain_attend(inputs, options);
-  return path == Path::Fused ? fused_attend(inputs, options) : tuned_attend(inputs, options);
+  return inputs.q.is_cpu() ? tuned_attend(inputs, options) : gpu::attend(inputs, options, score_scale(inputs, options));
 }
 
 }  // namespace caravan::kernels

@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <span>
 
 #include "kernels/path.h"
 
@@ -17,6 +18,16 @@ struct Qkv {
   at::Tensor v;
 };
 
+/// The documents that some sequences are packed with. A token sees no other than its own. Each sequence starts one.
+struct Documents {
+  /// int32, on the tokens' device: where each starts, and then where the last ends. Undefined if every sequence is one.
+  at::Tensor starts;
+  std::int64_t longest = 0;
+
+  /// From each token's place in its document. They are on the host.
+  static Documents of(std::span<const std::int32_t> positions);
+};
+
 struct AttentionOptions {
   /// The tokens are whole sequences of this length, one after another.
   std::int64_t seq = 0;
@@ -26,17 +37,16 @@ struct AttentionOptions {
   at::Tensor dropout;
   /// Multiplies the scores, beside the usual 1 / sqrt(K).
   double gain = 1;
-  /// If defined, each token's place in its document. It sees no earlier document.
-  at::Tensor positions_T;
+  Documents documents;
 };
 
 struct Attended {
   at::Tensor out_THK;
-  /// Takes the gradient of the output, and overwrites the second argument with those of the inputs. Call it once.
-  std::function<void(const at::Tensor&, const Qkv&)> backward;
+  /// From the gradient of the output to those of the inputs. Call it once.
+  std::function<Qkv(const at::Tensor&)> backward;
 };
 
-/// Causal attention. The tuned path holds scores for one block of queries at a time, and computes them again backward.
+/// Causal attention. Only the plain path may store all scores; the others compute them again backward.
 Attended attend(Path path, const Qkv& inputs, const AttentionOptions& options);
 
 }  // namespace caravan::kernels

@@ -1,128 +1,77 @@
 #include "kernels/experts.h"
 
-#include <ATen/ops/empty.h>
-#include <ATen/ops/gelu.h>
-#include <ATen/ops/silu.h>
-
 #include "kernels/linear.h"
+#include "kernels/swiglu.h"
+#include "kernels/transfer.h"
+#include "routing/assignment.h"
 
 namespace caravan::kernels {
-
-at::Tensor activate(Activation activation, const at::Tensor& x) {
-  switch (activation) {
-    case Activation::Silu: return at::silu(x);
-    case Activation::Gelu: return at::gelu(x);
-    case Activation::GeluTanh: return at::gelu(x, "tanh");
-    case Activation::Relu: return x.relu();
-    case Activation::ReluSquared: return x.relu().square();
-  }
-  return {};
-}
-
 namespace {
 
-at::Tensor gated(Activation activation, const at::Tensor& gate_up, const at::Tensor& weights) {
-  const std::vector<at::Tensor> halves = gate_up.chunk(2, 1);
-  return activate(activation, halves[0]).mul(halves[1]).mul(weights.unsqueeze(1)).to(gate_up.scalar_type());
-}
+/// An expert at a time.
+class PlainExperts : public ExpertPass {
+ public:
+  explicit PlainExperts(ExpertInputs inputs)
+      : ExpertPass(std::move(inputs)),
+        sorted_(routing::assign(download<int>(in_.routes.slots_RW), in_.routes.slots_RW.size(1), in_.routes.slots)),
+        rows_(upload(sorted_.rows, in_.x_RD.device())),
+        routes_(upload(sorted_.weights, in_.x_RD.device())) {}
 
-/// The entries of one expert.
-at::Tensor part(const at::Tensor& entries, const routing::Assignment& assignment, int slot) {
-  return entries.narrow(0, assignment.offsets[slot], assignment.count(slot));
-}
+  at::Tensor forward() override {
+    const auto& [gate_up_E2FD, down_EDF] = in_.matrices;
+    const at::Tensor weights = in_.weights_RW.view(-1).index_select(0, routes_);
+    const at::Tensor out_RD = in_.x_RD.new_zeros(in_.x_RD.sizes(), at::kFloat);
+    gate_up_ = in_.x_RD.new_empty({sorted_.entries(), gate_up_E2FD.size(1)});
+    for (int slot = 0; slot < sorted_.slots(); ++slot) {
+      const at::Tensor gate_up = part(gate_up_, slot).copy_(rows_of(in_.x_RD, slot).mm(gate_up_E2FD[slot].t()));
+      add_to_rows(out_RD, slot, plain_swiglu(in_.activation, gate_up, part(weights, slot)).mm(down_EDF[slot].t()));
+    }
+    return out_RD.to(in_.x_RD.scalar_type());
+  }
+
+  Gradients backward(const at::Tensor& dout_RD) override {
+    const auto& [gate_up_E2FD, down_EDF] = in_.matrices;
+    dout_RD_ = dout_RD;
+    activated_ = gate_up_.new_empty({sorted_.entries(), down_EDF.size(2)});
+    for (int slot = 0; slot < sorted_.slots(); ++slot)
+      part(activated_, slot).copy_(rows_of(dout_RD, slot).mm(down_EDF[slot]));
+    const at::Tensor dweights =
+        Swiglu{Path::Plain, in_.activation, in_.weights_RW, {.sources = routes_}}.backward(gate_up_, activated_);
+    const at::Tensor dx_RD = dout_RD.new_zeros(dout_RD.sizes(), at::kFloat);
+    for (int slot = 0; slot < sorted_.slots(); ++slot)
+      add_to_rows(dx_RD, slot, part(gate_up_, slot).mm(gate_up_E2FD[slot]));
+    return {dx_RD.to(dout_RD.scalar_type()), dweights};
+  }
+
+  void add_weight_gradients(const ExpertMatrices& sums) const override {
+    for (int slot = 0; slot < sorted_.slots(); ++slot) {
+      if (sorted_.count(slot) == 0) continue;
+      add_matmul(Path::Plain, sums.gate_up_E2FD[slot], part(gate_up_, slot).t(), rows_of(in_.x_RD, slot));
+      add_matmul(Path::Plain, sums.down_EDF[slot], rows_of(dout_RD_, slot).t(), part(activated_, slot));
+    }
+  }
+
+ private:
+  /// One expert's share of what has a row for each route.
+  at::Tensor part(const at::Tensor& sorted, int slot) const {
+    return sorted.narrow(0, sorted_.offsets[slot], sorted_.count(slot));
+  }
+  at::Tensor rows_of(const at::Tensor& x_RD, int slot) const { return x_RD.index_select(0, part(rows_, slot)); }
+  void add_to_rows(const at::Tensor& sum_RD, int slot, const at::Tensor& values) const {
+    add_rows(Path::Plain, sum_RD, part(rows_, slot), values);
+  }
+
+  routing::Assignment sorted_;
+  at::Tensor rows_;
+  at::Tensor routes_;
+};
 
 }  // namespace
 
-at::Tensor index_tensor(const std::vector<std::int64_t>& indices, const at::Tensor& like) {
-  // The allocator of pinned memory holds a buffer back until the copy out of it is done.
-  const at::Tensor host = at::empty({std::ssize(indices)}, at::TensorOptions(at::kLong).pinned_memory(like.is_cuda()));
-  std::copy(indices.begin(), indices.end(), host.data_ptr<std::int64_t>());
-  return host.to(like.device(), at::kLong, /*non_blocking=*/true);
-}
-
-ExpertPass::ExpertPass(Path path, Activation activation, ExpertMatrices matrices,
-                       std::shared_ptr<const routing::Assignment> assignment, at::Tensor x_TD, at::Tensor weights)
-    : path_(activation == Activation::Silu ? path : Path::Plain),
-      activation_(activation),
-      matrices_(std::move(matrices)),
-      assignment_(std::move(assignment)),
-      x_TD_(std::move(x_TD)),
-      weights_(std::move(weights)) {}
-
-at::Tensor ExpertPass::forward() {
-  at::Tensor out_TD = x_TD_.new_zeros(x_TD_.sizes());
-  if (path_ == Path::Fused) {
-    fused_forward(out_TD);
-    return out_TD;
-  }
-  gate_up_ = x_TD_.new_empty({assignment_->entries(), matrices_.gate_up_E2FD.size(1)});
-  path_ == Path::Plain ? plain_forward(out_TD) : tuned_forward(out_TD);
-  return out_TD;
-}
-
-ExpertPass::Gradients ExpertPass::backward(const at::Tensor& dout_TD) {
-  dout_TD_ = dout_TD;
-  Gradients gradients{x_TD_.new_zeros(x_TD_.sizes()), weights_.new_zeros(weights_.sizes())};
-  if (path_ == Path::Fused) {
-    fused_backward(gradients);
-    return gradients;
-  }
-  activated_ = x_TD_.new_empty({assignment_->entries(), matrices_.down_EDF.size(2)});
-  path_ == Path::Plain ? plain_backward(gradients) : tuned_backward(gradients);
-  return gradients;
-}
-
-void ExpertPass::add_weight_gradients(const ExpertMatrices& sums) const {
-  if (path_ == Path::Fused) return fused_add_weight_gradients(sums);
-  path_ == Path::Plain ? plain_add_weight_gradients(sums) : tuned_add_weight_gradients(sums);
-}
-
-void ExpertPass::plain_forward(const at::Tensor& out_TD) {
-  const routing::Assignment& assignment = *assignment_;
-  const at::Tensor all_rows = index_tensor(assignment.rows, x_TD_);
-  const at::Tensor weights = weights_.index_select(0, index_tensor(assignment.weights, x_TD_));
-  for (int slot = 0; slot < assignment.slots(); ++slot) {
-    const at::Tensor rows = part(all_rows, assignment, slot);
-    const at::Tensor gate_up = part(gate_up_, assignment, slot);
-    gate_up.copy_(x_TD_.index_select(0, rows).mm(matrices_.gate_up_E2FD[slot].t()));
-    const at::Tensor activated = gated(activation_, gate_up, part(weights, assignment, slot));
-    out_TD.index_add_(0, rows, activated.mm(matrices_.down_EDF[slot].t()));
-  }
-}
-
-void ExpertPass::plain_backward(const Gradients& gradients) {
-  const routing::Assignment& assignment = *assignment_;
-  const at::Tensor rows = index_tensor(assignment.rows, x_TD_);
-  const at::Tensor dactivated = activated_.new_empty(activated_.sizes());
-  for (int slot = 0; slot < assignment.slots(); ++slot) {
-    const at::Tensor dout = dout_TD_.index_select(0, part(rows, assignment, slot));
-    part(dactivated, assignment, slot).copy_(dout.mm(matrices_.down_EDF[slot]));
-  }
-
-  const at::Tensor gate_up = gate_up_.detach().requires_grad_();
-  const at::Tensor weights = weights_.detach().requires_grad_();
-  const at::Tensor activated =
-      gated(activation_, gate_up, weights.index_select(0, index_tensor(assignment.weights, x_TD_)));
-  activated.backward(dactivated);
-  activated_ = activated.detach();
-  gate_up_ = gate_up.grad();
-  gradients.weights.copy_(weights.grad());
-
-  for (int slot = 0; slot < assignment.slots(); ++slot) {
-    const at::Tensor dx = part(gate_up_, assignment, slot).mm(matrices_.gate_up_E2FD[slot]);
-    gradients.x_TD.index_add_(0, part(rows, assignment, slot), dx);
-  }
-}
-
-void ExpertPass::plain_add_weight_gradients(const ExpertMatrices& sums) const {
-  const routing::Assignment& assignment = *assignment_;
-  const at::Tensor all_rows = index_tensor(assignment.rows, x_TD_);
-  for (int slot = 0; slot < assignment.slots(); ++slot) {
-    const at::Tensor rows = part(all_rows, assignment, slot);
-    add_matmul(Path::Plain, sums.gate_up_E2FD[slot], part(gate_up_, assignment, slot).t(), x_TD_.index_select(0, rows));
-    add_matmul(Path::Plain, sums.down_EDF[slot], dout_TD_.index_select(0, rows).t(),
-               part(activated_, assignment, slot));
-  }
+std::shared_ptr<ExpertPass> ExpertPass::make(Path path, ExpertInputs inputs) {
+  if (path == Path::Fused) return fused_experts(std::move(inputs));
+  if (path == Path::Tuned && inputs.activation == Activation::Silu) return tuned_experts(std::move(inputs));
+  return std::make_shared<PlainExperts>(std::move(inputs));
 }
 
 }  // namespace caravan::kernels

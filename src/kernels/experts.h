@@ -3,10 +3,9 @@
 #include <ATen/core/Tensor.h>
 
 #include <memory>
-#include <vector>
 
 #include "kernels/path.h"
-#include "routing/assignment.h"
+#include "kernels/routes.h"
 
 namespace caravan::kernels {
 
@@ -16,57 +15,48 @@ struct ExpertMatrices {
   at::Tensor down_EDF;
 };
 
-/// One pass of gated experts over their rows: gather, both products, the activation and the weighted scatter.
-/// For each entry of the assignment, out[row] += weight x down(activation(gate(x[row])) x up(x[row])).
-/// The tuned path never copies the rows, and saves only the first product's result. It and the fused path have SiLU
-/// alone; with another activation the plain path is taken.
+struct ExpertInputs {
+  Activation activation;
+  ExpertMatrices matrices;
+  Routes routes;
+  at::Tensor x_RD;
+  /// In fp32.
+  at::Tensor weights_RW;
+};
+
+/// One pass of gated experts over their rows. For each route,
+/// out[row] += weight x down(activation(gate(x[row])) x up(x[row])).
+/// Beside its inputs it saves only the first GEMM's result, which the backward pass replaces by its gradient.
 class ExpertPass {
  public:
-  ExpertPass(Path path, Activation activation, ExpertMatrices matrices,
-             std::shared_ptr<const routing::Assignment> assignment, at::Tensor x_TD, at::Tensor weights);
+  /// The tuned path has SiLU alone; with another activation the plain one is taken.
+  static std::shared_ptr<ExpertPass> make(Path path, ExpertInputs inputs);
+  virtual ~ExpertPass() = default;
 
-  at::Tensor forward();
+  virtual at::Tensor forward() = 0;
 
   struct Gradients {
-    at::Tensor x_TD;
-    at::Tensor weights;
+    at::Tensor x_RD;
+    at::Tensor weights_RW;
   };
   /// After `forward`, once.
-  Gradients backward(const at::Tensor& dout_TD);
+  virtual Gradients backward(const at::Tensor& dout_RD) = 0;
 
   /// At any time after `backward`.
-  void add_weight_gradients(const ExpertMatrices& sums) const;
+  virtual void add_weight_gradients(const ExpertMatrices& sums) const = 0;
 
- private:
-  void plain_forward(const at::Tensor& out_TD);
-  void plain_backward(const Gradients& gradients);
-  void plain_add_weight_gradients(const ExpertMatrices& sums) const;
-  void tuned_forward(const at::Tensor& out_TD);
-  void tuned_backward(const Gradients& gradients);
-  void tuned_add_weight_gradients(const ExpertMatrices& sums) const;
-  void fused_forward(const at::Tensor& out_TD);
-  void fused_backward(const Gradients& gradients);
-  void fused_add_weight_gradients(const ExpertMatrices& sums) const;
+ protected:
+  explicit ExpertPass(ExpertInputs inputs) : in_(std::move(inputs)) {}
 
-  /// The assignment on the device, for all three parts of the fused path.
-  struct Uploaded;
-  std::shared_ptr<const Uploaded> uploaded_;
-  Path path_;
-  Activation activation_;
-  ExpertMatrices matrices_;
-  std::shared_ptr<const routing::Assignment> assignment_;
-  at::Tensor x_TD_;
-  at::Tensor weights_;
-  /// One row for each entry. The backward pass replaces it by its gradient.
+  ExpertInputs in_;
+  /// A row for each route, sorted by slot.
   at::Tensor gate_up_;
   // Kept from the backward pass for the weight gradients.
   at::Tensor activated_;
-  at::Tensor dout_TD_;
+  at::Tensor dout_RD_;
 };
 
-at::Tensor activate(Activation activation, const at::Tensor& x);
-
-/// A copy of the indices on the device of `like`. It does not wait for the device.
-at::Tensor index_tensor(const std::vector<std::int64_t>& indices, const at::Tensor& like);
+std::shared_ptr<ExpertPass> tuned_experts(ExpertInputs inputs);
+std::shared_ptr<ExpertPass> fused_experts(ExpertInputs inputs);
 
 }  // namespace caravan::kernels

@@ -1,47 +1,55 @@
-#include <ATen/ops/cat.h>
-#include <ATen/ops/silu.h>
-#include <ATen/ops/silu_backward.h>
+#include <numeric>
 
 #include "kernels/experts.h"
 #include "kernels/grouped.h"
+#include "kernels/swiglu.h"
 
 namespace caravan::kernels {
+namespace {
 
-struct ExpertPass::Uploaded {
-  RowGroups groups;
-  at::Tensor rows;
-  at::Tensor weights;
+Permutation sort_by_slot(const Routes& routes) {
+  const std::vector<std::int64_t>& counts = routes.counts;
+  return sort_by_key(Path::Fused, routes.slots_RW, routes.slots,
+                     counts.empty() ? std::nullopt : std::optional(std::reduce(counts.begin(), counts.end())));
+}
+
+/// Grouped GEMMs on copies of the rows. The copies are several times the rows' size, so each use makes its own.
+class FusedExperts : public ExpertPass {
+ public:
+  explicit FusedExperts(ExpertInputs inputs)
+      : ExpertPass(std::move(inputs)),
+        swiglu_{Path::Fused, in_.activation, in_.weights_RW, sort_by_slot(in_.routes)},
+        gemm_(swiglu_.routed.ends, in_.routes.counts, in_.matrices.down_EDF) {}
+
+  at::Tensor forward() override {
+    gate_up_ = gemm_.multiply(copies_of(in_.x_RD), in_.matrices.gate_up_E2FD.mT());
+    return combined(gemm_.multiply(swiglu_.forward(gate_up_), in_.matrices.down_EDF.mT()));
+  }
+
+  Gradients backward(const at::Tensor& dout_RD) override {
+    dout_RD_ = dout_RD;
+    activated_ = gemm_.multiply(copies_of(dout_RD), in_.matrices.down_EDF);
+    const at::Tensor dweights = swiglu_.backward(gate_up_, activated_);
+    return {combined(gemm_.multiply(gate_up_, in_.matrices.gate_up_E2FD)), dweights};
+  }
+
+  void add_weight_gradients(const ExpertMatrices& sums) const override {
+    gemm_.add_products(sums.gate_up_E2FD, gate_up_, copies_of(in_.x_RD));
+    gemm_.add_products(sums.down_EDF, copies_of(dout_RD_), activated_);
+  }
+
+ private:
+  at::Tensor copies_of(const at::Tensor& x_RD) const { return permute(Path::Fused, x_RD, swiglu_.routed); }
+  at::Tensor combined(const at::Tensor& copies) const { return combine(Path::Fused, copies, swiglu_.routed); }
+
+  Swiglu swiglu_;
+  GroupedGemm gemm_;
 };
 
-void ExpertPass::fused_forward(const at::Tensor& out_TD) {
-  uploaded_ = std::make_shared<Uploaded>(Uploaded{{assignment_->offsets, x_TD_},
-                                                  index_tensor(assignment_->rows, x_TD_),
-                                                  index_tensor(assignment_->weights, x_TD_)});
-  const auto& [groups, rows, weights] = *uploaded_;
-  gate_up_ = groups.multiply(x_TD_.index_select(0, rows), matrices_.gate_up_E2FD.mT());
-  const std::vector<at::Tensor> halves = gate_up_.chunk(2, 1);
-  const at::Tensor activated = at::silu(halves[0]).mul_(halves[1]).mul_(weights_.index_select(0, weights).unsqueeze(1));
-  out_TD.index_add_(0, rows, groups.multiply(activated, matrices_.down_EDF.mT()));
-}
+}  // namespace
 
-void ExpertPass::fused_backward(const Gradients& gradients) {
-  const auto& [groups, rows, weights] = *uploaded_;
-  const at::Tensor scale = weights_.index_select(0, weights).unsqueeze(1);
-  const std::vector<at::Tensor> halves = gate_up_.chunk(2, 1);
-  const at::Tensor gate = at::silu(halves[0]);
-  const at::Tensor dactivated = groups.multiply(dout_TD_.index_select(0, rows), matrices_.down_EDF);
-  activated_ = gate.mul(halves[1]);
-  gradients.weights.index_add_(0, weights, dactivated.mul(activated_).sum(1, false, weights_.scalar_type()));
-  activated_.mul_(scale);
-  dactivated.mul_(scale);
-  gate_up_ = at::cat({at::silu_backward(dactivated.mul(halves[1]), halves[0]), gate.mul_(dactivated)}, 1);
-  gradients.x_TD.index_add_(0, rows, groups.multiply(gate_up_, matrices_.gate_up_E2FD));
-}
-
-void ExpertPass::fused_add_weight_gradients(const ExpertMatrices& sums) const {
-  const auto& [groups, rows, weights] = *uploaded_;
-  groups.add_products(sums.gate_up_E2FD, gate_up_, x_TD_.index_select(0, rows));
-  groups.add_products(sums.down_EDF, dout_TD_.index_select(0, rows), activated_);
+std::shared_ptr<ExpertPass> fused_experts(ExpertInputs inputs) {
+  return std::make_shared<FusedExperts>(std::move(inputs));
 }
 
 }  // namespace caravan::kernels

@@ -2,42 +2,54 @@
 
 #include <ATen/ops/mm.h>
 
-#include "kernels/experts.h"
-#include "kernels/linear.h"
+#include <numeric>
 
-// Older versions of PyTorch lack it, or have it for some GPUs only. This header came with its fall-back for the rest.
-#if __has_include(<ATen/native/GroupedMMUtils.h>)
+#include "kernels/gpu/launch.h"
+#include "kernels/linear.h"
+#include "kernels/torch_version.h"
+#include "kernels/transfer.h"
+
+#if CARAVAN_TORCH_MINOR >= 10
 #include <ATen/ops/_grouped_mm.h>
-#define CARAVAN_GROUPED_MM
 #endif
 
 namespace caravan::kernels {
+namespace {
 
-constexpr std::int64_t kFewValues = 1 << 13;
-
-RowGroups::RowGroups(std::vector<std::int64_t> offsets, const at::Tensor& like) : offsets_(std::move(offsets)) {
-  // On the CPU ATen's kernel is a loop of its slow bf16 products. That does no harm at the sizes that tests use, and
-  // lets them run the code that a GPU does.
-  const bool slow = like.is_cpu() && like.numel() > kFewValues;
-  if (like.scalar_type() == at::kBFloat16 && !slow) ends_ = index_tensor(offsets_, like).slice(0, 1).to(at::kInt);
+bool suits_one_kernel(const at::Tensor& matrices) {
+  // Rows must be multiples of 16 bytes, and CUTLASS's kernel takes fewer than 1,024 groups.
+  return !matrices.is_cpu() && matrices.scalar_type() == at::kBFloat16 && matrices.size(0) < 1024 &&
+         matrices.size(1) % 8 == 0 && matrices.size(2) % 8 == 0 && gpu::launcher().has_grouped_gemm(matrices.device());
 }
 
-at::Tensor RowGroups::part(const at::Tensor& rows, std::int64_t group) const {
+at::Tensor grouped_mm([[maybe_unused]] const at::Tensor& a, [[maybe_unused]] const at::Tensor& b,
+                      [[maybe_unused]] const at::Tensor& ends) {
+#if CARAVAN_TORCH_MINOR >= 10
+  return at::_grouped_mm(a, b, ends);
+#else
+  TORCH_CHECK(false, "this PyTorch has no grouped GEMM");
+#endif
+}
+
+}  // namespace
+
+GroupedGemm::GroupedGemm(at::Tensor ends, const std::vector<std::int64_t>& counts, const at::Tensor& matrices)
+    : ends_(std::move(ends)) {
+  const bool no_rows = !counts.empty() && std::reduce(counts.begin(), counts.end()) == 0;
+  if (suits_one_kernel(matrices) && !no_rows) return;
+  offsets_.push_back(0);
+  if (counts.empty()) std::ranges::copy(download<int>(ends_), std::back_inserter(offsets_));
+  std::partial_sum(counts.begin(), counts.end(), std::back_inserter(offsets_));
+}
+
+at::Tensor GroupedGemm::part(const at::Tensor& rows, std::int64_t group) const {
   return rows.narrow(0, offsets_[group], count(group));
 }
 
-bool RowGroups::in_one_kernel(std::int64_t width, std::int64_t other_width) const {
-  // Rows must be multiples of 16 bytes, and CUTLASS's kernel takes fewer than 1,024 groups.
-  return ends_.defined() && width % 8 == 0 && other_width % 8 == 0 && offsets_.back() > 1 && size() > 1 &&
-         size() < 1024;
-}
-
-at::Tensor RowGroups::multiply(const at::Tensor& rows, const at::Tensor& matrices) const {
-#ifdef CARAVAN_GROUPED_MM
-  if (in_one_kernel(matrices.size(1), matrices.size(2))) return at::_grouped_mm(rows, matrices, ends_);
-#endif
+at::Tensor GroupedGemm::multiply(const at::Tensor& rows, const at::Tensor& matrices) const {
+  if (in_one_kernel()) return grouped_mm(rows, matrices, ends_);
   at::Tensor products = rows.new_empty({rows.size(0), matrices.size(2)});
-  for (std::int64_t group = 0; group < size(); ++group) {
+  for (std::int64_t group = 0; group < matrices.size(0); ++group) {
     if (count(group) == 0) continue;
     at::Tensor product = part(products, group);
     if (rows.is_cpu()) {
@@ -49,20 +61,21 @@ at::Tensor RowGroups::multiply(const at::Tensor& rows, const at::Tensor& matrice
   return products;
 }
 
-void RowGroups::add_products(const at::Tensor& sums, const at::Tensor& a, const at::Tensor& b) const {
-#ifdef CARAVAN_GROUPED_MM
-  if (in_one_kernel(a.size(1), b.size(1))) {
-    const at::Tensor products = at::_grouped_mm(a.t(), b, ends_);
-    for (std::int64_t group = 0; group < size(); ++group) {
-      if (count(group) == 0) products[group].zero_();  // not every vendor's kernel writes these
+void GroupedGemm::add_products(const at::Tensor& sums, const at::Tensor& a, const at::Tensor& b) const {
+  if (!in_one_kernel()) {
+    for (std::int64_t group = 0; group < sums.size(0); ++group) {
+      if (count(group) > 0) add_matmul(Path::Fused, sums[group], part(a, group).t(), part(b, group));
     }
-    sums.add_(products);
     return;
   }
-#endif
-  for (std::int64_t group = 0; group < size(); ++group) {
-    if (count(group) > 0) add_matmul(Path::Fused, sums[group], part(a, group).t(), part(b, group));
-  }
+  // The kernel's result can only be in bf16, and need not be written for a group without rows.
+  const at::Tensor products = grouped_mm(a.t(), b, ends_).flatten(1);
+  gpu::Launch launch(products);
+  const gpu::AddGroups arguments{.products = launch.matrix(products, gpu::Access::Read),
+                                 .sums = launch.matrix(sums.view(products.sizes()), gpu::Access::Update),
+                                 .ends = launch.values<int>(ends_, gpu::Access::Read),
+                                 .width = products.size(1)};
+  launch(arguments, {gpu::a_thread_each(launch.packs(products.size(1))).x, products.size(0)});
 }
 
 }  // namespace caravan::kernels

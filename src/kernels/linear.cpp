@@ -1,5 +1,9 @@
 #include "kernels/linear.h"
 
+#include <ATen/ops/addmm.h>
+#include <ATen/ops/mm.h>
+
+#include "kernels/torch_version.h"
 #include "kernels/tuned.h"
 
 namespace caravan::kernels {
@@ -29,33 +33,27 @@ at::Tensor matmul(Path path, const at::Tensor& a, const at::Tensor& b) {
   return product;
 }
 
+at::Tensor matmul_to_fp32(Path path, const at::Tensor& a, const at::Tensor& b) {
+#if CARAVAN_TORCH_MINOR >= 10
+  if (!a.is_cpu() && a.scalar_type() != at::kFloat) return at::mm(a, b, at::kFloat);
+#endif
+  return matmul(path, widened(a), widened(b));
+}
+
 void add_matmul(Path path, const at::Tensor& sum, const at::Tensor& a, const at::Tensor& b) {
-  if (needs_widening(a)) {
-    sum.add_(widened(a).mm(widened(b)));
-  } else if (sum.scalar_type() != a.scalar_type()) {
-    sum.add_(a.mm(b));
+#if CARAVAN_TORCH_MINOR >= CARAVAN_ADDMM_TO_FP32_SINCE
+  if (at::Tensor out = sum; !a.is_cpu() && sum.scalar_type() != a.scalar_type()) {
+    at::addmm_out(out, sum, a, b, at::kFloat);
+    return;
+  }
+#endif
+  if (needs_widening(a) || sum.scalar_type() != a.scalar_type()) {
+    sum.add_(matmul_to_fp32(path, a, b));
   } else if (path != Path::Tuned) {
     sum.addmm_(a, b);
   } else {
     multiply(sum, a, b, simd::Store::Add);
   }
-}
-
-void add_rows(Path path, const at::Tensor& sum, const at::Tensor& index, const at::Tensor& rows) {
-  if (path != Path::Tuned) {
-    sum.index_add_(0, index, rows.to(sum.scalar_type()));
-    return;
-  }
-  simd::Output target = tuned::output(sum);
-  target.index = index.data_ptr<std::int64_t>();
-  const simd::Input source = tuned::input(rows);
-  const auto add = simd::rows().add;
-  // Rows may repeat, so threads divide the columns.
-  tuned::parallel(rows.size(1), 256, [&](std::int64_t first, std::int64_t end) {
-    for (std::int64_t i = 0; i < rows.size(0); ++i) {
-      add(target.stored_row(i) + first, source.stored_row(i) + first, end - first);
-    }
-  });
 }
 
 }  // namespace caravan::kernels

@@ -1,39 +1,48 @@
 #include "kernels/norm.h"
 
-#include <ATen/ops/rms_norm.h>
-
 #include "base/math.h"
+#include "kernels/gpu/launch.h"
 #include "kernels/tuned.h"
 
 namespace caravan::kernels {
 namespace {
 
-at::Tensor aten_rms_norm(Path path, const at::Tensor& x, const at::Tensor& weight, float epsilon) {
-  // On a GPU that is one kernel each way.
-  if (path == Path::Fused) return at::rms_norm(x.contiguous(), {x.size(-1)}, weight, epsilon);
+using enum gpu::Access;
+using tuned::Heads;
+
+at::Tensor plain_norm(const at::Tensor& x, const at::Tensor& weight, float epsilon) {
   const at::Tensor wide = x.to(at::kFloat);
-  return wide.mul(wide.square().mean(-1, true).add(epsilon).rsqrt()).to(x.scalar_type()).mul(weight);
+  return wide.mul(wide.square().mean(-1, true).add(epsilon).rsqrt()).mul(weight).to(x.scalar_type());
 }
-
-/// Addresses a TD or THK tensor by token and head.
-struct Heads {
-  explicit Heads(const at::Tensor& tensor)
-      : data(tensor.defined() ? tuned::values(tensor) : nullptr),
-        token_stride(tensor.defined() ? tensor.stride(0) : 0),
-        head_stride(tensor.defined() ? tensor.stride(-2) : 0) {}
-  float* at(std::int64_t token, std::int64_t head) const { return data + token * token_stride + head * head_stride; }
-
-  float* data;
-  std::int64_t token_stride;
-  std::int64_t head_stride;
-};
 
 std::int64_t head_count(const at::Tensor& x) { return x.dim() == 3 ? x.size(1) : 1; }
 
+void backward_on_gpu(const RmsNorm& norm, const at::Tensor& dy, const at::Tensor& x, const at::Tensor& residual,
+                     const at::Tensor& dx) {
+  const std::int64_t blocks = std::min<std::int64_t>(gpu::a_warp_each(x.size(0)).x, kMostPartialSums);
+  const at::Tensor partials = norm.dweight.defined() ? x.new_empty({blocks, x.size(1)}, at::kFloat) : at::Tensor();
+  gpu::Launch launch(x);
+  launch(gpu::NormBackward{launch.matrix(dy, Read), launch.matrix(x, Read), launch.matrix(residual, Read),
+                           launch.matrix(norm.weight, Read), launch.matrix(dx, Write), launch.matrix(partials, Write),
+                           x.size(0), static_cast<int>(x.size(1)), norm.epsilon},
+         {blocks});
+  if (partials.defined()) add_partial_sums(norm.dweight, partials);
+}
+
 }  // namespace
 
-at::Tensor RmsNorm::forward(const at::Tensor& x) const {
-  if (path != Path::Tuned) return aten_rms_norm(path, x, weight, epsilon);
+at::Tensor RmsNorm::forward(const at::Tensor& x, const at::Tensor& residual) const {
+  if (gpu::runs(path, x)) {
+    at::Tensor y = x.new_empty(x.sizes());
+    gpu::Launch launch(x);
+    launch(gpu::Norm{launch.matrix(x, residual.defined() ? Update : Read), launch.matrix(residual, Read),
+                     launch.matrix(weight, Read), launch.matrix(y, Write), x.size(0), static_cast<int>(x.size(1)),
+                     epsilon},
+           gpu::a_warp_each(x.size(0)));
+    return y;
+  }
+  if (residual.defined()) x.add_(residual);
+  if (path != Path::Tuned) return plain_norm(x, weight, epsilon);
   at::Tensor y = x.new_empty(x.sizes());
   const Heads in(x);
   const Heads out(y);
@@ -49,12 +58,13 @@ at::Tensor RmsNorm::forward(const at::Tensor& x) const {
   return y;
 }
 
-void RmsNorm::backward(const at::Tensor& dy, const at::Tensor& x, const at::Tensor& residual, const at::Tensor& dx,
-                       const at::Tensor& dweight) const {
+void RmsNorm::backward(const at::Tensor& dy, const at::Tensor& x, const at::Tensor& residual,
+                       const at::Tensor& dx) const {
+  if (gpu::runs(path, x)) return backward_on_gpu(*this, dy, x, residual, dx);
   if (path != Path::Tuned) {
     const at::Tensor input = x.detach().requires_grad_();
-    const at::Tensor scale = weight.detach().requires_grad_(dweight.defined());
-    aten_rms_norm(path, input, scale, epsilon).backward(dy);
+    const at::Tensor scale = weight.detach().to(at::kFloat).requires_grad_(dweight.defined());
+    plain_norm(input, scale, epsilon).backward(dy);
     dx.copy_(residual.defined() ? input.grad().add(residual) : input.grad());
     if (dweight.defined()) dweight.add_(scale.grad());
     return;
@@ -86,38 +96,11 @@ void RmsNorm::backward(const at::Tensor& dy, const at::Tensor& x, const at::Tens
     simd::rows().add(tuned::values(dweight), sums.stored_row(i), width);
 }
 
-void rotate(Path path, const at::Tensor& x_THK, const at::Tensor& cos, const at::Tensor& sin, float direction) {
-  const std::int64_t seq = cos.size(0);
-  const std::int64_t half = cos.size(1);
-  if (path != Path::Tuned) {
-    const at::Tensor x_BSHK = x_THK.unflatten(0, {-1, seq});
-    const at::Tensor first = x_BSHK.narrow(-1, 0, half);
-    const at::Tensor second = x_BSHK.narrow(-1, half, half);
-    const at::Tensor c = cos.unsqueeze(1);
-    if (path == Path::Fused) {
-      const at::Tensor turned = first.mul(c).addcmul_(second, sin.unsqueeze(1), -direction);
-      second.mul_(c).addcmul_(first, sin.unsqueeze(1), direction);
-      first.copy_(turned);
-      return;
-    }
-    const at::Tensor s = sin.unsqueeze(1).mul(direction);
-    const at::Tensor turned = first.mul(c).sub(second.mul(s));
-    second.copy_(second.mul(c).add(first.mul(s)));
-    first.copy_(turned);
-    return;
-  }
-  const Heads x(x_THK);
-  const std::int64_t heads = x_THK.size(1);
-  const simd::Input c = tuned::input(cos);
-  const simd::Input s = tuned::input(sin);
-  const auto kernel = simd::rows().rotate;
-  tuned::parallel(x_THK.size(0), tuned::row_grain(heads * half), [&](std::int64_t first, std::int64_t end) {
-    for (std::int64_t t = first; t < end; ++t) {
-      for (std::int64_t h = 0; h < heads; ++h) {
-        kernel(x.at(t, h), c.stored_row(t % seq), s.stored_row(t % seq), direction, half);
-      }
-    }
-  });
+void add_partial_sums(const at::Tensor& sum, const at::Tensor& partials) {
+  gpu::Launch launch(sum);
+  launch(gpu::SumRows{launch.values<float>(partials, Read), launch.values<float>(sum, Update),
+                      static_cast<int>(partials.size(0)), static_cast<int>(partials.size(1))},
+         {ceil_div<gpu::Index>(partials.size(1), gpu::kLanes)});
 }
 
 }  // namespace caravan::kernels

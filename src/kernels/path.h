@@ -3,10 +3,11 @@
 #include <array>
 #include <string_view>
 
-// Every kernel has three paths. The plain one is its definition, in ATen calls that run on any device; the tuned one
-// is for fp32 on the CPU; the fused one is for GPUs, in ATen's largest kernels, for any floating type and any device.
+// Every kernel has three paths. The plain one is its definition, and runs on any device. The tuned one is for fp32 on
+// the CPU. The fused one is the GPU's: the libraries' GEMMs and attention, and between them the kernels of gpu/. On a
+// CPU it takes the same steps, with each of those kernels replaced by its plain twin.
 // Names end in their tensor's shape: T tokens, D the hidden size, H heads, K the head size,
-// E experts, F their width, V the vocabulary.
+// E experts, F their width, V the vocabulary, R rows and W the routes of each.
 namespace caravan::kernels {
 
 enum class Path { Tuned, Plain, Fused };

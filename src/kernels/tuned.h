@@ -31,4 +31,17 @@ float* values(const at::Tensor& tensor);
 inline simd::Input input(const at::Tensor& tensor) { return {values(tensor), tensor.stride(0)}; }
 inline simd::Output output(const at::Tensor& tensor) { return {values(tensor), tensor.stride(0)}; }
 
+/// Addresses a TD or THK tensor by token and head. An undefined one gives null.
+struct Heads {
+  explicit Heads(const at::Tensor& tensor)
+      : data(tensor.defined() ? values(tensor) : nullptr),
+        token_stride(tensor.defined() ? tensor.stride(0) : 0),
+        head_stride(tensor.defined() ? tensor.stride(-2) : 0) {}
+  float* at(std::int64_t token, std::int64_t head) const { return data + token * token_stride + head * head_stride; }
+
+  float* data;
+  std::int64_t token_stride;
+  std::int64_t head_stride;
+};
+
 }  // namespace caravan::kernels::tuned

@@ -15,19 +15,15 @@ class GroupedHeads {
 
   Backward operator()(Flow& flow, const MicroBatch& batch) const {
     const at::Tensor projected = flow.rows;
-    const kernels::Qkv raw = split(projected);
-    const kernels::Qkv ready = q_norm_ ? kernels::Qkv{q_norm_->forward(raw.q), k_norm_->forward(raw.k), raw.v} : raw;
-    rotate(ready, 1);
-    const kernels::Attended attended = heads_.attend(ready, batch);
+    kernels::QkNormRope prepare{heads_.rope()};
+    if (q_norm_) prepare.norms = {q_norm_->kernel(), k_norm_->kernel()};
+    const kernels::Attended attended = heads_.attend(prepare.forward(split(projected)), batch);
     flow.rows = attended.out_THK.flatten(1);
 
     return [=, this](Flow& gradient, WeightQueue& /*later*/) {
-      const at::Tensor dmixed = std::exchange(gradient.rows, projected.new_empty(projected.sizes()));
-      const kernels::Qkv d = split(gradient.rows);
-      attended.backward(dmixed.view(attended.out_THK.sizes()), d);
-      rotate(d, -1);
-      if (q_norm_) q_norm_->backward(d.q, raw.q);
-      if (k_norm_) k_norm_->backward(d.k, raw.k);
+      const kernels::Qkv d = attended.backward(std::exchange(gradient.rows, {}).view(attended.out_THK.sizes()));
+      gradient.rows = projected.new_empty(projected.sizes());
+      prepare.backward(d, split(projected), split(gradient.rows));
     };
   }
 
@@ -37,11 +33,6 @@ class GroupedHeads {
     const std::int64_t queries = share_.count(shape_.heads);
     const std::int64_t keys = share_.count(shape_.kv_heads);
     return {heads.narrow(1, 0, queries), heads.narrow(1, queries, keys), heads.narrow(1, queries + keys, keys)};
-  }
-
-  void rotate(const kernels::Qkv& heads, float direction) const {
-    heads_.rotate(heads.q, direction);
-    heads_.rotate(heads.k, direction);
   }
 
   model::Attention shape_;
@@ -79,8 +70,7 @@ Segments attention(const Context& context, int layer, const model::Attention& bl
   if (context.settings.clip_qkv) segments.push_back(clip(*context.settings.clip_qkv));
   const Linear out(context, {{in_layer(layer, "self_attn.o_proj"), hidden}}, queries, block.out_bias,
                    Linear::Cut::Input);
-  segments.insert(segments.end(),
-                  {{GroupedHeads(context, layer, block)}, project(out), context.exchanges.scatter, add_to_residual()});
+  segments.insert(segments.end(), {{GroupedHeads(context, layer, block)}, project(out), context.exchanges.scatter});
   return segments;
 }
 

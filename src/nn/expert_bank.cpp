@@ -24,7 +24,9 @@ ExpertBank::ExpertBank(const Context& context, int layer, const model::Moe& bloc
       hidden_(context.model.hidden),
       width_(block.width),
       names_(context.settings.moe_names),
+      device_(context.device),
       placement_(routing::Placement::in_order(static_cast<int>(block.experts), context.expert.of, context.spare_slots)),
+      slot_table_(placement_, member_, slice_.of, device_),
       stacks_(owned_pieces().declare(context.parameters, Sharing::Expert, context.spare_slots)) {
   if (!context.settings.router_bias) return;
   const std::string name = in_layer(layer, fmt::format("{}.gate.e_score_correction_bias", names_.block));
@@ -50,6 +52,7 @@ GatedPieces ExpertBank::owned_pieces() const {
 
 void ExpertBank::place(routing::Placement placement) {
   placement_ = std::move(placement);
+  slot_table_ = {placement_, member_, slice_.of, device_};
   GatedPieces pieces = owned_pieces();
   stacks_[0]->pieces = std::move(pieces.gate_up);
   stacks_[1]->pieces = std::move(pieces.down);

@@ -27,6 +27,7 @@ class ExpertBank {
   /// This rank's position in the expert group.
   int member() const { return member_; }
   const routing::Placement& placement() const { return placement_; }
+  const kernels::SlotTable& slot_table() const { return slot_table_; }
   /// The gate and up projections, and the down projections: one matrix for each slot.
   const std::array<Parameter*, 2>& stacks() const { return stacks_; }
   /// Added to the scores only for choosing experts. Null if the router has none.
@@ -44,7 +45,9 @@ class ExpertBank {
   std::int64_t hidden_;
   std::int64_t width_;
   MoeNames names_;
+  at::Device device_;
   routing::Placement placement_;
+  kernels::SlotTable slot_table_;
   std::array<Parameter*, 2> stacks_;
   const Parameter* bias_ = nullptr;
 };

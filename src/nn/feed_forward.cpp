@@ -1,21 +1,21 @@
 #include "kernels/experts.h"
+#include "kernels/swiglu.h"
 #include "nn/expert_bank.h"
 #include "nn/router.h"
 
 namespace caravan::nn {
 namespace {
 
-/// Without an assignment in the flow, every row goes to the one network that there is.
+/// Without routes in the flow, every row goes to the one network that there is.
 Segment experts(const Context& context, const std::array<Parameter*, 2>& stacks) {
   return {[gate_up = stacks[0], down = stacks[1], path = context.path, activation = context.settings.activation](
               Flow& flow, const MicroBatch& /*batch*/) -> Backward {
-    if (!flow.assignment) {
-      flow.weights = flow.rows.new_ones({flow.rows.size(0)}, at::kFloat);
-      flow.assignment = std::make_shared<routing::Assignment>(routing::assign_all_to_one(flow.rows.size(0)));
+    if (!flow.routes.defined()) {
+      flow.weights = flow.rows.new_ones({flow.rows.size(0), 1}, at::kFloat);
+      flow.routes = {flow.rows.new_zeros({flow.rows.size(0), 1}, at::kInt), 1};
     }
-    const auto pass =
-        std::make_shared<kernels::ExpertPass>(path, activation, kernels::ExpertMatrices{gate_up->value, down->value},
-                                              flow.assignment, flow.rows, flow.weights);
+    const auto pass = kernels::ExpertPass::make(
+        path, {activation, {gate_up->value, down->value}, flow.routes, flow.rows, flow.weights});
     flow.rows = pass->forward();
     return [=](Flow& gradient, WeightQueue& later) {
       const auto [dx, dweights] = pass->backward(gradient.rows);
@@ -27,31 +27,26 @@ Segment experts(const Context& context, const std::array<Parameter*, 2>& stacks)
 }
 
 /// Gate and up projection lie side by side in the rows.
-Segment gate(kernels::Activation activation) {
-  return {[activation](Flow& flow, const MicroBatch& /*batch*/) -> Backward {
-    const auto gated = [activation](const at::Tensor& gate_up) {
-      const std::vector<at::Tensor> halves = gate_up.chunk(2, 1);
-      return kernels::activate(activation, halves[0]).mul(halves[1]);
-    };
-    const at::Tensor x = std::exchange(flow.rows, gated(flow.rows));
+Segment gate(const kernels::Swiglu& swiglu) {
+  return {[swiglu](Flow& flow, const MicroBatch& /*batch*/) -> Backward {
+    const at::Tensor gate_up = std::exchange(flow.rows, swiglu.forward(flow.rows));
     return [=](Flow& gradient, WeightQueue& /*later*/) {
-      const at::Tensor leaf = x.detach().requires_grad_();
-      gated(leaf).backward(gradient.rows);
-      gradient.rows = leaf.grad();
+      swiglu.backward(gate_up, std::exchange(gradient.rows, gate_up));
     };
   }};
 }
 
-/// One gated network for all tokens, whose width tensor parallelism cuts. The experts' kernel has no biases and no
-/// adapters.
+/// One gated network for all tokens, whose width tensor parallelism cuts. The experts' kernel is the faster on the
+/// tuned path, but has no biases and no adapters.
 Segments network(const Context& context, const std::string& name, const model::Mlp& block) {
   const std::int64_t hidden = context.model.hidden;
   const std::optional<Lora>& lora = context.settings.lora;
-  if (block.bias || (lora && std::ranges::any_of(kUsualGatedNames, [&](auto part) { return lora->adapts(part); }))) {
+  const bool adapted = lora && std::ranges::any_of(kUsualGatedNames, [&](auto part) { return lora->adapts(part); });
+  if (block.bias || adapted || context.path != kernels::Path::Tuned) {
     const Linear up(context, {{name + ".gate_proj", block.width}, {name + ".up_proj", block.width}}, hidden, block.bias,
                     Linear::Cut::Output);
     const Linear down(context, {{name + ".down_proj", hidden}}, block.width, block.bias, Linear::Cut::Input);
-    return {context.exchanges.gather, project(up), gate(context.settings.activation), project(down),
+    return {context.exchanges.gather, project(up), gate({context.path, context.settings.activation}), project(down),
             context.exchanges.scatter};
   }
   GatedPieces pieces;
@@ -78,7 +73,6 @@ Segments beside(Segments branch) {
 
 Segments as_block(const Context& context, int layer, Segments inside) {
   inside.insert(inside.begin(), normalize(context, in_layer(layer, "post_attention_layernorm")));
-  inside.push_back(add_to_residual());
   return inside;
 }
 

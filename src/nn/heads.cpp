@@ -20,10 +20,30 @@ struct Span {
 };
 using Spans = std::array<Span, 2>;
 
-/// Leaves each token's sums of squares in the flow.
+/// The queries and keys alone, which is all that the norms have to save.
+at::Tensor copy_of_spans(const Spans& spans, const at::Tensor& rows) {
+  return rows.narrow(1, 0, spans.back().first + spans.back().weight->shape[0]).clone(at::MemoryFormat::Contiguous);
+}
+
+/// For a rank that has all the heads.
+Segment norm_spans(const Spans& spans, kernels::Path path, float epsilon) {
+  return {[=](Flow& flow, const MicroBatch& /*batch*/) -> Backward {
+    const auto norm = [=](const Span& span) {
+      return kernels::RmsNorm{path, span.weight->value, epsilon, span.weight->gradient};
+    };
+    const at::Tensor x = copy_of_spans(spans, flow.rows);
+    for (const Span& span : spans) span.of(flow.rows).copy_(norm(span).forward(span.of(x)));
+    return [=](Flow& gradient, WeightQueue& /*later*/) {
+      for (const Span& span : spans)
+        norm(span).backward(span.of(gradient.rows), span.of(x), {}, span.of(gradient.rows));
+    };
+  }};
+}
+
+/// Leaves each token's sums of squares in the flow, and its queries and keys aside.
 Segment sum_squares(const Spans& spans) {
   return {[spans](Flow& flow, const MicroBatch& /*batch*/) -> Backward {
-    const at::Tensor x = flow.rows;
+    const at::Tensor x = flow.aside = copy_of_spans(spans, flow.rows);
     flow.sums = x.new_empty({std::ssize(spans), x.size(0), 1}, at::kFloat);
     for (const Span& span : spans) flow.sums[span.index].copy_(span.of(x).square().sum(1, true, at::kFloat));
     return [=](Flow& gradient, WeightQueue& /*later*/) {
@@ -44,7 +64,7 @@ Segment both_ways(const Segment& sum) {
 
 Segment divide_by_root_mean(const Spans& spans, float epsilon) {
   return {[=](Flow& flow, const MicroBatch& /*batch*/) -> Backward {
-    const at::Tensor x = std::exchange(flow.rows, flow.rows.clone());
+    const at::Tensor x = std::exchange(flow.aside, {});
     const at::Tensor scales = std::exchange(flow.sums, {});
     for (const Span& span : spans) {
       span.of(flow.rows).mul_(scales[span.index].div_(span.whole).add_(epsilon).rsqrt_()).mul_(span.weight->value);
@@ -71,25 +91,15 @@ Heads::Heads(const Context& context, int layer, std::int64_t heads, std::int64_t
       share_(context.tensor),
       path_(context.path),
       options_{.seq = context.seq, .window = window, .gain = gain},
-      cos_(context.cos),
-      sin_(context.sin),
-      interleaved_(context.settings.rotary.interleaved),
+      rope_(context.rope),
       dropout_(context.settings.attention_dropout),
       seed_(mix(mix(0, context.seed), in_layer(layer, "dropout"))) {}
-
-void Heads::rotate(const at::Tensor& x_THK, float direction) const {
-  if (!interleaved_) return kernels::rotate(path_, x_THK, cos_, sin_, direction);
-  const at::Tensor pairs = x_THK.unflatten(2, {-1, 2}).transpose(2, 3);
-  const at::Tensor halves = x_THK.new_empty(pairs.sizes()).copy_(pairs);
-  kernels::rotate(path_, halves.flatten(2), cos_, sin_, direction);
-  pairs.copy_(halves);
-}
 
 kernels::Attended Heads::attend(const kernels::Qkv& inputs, const MicroBatch& batch) const {
   kernels::AttentionOptions options = options_;
   if (dropout_ > 0 && batch.training) options.dropout = dropout_mask(inputs.q, batch);
   // Rotary scores depend only on the distance between two tokens, so a document need not start at position 0.
-  options.positions_T = batch.positions_T;
+  options.documents = batch.documents;
   return kernels::attend(path_, inputs, options);
 }
 
@@ -113,6 +123,7 @@ Segments norm_across_heads(const Context& context, int layer, const model::Atten
   };
   const Span queries = span(0, 0, "self_attn.q_norm.weight", block.heads);
   const Spans spans{queries, span(1, queries.weight->shape[0], "self_attn.k_norm.weight", block.kv_heads)};
+  if (context.tensor.of == 1) return {norm_spans(spans, context.path, context.settings.norm_epsilon)};
   return {sum_squares(spans), both_ways(context.exchanges.sum),
           divide_by_root_mean(spans, context.settings.norm_epsilon)};
 }

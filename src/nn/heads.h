@@ -11,8 +11,7 @@ class Heads {
   /// `heads` counts those of all ranks. `gain` multiplies the scores.
   Heads(const Context& context, int layer, std::int64_t heads, std::int64_t window, double gain = 1);
 
-  /// Rotary positions, in place. `direction` -1 is the backward pass.
-  void rotate(const at::Tensor& x_THK, float direction) const;
+  const kernels::Rope& rope() const { return rope_; }
   kernels::Attended attend(const kernels::Qkv& inputs, const MicroBatch& batch) const;
 
  private:
@@ -22,9 +21,7 @@ class Heads {
   Share share_;
   kernels::Path path_;
   kernels::AttentionOptions options_;
-  at::Tensor cos_;
-  at::Tensor sin_;
-  bool interleaved_;
+  kernels::Rope rope_;
   double dropout_;
   std::uint64_t seed_;
 };

@@ -89,22 +89,19 @@ class Expand {
     const at::Tensor q = q_up_.forward(in.q).unflatten(1, {own_heads_, -1});
     const at::Tensor kv = kv_up_.forward(in.kv).unflatten(1, {own_heads_, -1});
     const at::Tensor shared_key = in.rotary.unsqueeze(1);
-    heads_.rotate(tail(q), 1);
-    heads_.rotate(shared_key, 1);
+    heads_.rope().rotate(tail(q), 1);
+    heads_.rope().rotate(shared_key, 1);
     const at::Tensor k = at::cat({plain(kv), shared_key.expand({-1, own_heads_, -1})}, 2);
     // A copy of the values lets the expanded rows go.
     const kernels::Attended attended = heads_.attend({q, k, tail(kv).contiguous()}, batch);
     flow.rows = attended.out_THK.flatten(1);
 
-    return [in, attended, this, key_shape = k.sizes().vec(), kv_shape = kv.sizes().vec()](Flow& gradient,
-                                                                                          WeightQueue& later) {
-      const at::Tensor dkv = in.kv.new_empty(kv_shape);
-      const kernels::Qkv d{dkv.new_empty(key_shape), dkv.new_empty(key_shape), tail(dkv)};
-      attended.backward(gradient.rows.view(attended.out_THK.sizes()), d);
-      plain(dkv).copy_(plain(d.k));
+    return [in, attended, this](Flow& gradient, WeightQueue& later) {
+      const kernels::Qkv d = attended.backward(gradient.rows.view(attended.out_THK.sizes()));
+      const at::Tensor dkv = at::cat({plain(d.k), d.v}, 2);
       const at::Tensor dshared_key = tail(d.k).sum(1, true);
-      heads_.rotate(tail(d.q), -1);
-      heads_.rotate(dshared_key, -1);
+      heads_.rope().rotate(tail(d.q), -1);
+      heads_.rope().rotate(dshared_key, -1);
       gradient.rows = at::cat({q_up_.backward(d.q.flatten(1), in.q, later),
                                kv_up_.backward(dkv.flatten(1), in.kv, later), dshared_key.flatten(1)},
                               1);
@@ -133,8 +130,7 @@ Segments attention(const Context& context, int layer, const LatentAttention& blo
           context.exchanges.gather,
           {Expand(context, layer, block)},
           project(out),
-          context.exchanges.scatter,
-          add_to_residual()};
+          context.exchanges.scatter};
 }
 
 }  // namespace caravan::nn

@@ -10,15 +10,17 @@ Norm::Norm(const Context& context, const std::string& name, std::int64_t width, 
       epsilon_(epsilon.value_or(context.settings.norm_epsilon)) {}
 
 at::Tensor Norm::backward(const at::Tensor& dy, const at::Tensor& x, const at::Tensor& residual) const {
-  kernel().backward(dy, x, residual, dy, weight_->gradient);
+  kernel().backward(dy, x, residual, dy);
   return dy;
 }
 
 Segment normalize(const Context& context, const std::string& name) {
   return {[norm = Norm(context, name, context.model.hidden)](Flow& flow, const MicroBatch& /*batch*/) -> Backward {
-    flow.rows = norm.forward(flow.hidden);
-    return [norm, x = flow.hidden](Flow& gradient, WeightQueue& /*later*/) {
-      gradient = {norm.backward(gradient.rows, x, gradient.hidden)};
+    const bool adds = flow.rows.defined();
+    flow = adds ? Flow{flow.rows, norm.forward(flow.rows, flow.hidden)} : Flow{flow.hidden, norm.forward(flow.hidden)};
+    return [norm, adds, x = flow.hidden](Flow& gradient, WeightQueue& /*later*/) {
+      const at::Tensor dx = norm.backward(gradient.rows, x, gradient.hidden);
+      gradient = {dx, adds ? dx : at::Tensor()};
     };
   }};
 }

@@ -5,6 +5,7 @@
 
 #include "kernels/norm.h"
 #include "kernels/path.h"
+#include "kernels/rope.h"
 #include "model/model.h"
 #include "nn/linear.h"
 #include "nn/parameters.h"
@@ -54,9 +55,7 @@ struct Context {
   int spare_slots = 0;
   Exchanges exchanges;
 
-  /// The rotary tables, S x K/2.
-  at::Tensor cos;
-  at::Tensor sin;
+  kernels::Rope rope;
 };
 
 /// An RMS norm with its weight.
@@ -65,26 +64,29 @@ class Norm {
   /// Without an `epsilon` it takes the config's.
   Norm(const Context& context, const std::string& name, std::int64_t width, std::optional<float> epsilon = {});
 
-  at::Tensor forward(const at::Tensor& x) const { return kernel().forward(x); }
+  /// A `residual` is first added to x, in place.
+  at::Tensor forward(const at::Tensor& x, const at::Tensor& residual = {}) const {
+    return kernel().forward(x, residual);
+  }
   /// Replaces `dy` by the gradient of x, plus `residual` if that is given, and returns it.
   at::Tensor backward(const at::Tensor& dy, const at::Tensor& x, const at::Tensor& residual = {}) const;
+  kernels::RmsNorm kernel() const { return {path_, weight_->value, epsilon_, weight_->gradient}; }
 
  private:
-  kernels::RmsNorm kernel() const { return {path_, weight_->value, epsilon_}; }
-
   const Parameter* weight_;
   kernels::Path path_;
   float epsilon_;
 };
 
-/// Starts a block: the rows become the normalised hidden states.
+/// Starts a block: the rows become the normalised hidden states. Rows that the block before has left are added first.
 Segment normalize(const Context& context, const std::string& name);
 /// The rows pass through `linear`.
 Segment project(const Linear& linear);
-/// Ends a block: the rows are added to the hidden states.
+/// Ends a block that no other follows at once: the rows are added to the hidden states.
 Segment add_to_residual();
 
 Segments embedding(const Context& context);
+// These leave their output in the rows.
 Segments attention(const Context& context, int layer, const model::Attention& block);
 Segments attention(const Context& context, int layer, const model::LatentAttention& block);
 Segments feed_forward(const Context& context, int layer, const model::Mlp& block);

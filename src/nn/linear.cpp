@@ -45,14 +45,22 @@ at::Tensor Linear::forward(const at::Tensor& x) const {
   return y;
 }
 
-at::Tensor Linear::backward(const at::Tensor& dy, const at::Tensor& x, WeightQueue& later) const {
+at::Tensor Linear::forward_to_fp32(const at::Tensor& x) const {
+  return kernels::matmul_to_fp32(path_, x, weight_->value.t());
+}
+
+at::Tensor Linear::backward(const at::Tensor& dy, const at::Tensor& x, WeightQueue& later, at::Tensor dx) const {
   if (!weight_->frozen) {
     later.add([path = path_, weight = weight_, bias = bias_, dy, x] {
       kernels::add_matmul(path, weight->gradient, dy.t(), x);
       if (bias != nullptr) bias->gradient.add_(dy.sum(0, false, at::kFloat));
     });
   }
-  at::Tensor dx = kernels::matmul(path_, dy, weight_->value);
+  if (dx.defined()) {
+    kernels::add_matmul(path_, dx, dy, weight_->value);
+  } else {
+    dx = kernels::matmul(path_, dy, weight_->value);
+  }
   for (const Adapter& adapter : adapters_) {
     const at::Tensor dpart = adapter.columns_of(dy);
     const at::Tensor dlow = kernels::matmul(path_, dpart, adapter.up->value).mul_(scale_);

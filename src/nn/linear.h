@@ -27,8 +27,10 @@ class Linear {
   Linear(const Context& context, const Parameter& weight);
 
   at::Tensor forward(const at::Tensor& x) const;
-  /// Returns the gradient of x.
-  at::Tensor backward(const at::Tensor& dy, const at::Tensor& x, WeightQueue& later) const;
+  /// The product alone, unrounded: for a layer with neither a bias nor an adapter.
+  at::Tensor forward_to_fp32(const at::Tensor& x) const;
+  /// Returns the gradient of x. If `dx` is given, it adds the gradient to that.
+  at::Tensor backward(const at::Tensor& dy, const at::Tensor& x, WeightQueue& later, at::Tensor dx = {}) const;
 
  private:
   /// Adds `scale_` x up(down(x)) to some columns of the result (arXiv 2106.09685).

@@ -13,9 +13,12 @@
 namespace caravan::nn {
 namespace {
 
+constexpr std::int64_t kCacheLine = 16;
+/// 128 bytes in bf16, which is what NCCL moves fastest.
+constexpr std::int64_t kShardAlignment = 64;
+
 /// `members` share a unit and a kind of sharing.
-Bucket allocate_together(std::vector<Parameter*> members, at::Device device, at::ScalarType type) {
-  constexpr std::int64_t kCacheLine = 16;
+Bucket allocate_together(std::vector<Parameter*> members, at::Device device, at::ScalarType type, int holders) {
   const Parameter& first = *members.front();
   Bucket bucket{.sharing = first.sharing, .unit = first.unit, .parameter = &first};
   std::stable_partition(members.begin(), members.end(), std::mem_fn(&Parameter::decays));
@@ -24,6 +27,12 @@ Bucket allocate_together(std::vector<Parameter*> members, at::Device device, at:
     size += round_up(element_count(parameter->shape), kCacheLine);
     if (parameter->decays()) bucket.decay_end = size;
   }
+  std::int64_t shared = size;
+  if (first.sharing == Sharing::Expert)
+    shared = bucket.decay_end = std::ssize(first.pieces) * element_count(first.pieces.front().held_shape());
+  // In front, since a stack of experts goes on into its spare slots.
+  bucket.padding = round_up(shared, kShardAlignment * holders) - shared;
+  for (std::int64_t* const end : {&size, &shared, &bucket.decay_end}) *end += bucket.padding;
   const auto vacant = [&](at::ScalarType of) {
     at::Tensor tensor = at::empty({size}, at::TensorOptions(device).dtype(of));
     vacate(tensor);
@@ -33,18 +42,15 @@ Bucket allocate_together(std::vector<Parameter*> members, at::Device device, at:
   const bool trained = !untrained && !first.frozen;
   bucket.values = untrained ? at::zeros({size}, device) : vacant(type);
   if (trained) bucket.gradients = vacant(at::kFloat);
-  std::int64_t offset = 0;
+  std::int64_t offset = bucket.padding;
   for (Parameter* parameter : members) {
     const std::int64_t count = element_count(parameter->shape);
     parameter->value = bucket.values.narrow(0, offset, count).view(parameter->shape);
     if (trained) parameter->gradient = bucket.gradients.narrow(0, offset, count).view(parameter->shape);
     offset += round_up(count, kCacheLine);
   }
-  if (first.sharing == Sharing::Expert) {
-    bucket.decay_end = std::ssize(first.pieces) * element_count(first.pieces.front().held_shape());
-    bucket.values = bucket.values.narrow(0, 0, bucket.decay_end);
-    if (trained) bucket.gradients = bucket.gradients.narrow(0, 0, bucket.decay_end);
-  }
+  bucket.values = bucket.values.narrow(0, 0, shared);
+  if (trained) bucket.gradients = bucket.gradients.narrow(0, 0, shared);
   return bucket;
 }
 
@@ -84,7 +90,7 @@ Parameter& Parameters::declare(const Piece& piece, Sharing sharing) {
   return declare(piece.held_shape(), {piece}, sharing);
 }
 
-void Parameters::allocate(at::Device device, at::ScalarType type) {
+void Parameters::allocate(at::Device device, at::ScalarType type, const std::function<int(Sharing)>& holders) {
   std::vector<std::vector<Parameter*>> groups;
   for (Parameter& parameter : all_) {
     const auto joined = std::ranges::find_if(groups, [&](const std::vector<Parameter*>& group) {
@@ -94,7 +100,8 @@ void Parameters::allocate(at::Device device, at::ScalarType type) {
     });
     (joined == groups.end() ? groups.emplace_back() : *joined).push_back(&parameter);
   }
-  for (const auto& group : groups) buckets_.push_back(allocate_together(group, device, type));
+  for (const auto& group : groups)
+    buckets_.push_back(allocate_together(group, device, type, holders(group.front()->sharing)));
 }
 
 bool is_vacant(const at::Tensor& tensor) { return !tensor.storage().data_ptr(); }

@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <deque>
+#include <functional>
 #include <optional>
 #include <string>
 #include <vector>
@@ -86,7 +87,9 @@ struct Bucket {
   at::Tensor values;
   /// In fp32. Undefined if it is not trained.
   at::Tensor gradients;
-  /// Those that decay come first, and end here.
+  /// Zeros come first, so that all holders have equal and aligned shards.
+  std::int64_t padding = 0;
+  /// Then come those that decay, which end here.
   std::int64_t decay_end = 0;
   Sharing sharing = Sharing::Whole;
   int unit = 0;
@@ -109,8 +112,8 @@ class Parameters {
   const Parameter& declare_adapter(Piece piece);
 
   /// Gives every parameter its value and gradient. All but the untrained ones are vacant, since under ZeRO there may
-  /// be no room for them together.
-  void allocate(at::Device device, at::ScalarType type);
+  /// be no room for them together. `holders` says how many ranks hold each kind.
+  void allocate(at::Device device, at::ScalarType type, const std::function<int(Sharing)>& holders);
 
   /// In the order in which they were declared.
   const std::vector<Bucket>& buckets() const { return buckets_; }

@@ -9,24 +9,33 @@
 #include <optional>
 #include <vector>
 
-#include "routing/dispatch.h"
+#include "kernels/attention.h"
+#include "kernels/routes.h"
 #include "schedule/phases.h"
 
 // A stage is a list of segments, cut wherever ranks communicate. No autograd graph spans two of them: a forward pass
 // returns its own backward pass, as a closure that holds what it saved.
 namespace caravan::nn {
 
+/// What one hop of a dispatch did, for the combine and the backward pass to retrace.
+struct DispatchHop {
+  kernels::Permutation copies;
+  /// Rows, by member.
+  std::vector<std::int64_t> sent;
+  std::vector<std::int64_t> received;
+};
+
 /// What passes from one segment to the next. In the backward pass the same fields carry the gradients.
 struct Flow {
   /// The residual stream of this rank's tokens. A segment replaces it and never writes into it, since closures may
   /// hold it.
   at::Tensor hidden;
-  /// Inside a block: its input or its output.
+  /// Inside a block: its input or its output. An output may wait here for the next block's norm to add it.
   at::Tensor rows;
   // How the rows are routed.
   at::Tensor weights;
-  std::shared_ptr<const routing::Assignment> assignment;
-  std::shared_ptr<const routing::DispatchRecord> dispatched;
+  kernels::Routes routes;
+  std::shared_ptr<const std::vector<DispatchHop>> dispatched;
   /// A few figures that the tensor-parallel ranks sum in place.
   at::Tensor sums;
   /// A block's input, while the rows pass through the first of two branches that read it.
@@ -50,9 +59,7 @@ struct MicroBatch {
   std::int64_t first_sample = 0;
   /// One over the number of targets with a loss in the global batch.
   double token_weight = 0;
-  /// Each token's place in its document, which it does not look beyond. A sequence starts at 0. Undefined if every
-  /// sequence is one document.
-  at::Tensor positions_T;
+  kernels::Documents documents;
   /// False in an evaluation, which has no dropout and no backward pass.
   bool training = true;
   Tally* tally = nullptr;

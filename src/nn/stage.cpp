@@ -36,11 +36,16 @@ void append_layer(Unit& unit, const Context& context, int layer, layout::Recompu
       [&](const model::Mlp& block) { return feed_forward(context, layer, block); },
       [&](const model::Moe& block) { return feed_forward(context, layer, block); },
       [&](const auto&) -> Segments { throw InputError("the trainer does not implement a block of layer {}", layer); }};
+  const model::Layer& blocks = context.model.layers[layer];
   std::size_t last_block = 0;
-  for (const model::Block& block : context.model.layers[layer]) {
+  for (const model::Block& block : blocks) {
+    // What is recomputed must start from the hidden states alone, since that is all it saves.
+    if (recompute == layout::Recompute::Selective && &block == &blocks.back() && blocks.size() > 1)
+      append(unit, {add_to_residual()});
     last_block = unit.segments.size();
     append(unit, std::visit(build, block));
   }
+  append(unit, {add_to_residual()});
   if (recompute != layout::Recompute::None) unit.kept = recompute == layout::Recompute::Full ? 0 : last_block;
 }
 
@@ -48,8 +53,9 @@ void append_layer(Unit& unit, const Context& context, int layer, layout::Recompu
 
 Stage build_stage(Context context, Stretch stretch, layout::Recompute recompute, int recomputed) {
   const Rotary& rotary = context.settings.rotary;
-  context.cos = rotary_table(rotary, context.seq, [](double angle) { return std::cos(angle); }).to(context.device);
-  context.sin = rotary_table(rotary, context.seq, [](double angle) { return std::sin(angle); }).to(context.device);
+  const auto table = [&](auto wave) { return rotary_table(rotary, context.seq, wave).to(context.device); };
+  context.rope = {context.path, table([](double angle) { return std::cos(angle); }),
+                  table([](double angle) { return std::sin(angle); }), rotary.interleaved};
 
   if (context.settings.lora) context.parameters.freeze();
   Stage stage;

@@ -1,6 +1,6 @@
 // The embedding and the head. Tensor parallelism gives each rank a share of the vocabulary.
-#include "kernels/linear.h"
 #include "kernels/loss.h"
+#include "kernels/permutation.h"
 #include "nn/layers.h"
 
 namespace caravan::nn {
@@ -49,38 +49,29 @@ Segment chunked_loss(const Context& context) {
 /// The rows become this rank's logits. The sums have a row for each rank's log-sum-exp, and one for the targets'
 /// logits.
 Segment partial_logits(const Context& context) {
-  return {[linear = Linear(context, table(context, true)), share = context.tensor,
-           vocabulary = context.model.vocabulary](Flow& flow, const MicroBatch& batch) -> Backward {
-    const at::Tensor x = flow.rows;
-    const Local targets(batch.targets_T, share, vocabulary);
-    flow.rows = linear.forward(x).to(at::kFloat);
-    flow.sums = flow.rows.new_zeros({share.of + 1, x.size(0)});
-    flow.sums[share.index].copy_(flow.rows.logsumexp(1));
-    flow.sums[share.of].copy_(targets.masked(flow.rows.gather(1, targets.rows.unsqueeze(1))).squeeze(1));
-    return [=](Flow& gradient, WeightQueue& later) {
-      gradient.rows = linear.backward(gradient.rows.to(x.scalar_type()), x, later);
-    };
+  return {[linear = Linear(context, table(context, true)), path = context.path, share = context.tensor,
+           first = context.tensor.first(context.model.vocabulary)](Flow& flow, const MicroBatch& batch) -> Backward {
+    const at::Tensor x = std::exchange(flow.rows, linear.forward(flow.rows));
+    flow.sums = x.new_zeros({share.of + 1, x.size(0)}, at::kFloat);
+    kernels::Logits{path, flow.rows, batch.targets_T, first}.summarize(flow.sums[share.index], flow.sums[share.of]);
+    return [=](Flow& gradient, WeightQueue& later) { gradient.rows = linear.backward(gradient.rows, x, later); };
   }};
 }
 
 Segment loss_of_partial_logits(const Context& context) {
-  return {
-      [share = context.tensor, vocabulary = context.model.vocabulary](Flow& flow, const MicroBatch& batch) -> Backward {
-        const Flow input = std::exchange(flow, {});
-        const at::Tensor normalizers = input.sums.narrow(0, 0, share.of).logsumexp(0);
-        const at::Tensor counted = batch.targets_T.ge(0);
-        const double scale = batch.token_weight;
-        batch.tally->cross_entropy.add_(normalizers.sub(input.sums[share.of]).mul_(counted).sum(at::kDouble),
-                                        scale / share.of);
-        return [=, logits = input.rows, targets = Local(batch.targets_T, share, vocabulary)](Flow& gradient,
-                                                                                             WeightQueue& /*later*/) {
-          const at::Tensor ones = targets.masked(logits.new_ones({logits.size(0), 1}));
-          gradient.rows = logits.sub_(normalizers.unsqueeze(1))
-                              .exp_()
-                              .scatter_add_(1, targets.rows.unsqueeze(1), ones.neg())
-                              .mul_(counted.to(at::kFloat).mul_(scale).unsqueeze(1));
-        };
-      }};
+  return {[path = context.path, ranks = context.tensor.of, first = context.tensor.first(context.model.vocabulary)](
+              Flow& flow, const MicroBatch& batch) -> Backward {
+    const Flow input = std::exchange(flow, {});
+    const at::Tensor log_sums = input.sums.narrow(0, 0, ranks).logsumexp(0);
+    const double scale = batch.token_weight;
+    batch.tally->cross_entropy.add_(kernels::sum_of_losses(log_sums, input.sums[ranks], batch.targets_T),
+                                    scale / ranks);
+    return [=, logits = kernels::Logits{path, input.rows, batch.targets_T, first}](Flow& gradient,
+                                                                                   WeightQueue& /*later*/) {
+      logits.to_gradient(log_sums, static_cast<float>(scale));
+      gradient.rows = logits.values_TV;
+    };
+  }};
 }
 
 }  // namespace

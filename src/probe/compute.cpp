@@ -64,8 +64,7 @@ double attention_cost(const comm::Group& world, Index seq) {
   constexpr Index kWidth = 64;
   const auto heads = [] { return filled({kTokens, kHeads, kWidth}); };
   const kernels::Qkv inputs{heads(), heads(), heads()};
-  const kernels::Qkv gradients{heads(), heads(), heads()};
-  const Seconds time = time_local(world, [&] { kernels::attend(kPath, inputs, {seq}).backward(inputs.q, gradients); });
+  const Seconds time = time_local(world, [&] { kernels::attend(kPath, inputs, {seq}).backward(inputs.q); });
   return time.value() / (3.5 * static_cast<double>(2 * seq * kTokens * kHeads * kWidth));
 }
 
@@ -84,8 +83,9 @@ void measure_attention(const comm::Group& world, cluster::Accelerator& cpu) {
 Bandwidth measure_memory(const comm::Group& world) {
   // The optimizer's kernel, which reads and writes four arrays, too large together for a rank's share of the cache.
   const at::Tensor arrays = filled({4, (Index{1} << 22) + 1040});
-  const Seconds time =
-      time_local(world, [&] { kernels::adamw(kPath, {}, arrays[0], arrays[1], arrays[2], arrays[3]); });
+  const Seconds time = time_local(world, [&] {
+    kernels::adamw(kPath, {}, arrays.new_ones({}), {arrays[0], arrays[1], arrays[2], arrays[3]});
+  });
   return Bytes(2 * static_cast<double>(arrays.nbytes())) / time;
 }
 

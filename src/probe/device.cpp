@@ -1,15 +1,15 @@
 #include "probe/device.h"
 
-#include <ATen/ops/full.h>
-
 #include <algorithm>
 
+#include "base/math.h"
 #include "cluster/cluster_file.h"
 #include "cluster/fit.h"
 #include "kernels/adamw.h"
 #include "kernels/attention.h"
 #include "probe/probe.h"
 #include "probe/timing.h"
+#include "probe/workload.h"
 
 namespace caravan::probe {
 namespace {
@@ -22,7 +22,8 @@ class Bench {
   explicit Bench(train::Backend& backend)
       : world_(comm::Group::world(backend.transport())), device_(backend.device()) {}
 
-  at::Tensor filled(at::IntArrayRef shape) const { return at::full(shape, 0.01F, at::TensorOptions(device_)); }
+  at::Tensor filled(at::IntArrayRef shape) const { return random_values(shape, device_); }
+  at::Tensor operand(at::IntArrayRef shape, at::ScalarType type) const { return random_operand(shape, device_, type); }
 
   /// Reading a value waits for the device, so it is done once for several calls.
   Seconds time(const std::function<void()>& work) const {
@@ -45,32 +46,35 @@ void measure_kernels(const Bench& bench, Index largest, cluster::Precision preci
   device.launch = bench.time([&] { tiny.mul(tiny); });
 
   std::vector<cluster::GemmSample> samples;
-  FlopRate peak;
+  FlopRate peak = device.peak[precision];
   constexpr Index kDivisors[][3] = {{1, 1, 1}, {2, 2, 2}, {4, 4, 4}, {16, 2, 2}, {1, 2, 16}, {16, 8, 8}};
   for (const auto& [m, n, k] : kDivisors) {
-    const at::Tensor a = bench.filled({largest / m, largest / k}).to(type);
-    const at::Tensor b = bench.filled({largest / k, largest / n}).to(type);
+    const at::Tensor a = bench.operand({largest / m, largest / k}, type);
+    const at::Tensor b = bench.operand({largest / k, largest / n}, type);
     const auto side = [](Index length) { return static_cast<double>(length); };
     samples.push_back({{side(a.size(0)), side(b.size(1)), side(a.size(1))}, bench.time([&] { a.mm(b); })});
     peak = std::max(peak, samples.back().shape.flops() / samples.back().time);
   }
   const cluster::GemmFit fit = cluster::fit_gemm_curve(samples, device.launch);
   device.peak[precision] = peak = std::max(peak, fit.limit);
-  device.gemm = {.efficiency = fit.limit / peak, .edge = fit.edge, .depth = fit.depth};
+  device.gemm = {.efficiency = std::max(fit.limit / peak, 1e-3),
+                 .edge = fit.edge,
+                 .depth = fit.depth,
+                 .sustained = device.gemm.sustained};
 
-  const Index seq = largest / 4;
-  const at::Tensor heads = bench.filled({largest, 8, 64}).to(type);
-  const kernels::Qkv gradients{heads.clone(), heads.clone(), heads.clone()};
-  const Seconds attending = bench.time([&] {
-    kernels::attend(kPath, {heads, heads, heads}, {seq}).backward(heads, gradients);
-  });
+  // The heads of most models, and enough of them to fill a GPU.
+  const Index seq = largest;
+  const at::Tensor heads = bench.operand({largest, largest / 128, 128}, type);
+  const Seconds attending = bench.time([&] { kernels::attend(kPath, {heads, heads, heads}, {seq}).backward(heads); });
   const Flops flops(3.5 * static_cast<double>(2 * seq * heads.numel()));
   device.attention.efficiency = std::clamp(flops / attending / peak, 1e-3, 1.0);
 
   const at::Tensor arrays = bench.filled({4, largest * largest});
+  const at::Tensor one = arrays.new_ones({});
   device.memory_efficiency = 1;
-  device.memory_bandwidth = Bytes(2 * static_cast<double>(arrays.nbytes())) /
-                            bench.time([&] { kernels::adamw(kPath, {}, arrays[0], arrays[1], arrays[2], arrays[3]); });
+  device.memory_bandwidth = Bytes(2 * static_cast<double>(arrays.nbytes())) / bench.time([&] {
+    kernels::adamw(kPath, {}, one, {arrays[0], arrays[1], arrays[2], arrays[3]});
+  });
 }
 
 /// From a ring's all-gather among each `span` consecutive ranks.
@@ -82,14 +86,16 @@ cluster::Link measure_link(train::Backend& backend, const Bench& bench, int span
     const at::Tensor data = bench.filled({span * each});
     return bench.time([&] { channel->all_gather(data); }) / (span - 1);
   };
-  const Index each = values / span + 1;
-  return {.bandwidth = Bytes(4 * static_cast<double>(each)) / hop(each), .latency = hop(1)};
+  // Aligned, as the shards of a bucket are.
+  constexpr Index kLeast = 64;
+  const Index each = round_up(values / span + 1, kLeast);
+  return {.bandwidth = Bytes(4 * static_cast<double>(each)) / hop(each), .latency = hop(kLeast)};
 }
 
 }  // namespace
 
-cluster::Cluster probe_device(train::Backend& backend, cluster::Accelerator known, cluster::Precision precision,
-                              Index largest) {
+cluster::Cluster probe_device(train::Backend& backend, cluster::Accelerator known, cluster::Precision precision) {
+  const Index largest = largest_side(backend);
   const comm::Group world = comm::Group::world(backend.transport());
   const Hosts hosts(world);
   const Bench bench(backend);

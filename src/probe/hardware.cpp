@@ -64,8 +64,13 @@ struct ProductShape {
 
 class Multiplier {
  public:
-  Multiplier(c10::Device device, const ProductShape& shape, std::uint64_t seed, bool spoil)
-      : device_(device), shape_(shape), side_(device.is_cpu() ? 256 : 4096), seed_(seed), spoil_(spoil) {}
+  Multiplier(const train::Backend& backend, const ProductShape& shape, std::uint64_t seed, bool spoil)
+      : device_(backend.device()),
+        shape_(shape),
+        side_(backend.computes_on_cpu() ? 256 : 4096),
+        repeats_(backend.computes_on_cpu() ? 32 : 256),
+        seed_(seed),
+        spoil_(spoil) {}
 
   /// Freivalds' check: (A B) w = A (B w). The right side comes from the host, and both are exact in doubles.
   void check_exact(ProductErrors& errors) const {
@@ -75,8 +80,7 @@ class Multiplier {
     const at::Tensor left = placed(a);
     const at::Tensor right = placed(b);
     const at::Tensor weights_there = weights.to(device_);
-    const int repeats = device_.is_cpu() ? 32 : 256;
-    for (int i = 0; i < repeats; ++i) {
+    for (int i = 0; i < repeats_; ++i) {
       ++errors.products;
       if (!multiply(left, right, i == 0).to(at::kDouble).mv(weights_there).cpu().equal(expected)) ++errors.wrong;
     }
@@ -115,17 +119,18 @@ class Multiplier {
   c10::Device device_;
   ProductShape shape_;
   Index side_;
+  int repeats_;
   std::uint64_t seed_;
   bool spoil_;
 };
 
 }  // namespace
 
-MemoryErrors test_memory(c10::Device device, Bytes size, std::uint64_t seed, bool spoil) {
+MemoryErrors test_memory(const train::Backend& backend, Bytes size, std::uint64_t seed, bool spoil) {
   const auto words = static_cast<Index>(size.value()) / kWord;
   // What a block should hold is made anew each time: on a CPU in the cache, on a GPU with few launches.
-  const Index block = std::min(words, Index{1} << (device.is_cpu() ? 15 : 24));
-  const at::TensorOptions options = at::TensorOptions(device).dtype(at::kLong);
+  const Index block = std::min(words, Index{1} << (backend.computes_on_cpu() ? 15 : 24));
+  const at::TensorOptions options = at::TensorOptions(backend.device()).dtype(at::kLong);
   MemoryErrors errors;
   {
     const at::Tensor memory = at::empty({words}, options);
@@ -148,12 +153,12 @@ MemoryErrors test_memory(c10::Device device, Bytes size, std::uint64_t seed, boo
   return errors;
 }
 
-ProductErrors test_products(c10::Device device, std::uint64_t seed, bool spoil) {
+ProductErrors test_products(const train::Backend& backend, std::uint64_t seed, bool spoil) {
   std::vector<ProductShape> shapes{{at::kFloat, 1024, 127}};
-  if (!device.is_cpu()) shapes.push_back({at::kBFloat16, 256, 1});
+  if (!backend.device().is_cpu()) shapes.push_back({at::kBFloat16, 256, 1});
   ProductErrors errors;
   for (const ProductShape& shape : shapes) {
-    const Multiplier multiplier(device, shape, seed, spoil);
+    const Multiplier multiplier(backend, shape, seed, spoil);
     multiplier.check_exact(errors);
     multiplier.digest(errors);
   }

@@ -1,10 +1,9 @@
 #pragma once
 
-#include <c10/core/Device.h>
-
 #include <cstdint>
 
 #include "base/units.h"
+#include "train/backend.h"
 
 // Tests of one rank's device for errors that nothing reports. With `spoil`, each flips one bit of what it is about to
 // check, to show that it would notice.
@@ -19,7 +18,7 @@ struct MemoryErrors {
 };
 
 /// Fills `size` with each of several patterns, and only then reads it back, so that no cache can answer.
-MemoryErrors test_memory(c10::Device device, Bytes size, std::uint64_t seed, bool spoil);
+MemoryErrors test_memory(const train::Backend& backend, Bytes size, std::uint64_t seed, bool spoil);
 
 struct ProductErrors {
   int products = 0;
@@ -30,6 +29,6 @@ struct ProductErrors {
 };
 
 /// Multiplies with the trainer's kernels: in fp32, and on a GPU also in bf16, which takes other units of the chip.
-ProductErrors test_products(c10::Device device, std::uint64_t seed, bool spoil);
+ProductErrors test_products(const train::Backend& backend, std::uint64_t seed, bool spoil);
 
 }  // namespace caravan::probe

@@ -14,7 +14,7 @@ using Index = std::int64_t;
 struct Rig {
   Rig(train::Backend& backend, const SurveyOptions& options);
 
-  bool on_cpu() const { return backend.device().is_cpu(); }
+  bool on_cpu() const { return backend.computes_on_cpu(); }
   at::Tensor filled(at::IntArrayRef shape) const;
   /// Returns when the device has done all that it was given.
   void finish() const;

@@ -1,13 +1,12 @@
 #include "probe/survey.h"
 
-#include <ATen/ops/full.h>
-
 #include "kernels/adamw.h"
 #include "kernels/attention.h"
 #include "kernels/cpu.h"
 #include "kernels/linear.h"
 #include "probe/rig.h"
 #include "probe/storage.h"
+#include "probe/workload.h"
 
 namespace caravan::probe {
 namespace {
@@ -20,19 +19,19 @@ class Kernels {
   explicit Kernels(const Rig& rig)
       : rig_(rig),
         type_(rig.options.precision == cluster::Precision::Bf16 ? at::kBFloat16 : at::kFloat),
-        path_(rig.on_cpu() && type_ == at::kFloat ? kernels::Path::Tuned : kernels::Path::Fused) {}
+        path_(rig.backend.device().is_cpu() && type_ == at::kFloat ? kernels::Path::Tuned : kernels::Path::Fused) {}
 
   Survey::Gemm gemm(Index m, Index n, Index k, Seconds spell) const {
-    const at::Tensor x = rig_.filled({m, k}).to(type_);
-    const at::Tensor weight = rig_.filled({n, k}).to(type_);
+    const at::Tensor x = random_operand({m, k}, rig_.backend.device(), type_);
+    const at::Tensor weight = random_operand({n, k}, rig_.backend.device(), type_);
     const cluster::GemmShape shape{static_cast<double>(m), static_cast<double>(n), static_cast<double>(k)};
     return {shape, shape.flops() / quickest(spell, [&] { kernels::matmul(path_, x, weight.t()); })};
   }
 
   FlopRate attention(Index seq, Seconds spell) const {
-    const at::Tensor heads = rig_.filled({rig_.side, rig_.on_cpu() ? 4 : 32, rig_.on_cpu() ? 64 : 128}).to(type_);
-    const kernels::Qkv gradients{heads.clone(), heads.clone(), heads.clone()};
-    const auto both_passes = [&] { kernels::attend(path_, {heads, heads, heads}, {seq}).backward(heads, gradients); };
+    const at::Tensor heads =
+        random_operand({rig_.side, rig_.on_cpu() ? 4 : 32, rig_.on_cpu() ? 64 : 128}, rig_.backend.device(), type_);
+    const auto both_passes = [&] { kernels::attend(path_, {heads, heads, heads}, {seq}).backward(heads); };
     return Flops(3.5 * static_cast<double>(2 * seq * heads.numel())) / quickest(spell, both_passes);
   }
 
@@ -40,10 +39,11 @@ class Kernels {
     // On a CPU the parts take turns: each is short enough to run undisturbed, and has left the cache by its next turn.
     const Index parts = rig_.on_cpu() ? 32 : 1;
     const at::Tensor arrays = rig_.filled({parts, 4, rig_.most_values() / 2 / parts + 1040});
+    const at::Tensor one = arrays.new_ones({});
     Index next = 0;
     return Bytes(2 * static_cast<double>(arrays[0].nbytes())) / quickest(spell, [&] {
              const at::Tensor part = arrays[next++ % parts];
-             kernels::adamw(path_, {}, part[0], part[1], part[2], part[3]);
+             kernels::adamw(path_, {}, one, {part[0], part[1], part[2], part[3]});
            });
   }
 
@@ -104,7 +104,7 @@ Rig::Rig(train::Backend& its_backend, const SurveyOptions& its_options)
     : backend(its_backend),
       options(its_options),
       world(comm::Group::world(backend.transport())),
-      side(options.side.value_or(on_cpu() ? 1024 : 4096)) {
+      side(options.side.value_or(largest_side(backend))) {
   const std::vector<std::string> names = world.collect_text(backend.transport().host());
   for (int rank = 0; rank < world.size(); ++rank) {
     const auto node = static_cast<std::size_t>(std::ranges::find(hosts, names[rank]) - hosts.begin());
@@ -116,12 +116,10 @@ Rig::Rig(train::Backend& its_backend, const SurveyOptions& its_options)
   }
 }
 
-at::Tensor Rig::filled(at::IntArrayRef shape) const {
-  return at::full(shape, 0.01F, at::TensorOptions(backend.device()));
-}
+at::Tensor Rig::filled(at::IntArrayRef shape) const { return random_values(shape, backend.device()); }
 
 void Rig::finish() const {
-  if (!on_cpu()) filled({}).item();
+  if (!backend.device().is_cpu()) filled({}).item();
   backend.check();
 }
 

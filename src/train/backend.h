@@ -4,6 +4,7 @@
 
 #include "base/machine.h"
 #include "train/channel.h"
+#include "train/phase_clock.h"
 #include "train/pipe.h"
 #include "train/stream.h"
 
@@ -23,6 +24,8 @@ class Backend {
 
   comm::Transport& transport() const { return transport_; }
   virtual at::Device device() const { return at::kCPU; }
+  /// Also an emulated GPU does. A self-test then takes the sizes that suit a CPU.
+  virtual bool computes_on_cpu() const { return true; }
 
   // All members, or both ends, ask together, and ranks ask for what they share in one order.
   virtual std::shared_ptr<Channel> channel(const std::vector<Rank>& members, comm::Lane lane) {
@@ -31,6 +34,7 @@ class Backend {
   virtual std::unique_ptr<Pipe> pipe(const Pipe::End& end) { return std::make_unique<Pipe>(transport_, end); }
 
   virtual std::unique_ptr<Stream> stream() { return std::make_unique<Stream>(); }
+  virtual std::unique_ptr<Timer> timer() { return std::make_unique<Timer>(); }
   virtual Bytes peak_memory() const { return peak_resident_memory(); }
   /// Throws if communication has failed behind the rank's back. Call it before trusting values read from the device.
   virtual void check() const {}

@@ -2,6 +2,7 @@
 
 #include <ATen/ops/stack.h>
 
+#include "kernels/transfer.h"
 #include "routing/rebalance.h"
 #include "train/migration.h"
 
@@ -30,7 +31,8 @@ Balancer::Outcome Balancer::after_step(const nn::Tally& tally, int steps_left, O
     if (options_.bias_rate > 0) {
       const at::Tensor& bias = bank.bias()->value;
       // In whole numbers, so that rounding cannot move an expert that is exactly at the mean.
-      bias.add_(loads.sum().sub(loads, loads.numel()).sign_().to(bias.options()), options_.bias_rate);
+      bias.add_(kernels::upload(loads.sum().sub(loads, loads.numel()).sign_().to(at::kFloat), bias.device()),
+                options_.bias_rate);
     }
     loads.div_(expert_groups_);
     const std::vector<double> values(loads.data_ptr<double>(), loads.data_ptr<double>() + loads.numel());

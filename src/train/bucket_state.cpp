@@ -39,9 +39,16 @@ std::function<void()> BucketState::reduction() {
   };
 }
 
-std::function<void()> BucketState::publication() {
+at::Tensor BucketState::working_copy() const {
+  return shards_weights() || master_.is_alias_of(bucket.values) ? at::Tensor() : part(bucket.values, owned());
+}
+
+void BucketState::copy_masters() const {
   nn::occupy(bucket.values);
   if (!master_.is_alias_of(bucket.values)) part(bucket.values, owned()).copy_(master_);
+}
+
+std::function<void()> BucketState::publication() {
   if (zero_ == 0) return after_updating;
   return [this] {
     holders->all_gather(bucket.values);
@@ -64,13 +71,13 @@ void BucketState::rewrite(const std::function<void(const at::Tensor&)>& change) 
   for (const at::Tensor& kept : {master_, mean_, variance_}) {
     if (!kept.defined()) continue;
     if (zero_ == 0) {
-      change(kept);
+      change(kept.slice(0, bucket.padding));
       continue;
     }
     const at::Tensor whole = kept.new_empty(bucket.values.sizes());
     part(whole, owned()).copy_(kept);
     holders->all_gather(whole);
-    change(whole);
+    change(whole.slice(0, bucket.padding));
     kept.copy_(part(whole, owned()));
   }
 }

@@ -41,8 +41,12 @@ class BucketState : public Replicated {
   // The caller may run these two on a stream. Each is empty if there is nothing to send.
   /// Sums the gradients over the holders.
   std::function<void()> reduction();
-  /// Copies the masters into the bucket at once; the job brings the other holders' parts.
+  /// Brings the other holders' parts of the weights, once this one's are in the bucket.
   std::function<void()> publication();
+
+  /// The masters' place in the bucket. Undefined if they lie there themselves, or the bucket has no lasting memory.
+  at::Tensor working_copy() const;
+  void copy_masters() const;
 
   /// After the reduction: the sums of `range`, which lies within `owned`.
   at::Tensor summed(comm::Shard range) const;

@@ -1,26 +1,14 @@
 #include "train/dispatcher.h"
 
-#include <ATen/ops/from_blob.h>
-
 #include <numeric>
 
 #include "comm/direct.h"
-#include "kernels/experts.h"
-#include "kernels/linear.h"
-#include "routing/itinerary.h"
+#include "kernels/transfer.h"
 
 namespace caravan::train {
 namespace {
 
-using routing::Leg;
-
 std::int64_t total(const std::vector<std::int64_t>& sizes) { return std::reduce(sizes.begin(), sizes.end()); }
-
-/// On the CPU it is a view of the list.
-at::Tensor beside(const at::Tensor& like, std::vector<std::int64_t>& indices) {
-  return like.is_cpu() ? at::from_blob(indices.data(), {std::ssize(indices)}, at::kLong)
-                       : kernels::index_tensor(indices, like);
-}
 
 }  // namespace
 
@@ -30,21 +18,34 @@ Dispatcher::Dispatcher(std::shared_ptr<Channel> channel, const routing::Seats& s
       deduplicate_(options.deduplicate),
       plan_(routing::dispatch_algorithm(seats, deduplicate_), seats),
       path_(options.path) {
-  const auto peers = [&](const std::vector<routing::Itinerary::Message>& messages) {
-    Sizes flags(group_.size());
-    flags[group_.index()] = 1;
-    for (const auto& message : messages) flags[message.peer] = 1;
-    return flags;
-  };
-  for (const routing::Itinerary::Hop& hop : itinerary_of(plan_, group_.index()).hops) {
-    targets_.push_back(peers(hop.sends));
-    origins_.push_back(peers(hop.receives));
-  }
+  const routing::Itinerary itinerary = itinerary_of(plan_, group_.index());
+  for (int hop = 0; hop < plan_.hops(); ++hop) hops_.push_back(describe_hop(hop, itinerary.hops[hop], options));
   if (deduplicate_ || (plan_.nodes() == 1 && !options.algorithm)) return;
   // Each call is one trial, so that choosing costs no extra traffic.
   for (int cargo = 0; cargo < 2; ++cargo)
     choosers_.emplace_back(group_, seats, comm::AllToAll::Options{options.algorithm});
   if (options.may_block) vendor_ = group_.transport().vendor(group_.members());
+}
+
+Dispatcher::Hop Dispatcher::describe_hop(int hop, const routing::Itinerary::Hop& messages,
+                                         const Options& options) const {
+  const int own = group_.index();
+  const auto destinations = [&](int from, int to) {
+    std::vector<int> members;
+    for (int member = 0; member < group_.size(); ++member) {
+      if (plan_.next(hop, from, member) == to) members.push_back(member);
+    }
+    return members;
+  };
+  std::vector<int> holders(group_.size());
+  for (int member = 0; member < group_.size(); ++member) holders[member] = plan_.next(hop, own, member);
+  Hop described{{path_, kernels::upload(holders, options.device), deduplicate_}};
+  described.leaving.resize(group_.size());
+  described.leaving[own] = destinations(own, own);
+  described.coming = described.leaving;
+  for (const auto& message : messages.sends) described.leaving[message.peer] = destinations(own, message.peer);
+  for (const auto& message : messages.receives) described.coming[message.peer] = destinations(message.peer, own);
+  return described;
 }
 
 void Dispatcher::exchange(Cargo cargo, const comm::Parts& parts) {
@@ -66,79 +67,85 @@ at::Tensor Dispatcher::exchange(Cargo cargo, const at::Tensor& rows, const Sizes
   return arrived;
 }
 
-std::vector<routing::Ticket> Dispatcher::announce(int hop, Leg& leg) {
-  using Pair = std::array<std::int64_t, 2>;
-  std::vector<Pair> outgoing;
+Dispatcher::Sizes Dispatcher::announce(const Hop& hop, kernels::Hop::Counts& counts) {
+  // A message has its own rows, and then for each destination the rows and each slot's routes.
+  const std::int64_t slots = std::ssize(counts.by_slot) / group_.size();
+  const auto lengths = [&](const std::vector<std::vector<int>>& destinations) {
+    Sizes sizes;
+    for (const std::vector<int>& members : destinations)
+      sizes.push_back(members.empty() ? 0 : 1 + std::ssize(members) * (1 + slots));
+    return sizes;
+  };
+  Sizes outgoing;
   for (int peer = 0; peer < group_.size(); ++peer) {
-    if (targets_[hop][peer] != 0) outgoing.push_back({leg.sent.rows[peer], leg.sent.tickets[peer]});
+    if (!hop.leaving[peer].empty()) outgoing.push_back(counts.by_holder[peer]);
+    for (const int member : hop.leaving[peer]) {
+      outgoing.push_back(counts.by_member[member]);
+      std::copy_n(&counts.by_slot[member * slots], slots, std::back_inserter(outgoing));
+    }
   }
-  std::vector<Pair> incoming(total(origins_[hop]));
-  auto counts = comm::Parts::of_rows(outgoing.data(), targets_[hop], incoming.data(), origins_[hop], sizeof(Pair));
-  counts.equal = plan_.hops() == 1;
-  exchange(Cargo::Weights, counts);
+  Sizes incoming(total(lengths(hop.coming)));
+  auto parts = comm::Parts::of_rows(outgoing.data(), lengths(hop.leaving), incoming.data(), lengths(hop.coming),
+                                    sizeof(std::int64_t));
+  parts.equal = plan_.hops() == 1;
+  exchange(Cargo::Weights, parts);
+
+  Sizes received(group_.size());
+  counts = {{}, Sizes(group_.size()), Sizes(counts.by_slot.size())};
   auto next = incoming.begin();
-  for (const std::int64_t heard : origins_[hop]) {
-    const auto [rows, tickets] = heard != 0 ? *next++ : Pair{};
-    leg.received.rows.push_back(rows);
-    leg.received.tickets.push_back(tickets);
+  for (int peer = 0; peer < group_.size(); ++peer) {
+    if (!hop.coming[peer].empty()) received[peer] = *next++;
+    for (const int member : hop.coming[peer]) {
+      counts.by_member[member] += *next++;
+      for (std::int64_t slot = 0; slot < slots; ++slot) counts.by_slot[member * slots + slot] += *next++;
+    }
   }
-
-  std::vector<routing::Ticket> tickets(total(leg.received.tickets));
-  exchange(Cargo::Weights, comm::Parts::of_rows(leg.tickets.data(), leg.sent.tickets, tickets.data(),
-                                                leg.received.tickets, sizeof(routing::Ticket)));
-  leg.tickets = {};
-  return tickets;
+  counts.by_holder = counts.by_member;  // if there is another hop, it is the last
+  return received;
 }
 
-at::Tensor Dispatcher::spread(Cargo cargo, const at::Tensor& held, const Record& record, int hop) {
-  const Leg& leg = record.legs[hop];
-  const bool rows = cargo == Cargo::Rows;
-  const auto counts = rows ? &routing::Counts::rows : &routing::Counts::tickets;
-  const at::Tensor copies = held.index_select(0, rows ? record.indices[hop].rows : record.indices[hop].weights);
-  return exchange(cargo, copies, leg.sent.*counts, leg.received.*counts);
+at::Tensor Dispatcher::spread(Cargo cargo, const at::Tensor& held, const nn::DispatchHop& hop) {
+  const at::Tensor copies = moves_singly(cargo)
+                                ? kernels::permute(path_, held.view({held.numel(), 1}), hop.copies.by_route())
+                                : kernels::permute(path_, held, hop.copies);
+  return exchange(cargo, copies, hop.sent, hop.received);
 }
 
-at::Tensor Dispatcher::collect(Cargo cargo, const at::Tensor& copies, const Record& record, int hop) {
-  const Leg& leg = record.legs[hop];
-  const bool rows = cargo == Cargo::Rows;
-  const auto counts = rows ? &routing::Counts::rows : &routing::Counts::tickets;
-  const at::Tensor returned = exchange(cargo, copies, leg.received.*counts, leg.sent.*counts);
-  at::Tensor sums = copies.new_zeros({rows ? leg.rows_held : leg.weights_held, copies.size(1)});
-  kernels::add_rows(path_, sums, rows ? record.indices[hop].rows : record.indices[hop].weights, returned);
-  return sums;
+at::Tensor Dispatcher::collect(Cargo cargo, const at::Tensor& copies, const nn::DispatchHop& hop) {
+  const at::Tensor returned = exchange(cargo, copies, hop.received, hop.sent);
+  if (!moves_singly(cargo)) return kernels::combine(path_, returned, hop.copies);
+  return kernels::combine(path_, returned, hop.copies.by_route()).view(hop.copies.places_RW.sizes());
 }
 
 nn::Backward Dispatcher::dispatch(nn::Flow& flow) {
-  const int slots = flow.assignment->slots();
-  const auto record = std::make_shared<Record>();
-  for (int hop = 0; hop < plan_.hops(); ++hop) {
-    Leg& leg = record->legs.emplace_back(
-        plan_leg(plan_, hop, group_.index(), *flow.assignment, flow.rows.size(0), deduplicate_));
-    leg.weights_held = flow.weights.size(0);
-    const std::vector<routing::Ticket> tickets = announce(hop, leg);
-    record->indices.push_back({beside(flow.rows, leg.rows), beside(flow.rows, leg.weights)});
-    flow.weights = spread(Cargo::Weights, flow.weights.unsqueeze(1), *record, hop).squeeze(1);
-    flow.rows = spread(Cargo::Rows, flow.rows, *record, hop);
-    const int kept = hop + 1 < plan_.hops() ? slots : slots / group_.size();
-    flow.assignment = std::make_shared<routing::Assignment>(
-        assign_arrivals(tickets, leg.received, kept == slots ? 0 : kept * group_.index(), kept));
+  kernels::Hop::Counts counts = hops_.front().kernel.count(flow.routes);
+  const auto record = std::make_shared<std::vector<nn::DispatchHop>>();
+  for (const Hop& hop : hops_) {
+    nn::DispatchHop& done =
+        record->emplace_back(nn::DispatchHop{hop.kernel.sort(flow.routes, total(counts.by_holder)), counts.by_holder});
+    const at::Tensor slots = hop.kernel.slots_of_copies(flow.routes, done.copies, &hop == &hops_.back());
+    done.received = announce(hop, counts);
+    flow.routes.slots_RW = exchange(Cargo::Weights, slots, done.sent, done.received);
+    flow.weights = spread(Cargo::Weights, flow.weights, done);
+    flow.rows = spread(Cargo::Rows, flow.rows, done);
   }
+  flow.routes.slots /= group_.size();
+  const auto own = counts.by_slot.begin() + std::int64_t{flow.routes.slots} * group_.index();
+  flow.routes.counts.assign(own, own + flow.routes.slots);
   flow.dispatched = record;
   return [record, this](nn::Flow& gradient, nn::WeightQueue& /*later*/) {
-    for (int hop = plan_.hops(); hop-- > 0;) {
-      gradient.weights = collect(Cargo::Weights, gradient.weights.unsqueeze(1), *record, hop).squeeze(1);
-      gradient.rows = collect(Cargo::Rows, gradient.rows, *record, hop);
+    for (auto hop = record->rbegin(); hop != record->rend(); ++hop) {
+      gradient.weights = collect(Cargo::Weights, gradient.weights, *hop);
+      gradient.rows = collect(Cargo::Rows, gradient.rows, *hop);
     }
   };
 }
 
 nn::Backward Dispatcher::combine(nn::Flow& flow) {
-  const auto record = std::static_pointer_cast<const Record>(std::exchange(flow.dispatched, {}));
-  for (int hop = plan_.hops(); hop-- > 0;) {
-    flow.rows = collect(Cargo::Rows, flow.rows, *record, hop);
-  }
+  const auto record = std::exchange(flow.dispatched, {});
+  for (auto hop = record->rbegin(); hop != record->rend(); ++hop) flow.rows = collect(Cargo::Rows, flow.rows, *hop);
   return [record, this](nn::Flow& gradient, nn::WeightQueue& /*later*/) {
-    for (int hop = 0; hop < plan_.hops(); ++hop) gradient.rows = spread(Cargo::Rows, gradient.rows, *record, hop);
+    for (const nn::DispatchHop& hop : *record) gradient.rows = spread(Cargo::Rows, gradient.rows, hop);
   };
 }
 

@@ -4,6 +4,7 @@
 #include "kernels/path.h"
 #include "nn/segment.h"
 #include "routing/dispatch.h"
+#include "routing/itinerary.h"
 #include "train/channel.h"
 
 namespace caravan::train {
@@ -11,6 +12,8 @@ namespace caravan::train {
 /// Takes each routed row to the rank of its expert, and the results back. Routing weights travel with the rows, so
 /// the results return already weighted and no expert output needs saving. Every member takes part in every
 /// exchange, with no rows if it has none.
+///
+/// Rows and their indices stay on the device. The host waits once in a dispatch, for counts that size all its hops.
 class Dispatcher {
  public:
   struct Options {
@@ -21,6 +24,7 @@ class Dispatcher {
     /// The vendor's all-to-all is a candidate only if it may keep the core and the library to itself while it waits.
     bool may_block = true;
     kernels::Path path = kernels::Path::Tuned;
+    at::Device device = at::kCPU;
   };
 
   /// All members make theirs together.
@@ -35,31 +39,32 @@ class Dispatcher {
   /// Rows and what goes with them differ too much in size to share a choice of algorithm.
   enum class Cargo { Rows, Weights };
 
-  /// A leg's lists on the device, uploaded once for the dispatch, the combine and their backward passes.
-  struct Indices {
-    at::Tensor rows;
-    at::Tensor weights;
-  };
-  struct Record : routing::DispatchRecord {
-    std::vector<Indices> indices;
+  /// What a hop's messages can be, whatever the routing.
+  struct Hop {
+    kernels::Hop kernel;
+    // For each member, the final destinations of what may go to it, and of what may come from it.
+    std::vector<std::vector<int>> leaving;
+    std::vector<std::vector<int>> coming;
   };
 
+  Hop describe_hop(int hop, const routing::Itinerary::Hop& messages, const Options& options) const;
   void exchange(Cargo cargo, const comm::Parts& parts);
   at::Tensor exchange(Cargo cargo, const at::Tensor& rows, const Sizes& sent, const Sizes& received);
-  /// Sets what the leg receives, and returns the tickets for it.
-  std::vector<routing::Ticket> announce(int hop, routing::Leg& leg);
-  /// Sends out copies of the rows or weights that the leg names.
-  at::Tensor spread(Cargo cargo, const at::Tensor& held, const Record& record, int hop);
+  /// Tells the next holders what is coming. Returns the rows that each member sends to this one, and makes `counts`
+  /// those of what it will then hold.
+  Sizes announce(const Hop& hop, kernels::Hop::Counts& counts);
+  /// Sends out copies of rows, or of their weights.
+  at::Tensor spread(Cargo cargo, const at::Tensor& held, const nn::DispatchHop& hop);
   /// The transpose of `spread`: brings the copies back, and sums them.
-  at::Tensor collect(Cargo cargo, const at::Tensor& copies, const Record& record, int hop);
+  at::Tensor collect(Cargo cargo, const at::Tensor& copies, const nn::DispatchHop& hop);
+  /// A flat copy of a row takes one weight along, and a deduplicated one all.
+  bool moves_singly(Cargo cargo) const { return cargo == Cargo::Weights && !deduplicate_; }
 
   std::shared_ptr<Channel> channel_;
   const comm::Group& group_;
   bool deduplicate_;
   routing::HopPlan plan_;
-  /// For each hop and member, 1 if a message may go to it or come from it.
-  std::vector<Sizes> targets_;
-  std::vector<Sizes> origins_;
+  std::vector<Hop> hops_;
   /// One for each kind of cargo; none if messages go straight to their targets.
   std::vector<comm::AllToAll> choosers_;
   comm::Vendor vendor_;

@@ -12,14 +12,24 @@ using schedule::Action;
 using schedule::Pass;
 using schedule::Phase;
 
-/// So many tensors may travel to a stage before it asks for them.
+/// So many tensors may travel to a stage before it asks for them, if their pipe allows it.
 constexpr int kAhead = 2;
+
+schedule::Schedule forward_only(schedule::Schedule schedule) {
+  for (std::vector<Action>& actions : schedule.actions) {
+    std::erase_if(actions, [](const Action& action) { return action.pass != Pass::Forward; });
+    for (Action& action : actions) action.paired = false;
+  }
+  return schedule;
+}
 
 }  // namespace
 
 Executor::Executor(Backend& backend, Pipeline pipeline, std::map<int, nn::Stage> stages, PhaseClock& clock)
     : pipeline_(std::move(pipeline)), stages_(std::move(stages)), clock_(clock), stream_(backend.stream()) {
   if (const auto fault = schedule::find_fault(pipeline_.schedule)) throw RunError("faulty schedule: {}", *fault);
+  training_ = schedule::turns_of(pipeline_.schedule, pipeline_.position);
+  evaluating_ = schedule::turns_of(forward_only(pipeline_.schedule), pipeline_.position);
   open_pipes(backend);
 }
 
@@ -44,7 +54,8 @@ at::Tensor Executor::receive(Port port, int micro_batch) {
   if (const auto pipe = incoming_.find(port); pipe != incoming_.end()) {
     const auto scope = clock_.enter(Phase::PipelineWait);
     at::Tensor input = pipe->second->receive();
-    if (micro_batch + kAhead < pipeline_.schedule.micro_batches) pipe->second->expect();
+    if (!pipe->second->needs_global_order() && micro_batch + kAhead < pipeline_.schedule.micro_batches)
+      pipe->second->expect();
     return input;
   }
   std::deque<at::Tensor>& waiting = handed_on_[port];
@@ -112,44 +123,43 @@ void Executor::end(const Task& task) {
   }
 }
 
-std::vector<schedule::Span> Executor::run(const Hooks& hooks, const Stopwatch& stopwatch) {
-  return run(pipeline_.schedule.actions[pipeline_.position], true, hooks, stopwatch);
-}
-
-void Executor::run_forward(const Hooks& hooks) {
-  std::vector<Action> actions;
-  for (const Action& action : pipeline_.schedule.actions[pipeline_.position]) {
-    if (action.pass == Pass::Forward) actions.emplace_back(action).paired = false;
+void Executor::run(const schedule::Turn& turn, const Hooks& hooks) {
+  for (const Action& action : turn.receives) {
+    Pipe& pipe = *incoming_.at({action.stage, action.pass != Pass::Forward});
+    if (pipe.needs_global_order()) pipe.expect();
   }
-  run(actions, false, hooks, {});
-}
-
-std::vector<schedule::Span> Executor::run(const std::vector<Action>& actions, bool backward, const Hooks& hooks,
-                                          const Stopwatch& stopwatch) {
-  finished_.clear();
-  for (auto& [port, pipe] : incoming_) {
-    if (port.second && !backward) continue;
-    for (int i = 0; i < std::min(kAhead, pipeline_.schedule.micro_batches); ++i) pipe->expect();
-  }
-  std::vector<schedule::Span> spans;
-  std::vector<Task> tasks;
-  for (const Action& action : actions) {
-    tasks.push_back(begin(action, hooks));
-    if (action.paired) continue;
-    const Seconds start = stopwatch.elapsed();
-    for (std::size_t turn = 0; !tasks.empty(); turn %= std::max<std::size_t>(tasks.size(), 1)) {
-      advance(tasks[turn], tasks.size() == 1);
-      if (!tasks[turn].done()) {
-        ++turn;
-        continue;
-      }
-      end(tasks[turn]);
-      spans.push_back({pipeline_.position, tasks[turn].action, start, stopwatch.elapsed()});
-      tasks.erase(tasks.begin() + static_cast<std::ptrdiff_t>(turn));
+  std::deque<Task> tasks;
+  for (const Action& action : turn.actions) tasks.push_back(begin(action, hooks));
+  const Timer::Stamp start = clock_.timer().stamp();
+  // They end in their order, which is that of their messages.
+  while (!tasks.empty()) {
+    for (Task& task : tasks) {
+      if (!task.done()) advance(task, std::ranges::count(tasks, false, &Task::done) == 1);
+      if (tasks.front().done()) break;
+    }
+    for (; !tasks.empty() && tasks.front().done(); tasks.pop_front()) {
+      end(tasks.front());
+      ran_.push_back({tasks.front().action, start, clock_.timer().stamp()});
     }
   }
+}
+
+void Executor::run(const std::vector<schedule::Turn>& turns, const Hooks& hooks) {
+  finished_.clear();
+  ran_.clear();
+  for (auto& [port, pipe] : incoming_) {
+    if (pipe->needs_global_order() || (port.second && &turns == &evaluating_)) continue;
+    for (int i = 0; i < std::min(kAhead, pipeline_.schedule.micro_batches); ++i) pipe->expect();
+  }
+  for (const schedule::Turn& turn : turns) run(turn, hooks);
   const auto scope = clock_.enter(Phase::PipelineWait);
   for (auto& [port, pipe] : outgoing_) pipe->flush();
+}
+
+std::vector<schedule::Span> Executor::spans() const {
+  std::vector<schedule::Span> spans;
+  for (const auto& [action, start, end] : ran_)
+    spans.push_back({pipeline_.position, action, clock_.timer().read(start), clock_.timer().read(end)});
   return spans;
 }
 

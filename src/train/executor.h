@@ -3,7 +3,7 @@
 #include <functional>
 #include <map>
 
-#include "schedule/schedule.h"
+#include "schedule/message_order.h"
 #include "train/backend.h"
 #include "train/passes.h"
 #include "train/phase_clock.h"
@@ -38,11 +38,12 @@ class Executor {
   /// `stages` holds this rank's stages, by number.
   Executor(Backend& backend, Pipeline pipeline, std::map<int, nn::Stage> stages, PhaseClock& clock);
 
-  /// All passes of one step. Returns when each ran, by `stopwatch`.
-  std::vector<schedule::Span> run(const Hooks& hooks, const Stopwatch& stopwatch);
-
+  /// All passes of one step.
+  void run(const Hooks& hooks) { run(training_, hooks); }
   /// The forward passes alone, in the same order.
-  void run_forward(const Hooks& hooks);
+  void run_forward(const Hooks& hooks) { run(evaluating_, hooks); }
+  /// When each of those ran, by the clock.
+  std::vector<schedule::Span> spans() const;
 
  private:
   /// The stage that a tensor is for, and whether it is a gradient.
@@ -58,9 +59,15 @@ class Executor {
     bool done() const { return steps.empty() && sent == 0; }
   };
 
+  struct Ran {
+    schedule::Action action;
+    Timer::Stamp start;
+    Timer::Stamp end;
+  };
+
   void open_pipes(Backend& backend);
-  std::vector<schedule::Span> run(const std::vector<schedule::Action>& actions, bool backward, const Hooks& hooks,
-                                  const Stopwatch& stopwatch);
+  void run(const std::vector<schedule::Turn>& turns, const Hooks& hooks);
+  void run(const schedule::Turn& turn, const Hooks& hooks);
   Task begin(const schedule::Action& action, const Hooks& hooks);
   /// Runs a task until it has handed communication to the stream, or is done.
   void advance(Task& task, bool alone);
@@ -68,6 +75,9 @@ class Executor {
   at::Tensor receive(Port port, int micro_batch);
 
   Pipeline pipeline_;
+  std::vector<schedule::Turn> training_;
+  std::vector<schedule::Turn> evaluating_;
+  std::vector<Ran> ran_;
   std::map<int, nn::Stage> stages_;
   PhaseClock& clock_;
   std::map<Port, std::unique_ptr<Pipe>> incoming_;

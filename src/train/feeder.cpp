@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "base/math.h"
+#include "kernels/transfer.h"
 
 namespace caravan::train {
 
@@ -17,25 +18,26 @@ Feeder::Batches Feeder::assemble(std::int64_t first, std::int64_t counted_target
     nn::MicroBatch& batch = batches.emplace_back();
     batch.first_sample = first + place;
     batch.token_weight = counted_targets > 0 ? 1 / static_cast<double>(counted_targets) : 0;
+    std::vector<std::int32_t> positions;
     for (std::int64_t i = 0; i < size; ++i) {
       const auto put = [&](const std::vector<std::int32_t>& values, at::Tensor& tensor) {
-        if (values.empty()) return;
         if (!tensor.defined()) tensor = at::empty({size * seq}, at::kLong);
         std::ranges::copy(values, tensor.data_ptr<std::int64_t>() + i * seq);
       };
       const data::Sample sample = sample_at(batch.first_sample + i);
       put(sample.tokens, batch.tokens_T);
       put(sample.targets, batch.targets_T);
-      put(sample.positions, batch.positions_T);
+      positions.insert(positions.end(), sample.positions.begin(), sample.positions.end());
     }
+    if (!positions.empty()) batch.documents = kernels::Documents::of(positions);
   }
   return batches;
 }
 
 Feeder::Batches Feeder::on_device(Batches batches) const {
   for (nn::MicroBatch& batch : batches) {
-    for (at::Tensor* tensor : {&batch.tokens_T, &batch.targets_T, &batch.positions_T}) {
-      if (tensor->defined()) *tensor = tensor->to(device_, at::kLong, /*non_blocking=*/true);
+    for (at::Tensor* tensor : {&batch.tokens_T, &batch.targets_T, &batch.documents.starts}) {
+      if (tensor->defined()) *tensor = kernels::upload(*tensor, device_);
     }
   }
   return batches;

@@ -1,8 +1,8 @@
 #include "train/optimizer.h"
 
+#include <ATen/ops/zeros.h>
+
 #include <algorithm>
-#include <cmath>
-#include <numeric>
 
 #include "kernels/adamw.h"
 
@@ -12,7 +12,8 @@ using schedule::Phase;
 
 Optimizer::Optimizer(Backend& backend, std::vector<Replicated> buckets, Options options, const Recipe& recipe,
                      PhaseClock& clock)
-    : world_(comm::Group::world(backend.transport())),
+    : world_(backend.channel(comm::Group::world(backend.transport()).members(), kPassLane)),
+      device_(backend.device()),
       options_(options),
       recipe_(recipe),
       clock_(clock),
@@ -41,8 +42,9 @@ void Optimizer::await(Stream::Ticket& ticket) {
 
 void Optimizer::gather(int unit) {
   for (State& state : states_) {
-    if (state.bucket.unit == unit && nn::is_vacant(state.bucket.values))
-      communicate(state.weights_ticket, state.publication());
+    if (state.bucket.unit != unit || !nn::is_vacant(state.bucket.values)) continue;
+    state.copy_masters();
+    communicate(state.weights_ticket, state.publication());
   }
 }
 
@@ -107,53 +109,51 @@ void Optimizer::unit_done(int unit) {
   }
 }
 
-double Optimizer::gradient_norm() {
+at::Tensor Optimizer::gradient_norm() {
   // Each gradient is complete in exactly one rank's shard. So the squares of those shards add up to the global norm,
   // with no stage, slice, expert or tied weight left out or counted twice.
   for (auto state = states_.rbegin(); state != states_.rend(); ++state) reduce(*state);
-  // A stage may hold no parameters at all.
-  at::Tensor squares;
+  const comm::Group& world = world_->group();
+  const at::Tensor squares = at::zeros({world.size()}, at::TensorOptions(device_).dtype(at::kDouble));
   bool pipelined = true;
   for (auto state = states_.rbegin(); state != states_.rend(); ++state) {
     if (!state->trained()) continue;
     end_reduction(*state);
     const auto local = clock_.enter(Phase::Optimizer);
-    const at::Tensor more = kernels::sum_of_squares(recipe_.path, state->summed(state->shard()));
-    squares = squares.defined() ? squares.add_(more) : more;
-    if (state->bucket.sharing == nn::Sharing::Whole && state->holders->group().size() == world_.size())
+    squares[world.index()].add_(kernels::sum_of_squares(recipe_.path, state->summed(state->shard())));
+    if (state->bucket.sharing == nn::Sharing::Whole && state->holders->group().size() == world.size())
       pipelined = false;
   }
   // Stages that finish early wait here for the first one.
   const auto scope = clock_.enter(pipelined ? Phase::PipelineWait : Phase::GradientSync);
-  const std::vector<double> all = world_.collect(squares.defined() ? squares.item<double>() : 0.0);
-  return std::sqrt(std::accumulate(all.begin(), all.end(), 0.0));
+  world_->all_gather(squares);
+  return squares.sum().sqrt_();
 }
 
-void Optimizer::update(const State& state, int step, double gradient_scale) const {
+void Optimizer::update(const State& state, int step, const at::Tensor& gradient_scale) const {
   const auto first = static_cast<std::int64_t>(state.owned().first);
   const at::Tensor gradients = state.summed(state.owned());
   const auto apply = [&](std::int64_t from, std::int64_t to, double weight_decay) {
     if (from == to) return;
-    const auto part = [&](const at::Tensor& flat) { return flat.slice(0, from, to); };
-    kernels::adamw(recipe_.path, {step, recipe_.rate_at(step), weight_decay, gradient_scale}, part(state.master()),
-                   part(gradients), part(state.mean()), part(state.variance()));
+    const auto part = [&](const at::Tensor& flat) { return flat.defined() ? flat.slice(0, from, to) : flat; };
+    kernels::adamw(recipe_.path, {step, recipe_.rate_at(step), weight_decay}, gradient_scale,
+                   {part(state.master()), part(gradients), part(state.mean()), part(state.variance()),
+                    part(state.working_copy())});
   };
   const std::int64_t decay_end = std::clamp<std::int64_t>(state.bucket.decay_end - first, 0, gradients.numel());
   apply(0, decay_end, recipe_.weight_decay);
   apply(decay_end, gradients.numel(), 0);
 }
 
-void Optimizer::step(int step, double norm) {
+void Optimizer::step(int step, const at::Tensor& norm) {
   // The small constant is that of PyTorch's clip_grad_norm_.
-  const double scale = recipe_.clip > 0 ? std::min(1.0, recipe_.clip / (norm + 1e-6)) : 1;
+  const at::Tensor clipped =
+      recipe_.clip > 0 ? norm.add(1e-6).reciprocal_().mul_(recipe_.clip).clamp_max_(1) : norm.new_ones({});
+  const at::Tensor scale = clipped.add_(norm.mul(0)).to(at::kFloat);  // not a number, unless the norm is finite
   for (State& state : states_) {
     if (!state.trained()) continue;
     const auto local = clock_.enter(Phase::Optimizer);
     state.clear_others_gradients();
-    if (!std::isfinite(norm)) {
-      state.summed(state.owned()).zero_();
-      continue;
-    }
     await(state.weights_ticket);
     update(state, step, scale);
     publish(state);
@@ -167,7 +167,9 @@ void Optimizer::publish(State& state) {
 
 void Optimizer::publish(const at::Tensor& values) {
   for (State& state : states_) {
-    if (!values.defined() || state.bucket.values.is_alias_of(values)) publish(state);
+    if (values.defined() && !state.bucket.values.is_alias_of(values)) continue;
+    if (!state.shards_weights()) state.copy_masters();
+    publish(state);
   }
   await_all_weights();
 }

@@ -31,10 +31,10 @@ class Optimizer {
   void leave(int unit, bool backward);
   /// A unit's gradients are final.
   void unit_done(int unit);
-  /// Sums what has not been summed yet. The norm is the same on every rank.
-  double gradient_norm();
+  /// Sums what has not been summed yet. The norm is the same on every rank, and stays on its device.
+  at::Tensor gradient_norm();
   /// A norm that is not finite changes no weight.
-  void step(int step, double norm);
+  void step(int step, const at::Tensor& norm);
 
   /// Between steps, before the state is read or changed from outside.
   void await_all_weights();
@@ -63,11 +63,12 @@ class Optimizer {
   void end_reduction(State& state);
   /// Gives back what no pass is using.
   void release(int unit);
-  void update(const State& state, int step, double gradient_scale) const;
+  void update(const State& state, int step, const at::Tensor& gradient_scale) const;
   void publish(State& state);
 
   std::deque<State> states_;
-  comm::Group world_;
+  std::shared_ptr<Channel> world_;
+  at::Device device_;
   Options options_;
   Recipe recipe_;
   PhaseClock& clock_;

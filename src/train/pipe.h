@@ -32,6 +32,9 @@ class Pipe {
   /// Waits until all that was sent has left.
   virtual void flush();
 
+  /// Whether a message may hold up the whole device until both ends have started it. All ranks then start theirs in
+  /// one order, and none can be expected early.
+  virtual bool needs_global_order() const { return false; }
   /// Makes room for one more tensor, which can then travel before it is asked for.
   virtual void expect();
   /// The oldest that is expected.

@@ -1,9 +1,11 @@
 #include "train/trainer.h"
 
+#include <ATen/ops/stack.h>
 #include <ATen/ops/zeros.h>
 
 #include "comm/seating.h"
 #include "kernels/cpu.h"
+#include "kernels/transfer.h"
 #include "nn/stage.h"
 #include "schedule/generators.h"
 #include "train/migration.h"
@@ -39,11 +41,15 @@ Trainer::Trainer(Backend& backend, Run run, const data::Dataset& data)
       grid_(run_.layout, run_.job),
       rank_(backend.transport().rank()),
       world_(comm::Group::world(backend.transport())),
+      clock_(backend.timer()),
       tensor_group_(channel(grid_.tensor(), kPassLane)),
       expert_group_(channel(grid_.expert(), kUpdateLane)),
       dispatcher_(channel(grid_.expert_slices(), kPassLane),
                   comm::seats_of(run_.seats, members(grid_.expert_slices(), rank_)),
-                  {.deduplicate = run_.deduplicate, .may_block = !run_.overlap, .path = run_.recipe.path}),
+                  {.deduplicate = run_.deduplicate,
+                   .may_block = !run_.overlap,
+                   .path = run_.recipe.path,
+                   .device = backend.device()}),
       executor_(make_executor()),
       optimizer_(make_optimizer()),
       feeder_(data,
@@ -105,7 +111,8 @@ Executor Trainer::make_executor() {
     stages[stage] = nn::build_stage(context, {stage == 0, ranges[stage], stage + 1 == pipeline.schedule.stages()},
                                     layout.recompute, recomputed);
   }
-  parameters_.allocate(backend_.device(), run_.type);
+  parameters_.allocate(backend_.device(), run_.type,
+                       [&](Sharing sharing) { return static_cast<int>(holders(sharing).size()); });
   return {backend_, std::move(pipeline), std::move(stages), clock_};
 }
 
@@ -148,6 +155,7 @@ Executor::Hooks Trainer::hooks_for(const std::vector<nn::MicroBatch>& batches) {
 
 StepResult Trainer::step(int step, int skipped) {
   const Stopwatch stopwatch;
+  clock_.restart();
   const auto zero = [&] { return at::zeros({}, at::TensorOptions(at::kDouble).device(backend_.device())); };
   nn::Tally tally{zero(), zero()};
   std::vector<nn::MicroBatch> batches;
@@ -156,11 +164,15 @@ StepResult Trainer::step(int step, int skipped) {
     batches = feeder_.take(step + skipped);
     for (nn::MicroBatch& batch : batches) batch.tally = &tally;
   }
-  spans_ = executor_.run(hooks_for(batches), stopwatch);
-  const double norm = optimizer_.gradient_norm();
-  ending_.reduced = stopwatch.elapsed();
+  executor_.run(hooks_for(batches));
+  const at::Tensor norm = optimizer_.gradient_norm();
+  Timer& timer = clock_.timer();
+  const Timer::Stamp reduced = timer.stamp();
   optimizer_.step(step, norm);
-  ending_.updated = stopwatch.elapsed();
+  const Timer::Stamp updated = timer.stamp();
+  // The whole step has been queued before the host waits for any of its results.
+  const std::vector<double> figures = kernels::download<double>(at::stack({tally.cross_entropy, tally.balance, norm}));
+  backend_.check();
   const Balancer::Outcome balance = [&] {
     const auto scope = clock_.enter(Phase::Balance);
     return balancer_.after_step(tally, run_.recipe.steps - step, optimizer_);
@@ -171,11 +183,13 @@ StepResult Trainer::step(int step, int skipped) {
     StepResult step;
     Balancer::Outcome balance;
   };
-  const Report own{{tally.cross_entropy.item<double>(), tally.balance.item<double>(), norm, stopwatch.elapsed(),
-                    clock_.take(), backend_.peak_memory()},
+  const schedule::PhaseTimes phases = clock_.times();
+  const Report own{{figures[0], figures[1], figures[2], stopwatch.elapsed(), phases, backend_.peak_memory()},
                    position(grid_.stage(), rank_) == 0 ? balance : Balancer::Outcome{}};
+  spans_ = executor_.spans();
+  ending_ = {timer.read(reduced), timer.read(updated)};
   backend_.check();
-  StepResult result{.gradient_norm = norm};
+  StepResult result{.gradient_norm = own.step.gradient_norm};
   Balancer::Outcome all;
   std::vector<Seconds> work;
   for (const auto& [part, stage] : world_.collect(own)) {
@@ -208,11 +222,11 @@ std::optional<double> Trainer::evaluate() {
       batch.token_weight = 1;
       targets.add_(batch.targets_T.ge(0).sum());
     }
+    clock_.restart();  // the time is no step's
     executor_.run_forward(hooks_for(batches));
   }
   const std::array own{tally.cross_entropy.item<double>(), targets.item<double>()};
   backend_.check();
-  clock_.take();  // the time is no step's
   double loss = 0;
   double count = 0;
   for (const auto& [more_loss, more_count] : world_.collect(own)) loss += more_loss, count += more_count;

@@ -8,7 +8,6 @@
 #include "probe/probe.h"
 #include "probe/storage.h"
 #include "probe/survey.h"
-#include "train/gpu/device.h"
 #include "worker/accept_gpus.h"
 #include "worker/commands.h"
 #include "worker/device.h"
@@ -37,7 +36,7 @@ Request read_request(const cli::Arguments& arguments, int ranks) {
                   .hardware = read_hardware_options(arguments, ranks),
                   .storage = arguments.text("--storage").value_or("."),
                   .burn_in = cli::read_positive_time(arguments, "--burn-in")};
-  if (request.on_gpu) train::gpu::load_driver();
+  if (request.on_gpu) require_gpu();
   if (arguments.has("--storage")) probe::check_storage(request.storage, ranks);
   return request;
 }

@@ -115,12 +115,13 @@ Checks check_hardware(train::Backend& backend, int threads, const HardwareOption
   const Bytes share = gpu != nullptr ? Bytes(static_cast<double>(gpu->gpu().memory())) / gpu->sharers()
                                      : machine_memory() / probe::Hosts(world).ranks_here();
   const Bytes most = 0.8 * std::ranges::min(world.collect(share));
-  const Bytes size = std::min(most, options.memory.value_or(gpu != nullptr ? most : 128 * kMiB));
+  const Bytes size = std::min(most, options.memory.value_or(backend.computes_on_cpu() ? 128 * kMiB : most));
   const auto chosen = [&](const std::vector<int>& spoiled) { return std::ranges::count(spoiled, world.index()) > 0; };
 
-  const auto memory = world.collect(probe::test_memory(backend.device(), size, round, chosen(options.spoiled_memory)));
-  const auto products = world.collect(probe::test_products(backend.device(), round, chosen(options.spoiled_products)));
-  const auto kinds = world.collect_text(gpu != nullptr ? gpu->gpu().name() : fmt::format("{} {}", cpu_name(), threads));
+  const auto memory = world.collect(probe::test_memory(backend, size, round, chosen(options.spoiled_memory)));
+  const auto products = world.collect(probe::test_products(backend, round, chosen(options.spoiled_products)));
+  const auto kinds =
+      world.collect_text(gpu != nullptr ? gpu->gpu().properties().name : fmt::format("{} {}", cpu_name(), threads));
   return {judge_memory(ranks, memory, size), judge_checksums(ranks, products), judge_agreement(ranks, products, kinds)};
 }
 

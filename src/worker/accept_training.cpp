@@ -32,11 +32,13 @@ class LoneBackend : public train::Backend {
   LoneBackend(comm::Transport& transport, Backend& whole) : Backend(transport), whole_(whole) {}
 
   at::Device device() const override { return whole_.device(); }
+  bool computes_on_cpu() const override { return whole_.computes_on_cpu(); }
   std::shared_ptr<train::Channel> channel(const std::vector<Rank>& members, comm::Lane lane) override {
     if (device().is_cpu()) return Backend::channel(members, lane);
     return std::make_shared<train::gpu::StagedChannel>(comm::Group(transport(), members, lane));
   }
   std::unique_ptr<train::Stream> stream() override { return whole_.stream(); }
+  std::unique_ptr<train::Timer> timer() override { return whole_.timer(); }
 
  private:
   Backend& whole_;
@@ -94,13 +96,14 @@ class Trial {
  private:
   static TrainInput read_input(train::Backend& backend, const cluster::Cluster& cluster, const std::string& text) {
     const bool on_cpu = backend.device().is_cpu();
+    const bool small = backend.computes_on_cpu();
     const int ranks = backend.transport().size();
-    const int sequences = on_cpu ? 8 : 2;
-    const cli::Arguments arguments({}, {{"MODEL", on_cpu ? "tiny-moe" : "qwen3-0.6b"},
+    const int sequences = small ? 8 : 2;
+    const cli::Arguments arguments({}, {{"MODEL", small ? "tiny-moe" : "qwen3-0.6b"},
                                         {"--device", on_cpu ? "cpu" : "cuda"},
                                         {"--precision", on_cpu ? "fp32" : "bf16"},
-                                        {"--seq", on_cpu ? "128" : "2048"},
-                                        {"--lr", on_cpu ? "1e-3" : "1e-4"},
+                                        {"--seq", small ? "128" : "2048"},
+                                        {"--lr", small ? "1e-3" : "1e-4"},
                                         {"--micro-batch", std::to_string(sequences)},
                                         {"--global-batch", std::to_string(sequences * ranks)},
                                         {"--zero", "1"},

@@ -6,7 +6,7 @@
 #include "base/math.h"
 #include "comm/seating.h"
 #include "estimate/hop_pricer.h"
-#include "kernels/experts.h"
+#include "kernels/transfer.h"
 #include "report/bench_report.h"
 #include "train/dispatcher.h"
 #include "worker/bench.h"
@@ -33,10 +33,10 @@ struct Settings {
 };
 
 /// `top_k` different experts for each token, all equally likely.
-std::vector<std::int64_t> draw_choices(const Settings& settings, std::uint64_t seed) {
-  std::vector<std::int64_t> experts(settings.experts);
+std::vector<int> draw_choices(const Settings& settings, std::uint64_t seed) {
+  std::vector<int> experts(settings.experts);
   std::iota(experts.begin(), experts.end(), 0);
-  std::vector<std::int64_t> choices;
+  std::vector<int> choices;
   for (std::int64_t i = 0; i < std::int64_t{settings.tokens} * settings.top_k; ++i) {
     const std::int64_t place = i % settings.top_k;
     std::swap(experts[place], experts[place + mix(seed, i) % (settings.experts - place)]);
@@ -46,12 +46,7 @@ std::vector<std::int64_t> draw_choices(const Settings& settings, std::uint64_t s
 }
 
 /// Experts that return their input. A token's weights add up to 1, so the combine must give the token back.
-void apply_identity(nn::Flow& flow) {
-  const at::Tensor shares = flow.weights.new_zeros({flow.rows.size(0)});
-  shares.index_add_(0, kernels::index_tensor(flow.assignment->rows, shares),
-                    flow.weights.index_select(0, kernels::index_tensor(flow.assignment->weights, shares)));
-  flow.rows.mul_(shares.unsqueeze(1));
-}
+void apply_identity(nn::Flow& flow) { flow.rows.mul_(flow.weights.mul(flow.routes.slots_RW.ge(0)).sum(1, true)); }
 
 /// The rows that one token of `member` is expected to send to other nodes.
 double expected_crossings(const Settings& settings, const routing::HopPlan& plan, int member, bool deduplicate) {
@@ -68,21 +63,21 @@ double expected_crossings(const Settings& settings, const routing::HopPlan& plan
 report::DispatchRun measure(const comm::Group& world, const routing::Seats& seats, const Settings& settings,
                             const std::string& name, train::Dispatcher::Options options) {
   train::Dispatcher dispatcher(std::make_shared<train::Channel>(world), seats, options);
-  const auto placement = routing::Placement::in_order(settings.experts, world.size());
   const at::Tensor tokens =
       at::arange(std::int64_t{settings.tokens} * settings.hidden).add_(world.index()).remainder_(1021).to(at::kFloat);
   std::vector<Seconds> times;
   double crossings = 0;
   for (int round = 0; round < settings.repeats; ++round) {
-    const auto choices = draw_choices(settings, mix(world.index(), round));
+    const at::Tensor choices =
+        kernels::upload(draw_choices(settings, mix(world.index(), round)), at::kCPU).view({-1, settings.top_k});
     nn::Flow flow{.rows = tokens.view({settings.tokens, settings.hidden}),
-                  .weights = at::full({std::ssize(choices)}, 1.0 / settings.top_k, at::kFloat),
-                  .assignment = std::make_shared<routing::Assignment>(assign(choices, settings.top_k, placement))};
+                  .weights = at::full(choices.sizes(), 1.0 / settings.top_k, at::kFloat),
+                  .routes = {choices, settings.experts}};
     times.push_back(time_together(world, [&] {
       dispatcher.dispatch(flow);
-      for (const routing::Leg& leg : flow.dispatched->legs) {
+      for (const nn::DispatchHop& hop : *flow.dispatched) {
         for (int peer = 0; peer < world.size(); ++peer) {
-          if (seats[peer].node != seats[world.index()].node) crossings += static_cast<double>(leg.sent.rows[peer]);
+          if (seats[peer].node != seats[world.index()].node) crossings += static_cast<double>(hop.sent[peer]);
         }
       }
       apply_identity(flow);

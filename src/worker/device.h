@@ -5,11 +5,16 @@
 // What `--device` decides.
 namespace caravan::worker {
 
-/// Sets the device and the kernels. For a GPU it loads the libraries, so it comes before any tensor is made.
-void read_device(const cli::Arguments& arguments, TrainInput& input);
+/// Settles whether the run is on GPUs, and returns what the planner is to know of a rank's device. Without `--device`
+/// it is a GPU if there is one, unless something else that was given is meant for CPUs. For a GPU it loads the
+/// libraries, so it comes before any tensor is made.
+cluster::Accelerator choose_device(const cli::Arguments& arguments, TrainInput& input);
 
-/// Refuses a cluster of another kind of device than the run's.
-void check_cluster_kind(const std::string& path, TrainInput& input);
+/// Once the precision is known.
+void choose_kernels(const cli::Arguments& arguments, TrainInput& input);
+
+/// For `--device cuda`. It is bad input if there is no GPU to use.
+void require_gpu();
 
 /// Whether `--device` asks for GPUs.
 bool wants_gpu(const cli::Arguments& arguments);

@@ -5,7 +5,6 @@
 #include "cluster/origins.h"
 #include "probe/survey.h"
 #include "report/probe_report.h"
-#include "train/gpu/device.h"
 #include "worker/commands.h"
 #include "worker/device.h"
 #include "worker/launch.h"
@@ -92,7 +91,7 @@ ExitCode run_probe(const cli::Arguments& arguments) {
     const probe::SurveyOptions options = read_survey(arguments);
     if (arguments.has("--output")) check_writable(arguments["--output"]);
     if (options.storage) probe::check_storage(*options.storage, ranks);
-    if (wants_gpu(arguments)) train::gpu::load_driver();
+    if (wants_gpu(arguments)) require_gpu();
     return [&arguments, options](comm::Transport& transport, int threads) {
       return probe_rank(arguments, options, transport, threads);
     };

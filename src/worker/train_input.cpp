@@ -4,7 +4,6 @@
 
 #include "cli/options.h"
 #include "cli/plan_file.h"
-#include "cluster/cluster_file.h"
 #include "layout/rules.h"
 #include "nn/stage.h"
 #include "search/space.h"
@@ -106,24 +105,17 @@ void adopt_planned_software(cli::Arguments& arguments, TrainInput& input) {
 
 void read_software(cli::Arguments arguments, TrainInput& input) {
   if (arguments.has("--plan")) adopt_planned_software(arguments, input);
-  read_device(arguments, input);
-  cluster::Accelerator device{
-      .name = "this machine",
-      .peak = {{cluster::Precision::Fp32, FlopRate(1)}, {cluster::Precision::Bf16, FlopRate(1)}}};
-  if (const auto path = arguments.text("--cluster")) {
-    input.cluster = cluster::load_cluster(*path);
-    device = input.cluster->accelerator;
-    check_cluster_kind(*path, input);
-    if (input.cluster->gpus > 0 && input.cluster->gpus < input.run.job.gpus) {
-      throw InputError("{} describes {}, but the job has {}", *path, counted(input.cluster->gpus, "rank"),
-                       input.run.job.gpus);
-    }
+  const cluster::Accelerator device = choose_device(arguments, input);
+  if (input.cluster && input.cluster->gpus > 0 && input.cluster->gpus < input.run.job.gpus) {
+    throw InputError("{} describes {}, but the job has {}", arguments["--cluster"],
+                     counted(input.cluster->gpus, "rank"), input.run.job.gpus);
   }
   arguments.set_default("--framework", "caravan");
   if (!input.migrates) arguments.set_default("--routing", "dropless");
   layout::Software& software = input.software = cli::read_software(arguments, device, input.run.model);
   input.run.overlap = software.overlap;
-  input.run.loss_chunk = software.framework.design.loss_chunk_tokens;
+  input.run.loss_chunk = software.framework.design.loss_chunk_tokens_on(device.kind);
+  choose_kernels(arguments, input);
 
   // The plain kernels store what the tuned ones never hold whole.
   const bool plain = input.run.recipe.path == kernels::Path::Plain;
@@ -133,8 +125,8 @@ void read_software(cli::Arguments arguments, TrainInput& input) {
   });
   if (input.run.settings.attention_dropout > 0 || (plain && windowed))
     software.attention = layout::AttentionKernel::Eager;
-  if (input.run.recipe.path != kernels::Path::Tuned) software.framework.design.fused_experts = false;
   if (plain) {
+    software.framework.design.fused_experts = software.framework.design.own_gpu_kernels = false;
     software.framework.footprint.logit = Bytes(16);
     software.loss_chunks = 1;
   }
@@ -203,6 +195,8 @@ TrainInput read_train_input(const cli::Arguments& arguments, int ranks) {
   input.trace = arguments.text("--trace");
   if (input.trace) RunFolder::check_trace(input.out, *input.trace);
   read_data(arguments, tokenizer_folder, input);
+  // Both take flash attention in place of cuDNN's.
+  if (input.deterministic || input.data->separate()) input.software.framework.design.native_attention = false;
   return input;
 }
 

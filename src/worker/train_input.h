@@ -32,6 +32,8 @@ struct TrainInput {
   bool migrates = true;
   std::optional<int> spare_slots;
   bool on_gpu = false;
+  /// Attention on a GPU repeats bit for bit too, and is the slower for it.
+  bool deterministic = false;
   Seconds timeout;
   layout::Software software;
   std::optional<cluster::Cluster> cluster;

@@ -7,8 +7,7 @@
 #include "comm/thread_transport.h"
 #include "kernels/cpu.h"
 #include "probe/tournament.h"
-#include "train/gpu/device_backend.h"
-#include "train/gpu_double.h"
+#include "train/backend.h"
 
 namespace caravan::probe {
 namespace {
@@ -26,7 +25,6 @@ class Housed : public comm::Transport {
   Rank rank() const override { return inner_.rank(); }
   int size() const override { return inner_.size(); }
   std::string host() const override { return hosts_.substr(rank().value(), 1); }
-  void move_to(std::string hosts) { hosts_ = std::move(hosts); }
 
  private:
   struct Passed : comm::Transfer {
@@ -112,21 +110,6 @@ TEST(Survey, CountsValuesThatArriveWrong) {
   const Survey found = survey_of("aaa", kSmall, 2);
   ASSERT_EQ(found.collectives.size(), 3);
   for (const cluster::CollectiveCurve& curve : found.collectives) EXPECT_GT(curve.wrong_values, 0) << curve.name;
-}
-
-TEST(Survey, RunsThroughNcclOnTheDouble) {
-  comm::run_on_threads(2, kDeadline, [](comm::Transport& inner) {
-    kernels::prepare_cpu(1);
-    Housed transport(inner, "aa", false);
-    train::gpu::DeviceBackend backend(transport, train::gpu::driver_double(2), kDeadline);
-    ASSERT_FALSE(backend.staged());
-    transport.move_to("ab");  // only now, since the double numbers its GPUs as on one host
-    SurveyOptions options = kSmall;
-    options.precision = cluster::Precision::Bf16;
-    const Survey found = survey(backend, options);
-    EXPECT_EQ(found.pairs.size(), 2);
-    EXPECT_THAT(levels_of(found), testing::ElementsAre("network 2"));
-  });
 }
 
 TEST(Survey, TheNetworkTakesTheMedianPairAndKeepsWhatCollectivesReach) {

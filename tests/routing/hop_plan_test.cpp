@@ -81,17 +81,6 @@ TEST(Dispatch, RedundancyIsWhatXMoeReports) {
   EXPECT_NEAR(1 - 4 * chance_of_any(64, 256, 8) / 8, 0.548, 5e-4);
 }
 
-TEST(Dispatch, ALegSendsARowOnceToEachNode) {
-  // Two tokens of member 0, on 2 nodes of 2 members with one expert each.
-  const std::int64_t choices[] = {1, 2, 3, 0, 1, 3};
-  const Assignment held = assign(choices, 3, Placement::in_order(4, 4));
-  const Leg leg = plan_leg({Algorithm::TwoLevel, even_seats(2, 2)}, 0, 0, held, 2, true);
-  EXPECT_THAT(leg.sent.rows, testing::ElementsAre(1, 2, 2, 0));
-  EXPECT_THAT(leg.sent.tickets, testing::ElementsAre(1, 2, 3, 0));
-  EXPECT_THAT(plan_leg({Algorithm::Direct, even_seats(2, 2)}, 0, 0, held, 2, false).sent.rows,
-              testing::ElementsAre(1, 2, 1, 2));
-}
-
 Algorithm winner(const std::map<Algorithm, double>& times) {
   Race race({Algorithm::Vendor, Algorithm::Direct, Algorithm::TwoLevel});
   std::set<Algorithm> warm;

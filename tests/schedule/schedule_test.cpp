@@ -1,6 +1,9 @@
 #include <rapidcheck.h>
 
+#include <deque>
+
 #include "schedule/generators.h"
+#include "schedule/message_order.h"
 #include "schedule/validate.h"
 #include "support.h"
 
@@ -26,6 +29,59 @@ TEST(Generators, AreCompleteAndFreeOfDeadlock) {
     RC_ASSERT(!find_fault(dual_pipe_v(ranks, 2 * ranks + micro_batches - 1)));
     RC_ASSERT(!find_fault(one_forward_one_backward(ranks, micro_batches)));
     RC_ASSERT(!find_fault(interleaved(ranks, *rc::gen::inRange(2, 6), micro_batches)));
+  }));
+}
+
+/// Plays a schedule with messages that block both ends until they meet. A message is named by the action that it is
+/// for.
+bool ends_with_blocking_messages(const Schedule& schedule) {
+  struct Call {
+    std::size_t message;
+    int peer;
+  };
+  std::vector<std::deque<Call>> calls(schedule.ranks());
+  for (int rank = 0; rank < schedule.ranks(); ++rank) {
+    std::vector<char> received(action_count(schedule));
+    for (const Turn& turn : turns_of(schedule, rank)) {
+      for (const Action& action : turn.receives) {
+        received[action_index(schedule, action)] = 1;
+        calls[rank].push_back(
+            {action_index(schedule, action), schedule.rank_of_stage[dependency(action, schedule.stages())->stage]});
+      }
+      for (Action action : turn.actions) {
+        const auto needed = dependency(action, schedule.stages());
+        if (needed && schedule.rank_of_stage[needed->stage] != rank && received[action_index(schedule, action)] == 0)
+          return false;
+        action.stage += action.pass == Pass::Forward ? 1 : -1;
+        if (action.pass == Pass::Weight || action.stage < 0 || action.stage == schedule.stages()) continue;
+        if (const int peer = schedule.rank_of_stage[action.stage]; peer != rank)
+          calls[rank].push_back({action_index(schedule, action), peer});
+      }
+    }
+  }
+  for (bool moved = true; std::exchange(moved, false);) {
+    for (std::deque<Call>& own : calls) {
+      if (own.empty()) continue;
+      std::deque<Call>& other = calls[own.front().peer];
+      if (other.empty() || other.front().message != own.front().message) continue;
+      own.pop_front();
+      other.pop_front();
+      moved = true;
+    }
+  }
+  return std::ranges::all_of(calls, &std::deque<Call>::empty);
+}
+
+TEST(MessageOrder, NoScheduleDeadlocksEvenIfEveryMessageBlocks) {
+  EXPECT_TRUE(rc::check([] {
+    const int ranks = *rc::gen::inRange(1, 9);
+    const int micro_batches = *rc::gen::inRange(1, 20);
+    RC_ASSERT(ends_with_blocking_messages(gpipe(ranks, micro_batches)));
+    RC_ASSERT(ends_with_blocking_messages(zero_bubble_h1(ranks, micro_batches)));
+    RC_ASSERT(ends_with_blocking_messages(zero_bubble_v(ranks, micro_batches)));
+    RC_ASSERT(ends_with_blocking_messages(dual_pipe_v(ranks, 2 * ranks + micro_batches - 1)));
+    RC_ASSERT(ends_with_blocking_messages(one_forward_one_backward(ranks, micro_batches)));
+    RC_ASSERT(ends_with_blocking_messages(interleaved(ranks, *rc::gen::inRange(2, 5), micro_batches)));
   }));
 }
 

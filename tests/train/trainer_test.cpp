@@ -84,8 +84,9 @@ TEST(Optimizer, ClipsAllStagesByOneGlobalNorm) {
     const Recipe recipe{.learning_rate = 1, .schedule = LrSchedule::Constant, .clip = 1e-8};
     Backend backend(transport);
     Optimizer optimizer(backend, {{bucket, backend.channel({transport.rank()}, kUpdateLane)}}, {}, recipe, clock);
-    EXPECT_DOUBLE_EQ(optimizer.gradient_norm(), 5);
-    optimizer.step(1, 5);
+    const at::Tensor norm = optimizer.gradient_norm();
+    EXPECT_DOUBLE_EQ(norm.item<double>(), 5);
+    optimizer.step(1, norm);
     const double moved = -bucket.values.item<double>();
     EXPECT_NEAR(moved / (1 - moved), 0.2 * own, 1e-5);
   });
@@ -109,7 +110,7 @@ TEST(Optimizer, TheNormCountsEveryExpertUnderTensorParallelism) {
                         {{scalar(0.5), backend.channel({Rank(0), Rank(1)}, kUpdateLane)},
                          {scalar(1), backend.channel({transport.rank()}, kUpdateLane)}},
                         {}, {}, clock);
-    EXPECT_DOUBLE_EQ(optimizer.gradient_norm(), std::sqrt(3));
+    EXPECT_DOUBLE_EQ(optimizer.gradient_norm().item<double>(), std::sqrt(3));
   });
 }
 

@@ -38,7 +38,7 @@ Outcome two_passes(bool deferred, kernels::Path path, layout::Recompute recomput
   const Stage stage = build_stage(
       {.model = model, .settings = settings, .parameters = parameters, .banks = banks, .path = path, .seq = 16},
       {true, {0, 2}, true}, recompute, 2);
-  parameters.allocate(at::kCPU, at::kFloat);
+  parameters.allocate(at::kCPU, at::kFloat, [](Sharing) { return 1; });
   parameters.for_each_piece([](const Piece& piece, const Parameter& parameter, const at::Tensor& values) {
     occupy(values);
     occupy(parameter.gradient);

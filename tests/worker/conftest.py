@@ -1,5 +1,13 @@
+import os
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
 import pytest
-from jobs import DEVICE, TEXT
+from jobs import TEXT
+
+# Any of cpu, emulated and cuda, which is a real GPU.
+DEVICES = os.environ.get("CARAVAN_TEST_DEVICES", "cpu emulated").split()
 
 
 @pytest.fixture(scope="session")
@@ -15,20 +23,55 @@ def any_cpu(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def any_device(any_cpu):
-    """The same, for the device that the equality tests run on."""
-    path = any_cpu.with_name("device.toml")
-    path.write_text(any_cpu.read_text().replace('"cpu"', '"gpu"' if DEVICE == "cuda" else '"cpu"'))
-    return path
-
-
-@pytest.fixture(scope="session")
-def nodes_of_two(any_device):
+def nodes_of_two(any_cpu):
     """The same, with every two ranks a node of their own."""
-    path = any_device.with_name("nodes.toml")
+    path = any_cpu.with_name("nodes.toml")
     network = 'gpus_per_node = 2\nlinks.network = { kind = "network", bandwidth = "1Gb/s" }'
-    path.write_text(any_device.read_text().replace('"direct",', '"direct", span = 2,') + network)
+    path.write_text(any_cpu.read_text().replace('"direct",', '"direct", span = 2,') + network)
     return path
+
+
+@dataclass(frozen=True)
+class Device:
+    name: str
+    any_cpu: Path
+    folder: Path
+
+    def cluster(self, like=None):
+        """A cluster of CPUs, turned into one of this device."""
+        like = like or self.any_cpu
+        if self.name == "cpu":
+            return like
+        path = self.folder / like.name
+        rate = re.sub(r"peak.fp32 = (\w+)", r"\g<0>, peak.bf16 = \1", like.read_text())
+        path.write_text(rate.replace('"cpu"', '"gpu"'))
+        return path
+
+    def flags(self, like=None):
+        """For a run in fp32. Later flags win."""
+        return ["--device", "cpu" if self.name == "cpu" else "cuda", "--precision fp32 --cluster", self.cluster(like)]
+
+
+def use_device(name, any_cpu, tmp_path_factory, monkeypatch):
+    if name == "emulated":
+        monkeypatch.setenv("CARAVAN_GPU", "emulated")
+        monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    return Device(name, any_cpu, tmp_path_factory.mktemp("device"))
+
+
+@pytest.fixture(params=DEVICES)
+def device(request, any_cpu, tmp_path_factory, monkeypatch):
+    return use_device(request.param, any_cpu, tmp_path_factory, monkeypatch)
+
+
+@pytest.fixture(params=[name for name in DEVICES if name != "cpu"])
+def gpu(request, any_cpu, tmp_path_factory, monkeypatch):
+    return use_device(request.param, any_cpu, tmp_path_factory, monkeypatch)
+
+
+@pytest.fixture
+def emulated(any_cpu, tmp_path_factory, monkeypatch):
+    return use_device("emulated", any_cpu, tmp_path_factory, monkeypatch)
 
 
 @pytest.fixture

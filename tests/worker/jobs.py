@@ -10,7 +10,6 @@ from pathlib import Path
 from driver import ROOT, command
 
 TEXT = ROOT / "LICENSE"
-DEVICE = os.environ.get("CARAVAN_TEST_DEVICE", "cpu")
 SHORT = "--steps 3 --seq 32 --global-batch 4"
 ENDLESS = "--steps 1e6 --seq 32 --global-batch 4 --threads 1"
 

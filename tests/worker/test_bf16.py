@@ -8,17 +8,14 @@ import pytest
 import torch
 import transformers
 from driver import read_lines, run
-from jobs import DEVICE, TEXT
+from jobs import TEXT
 from test_families import config_of
 
 
 @pytest.fixture
-def losses(tmp_path, any_device):
-    cluster = tmp_path / "cluster.toml"
-    cluster.write_text(any_device.read_text().replace("peak.fp32 = 5e10", "peak.fp32 = 5e10, peak.bf16 = 5e10"))
-
+def losses(tmp_path, device):
     def losses(model, flags, out):
-        files = ["--data", TEXT, "--out", tmp_path / out, "--cluster", cluster, "--device", DEVICE]
+        files = ["--data", TEXT, "--out", tmp_path / out, *device.flags()]
         run("train", model, *files, oracle.FLAGS, flags)
         return [step["loss"] for step in read_lines(tmp_path / out / "metrics.jsonl")]
 
@@ -26,7 +23,9 @@ def losses(tmp_path, any_device):
 
 
 def test_bf16_follows_fp32_over_200_steps(losses, tmp_path):
-    oracle.make_model(num_hidden_layers=2, initializer_range=0.02).save_pretrained(tmp_path)
+    # Rows of whole 16 bytes, so that a GPU takes the kernels that real models do.
+    keys = {"head_dim": 16, "moe_intermediate_size": 24}
+    oracle.make_model(num_hidden_layers=2, initializer_range=0.02, **keys).save_pretrained(tmp_path)
     # A text that comes round again is learnt by heart, with spikes whose height any rounding changes.
     text = tmp_path / "words.txt"
     text.write_text(" ".join(random.Random(0).choices(TEXT.read_text().split(), k=20_000)))
@@ -43,6 +42,7 @@ def test_bf16_follows_fp32_over_200_steps(losses, tmp_path):
     [
         ("olmoe", "--ranks 4 --tp 2 --pp 2 --ep 2"),
         ("deepseek_v3", "--ranks 4 --ep 2 --zero 3 --kernels plain"),
+        ("qwen3_moe", "--ranks 4 --pp 2 --ep 2 --dispatch dedup --schedule dualpipe-v --zero 1"),
         ("llama", "--ranks 2 --zero 2 --method lora"),
     ],
 )
@@ -55,10 +55,10 @@ def test_layouts_in_bf16(losses, tmp_path, name, flags):
 def test_masters_keep_steps_that_bf16_would_round_away_also_across_a_resume(losses, tmp_path):
     # Beside a norm's weight of 1, bf16 has steps of 1/256 below and 1/128 above.
     oracle.make_model(num_hidden_layers=1).save_pretrained(tmp_path)
-    flags = "--precision bf16 --micro-batch 8 --lr 5e-4"
+    flags = "--precision bf16 --micro-batch 8 --lr 5e-4 --deterministic"
     unbroken = losses(tmp_path, f"{flags} --steps 12", "unbroken")
     losses(tmp_path, f"{flags} --steps 3", "out")
-    assert losses(tmp_path, f"{flags} --steps 12", "out") == pytest.approx(unbroken, rel=0 if DEVICE == "cpu" else 1e-3)
+    assert losses(tmp_path, f"{flags} --steps 12", "out") == unbroken
     assert json.loads((tmp_path / "out/final/config.json").read_text())["dtype"] == "bfloat16"
     norm = transformers.AutoModelForCausalLM.from_pretrained(tmp_path / "out/final").model.norm.weight
     assert norm.dtype == torch.bfloat16

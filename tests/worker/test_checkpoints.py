@@ -56,7 +56,7 @@ def weights(out):
     return {name: tensor for path in out.glob("final/*.safetensors") for name, tensor in load_file(path).items()}
 
 
-def test_state_and_data_position_survive_every_change_of_layout(train, out, tmp_path):
+def test_state_and_data_position_survive_every_change_of_layout(train, out, tmp_path, device):
     layouts = [
         "4 --pp 4",
         "4 --ep 4 --zero 1",
@@ -67,7 +67,7 @@ def test_state_and_data_position_survive_every_change_of_layout(train, out, tmp_
     ]
     for i, layout in enumerate(layouts, start=1):
         before = (out / "metrics.jsonl").read_text() if i > 1 else ""
-        run(*train("--steps", 2 * i, "--micro-batch 1 --ranks", layout))
+        run(*train("--steps", 2 * i, "--micro-batch 1 --ranks", layout, *device.flags()))
         assert (out / "metrics.jsonl").read_text().startswith(before)
     run(*train("--steps 12 --out", tmp_path / "whole"))
     assert_same_steps(read_lines(out / "metrics.jsonl"), read_lines(tmp_path / "whole/metrics.jsonl"))

@@ -124,13 +124,12 @@ def test_ranks_that_a_launcher_started_share_one_tokenizing(train, tmp_path):
 
 
 @pytest.mark.parametrize("layout", ["", "--ranks 4 --pp 2 --micro-batch 2"])
-def test_packed_chats_train_as_they_do_one_by_one_in_transformers(train, tmp_path, layout):
+def test_packed_chats_train_as_they_do_one_by_one_in_transformers(train, tmp_path, device, layout):
     model, tokenizer = make_pretrained(tmp_path / "model")
     chats = make_chats(40)
     data = write_lines(tmp_path / "chats.jsonl", [{"messages": chat} for chat in chats])
-    run(
-        *train(tmp_path / "model", "--steps 3 --seq 128 --global-batch 4 --weight-decay 0 --data", data, STEADY, layout)
-    )
+    job = "--steps 3 --seq 128 --global-batch 4 --weight-decay 0 --data"
+    run(*train(tmp_path / "model", job, data, STEADY, layout, *device.flags()))
 
     sequences = [[]]
     for ids, mask in (encode_chat(tokenizer, chat) for chat in chats):

@@ -1,5 +1,6 @@
-"""--device, as far as a machine without a GPU can show."""
+"""Which device a run takes, and what it does there by default."""
 
+import json
 import os
 import re
 import subprocess
@@ -7,8 +8,8 @@ from pathlib import Path
 
 import pytest
 import torch
-from driver import CARAVAN, ROOT, refusal
-from jobs import ENDLESS, SHORT, running_job
+from driver import CARAVAN, ROOT, answer, read_lines, refusal, run
+from jobs import ENDLESS, SHORT, TEXT, running_job
 
 
 def test_without_a_gpu_cuda_is_refused_before_anything_is_written(train, tmp_path, monkeypatch):
@@ -39,9 +40,61 @@ def test_a_run_on_the_cpu_loads_no_gpu_kernels(train, tmp_path):
     assert not re.search("libtorch_(cuda|hip)|libcaravan_gpu", libraries)
 
 
-def test_the_gpu_check_fails_without_a_gpu():
+@pytest.fixture
+def plainly(tmp_path):
+    """With no word of the device or the precision."""
+    return ["train tiny-moe --data", TEXT, "--out", tmp_path / "out", "--fresh"]
+
+
+def test_by_default_an_moe_learns_on_the_gpu_in_bf16(gpu, plainly, tmp_path):
+    assert "of 1 GPU, in bf16" in run(*plainly, "--steps 20 --seq 32 --global-batch 4 --lr 3e-3").stderr
+    losses = [step["loss"] for step in read_lines(tmp_path / "out/metrics.jsonl")]
+    assert losses[-1] < 0.7 * losses[0]
+    assert json.loads((tmp_path / "out/final/config.json").read_text())["dtype"] == "bfloat16"
+
+
+def test_beside_a_gpu_the_cpu_is_never_taken_quietly(emulated, plainly, any_cpu):
+    for flags in (["--cluster", any_cpu], ["--kernels tuned --cluster", any_cpu]):
+        assert "this machine has a GPU, but" in run(*plainly, SHORT, *flags).stderr
+    assert "GPU" not in run(*plainly, SHORT, "--device cpu --cluster", any_cpu).stderr
+
+
+def test_a_gpu_that_pytorch_cannot_use_is_refused_with_the_remedy(plainly, tmp_path, monkeypatch):
+    driver = "int cuInit(unsigned flags) { return 0; } int cuDeviceGetCount(int* count) { *count = 1; return 0; }"
+    subprocess.run(["cc", "-shared", "-xc", "-", "-o", tmp_path / "libcuda.so.1"], input=driver, text=True, check=True)
+    monkeypatch.setenv("LD_LIBRARY_PATH", str(tmp_path), prepend=os.pathsep)
+    message = refusal(*plainly, SHORT)
+    assert "this machine has a GPU, but" in message
+    assert "--device cpu" in message
+
+
+def test_a_gpu_without_bf16_trains_in_fp32(emulated, plainly, monkeypatch):
+    monkeypatch.setenv("CARAVAN_EMULATED_SM", "75")
+    assert "in fp32" in run(*plainly, SHORT).stderr
+    assert "use fp32" in refusal(*plainly, SHORT, "--precision bf16")
+
+
+@pytest.mark.parametrize("precision", ["bf16", "fp32"])
+def test_train_predicts_what_plan_does(emulated, plainly, precision):
+    job = f"--seq 32 --global-batch 4 --micro-batch 2 --ep 2 --cluster dgx-h100 --precision {precision}"
+    trained = answer(*plainly, job, "--steps 1 --ranks 2 --spare-slots 0")["predicted"]
+    planned = answer("estimate tiny-moe --gpus 2 --framework caravan", job)
+    for key in ("step_time_s", "peak_allocated_bytes"):
+        assert trained[key] == planned[key]
+
+
+def test_fp32_is_priced_without_tensor_cores():
+    job = "estimate qwen3-8b --cluster dgx-h100 --gpus 8 --global-batch 8 --zero 3 --recompute full --precision fp32"
+    ours, with_tf32 = (answer(job, "--framework", name)["step_time_s"] for name in ("caravan", "generic"))
+    # The data sheet has 67 TFLOP/s in fp32, and 494.5 in TF32. Only what is bound by memory keeps its speed.
+    assert 5 < ours / with_tf32 < 1.3 * 494.5 / 67
+
+
+def test_the_gpu_check_fails_without_a_gpu(tmp_path):
     hidden = os.environ | {"CUDA_VISIBLE_DEVICES": "-1", "HIP_VISIBLE_DEVICES": "-1"}
-    done = subprocess.run([ROOT / "scripts/gpu-check"], env=hidden, capture_output=True, text=True, check=False)
+    done = subprocess.run(
+        [ROOT / "scripts/gpu-check", tmp_path], env=hidden, capture_output=True, text=True, check=False
+    )
     assert done.returncode == 1
     assert "no GPU" in done.stderr
 

@@ -1,22 +1,15 @@
-"""Loss and gradient norm against PyTorch's, at every step.
-
-CARAVAN_TEST_DEVICE and CARAVAN_TEST_KERNELS choose where and how the trainer runs. PyTorch stays on the CPU.
-"""
+"""Loss and gradient norm against PyTorch's, at every step, on each device. PyTorch stays on the CPU."""
 
 import copy
 import json
-import os
 
 import oracle
 import pytest
 import torch
 import transformers
 from driver import ROOT, SHARED, needs_shared, read_lines, run
-from jobs import DEVICE
 
 TEXT = ROOT / "LICENSE"
-KERNELS = os.environ.get("CARAVAN_TEST_KERNELS")
-WHERE = f"--device {DEVICE}" + (f" --kernels {KERNELS}" if KERNELS else "")
 
 
 def assert_same_steps(actual, expected):
@@ -25,10 +18,10 @@ def assert_same_steps(actual, expected):
 
 
 @pytest.fixture
-def train(tmp_path, any_device):
-    def train(model, flags):
-        files = ["--data", TEXT, "--out", tmp_path / "out", "--cluster", any_device]
-        run("train", model, *files, WHERE, oracle.FLAGS, "--fresh", flags)
+def train(tmp_path, device):
+    def train(model, flags, cluster=None):
+        files = ["--data", TEXT, "--out", tmp_path / "out", *device.flags(cluster)]
+        run("train", model, *files, oracle.FLAGS, "--fresh", flags)
         return read_lines(tmp_path / "out/metrics.jsonl")
 
     return train
@@ -87,7 +80,7 @@ def test_every_layout_follows_pytorch(reference, train, tmp_path, layout):
 @pytest.mark.parametrize("layout", ["--ranks 8 --ep 8 --dispatch dedup", "--ranks 4 --ep 4 --dispatch flat"])
 def test_dispatch_between_nodes_follows_pytorch(reference, train, nodes_of_two, layout):
     folder, steps, _ = reference
-    assert_same_steps(train(folder, f"{layout} --cluster {nodes_of_two}"), steps)
+    assert_same_steps(train(folder, layout, nodes_of_two), steps)
 
 
 def rope(kind, **keys):
@@ -153,8 +146,8 @@ def test_a_seed_gives_one_run_under_every_layout_even_with_dropout(train, tmp_pa
 
 @needs_shared
 @pytest.mark.parametrize("layout", ["--ranks 1", "--ranks 8 --pp 2 --ep 2"])
-def test_the_published_reference(tmp_path, any_device, layout):
+def test_the_published_reference(tmp_path, device, layout):
     folder = SHARED / "data/reference/qwen3_moe"
-    files = ["--data", SHARED / "data/text/shakespeare.txt", "--out", tmp_path, "--cluster", any_device, WHERE]
+    files = ["--data", SHARED / "data/text/shakespeare.txt", "--out", tmp_path, *device.flags()]
     run("train", folder, *files, oracle.FLAGS, "--seq 64 --global-batch 16 --aux-loss 0 --bias-rate 0", layout)
     assert_same_steps(read_lines(tmp_path / "metrics.jsonl"), read_lines(folder / "expected.jsonl"))

@@ -8,7 +8,7 @@ import pytest
 import torch
 import transformers
 from driver import answer, read_lines, refusal, run
-from jobs import DEVICE, SHORT, TEXT
+from jobs import SHORT, TEXT
 
 BASE = {
     "vocab_size": 256,
@@ -45,6 +45,8 @@ MODELS = {
     "mistral": {"sliding_window": 7, "head_dim": 12},
     "qwen2": {"max_window_layers": 1, **WINDOWS},
     "qwen3": {"head_dim": 12, "layer_types": ["sliding_attention", "full_attention"], **WINDOWS},
+    "mixtral": {"num_local_experts": 4, "num_experts_per_tok": 2, "sliding_window": 9, "router_aux_loss_coef": 0.0},
+    "qwen3_moe": {"num_experts": 8, "num_experts_per_tok": 2, "moe_intermediate_size": 16, "router_aux_loss_coef": 0.2},
     "olmoe": {"num_experts": 8, "num_experts_per_tok": 2, "attention_bias": True, "clip_qkv": 2.0},
     "deepseek_v3": LATENT | {"q_lora_rank": 18, "num_hidden_layers": 3, "rope_scaling": YARN, "attention_bias": True},
     "direct_queries": LATENT
@@ -98,9 +100,20 @@ def reference(tmp_path_factory):
         ("direct_queries", "--ranks 2 --tp 2 --etp 2"),
     ],
 )
-def test_every_family_follows_transformers(reference, tmp_path, any_device, name, layout):
+def test_every_family_follows_transformers(reference, tmp_path, any_cpu, name, layout):
+    check_against_transformers(reference, tmp_path, name, layout, ["--cluster", any_cpu])
+
+
+@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("layout", ["--ranks 4 --pp 2", "--ranks 2 --tp 2", "--ranks 2 --zero 3"])
+def test_every_family_follows_transformers_through_the_gpus_own_kernels(reference, tmp_path, gpu, name, layout):
+    has_experts = any("experts" in key for key in MODELS[name])
+    check_against_transformers(reference, tmp_path, name, layout + (" --ep 2" if has_experts else ""), gpu.flags())
+
+
+def check_against_transformers(reference, tmp_path, name, layout, where):
     folder, expected, trained = reference(name)
-    files = ["--data", TEXT, "--out", tmp_path, "--cluster", any_device, "--device", DEVICE]
+    files = ["--data", TEXT, "--out", tmp_path, *where]
     done = run("train", folder, *files, oracle.FLAGS, layout, "--bias-rate", BIAS_RATES.get(name, 0))
     assert "ignores" not in done.stderr
     assert "no use for" not in done.stderr

@@ -8,9 +8,9 @@ import pytest
 import torch
 import transformers
 from driver import answer, read_lines, refusal, run
-from jobs import DEVICE, TEXT
+from jobs import TEXT
 from safetensors.torch import load_file
-from test_equality import WHERE, assert_same_steps
+from test_equality import assert_same_steps
 from test_families import config_of
 
 RANK = "--method lora --lora-rank 3 --lora-alpha 7"
@@ -21,10 +21,10 @@ def load(folder):
 
 
 @pytest.fixture
-def tune(tmp_path, any_device):
+def tune(tmp_path, device):
     def tune(flags, out="out"):
-        files = ["--data", TEXT, "--out", tmp_path / out, "--cluster", any_device]
-        run("train", tmp_path / "model", *files, WHERE, oracle.FLAGS, RANK, flags)
+        files = ["--data", TEXT, "--out", tmp_path / out, *device.flags()]
+        run("train", tmp_path / "model", *files, oracle.FLAGS, RANK, flags)
         return read_lines(tmp_path / out / "metrics.jsonl")
 
     return tune
@@ -68,12 +68,12 @@ def test_a_checkpoint_holds_the_adapter_alone_and_resumes_under_another_layout(t
     assert "other LoRA settings" in refusal(*words)
 
 
-def test_the_planner_counts_the_same_adapters(tune, tmp_path, any_device):
+def test_the_planner_counts_the_same_adapters(tune, tmp_path, device):
     save_family("deepseek_v3", tmp_path)
     tune("--steps 1 --micro-batch 8")
     trained = sum(tensor.numel() for tensor in load_file(tmp_path / "out/final/adapter_model.safetensors").values())
-    job = "--gpus 1 --seq 8 --global-batch 1 --framework caravan --method lora --lora-rank 3 --cluster"
-    plan = answer("estimate", tmp_path / "model", job, any_device)
+    job = "--gpus 1 --seq 8 --global-batch 1 --framework caravan --method lora --lora-rank 3"
+    plan = answer("estimate", tmp_path / "model", job, "--precision fp32 --cluster", device.cluster())
     frozen = answer("model", tmp_path / "model")["parameters"]
     assert plan["stages"][0]["state_bytes"] == pytest.approx(4 * frozen + 16 * trained, rel=1e-3)
     assert json.loads((tmp_path / "out/final/adapter_config.json").read_text())["r"] == 3
@@ -90,7 +90,7 @@ def test_the_planner_counts_the_same_adapters(tune, tmp_path, any_device):
 )
 def test_what_an_adapter_cannot_do_is_refused(tmp_path, flags, cause):
     save_family("olmoe", tmp_path)
-    files = ["--data", TEXT, "--out", tmp_path / "out", "--device", DEVICE]
+    files = ["--data", TEXT, "--out", tmp_path / "out"]
     assert cause in refusal("train", tmp_path / "model", *files, oracle.FLAGS, flags)
 
 

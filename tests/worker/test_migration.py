@@ -14,13 +14,13 @@ STEPS = 14
 
 
 @pytest.fixture
-def train(tmp_path, any_cpu):
+def train(tmp_path, any_cpu, device):
     # Slow products make every move worth its cost, even for so small a model.
     slow = tmp_path / "slow.toml"
     slow.write_text(any_cpu.read_text().replace("5e10", "1e7"))
 
     def train(flags):
-        files = [tmp_path, "--data", TEXT, "--out", tmp_path / "out", "--cluster", slow]
+        files = [tmp_path, "--data", TEXT, "--out", tmp_path / "out", *device.flags(slow)]
         run("train", *files, oracle.FLAGS, f"--fresh --steps {STEPS}", flags)
         return read_lines(tmp_path / "out/metrics.jsonl")
 

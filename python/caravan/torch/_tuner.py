@@ -54,7 +54,8 @@ def slowest_seconds(team: Team, work: Callable[[], object]) -> float:
     start = time.perf_counter_ns()
     work()
     if team.device.type != "cpu":
-        torch.accelerator.synchronize(team.device)
+        # Not the whole device, whose other streams may wait for ranks outside this group.
+        torch.accelerator.current_stream(team.device).synchronize()
     return int(team.gather(team.upload([time.perf_counter_ns() - start])).max()) / 1e9
 
 

@@ -37,8 +37,7 @@ NcclChannel::NcclChannel(comm::Group group, Communicators& communicators)
 void NcclChannel::launch(const char* what, const at::Tensor& data, const Communicators::Calls& calls) {
   TORCH_CHECK(data.is_contiguous(), what, " needs a contiguous tensor");
   if (data.numel() == 0) return;
-  all_.device().keep(data);
-  all_.launch(own_, what, calls);
+  all_.launch(own_, what, data, calls);
 }
 
 // NCCL's own reduce-scatter and all-gather need equal shards. Others take one rooted collective each, in one group.
@@ -101,16 +100,17 @@ void NcclChannel::all_to_all(const at::Tensor& rows, std::span<const std::int64_
 void NcclChannel::exchange(const std::vector<Parcel>& out, const std::vector<Parcel>& in) {
   // Both ends know which parcels are empty, and skip them.
   std::vector<std::pair<const Parcel*, bool>> filled;
+  std::vector<at::Tensor> tensors;
   for (const std::vector<Parcel>* parcels : {&out, &in}) {
     for (const Parcel& parcel : *parcels) {
       if (parcel.tensor.numel() == 0) continue;
       TORCH_CHECK(parcel.tensor.is_contiguous(), "an exchange needs contiguous tensors");
-      all_.device().keep(parcel.tensor);
+      tensors.push_back(parcel.tensor);
       filled.emplace_back(&parcel, parcels == &out);
     }
   }
   if (filled.empty()) return;
-  all_.launch(own_, "exchange", [&](Nccl::Comm comm, Nccl::Queue queue) {
+  all_.launch(own_, "exchange", tensors, [&](Nccl::Comm comm, Nccl::Queue queue) {
     for (const auto& [parcel, sending] : filled) {
       const std::span<std::byte> bytes = bytes_of(parcel->tensor);
       all_.require(sending ? nccl_.send(bytes.data(), bytes.size(), Nccl::Uint8, parcel->peer, comm, queue)
@@ -127,7 +127,7 @@ at::Tensor copy_on_host(const at::Tensor& tensor) { return room_on_host(tensor).
 
 void StagedChannel::in_place(void (Channel::*collective)(const at::Tensor&), const at::Tensor& data) {
   if (group().size() == 1) return;
-  const at::Tensor staged = copy_on_host(data).to(at::kFloat);
+  const at::Tensor staged = copy_on_host(data);
   (host_.*collective)(staged);
   data.copy_(staged);
 }

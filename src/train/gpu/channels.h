@@ -5,7 +5,7 @@
 
 namespace caravan::train::gpu {
 
-/// Queues each collective on the calling thread's queue and returns, so it has ended for whatever is queued next.
+/// Queues each collective on the calling thread's stream and returns, so it has ended for whatever is queued next.
 class NcclChannel : public Channel {
  public:
   /// All members make theirs together.
@@ -44,7 +44,6 @@ class StagedChannel : public Channel {
   Channel host_;
 };
 
-// Both make a new tensor even if the given one is on the host, so that tests there take the same steps.
 at::Tensor copy_on_host(const at::Tensor& tensor);
 at::Tensor room_on_host(const at::Tensor& like);
 

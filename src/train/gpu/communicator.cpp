@@ -1,13 +1,15 @@
 #include "train/gpu/communicator.h"
 
+#include <ATen/record_function.h>
+
 #include "base/error.h"
 
 namespace caravan::train::gpu {
 
 using namespace std::chrono_literals;
 
-Communicators::Communicators(Device& device, const Nccl& nccl, Seconds timeout)
-    : device_(device), nccl_(nccl), timeout_(timeout), watcher_([this, queue = device.queue()] { watch(queue); }) {}
+Communicators::Communicators(const Device& device, Seconds timeout)
+    : device_(device), nccl_(*device.driver().nccl()), timeout_(timeout), watcher_([this] { watch(); }) {}
 
 Communicators::~Communicators() {
   {
@@ -46,23 +48,24 @@ Communicators::Communicator& Communicators::join(const Nccl::UniqueId& id, int s
   return all_.back();
 }
 
-std::shared_ptr<Mark> Communicators::launch(Communicator& communicator, const char* what, const Calls& calls) {
+Event Communicators::launch(Communicator& communicator, const char* what, at::TensorList tensors, const Calls& calls) {
+  RECORD_FUNCTION(what, std::vector<c10::IValue>(tensors.begin(), tensors.end()));
   const std::lock_guard in_use(communicator.in_use);
   check();
   std::unique_lock lock(mutex_);
   const auto operation = under_way_.insert(under_way_.end(), {what});
   lock.unlock();
-  std::shared_ptr<Mark> end;
+  Event end;
   try {
     require(nccl_.group_start());
     try {
-      calls(communicator.handle, device_.native_queue());
+      calls(communicator.handle, device_.driver().native_stream(device_.id()));
     } catch (...) {
       nccl_.group_end();
       throw;
     }
     require(nccl_.group_end());
-    end = device_.mark();
+    end = device_.record();
   } catch (...) {
     lock.lock();
     under_way_.erase(operation);
@@ -81,7 +84,7 @@ std::string Communicators::find_fault() {
     }
   }
   try {
-    under_way_.remove_if([](const Operation& operation) { return operation.end && operation.end->reached(); });
+    under_way_.remove_if([](const Operation& operation) { return operation.end && operation.end->query(); });
   } catch (const std::exception& error) {
     return error.what();
   }
@@ -90,8 +93,8 @@ std::string Communicators::find_fault() {
                      under_way_.front().what, to_string(timeout_));
 }
 
-void Communicators::watch(c10::Stream queue) {
-  device_.use(queue);
+void Communicators::watch() {
+  device_.make_current();
   std::unique_lock lock(mutex_);
   while (fault_.empty()) {
     if (closing_ && under_way_.empty()) return;

@@ -23,21 +23,22 @@ class Communicators {
   };
   using Calls = std::function<void(Nccl::Comm, Nccl::Queue)>;
 
-  Communicators(Device& device, const Nccl& nccl, Seconds timeout);
+  Communicators(const Device& device, Seconds timeout);
   Communicators(const Communicators&) = delete;
   Communicators& operator=(const Communicators&) = delete;
   /// Waits for what is under way, up to its deadline.
   ~Communicators();
 
   const Nccl& nccl() const { return nccl_; }
-  Device& device() const { return device_; }
+  const Device& device() const { return device_; }
 
   /// All `size` members call it together, with the id that one of them has made.
   Communicator& join(const Nccl::UniqueId& id, int size, int index);
   Nccl::UniqueId new_id() const;
 
-  /// Queues `calls` as one NCCL group on the calling thread's queue, and returns the point after them.
-  std::shared_ptr<Mark> launch(Communicator& communicator, const char* what, const Calls& calls);
+  /// Queues `calls` as one NCCL group on the calling thread's stream, and returns the point after them. They use
+  /// `tensors`.
+  Event launch(Communicator& communicator, const char* what, at::TensorList tensors, const Calls& calls);
 
   /// Throws unless NCCL's answer is success.
   void require(Nccl::Result result) const;
@@ -49,15 +50,15 @@ class Communicators {
     const char* what;
     Stopwatch age;
     /// Null while NCCL still has the calling thread, as it does to connect.
-    std::shared_ptr<Mark> end;
+    Event end;
   };
 
-  void watch(c10::Stream queue);
+  void watch();
   /// Empty if all is well.
   std::string find_fault();
   void abort_all();
 
-  Device& device_;
+  const Device& device_;
   const Nccl& nccl_;
   Seconds timeout_;
   mutable std::mutex mutex_;

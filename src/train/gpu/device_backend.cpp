@@ -3,24 +3,35 @@
 #include <algorithm>
 
 #include "train/gpu/channels.h"
-#include "train/gpu/device_pipe.h"
 #include "train/gpu/device_stream.h"
+#include "train/gpu/device_timer.h"
 
 namespace caravan::train::gpu {
+namespace {
 
-DeviceBackend::DeviceBackend(comm::Transport& transport, const Driver& driver, Seconds timeout)
-    : Backend(transport), timeout_(timeout) {
+/// A trainer has one for its passes, and one for its optimizer.
+constexpr int kStreams = 2;
+
+int place_on_host(comm::Transport& transport) {
+  const std::vector<std::string> hosts = comm::Group::world(transport).collect_text(transport.host());
+  return static_cast<int>(std::count(hosts.begin(), hosts.begin() + transport.rank().value(), transport.host()));
+}
+
+}  // namespace
+
+DeviceBackend::DeviceBackend(comm::Transport& transport, Driver& driver, Seconds timeout)
+    : Backend(transport), device_(driver, place_on_host(transport) % driver.device_count()) {
   const comm::Group world = comm::Group::world(transport);
-  const std::vector<std::string> hosts = world.collect_text(transport.host());
-  const auto place = std::count(hosts.begin(), hosts.begin() + world.index(), transport.host());
-  device_ = driver.open(static_cast<int>(place % driver.devices));
-
   std::map<std::string, int> ranks_on;
-  for (const std::string& gpu : world.collect_text(transport.host() + ' ' + device_->address())) {
+  for (const std::string& gpu : world.collect_text(transport.host() + ' ' + device_.properties().address)) {
     sharers_ = std::max(sharers_, ++ranks_on[gpu]);
   }
-  const bool all_have_nccl = std::ranges::min(world.collect(driver.nccl != nullptr ? 1 : 0)) == 1;
-  if (world.size() > 1 && sharers_ == 1 && all_have_nccl) communicators_.emplace(*device_, *driver.nccl, timeout);
+  const bool all_have_nccl = std::ranges::min(world.collect(driver.nccl() != nullptr ? 1 : 0)) == 1;
+  if (world.size() > 1 && sharers_ == 1 && all_have_nccl) communicators_.emplace(device_, timeout);
+  // Ranks in one process must not be given the same stream for their jobs, or one could take memory that the other has
+  // just freed.
+  const bool enough = kStreams * sharers_ <= Device::kPooledStreams;
+  for (int i = 0; i < kStreams; ++i) streams_.push_back(enough ? device_.pooled_stream(true) : device_.stream());
 }
 
 std::shared_ptr<Channel> DeviceBackend::channel(const std::vector<Rank>& members, comm::Lane lane) {
@@ -32,15 +43,15 @@ std::shared_ptr<Channel> DeviceBackend::channel(const std::vector<Rank>& members
 }
 
 std::unique_ptr<Pipe> DeviceBackend::pipe(const Pipe::End& end) {
-  return std::make_unique<DevicePipe>(transport(), end, *device_, staged() ? nullptr : &*communicators_, timeout_);
+  if (staged()) return std::make_unique<StagedPipe>(transport(), end, device());
+  return std::make_unique<NcclPipe>(transport(), end, *communicators_, links_[{end.peer, end.number}]);
 }
 
 std::unique_ptr<Stream> DeviceBackend::stream() {
-  // Ranks in one process must not be given the same queue for their jobs, or one could take memory that the other has
-  // just freed. Each has two streams.
-  const bool enough = 2 * sharers_ <= Device::kPooledQueues;
-  return std::make_unique<DeviceStream>(*device_, enough ? device_->new_queue(true) : device_->queue());
+  return std::make_unique<DeviceStream>(device_, streams_[streams_given_++ % kStreams]);
 }
+
+std::unique_ptr<Timer> DeviceBackend::timer() { return std::make_unique<DeviceTimer>(device_); }
 
 void DeviceBackend::check() const {
   if (communicators_) communicators_->check();

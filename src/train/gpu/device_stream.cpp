@@ -2,61 +2,61 @@
 
 #include <ATen/core/ivalue.h>
 #include <ATen/record_function.h>
+#include <c10/core/StreamGuard.h>
 
 namespace caravan::train::gpu {
 namespace {
 
-thread_local Device* t_device = nullptr;
+thread_local std::vector<c10::Storage>* t_inputs = nullptr;
 
-void keep(const c10::IValue& value) {
-  if (value.isTensor() && value.toTensor().defined()) t_device->keep(value.toTensor());
+void hold(const c10::IValue& value) {
+  if (value.isTensor() && value.toTensor().has_storage()) t_inputs->push_back(value.toTensor().storage());
   if (!value.isList()) return;
-  for (const c10::IValue& element : value.toListRef()) keep(element);
+  for (const c10::IValue& element : value.toListRef()) hold(element);
 }
 
-std::unique_ptr<at::ObserverContext> keep_inputs(const at::RecordFunction& operation) {
-  if (t_device == nullptr) return nullptr;
-  for (const c10::IValue& input : operation.inputs()) keep(input);
+std::unique_ptr<at::ObserverContext> hold_inputs(const at::RecordFunction& operation) {
+  for (const c10::IValue& input : operation.inputs()) hold(input);
   return nullptr;
 }
 
-/// While it lives, the thread uses another queue, and every tensor that it gives to ATen is kept for that queue.
-class OnQueue {
+/// While it lives, it collects the memory of every tensor that the thread gives to an operation.
+class InputCollector {
  public:
-  OnQueue(Device& device, c10::Stream queue) : outer_(device.queue()) {
-    device.use(queue);
-    t_device = &device;
-    observer_ = at::addThreadLocalCallback(
-        at::RecordFunctionCallback(keep_inputs).needsInputs(true).scopes({at::RecordScope::FUNCTION}));
+  explicit InputCollector(std::vector<c10::Storage>& inputs)
+      : observer_(at::addThreadLocalCallback(
+            at::RecordFunctionCallback(hold_inputs).needsInputs(true).scopes({at::RecordScope::FUNCTION}))) {
+    t_inputs = &inputs;
   }
-  OnQueue(const OnQueue&) = delete;
-  OnQueue& operator=(const OnQueue&) = delete;
-  ~OnQueue() {
-    at::removeCallback(observer_);
-    std::exchange(t_device, nullptr)->use(outer_);
-  }
+  InputCollector(const InputCollector&) = delete;
+  InputCollector& operator=(const InputCollector&) = delete;
+  ~InputCollector() { at::removeCallback(observer_); }
 
  private:
-  c10::Stream outer_;
-  at::CallbackHandle observer_ = 0;
+  at::CallbackHandle observer_;
 };
 
 }  // namespace
 
 Stream::Ticket DeviceStream::submit(std::function<void()> job) {
-  const std::shared_ptr<Mark> so_far = device_.mark();
-  const OnQueue scope(device_, queue_);
-  so_far->follow();
-  job();
-  ends_[++last_] = device_.mark();
+  const Event so_far = device_.record();
+  const c10::StreamGuard on_stream(stream_);
+  device_.wait_for(so_far);
+  Submitted submitted;
+  {
+    const InputCollector collector(submitted.inputs);
+    job();
+  }
+  submitted.end = device_.record();
+  submitted_[++last_] = std::move(submitted);
   return last_;
 }
 
 void DeviceStream::wait(Ticket ticket) {
-  const auto end = ends_.find(ticket);
-  if (end == ends_.end()) return;
-  end->second->follow();
-  ends_.erase(ends_.begin(), std::next(end));
+  const auto job = submitted_.find(ticket);
+  if (job == submitted_.end()) return;
+  device_.wait_for(job->second.end);
+  submitted_.erase(submitted_.begin(), std::next(job));
 }
 
 }  // namespace caravan::train::gpu

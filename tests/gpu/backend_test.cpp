@@ -1,4 +1,4 @@
-// The GPU's backend on doubles of the device and of NCCL, against the CPU's.
+// The GPU's backend against the CPU's, with ranks as threads. Without a GPU for each, they go through the host.
 #include <ATen/ops/arange.h>
 #include <ATen/ops/cat.h>
 #include <gmock/gmock.h>
@@ -8,10 +8,10 @@
 
 #include "base/math.h"
 #include "comm/thread_transport.h"
+#include "gpu/gpu_under_test.h"
 #include "kernels/cpu.h"
 #include "probe/device.h"
 #include "train/gpu/device_backend.h"
-#include "train/gpu_double.h"
 #include "train/trainer.h"
 
 namespace caravan::train::gpu {
@@ -22,10 +22,53 @@ using testing::ThrowsMessage;
 using Index = std::int64_t;
 constexpr Seconds kDeadline{60};
 
+/// Some of the GPUs, with an NCCL that counts its communicators and can be made to fail on rank 0.
+class SomeGpus : public Driver {
+ public:
+  static inline std::atomic<int> communicators = 0;
+  static inline std::atomic<Nccl::Result> state = Nccl::Success;
+
+  explicit SomeGpus(int count) : count_(std::min(count, all().device_count())), nccl_(*all().nccl()) {
+    communicators = 0;
+    state = Nccl::Success;
+    nccl_.comm_init_rank = [](Nccl::Comm* comm, int size, Nccl::UniqueId id, int rank) {
+      ++communicators;
+      const Nccl::Result result = all().nccl()->comm_init_rank(comm, size, id, rank);
+      if (rank == 0) of_first_rank_ = *comm;
+      return result;
+    };
+    nccl_.comm_get_async_error = [](Nccl::Comm comm, Nccl::Result* result) {
+      *result = comm == of_first_rank_ ? state.load() : Nccl::Success;
+      return Nccl::Success;
+    };
+  }
+
+  int device_count() const override { return count_; }
+  const Nccl* nccl() const override { return &nccl_; }
+  Properties properties(int index) const override { return all().properties(index); }
+  at::Device open(int index) override { return all().open(index); }
+  std::size_t memory(at::Device device) const override { return all().memory(device); }
+  Held held(at::Device device) const override { return all().held(device); }
+  void forget_peak(at::Device device) override { all().forget_peak(device); }
+  Nccl::Queue native_stream(at::Device device) const override { return all().native_stream(device); }
+  bool emulated() const override { return all().emulated(); }
+  void launch(const kernels::gpu::KernelCall& call) override { all().launch(call); }
+  bool has_grouped_gemm(at::Device device) const override { return all().has_grouped_gemm(device); }
+
+ private:
+  static Driver& all() { return load_driver(); }
+
+  static inline std::atomic<Nccl::Comm> of_first_rank_ = nullptr;
+  int count_;
+  Nccl nccl_;
+};
+
 void on_gpus(int ranks, int gpus, const std::function<void(DeviceBackend&)>& body, Seconds timeout = kDeadline) {
+  SomeGpus driver(gpus);
   comm::run_on_threads(ranks, kDeadline, [&](comm::Transport& transport) {
     kernels::prepare_cpu(1);
-    DeviceBackend backend(transport, driver_double(gpus), timeout);
+    DeviceBackend backend(transport, driver, timeout);
+    EXPECT_EQ(backend.staged(), ranks == 1 || driver.device_count() < ranks);
     body(backend);
   });
 }
@@ -34,7 +77,10 @@ std::shared_ptr<Channel> whole(Backend& backend) {
   return backend.channel(comm::Group::world(backend.transport()).members(), kPassLane);
 }
 
-at::Tensor numbers(Index count, int rank) { return at::arange(count, at::kFloat).add_(100 * rank); }
+/// On the calling thread's GPU.
+at::Tensor numbers(Index count, int rank) {
+  return at::arange(count, at::TensorOptions(gpu_under_test().id().type())).to(at::kFloat).add_(100 * rank);
+}
 
 /// With a GPU for each of three ranks, and with fewer.
 class Gpus : public testing::TestWithParam<int> {};
@@ -55,7 +101,6 @@ TEST_P(Gpus, CollectivesWithEvenUnevenAndEmptyShards) {
       channel->all_reduce(data);
       EXPECT_TRUE(data.equal(sum.mul(3))) << count;
     }
-    EXPECT_EQ(nccl_calls() > 0, GetParam() == 3);
   });
 }
 
@@ -67,10 +112,10 @@ TEST_P(Gpus, AllToAllWithZeroCountsAndAnExchangeThatSkipsAMember) {
     const Index received[] = {kCounts[0][rank], kCounts[1][rank], kCounts[2][rank]};
     const at::Tensor rows = numbers(2 * (kCounts[rank][0] + kCounts[rank][2]), rank).unflatten(0, {-1, 2});
     const at::Tensor arrived = rows.new_zeros({received[0] + received[2], 2});
-    const at::Tensor expected = arrived.clone();
+    const at::Tensor expected = arrived.cpu();
     channel->all_to_all(rows, kCounts[rank], arrived, received);
-    Channel(channel->group()).all_to_all(rows, kCounts[rank], expected, received);
-    EXPECT_TRUE(arrived.equal(expected));
+    Channel(channel->group()).all_to_all(rows.cpu(), kCounts[rank], expected, received);
+    EXPECT_TRUE(arrived.cpu().equal(expected));
 
     if (rank == 1) return;
     const int peer = 2 - rank;
@@ -80,71 +125,79 @@ TEST_P(Gpus, AllToAllWithZeroCountsAndAnExchangeThatSkipsAMember) {
   });
 }
 
-TEST_P(Gpus, PipesKeepOrderWhenAllSendBeforeAnyReceives) {
+TEST_P(Gpus, PipesKeepOrderAndTheirSuccessorsMakeNoNewCommunicators) {
   on_gpus(3, GetParam(), [](DeviceBackend& backend) {
     const int rank = backend.transport().rank().value();
     if (rank == 1) return;
-    std::unique_ptr<Pipe> pipes[2];
-    for (const int i : {0, 1}) pipes[i] = backend.pipe({Rank(2 - rank), i, i == rank / 2, {7}});
-    Pipe& out = *pipes[rank / 2];
-    Pipe& in = *pipes[1 - rank / 2];
-    for (int i = 0; i < 4; ++i) out.send(numbers(7, rank + i));
-    for (int i = 0; i < 4; ++i) in.expect();
-    for (int i = 0; i < 4; ++i) EXPECT_TRUE(in.receive().equal(numbers(7, 2 - rank + i)));
-    out.flush();
+    for (int rollbacks = 0; rollbacks < 3; ++rollbacks) {
+      std::unique_ptr<Pipe> pipes[2];
+      for (const int i : {0, 1}) pipes[i] = backend.pipe({Rank(2 - rank), i, i == rank / 2, {7}});
+      for (int i = 0; i < 8; ++i)
+        i % 2 == rank / 2 ? pipes[i % 2]->send(numbers(7, rank + i / 2)) : pipes[i % 2]->expect();
+      for (int i = 0; i < 4; ++i) EXPECT_TRUE(pipes[1 - rank / 2]->receive().equal(numbers(7, 2 - rank + i)));
+      pipes[rank / 2]->flush();
+    }
+    EXPECT_EQ(SomeGpus::communicators, backend.staged() ? 0 : 4);
   });
+}
+
+/// Rank 1 stays away from a collective, and rank 0 must learn `why` it failed.
+void expect_an_end(Seconds timeout, Nccl::Result state, const std::string& why) {
+  if (load_driver().device_count() < 2) GTEST_SKIP() << "it takes two GPUs";
+  const auto body = [&](DeviceBackend& backend) {
+    const auto channel = whole(backend);
+    if (channel->group().index() == 0) {
+      SomeGpus::state = state;
+      const auto reduce = [&] {
+        const at::Tensor data = numbers(4, 0);
+        channel->all_reduce(data);
+        data.cpu();
+        backend.check();
+      };
+      EXPECT_THAT(reduce, ThrowsMessage<RunError>(HasSubstr(why)));
+      EXPECT_THROW(backend.check(), RunError);
+    }
+    channel->group().barrier();
+  };
+  on_gpus(2, 2, body, timeout);
 }
 
 TEST(Gpu, ACollectiveThatAPeerNeverJoinsEndsAtItsDeadline) {
-  const auto body = [](DeviceBackend& backend) {
-    const auto channel = whole(backend);
-    if (channel->group().index() == 1) return;
-    EXPECT_THAT([&] { channel->all_reduce(numbers(4, 0)); }, ThrowsMessage<RunError>(HasSubstr("did not end within")));
-    EXPECT_THROW(backend.check(), RunError);
-  };
-  on_gpus(2, 2, body, Seconds(0.1));
+  expect_an_end(Seconds(0.1), Nccl::Success, "did not end within");
 }
 
-TEST(Gpu, AnErrorInTheBackgroundEndsAWait) {
-  on_gpus(2, 2, [](DeviceBackend& backend) {
-    const auto channel = whole(backend);
-    if (channel->group().index() == 1) return;
-    break_network();
-    EXPECT_THAT([&] { channel->all_reduce(numbers(4, 0)); }, ThrowsMessage<RunError>(HasSubstr("remote error")));
-  });
-}
+TEST(Gpu, AnErrorInTheBackgroundEndsAWait) { expect_an_end(kDeadline, static_cast<Nccl::Result>(6), "NCCL failed"); }
 
-TEST(Gpu, AJobFollowsItsCallerKeepsWhatItReadsAndIsFollowed) {
+TEST(Gpu, AJobHoldsWhatItIsGivenUntilItIsWaitedForAndNoLonger) {
   on_gpus(1, 1, [](DeviceBackend& backend) {
     const auto stream = backend.stream();
-    const at::Tensor alone = numbers(5, 0);
-    const at::Tensor listed = numbers(7, 0);
-    stream->submit([] {});
-    const Stream::Ticket ticket = stream->submit([&] { alone.neg(), at::cat({listed, listed}); });
-    numbers(9, 0).neg();
+    const auto held = [&] { return backend.gpu().driver().held(backend.device()).now; };
+    at::Tensor sum = numbers(0, 0);
+    const std::size_t before = held();
+    at::Tensor alone = numbers(1 << 16, 0);
+    at::Tensor listed = numbers(1 << 16, 1);
+    const Stream::Ticket ticket = stream->submit([&] { sum = alone.max().add(at::cat({listed, listed}).min()); });
+    alone = listed = at::Tensor();
+    numbers(1 << 16, 2);  // would take their memory
+    EXPECT_GE(held(), before + (2 << 18));
     stream->wait(ticket);
-    stream->wait_for_all();
-    std::vector<std::string> log = device_log();
-    EXPECT_THAT(log, testing::IsSupersetOf({"keep 5 for 1", "keep 7 for 1"}));
-    EXPECT_THAT(log, testing::Each(testing::Not(HasSubstr("keep 9"))));
-    std::erase_if(log, [](const std::string& line) { return line.starts_with("keep"); });
-    EXPECT_THAT(log, testing::ElementsAre("mark 1 in 0", "1 follows 1", "mark 2 in 1", "mark 3 in 0", "1 follows 3",
-                                          "mark 4 in 1", "0 follows 4"));
+    EXPECT_LT(held(), before + 4096);
+    EXPECT_EQ(sum.item<float>(), 65535 + 100);
     EXPECT_THROW(stream->submit([] { throw RunError("a job failed"); }), RunError);
-    EXPECT_EQ(backend.gpu().queue().id(), 0);
+    EXPECT_EQ(backend.gpu().stream().id(), 0);
   });
 }
 
-TEST(Gpu, TheProbeGivesEveryRankOneCluster) {
+TEST(Gpu, TheProbeGivesEveryRankOneClusterAndKeepsADataSheetsPeak) {
   on_gpus(2, 2, [](DeviceBackend& backend) {
+    constexpr auto kBf16 = cluster::Precision::Bf16;
     const int rank = backend.transport().rank().value();
-    const cluster::Cluster found =
-        probe::probe_device(backend, {.name = "a double", .memory = (2 - rank) * kGiB}, cluster::Precision::Fp32, 64);
+    const cluster::Cluster found = probe::probe_device(
+        backend, {.name = "a GPU", .memory = (2 - rank) * kGiB, .peak = {{kBf16, FlopRate(rank == 0 ? 5e15 : 0)}}},
+        kBf16);
     EXPECT_EQ(found.accelerator.memory, kGiB);
     EXPECT_EQ(found.links.size(), 1);
-    const auto peaks = whole(backend)->group().collect(found.accelerator.peak.at(cluster::Precision::Fp32));
-    EXPECT_EQ(peaks[0], peaks[1]);
-    EXPECT_GT(nccl_calls(), 0);
+    EXPECT_EQ(found.accelerator.peak.at(kBf16), FlopRate(5e15));
   });
 }
 
@@ -160,6 +213,12 @@ std::vector<double> train(Backend& backend, const layout::Layout& layout, kernel
   Trainer trainer(backend, {model, nn::read_settings(config, model, 8), job, layout, {.steps = 3, .path = path}, 5},
                   data);
   trainer.initialize();
+  for (const nn::Bucket& bucket : trainer.parameters().buckets()) {
+    // Equal shards of whole 128 bytes, for NCCL's own reduce-scatter and all-gather.
+    const int holders =
+        job.gpus / layout.pp / (bucket.sharing == nn::Sharing::Expert ? layout.ep * layout.etp : layout.tp);
+    EXPECT_EQ(bucket.values.numel() % (64 * holders), 0);
+  }
   std::vector<double> figures;
   for (int step = 1; step <= 3; ++step) {
     const StepResult result = trainer.step(step);
@@ -191,7 +250,6 @@ TEST(Gpu, LayoutsTrainAsOneCpuRankDoes) {
       on_gpus(each.first, gpus, [&](DeviceBackend& backend) {
         EXPECT_THAT(train(backend, each.second, kernels::Path::Fused, data),
                     testing::Pointwise(testing::DoubleNear(1e-4), expected));
-        EXPECT_EQ(nccl_calls() > 0, gpus > 1);
       });
     }
   }

@@ -1,78 +1,138 @@
-"""Training speed on one GPU, in fp32 without TF32: Caravan's fused path against PyTorch with transformers.
+"""Training speed on one GPU, in bf16.
 
-Each side counts its median step after the first two. `--device cpu` rehearses it.
+`layer` times each operation of one layer. `train` trains the model, cut to the layers that fit, beside transformers
+with grouped_mm and fused AdamW, eager and compiled. The peer keeps no fp32 master weights, which favours it. Each side
+counts its median step after the first two.
 """
 
 import argparse
 import json
 import statistics
 import subprocess
+import sys
 import tempfile
 import time
+from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
-ROOT = Path(__file__).resolve().parent.parent
+from gpu_budget import ROOT, add_layer_options, run_layer
+
 WARM_UP = 2
 
 
-def train_with_pytorch(options: argparse.Namespace, text: bytes) -> tuple[list[float], float | None]:
+def time_layer(options: argparse.Namespace) -> dict[str, Any]:
+    result = run_layer(options)
+    for name in ("layer", "loss"):
+        part = result["parts"][name]
+        say(f"\nThe {name} on {result['gpu']}: {milliseconds(part['time_s'])} measured,", end="")
+        say(f" {milliseconds(part['predicted_time_s'])} predicted for {options.cluster}")
+        for operation in part["operations"]:
+            say(f"  {milliseconds(operation['time_s']):>10}  {operation['name']}")
+    return result
+
+
+def say(text: str, end: str = "\n") -> None:
+    print(text, end=end, file=sys.stderr, flush=True)
+
+
+def milliseconds(seconds: float) -> str:
+    return f"{1e3 * seconds:.3f} ms"
+
+
+def caravan(options: argparse.Namespace, *words: object) -> subprocess.CompletedProcess[bytes]:
+    job = ["--seq", options.seq, "--global-batch", options.global_batch, "--micro-batch", options.micro_batch]
+    command = [options.build / "bin/caravan", *words, *job, "--precision", options.precision, "--json"]
+    return subprocess.run(list(map(str, command)), stdout=subprocess.PIPE, check=False)
+
+
+def cut_to_fit(options: argparse.Namespace, path: Path) -> dict[str, Any]:
+    """Writes the config with the most layers that leave a tenth of the memory free, and returns its plan."""
+    preset = ROOT / f"presets/models/{options.model}.json"
+    config = json.loads((preset if preset.exists() else Path(options.model)).read_text())
+    for layers in range(config["num_hidden_layers"], 0, -1):
+        path.write_text(json.dumps(config | {"num_hidden_layers": layers}))
+        done = caravan(options, "estimate", path, "--cluster", options.cluster, "--gpus", 1, "--framework", "caravan")
+        plan: dict[str, Any] = json.loads(done.stdout)
+        if plan["headroom_bytes"] > 0.1 * plan["peak_reserved_bytes"]:
+            return plan | {"layers": layers}
+    sys.exit(f"not one layer of {options.model} fits on a GPU of {options.cluster}")
+
+
+def train_with_pytorch(options: argparse.Namespace, config: Path, text: Path) -> Iterator[tuple[str, float]]:
     import torch
     import transformers
 
-    config = transformers.AutoConfig.for_model(**json.loads(options.config.read_text()))
-    model = transformers.AutoModelForCausalLM.from_config(config, experts_implementation="grouped_mm")
-    adamw = torch.optim.AdamW(model.to(options.device).parameters(), lr=1e-4, fused=True)
-    times = []
-    for batch in torch.tensor(list(text)).view(-1, options.batch, options.seq)[: options.steps]:
-        start = time.perf_counter()
-        tokens = batch.to(options.device)
-        loss = model(input_ids=tokens, labels=tokens, use_cache=False).loss
-        loss.backward()
-        torch.nn.utils.clip_grad_norm_(model.parameters(), max_norm=1)
-        adamw.step()
-        adamw.zero_grad()
-        loss.item()  # waits for the update too
-        times.append(time.perf_counter() - start)
-    return times, torch.cuda.max_memory_allocated() if options.device == "cuda" else None
+    device = "cuda" if torch.cuda.is_available() else "cpu"
+    with torch.device(device):
+        model = transformers.AutoModelForCausalLM.from_config(
+            transformers.AutoConfig.for_model(**json.loads(config.read_text())),
+            experts_implementation="grouped_mm",
+            dtype=torch.bfloat16 if options.precision == "bf16" else torch.float32,
+        )
+    adamw = torch.optim.AdamW(model.parameters(), lr=1e-4, fused=True)
+    tokens = torch.tensor(list(text.read_bytes()), device=device)
+    steps = tokens.view(-1, options.global_batch, options.seq)[: options.steps]
+    for name in ("eager", "compiled"):
+        times = []
+        for step in steps:
+            start = time.perf_counter()
+            for batch in step.split(options.micro_batch):
+                loss = model(input_ids=batch, labels=batch, use_cache=False).loss
+                loss.backward()
+            torch.nn.utils.clip_grad_norm_(model.parameters(), max_norm=1)
+            adamw.step()
+            adamw.zero_grad()
+            loss.item()  # waits for the update too
+            times.append(time.perf_counter() - start)
+        yield name, statistics.median(times[WARM_UP:])
+        if device == "cpu":
+            return
+        # A layer at a time, so that one compilation serves them all.
+        for layer in model.model.layers:
+            layer.compile()
+        model.loss_function = torch.compile(model.loss_function)
 
 
-def train_with_caravan(options: argparse.Namespace, text: bytes) -> list[dict[str, float]]:
-    flags = f"--steps {options.steps} --seq {options.seq} --global-batch {options.batch} --micro-batch {options.batch}"
-    flags += f" --device {options.device} --kernels fused --lr 1e-4 --warmup 0 --no-shuffle"
-    with tempfile.TemporaryDirectory() as folder:
-        data, out = Path(folder, "text"), Path(folder, "out")
-        data.write_bytes(text)
-        command = [options.caravan, "train", options.config, "--data", data, "--out", out, *flags.split()]
-        subprocess.run(list(map(str, command)), check=True, stdout=subprocess.DEVNULL)
-        return [json.loads(line) for line in (out / "metrics.jsonl").read_text().splitlines()]
+def time_training(options: argparse.Namespace, folder: Path) -> dict[str, Any]:
+    config, text, out = folder / "config.json", folder / "text", folder / "out"
+    plan = cut_to_fit(options, config)
+    tokens = options.seq * options.global_batch
+    size = tokens * (options.steps + 1)
+    source = (ROOT / "LICENSE").read_bytes()
+    text.write_bytes((source * (size // len(source) + 1))[:size])
+    recipe = f"--steps {options.steps} --lr 1e-4 --warmup 0 --no-shuffle --checkpoint-every 0 --device cuda".split()
+    if caravan(
+        options, "train", config, "--data", text, "--out", out, "--cluster", options.cluster, *recipe
+    ).returncode:
+        sys.exit(1)
+    steps = [json.loads(line) for line in (out / "metrics.jsonl").read_text().splitlines()]
+    ours = {key: statistics.median(step[key] for step in steps[WARM_UP:]) for key in ("step_time_s", "mfu")}
+    result = ours | {"layers": plan["layers"], "predicted_step_time_s": plan["step_time_s"], "peer_step_time_s": {}}
+    result |= {"peak_memory_bytes": steps[-1]["peak_memory_bytes"], "losses": [step["loss"] for step in steps]}
+    say(f"\n{options.model} with {plan['layers']} layers; MFU and the prediction are for {options.cluster}.")
+    say(f"Caravan: {tokens / ours['step_time_s']:.0f} tokens/s, {ours['mfu']:.1%} MFU,", end="")
+    say(f" {ours['step_time_s'] / plan['step_time_s']:.2f}x the predicted time")
+    for name, seconds in train_with_pytorch(options, config, text):
+        result["peer_step_time_s"][name] = seconds
+        say(f"transformers, {name}: {tokens / seconds:.0f} tokens/s;", end="")
+        say(f" Caravan is {seconds / ours['step_time_s']:.2f}x as fast, measured")
+    return result
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--device", choices=["cuda", "cpu"], default="cuda")
-    parser.add_argument("--caravan", type=Path, default=ROOT / "build/bin/caravan")
-    parser.add_argument("--config", type=Path, default=ROOT / "bench/fine.json")
-    parser.add_argument("--seq", type=int, default=2048)
-    parser.add_argument("--batch", type=int, default=8)
-    parser.add_argument("--steps", type=int, default=12)
+    parser.add_argument("what", choices=["layer", "train"])
+    add_layer_options(parser)
+    parser.add_argument("--global-batch", type=int, default=16, help="sequences in a step (%(default)s)")
+    parser.add_argument("--steps", type=int, default=8)
     options = parser.parse_args()
     if options.steps <= WARM_UP:
         parser.error(f"--steps must be more than {WARM_UP}")
-
-    tokens = options.seq * options.batch
-    size = tokens * (options.steps + 1)
-    source = (ROOT / "LICENSE").read_bytes()
-    text = (source * (size // len(source) + 1))[:size]
-    steps = train_with_caravan(options, text)
-    sides = {
-        "Caravan": ([step["step_time_s"] for step in steps], steps[-1]["peak_memory_bytes"]),
-        "PyTorch": train_with_pytorch(options, text),
-    }
-    median = {name: statistics.median(times[WARM_UP:]) for name, (times, _) in sides.items()}
-    for name, (_, peak) in sides.items():
-        print(f"{name}: {tokens / median[name]:.0f} tokens/s" + (f", {peak / 2**30:.2f} GiB" if peak else ""))
-    print(f"Caravan's step: {median['Caravan']:.4f} s measured, {steps[0]['predicted_step_time_s']:.4f} s predicted")
-    print(f"Caravan over PyTorch on {options.device}, measured: {median['PyTorch'] / median['Caravan']:.2f}x the speed")
+    with tempfile.TemporaryDirectory() as folder:
+        result = time_layer(options) if options.what == "layer" else time_training(options, Path(folder))
+    if options.json:
+        print(json.dumps(result, indent=2))
 
 
 if __name__ == "__main__":

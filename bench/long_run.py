@@ -18,7 +18,8 @@ from training import ROOT
 def train(model: Path | str, flags: str) -> tuple[list[dict[str, Any]], list[dict[str, Any]]]:
     """Returns the steps, and the saves without the one that ends the run."""
     with tempfile.TemporaryDirectory() as out:
-        words = [ROOT / "build/bin/caravan", "train", model, "--data", ROOT / "LICENSE", "--out", out, *flags.split()]
+        words = [ROOT / "build/bin/caravan", "train", model, "--data", ROOT / "LICENSE", "--out", out]
+        words += ["--device", "cpu", *flags.split()]
         subprocess.run(list(map(str, words)), stdout=subprocess.DEVNULL, check=True)
         steps, saves = (
             [json.loads(line) for line in Path(out, name).read_text().splitlines()]

@@ -52,7 +52,7 @@ def run_peer(options: argparse.Namespace) -> Figures:
 def run_caravan(options: argparse.Namespace) -> Figures:
     flags = f"--steps {STEPS} --seq {SEQ} --global-batch {BATCH} --lr 1e-4 --warmup 0 --no-shuffle"
     steps = train(options.config, options.text, f"{flags} --threads {options.threads}").steps
-    return {key: max(step[key] for step in steps) for key in ("tokens_per_s", "peak_memory_bytes")}
+    return {key: max(step[key] for step in steps) for key in ("tokens_per_s", "peak_memory_bytes", "mfu")}
 
 
 def main() -> None:
@@ -79,6 +79,7 @@ def main() -> None:
         print(f"{name}: {run['tokens_per_s']:.0f} tokens/s ({every}), {run['peak_memory_bytes'] / 2**30:.2f} GiB")
     speed, memory = (best["Caravan"][key] / best["PyTorch"][key] for key in ("tokens_per_s", "peak_memory_bytes"))
     print(f"Caravan over PyTorch, measured: {speed:.2f}x the speed in {memory:.2f}x the memory")
+    print(f"Caravan's step runs at {best['Caravan']['mfu']:.0%} of the rate of its fastest GEMM on this machine")
 
 
 if __name__ == "__main__":

@@ -26,7 +26,7 @@ class Run:
 def train(model: Path, text: Path, flags: str, launcher: str = "") -> Run:
     with tempfile.TemporaryDirectory() as out:
         command = [ROOT / "build/bin/caravan", "train", model, "--data", text, "--out", out, "--json"]
-        command += ["--checkpoint-every", "0", *flags.split()]
+        command += ["--device", "cpu", "--checkpoint-every", "0", *flags.split()]
         done = subprocess.run([*shlex.split(launcher), *map(str, command)], capture_output=True, text=True, check=False)
         if done.returncode != 0:
             raise SystemExit(done.stderr)

@@ -16,6 +16,7 @@ foreach(source ${targets})
   add_executable(fuzz-${name} ${source})
   set_target_properties(fuzz-${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
   target_link_libraries(fuzz-${name} PRIVATE fuzz_support)
-  target_compile_options(fuzz-${name} PRIVATE $<$<NOT:$<BOOL:${CARAVAN_FUZZ}>>:-O0>)
+  # libFuzzer refuses a program that records no coverage at all.
+  target_compile_options(fuzz-${name} PRIVATE $<IF:$<BOOL:${CARAVAN_FUZZ}>,-fsanitize=fuzzer-no-link,-O0>)
   add_test(NAME fuzz-${name} COMMAND fuzz-${name} ${replay_only} ${CMAKE_CURRENT_SOURCE_DIR}/corpus/${name})
 endforeach()

@@ -1,4 +1,6 @@
 import os
+import sys
+from pathlib import Path
 
 import mock_hub
 import pytest
@@ -15,6 +17,42 @@ os.environ["HF_HUB_OFFLINE"] = "1"
 # On a slow machine, a line of progress would land in any test's standard error.
 os.environ["CARAVAN_PROGRESS"] = "off"
 
+# Each test here starts ranks or daemons, and takes seconds.
+COSTLY = ["slurm", "worker", "preload", "simulation", "python/test_torchrun.py"]
+
+
+def pytest_addoption(parser):
+    parser.addoption("--quick", action="store_true", help="leave out slow tests, and sample those that start ranks")
+
+
+def is_costly(item):
+    return any(item.path.is_relative_to(Path(__file__).parent / place) for place in COSTLY)
+
+
+def quick_selection(items):
+    """A costly file is stood for by the last case of its first test that is not slow."""
+    items = [item for item in items if not item.get_closest_marker("slow")]
+    samples = {}
+    for item in filter(is_costly, items):
+        if samples.get(item.path, item).originalname == item.originalname:
+            samples[item.path] = item
+    return [item for item in items if samples.get(item.path, item) is item or item.get_closest_marker("quick")]
+
+
+def pytest_collection_modifyitems(config, items):
+    if config.getoption("quick"):
+        chosen = quick_selection(items)
+        config.hook.pytest_deselected(items=list(set(items) - set(chosen)))
+        items[:] = chosen
+    # With the short files last, parallel workers finish together.
+    items.sort(key=is_costly, reverse=True)
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_configure_node(node):
+    """A parallel worker inherits the environment after the Hub's variables have left it."""
+    node.workerinput["users_environment"] = USERS_ENVIRONMENT
+
 
 @pytest.fixture(scope="session", autouse=True)
 def private_cache(tmp_path_factory):
@@ -24,10 +62,17 @@ def private_cache(tmp_path_factory):
         yield
 
 
+@pytest.fixture(scope="session", autouse=True)
+def oracle_on_one_thread():
+    """Its models are tiny, and further threads would spin on cores that other tests need."""
+    if torch := sys.modules.get("torch"):
+        torch.set_num_threads(1)
+
+
 @pytest.fixture(scope="session")
-def users_environment():
+def users_environment(pytestconfig):
     """With the user's own Hub, cache and token, which no other test sees."""
-    return USERS_ENVIRONMENT
+    return getattr(pytestconfig, "workerinput", {}).get("users_environment", USERS_ENVIRONMENT)
 
 
 @pytest.fixture

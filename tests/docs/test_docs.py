@@ -35,7 +35,15 @@ def shell(tmp_path):
     )
 
 
-@every_page
+def slow_if_it_measures(page):
+    measures = any(
+        "measured" in block.marks or ("not run" not in block.marks and "caravan probe" in block.text)
+        for block in blocks(page.read_text())
+    )
+    return pytest.param(page, id=page.name, marks=[pytest.mark.slow] if measures else [])
+
+
+@pytest.mark.parametrize("page", [slow_if_it_measures(page) for page in PAGES])
 def test_commands_run_and_answer_as_shown(page, shell, tmp_path):
     for block in blocks(page.read_text()):
         if "file" in block.marks:

@@ -86,6 +86,7 @@ def cache_after(model, tokens):
 CACHED = [family for family in CHOICES if family != "deepseek_v4"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("family", CACHED)
 def test_the_kv_cache_grows_as_in_transformers(tmp_path, family):
     model = runnable(tmp_path, family)
@@ -101,6 +102,7 @@ def bytes_during_a_step(layer):
     return 2 * (values + values_in(getattr(layer, "recurrent_states", None)))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("family", CACHED)
 def test_a_request_has_the_cache_that_transformers_holds(tmp_path, family):
     usual = transformers.AutoConfig.for_model(family)

@@ -11,12 +11,14 @@ ODD_NODES = nodes(5, 1, 3, 7, 2, 1, 4, 1)
 COMMUNICATORS = 25
 
 
+@pytest.mark.slow
 def test_every_algorithm_equals_mpi_at_every_size(play):
     job = play("sizes", OURS, word=8, ranks=ODD_NODES)
     assert job.calls == dict.fromkeys(OURS, 8 * COMMUNICATORS)
     assert {int(size) for size in re.findall(r"among (\d+) rank", job.errors)} == set(range(1, 25))
 
 
+@pytest.mark.slow
 def test_tuning_equals_mpi_at_every_size(play):
     job = play("sizes", ["auto"], word=1, ranks=ODD_NODES)
     assert job.calls.total() == COMMUNICATORS - job.errors.count("is left to MPI") > 20

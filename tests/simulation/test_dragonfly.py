@@ -21,6 +21,7 @@ def simulate(*arguments):
     return [dict(zip(lines[0], line, strict=True)) for line in lines[1:]]
 
 
+@pytest.mark.slow
 def test_tuning_beats_the_vendor_at_about_the_planners_price():
     (row,) = simulate("--sizes", "1024")
     assert float(row["Speed-up"].removesuffix("x")) >= 3

@@ -75,6 +75,7 @@ def hold_after_a_step(slurm, out):
     slurm.signal("caravan-worker", signal.SIGSTOP)
 
 
+@pytest.mark.slow
 def test_a_run_that_is_cancelled_warned_and_preempted_ends_with_the_unbroken_runs_losses(slurm, tmp_path):
     write_job(tmp_path, "--data", ROOT / "LICENSE", f"--steps {STEPS}")
     out = tmp_path / "out"

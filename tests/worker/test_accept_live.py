@@ -26,6 +26,7 @@ def accept(tmp_path, any_cpu, monkeypatch):
     assert not list(tmp_path.glob("caravan-accept-*"))
 
 
+@pytest.mark.slow
 def test_sound_ranks_pass_what_is_exact_and_recover_from_a_kill(accept):
     checks = by_name(answer(*accept, "--ranks 2 --drill", code=(0, 1)))
     assert {checks[name]["status"] for name in [*EXACT, "recovery_time"]} == {"pass"}

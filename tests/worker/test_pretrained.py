@@ -43,6 +43,7 @@ def loss_of(model, samples):
     return torch.nn.functional.cross_entropy(model(samples[:, :-1]).logits.flatten(0, 1), samples[:, 1:].flatten())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("flags", ["--lr 5e-5 --ranks 2 --pp 2", "--lr 1e-3 --method lora"])
 def test_transformers_gets_our_loss_before_and_after(folder, tmp_path, any_cpu, flags):
     cluster = tmp_path / "cluster.toml"

@@ -10,6 +10,7 @@ import tomllib
 from driver import answer, command, refusal
 
 
+@pytest.mark.slow
 def test_every_part_is_reported_and_the_storage_is_left_as_it_was(tmp_path):
     storage = tmp_path / "storage"
     storage.mkdir()

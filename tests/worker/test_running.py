@@ -14,6 +14,7 @@ from driver import answer, command, read_lines, refusal, run
 from jobs import SHORT, TEXT
 
 
+@pytest.mark.slow
 def test_probe_plan_and_train_agree(tmp_path):
     cluster = tmp_path / "here.toml"
     full, quick = answer("probe -o", cluster), answer("probe --quick")
@@ -153,6 +154,7 @@ def test_the_prediction_counts_the_scores_that_dropout_stores(train, tmp_path):
     assert plan["peak_allocated_bytes"] > 3 * 2**30
 
 
+@pytest.mark.quick
 def test_train_takes_the_layout_of_a_saved_plan(train, tmp_path, any_cpu):
     job = "tiny-moe --seq 32 --global-batch 4 --gpus 2 --pp 2"
     planned = answer("plan", job, "--cluster", any_cpu, "-o", tmp_path / "plan.json")["plans"][0]

@@ -17,12 +17,13 @@ os.environ["HF_HUB_OFFLINE"] = "1"
 # On a slow machine, a line of progress would land in any test's standard error.
 os.environ["CARAVAN_PROGRESS"] = "off"
 
-# Each test here starts ranks or daemons, and takes seconds.
-COSTLY = ["slurm", "worker", "preload", "simulation", "python/test_torchrun.py"]
+# Each test here starts ranks, daemons, transformers or CMake, and takes about a second or more.
+COSTLY = ["slurm", "worker", "preload", "simulation"]
+COSTLY += ["cli/test_tokenize.py", "install/test_install_trainer.py", "python/test_torchrun.py"]
 
 
 def pytest_addoption(parser):
-    parser.addoption("--quick", action="store_true", help="leave out slow tests, and sample those that start ranks")
+    parser.addoption("--quick", action="store_true", help="leave out slow tests, and sample the costly files")
 
 
 def is_costly(item):

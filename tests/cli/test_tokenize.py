@@ -62,6 +62,7 @@ def test_a_text_file_is_what_the_tokenizer_makes_of_it_however_it_was_saved(toke
     assert max(path.stat().st_size for path in tmp_path.glob("shards/*.bin")) == 50_000
 
 
+@pytest.mark.quick
 def test_texts_and_completions_end_with_eos_and_prompts_have_no_loss(tokenize, tmp_path):
     tokenizer = make_model(tmp_path / "model", kind="pieces")
     records = [{"text": "the Work"}, {"text": ""}, {"prompt": "Say:", "completion": "You may"}]

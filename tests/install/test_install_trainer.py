@@ -71,6 +71,7 @@ def test_a_build_folder_points_to_its_own_script():
     assert "scripts/setup" in call(CARAVAN, "install-trainer", code=1)
 
 
+@pytest.mark.quick
 def test_installing_again_replaces_the_whole_trainer(planner, source, tmp_path):
     caravan = planner / "bin/caravan"
     assert "for PyTorch 2.10.0" in call(caravan, "install-trainer")

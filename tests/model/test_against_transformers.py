@@ -48,6 +48,7 @@ def test_missing_keys_take_transformers_defaults(tmp_path, family):
     check_count(tmp_path, family, {})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("family", CHOICES)
 def test_odd_shapes_have_transformers_count(tmp_path, family):
     for seed in SEEDS:

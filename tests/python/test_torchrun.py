@@ -14,6 +14,7 @@ def launch():
     return torchrun(len(NODES), *FORKED, HERE / "on_every_rank.py")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("check", CHECKS)
 def test_on_every_rank(launch, check):
     assert check in launch.stdout.split(), launch.stderr
@@ -24,6 +25,7 @@ def test_the_vendor_stays_unless_beaten_by_a_tenth():
     assert pick_winner({"vendor": 1.11, "direct": 1.005, "two-level": 1.0}) == "two-level"
 
 
+@pytest.mark.quick
 def test_the_example_learns_and_writes_its_loads(tmp_path):
     run = torchrun(2, *FORKED, ROOT / "examples/moe_layer.py", "--loads", tmp_path / "loads.csv")
     assert run.returncode == 0, run.stderr

@@ -56,6 +56,7 @@ def weights(out):
     return {name: tensor for path in out.glob("final/*.safetensors") for name, tensor in load_file(path).items()}
 
 
+@pytest.mark.slow
 def test_state_and_data_position_survive_every_change_of_layout(train, out, tmp_path, device):
     layouts = [
         "4 --pp 4",
@@ -76,6 +77,7 @@ def test_state_and_data_position_survive_every_change_of_layout(train, out, tmp_
     assert [entry["status"] for entry in answer("checkpoint verify", out)["checkpoints"]] == ["pass"] * 3
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("flags", [[], ["--vary"]])
 def test_kills_at_random_moments_lose_nothing(flags):
     subprocess.run([sys.executable, ROOT / "bench/kill_and_resume.py", "--kills", "2", *flags], check=True, timeout=280)

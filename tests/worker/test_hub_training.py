@@ -42,6 +42,7 @@ def losses(out):
     return [line["loss"] for line in read_lines(f"{out}/metrics.jsonl")]
 
 
+@pytest.mark.slow
 def test_an_id_trains_as_its_folder_and_resumes_whatever_the_hub_does(hub, folders, job, monkeypatch):
     monkeypatch.setenv("HF_TOKEN", TOKEN)
     needed = files_of(folders[0])

@@ -28,7 +28,7 @@ def allowed(folder: str) -> set[str]:
 
 def faults(source: Path) -> list[str]:
     found = []
-    for path in sorted([*source.rglob("*.h"), *source.rglob("*.cpp")]):
+    for path in sorted([*source.rglob("*.h"), *source.rglob("*.cpp"), *source.rglob("*.cuh")]):
         folder = path.relative_to(source).parts[0]
         if not allowed(folder):
             found.append(f"{path}: {folder}/ has no place in the order of folders")

@@ -57,7 +57,7 @@ def count(trace: list[dict[str, Any]], part: str) -> dict[str, Any]:
 def budget(options: argparse.Namespace) -> dict[str, Any]:
     with tempfile.NamedTemporaryFile("r") as file:
         settings = {"CARAVAN_GPU": "emulated", "CARAVAN_EMULATED_DRY": "1", "CARAVAN_EMULATED_TRACE": file.name}
-        parts = run_layer(options, **settings)["parts"]
+        parts = run_layer(options, CUDA_VISIBLE_DEVICES="0", **settings)["parts"]
         trace = [json.loads(line) for line in file]
     kept = ("saved_bytes", "predicted_saved_bytes", "predicted_time_s")
     counts = {name: count(trace, name) | {key: part[key] for key in kept} for name, part in parts.items()}

@@ -16,6 +16,10 @@ for variable in [name for name in os.environ if name.startswith(HUB_PREFIXES)]:
 os.environ["HF_HUB_OFFLINE"] = "1"
 # On a slow machine, a line of progress would land in any test's standard error.
 os.environ["CARAVAN_PROGRESS"] = "off"
+# A run takes a GPU if it sees one, so a test sees none unless a real one is being checked.
+os.environ.pop("CARAVAN_GPU", None)
+if "cuda" not in os.environ.get("CARAVAN_TEST_DEVICES", ""):
+    os.environ["CUDA_VISIBLE_DEVICES"] = "-1"
 
 # Each test here starts ranks, daemons, transformers or CMake, and takes about a second or more.
 COSTLY = ["slurm", "worker", "preload", "simulation"]

@@ -10,6 +10,7 @@ import pytest
 ROOT = Path(__file__).resolve().parent.parent
 CARAVAN = Path(os.environ.get("CARAVAN", ROOT / "build/bin/caravan")).resolve()
 SHARED = ROOT.parent / "shared"
+DEADLINE = int(os.environ.get("CARAVAN_TEST_TIMEOUT", "300"))
 
 needs_shared = pytest.mark.skipif(not SHARED.is_dir(), reason="the outside sample files are not beside the checkout")
 
@@ -23,7 +24,7 @@ def command(*words):
 
 
 def run(*words, code=0):
-    done = subprocess.run(command(*words), capture_output=True, text=True, timeout=300, check=False)
+    done = subprocess.run(command(*words), capture_output=True, text=True, timeout=DEADLINE, check=False)
     assert done.returncode in (code if isinstance(code, tuple) else (code,)), done.stdout + done.stderr
     return done
 

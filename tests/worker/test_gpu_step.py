@@ -10,8 +10,8 @@ from jobs import TEXT
 
 MODEL = json.loads((ROOT / "presets/models/tiny-moe.json").read_text()) | {"hidden_size": 32, "head_dim": 16}
 LAYERS = MODEL["num_hidden_layers"]
-# For the loss and the gradient norm, for the experts' loads, and for the timer's last event.
-WAITS_OF_ANY_STEP = 3
+# For the loss and the gradient norm, and for the experts' loads.
+WAITS_OF_ANY_STEP = 2
 
 
 @pytest.fixture

@@ -68,9 +68,16 @@ Memory& memory() {
   return *all;
 }
 
+void* map_pages(std::size_t size, int protection) {
+  void* const pages = mmap(nullptr, size, protection, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  require(pages != MAP_FAILED, "out of addresses");
+  return pages;
+}
+
 std::byte* guarded_values(std::size_t size) {
-  auto* const start =
-      static_cast<std::byte*>(dry() ? std::calloc(size + 2 * guard_size(), 1) : std::malloc(size + 2 * guard_size()));
+  // A dry run may ask for more than the host has, and touches next to none of it.
+  const std::size_t all = size + 2 * guard_size();
+  auto* const start = static_cast<std::byte*>(dry() ? map_pages(all, PROT_READ | PROT_WRITE) : std::malloc(all));
   require(start != nullptr, "the host is out of memory");
   std::byte* const values = start + guard_size();
   std::fill_n(start, guard_size(), kGuard);
@@ -87,7 +94,8 @@ void release(void* address) {
   Clock& pool = memory().pools.at(block.device).at(block.stream);
   for (const Use& use : block.uses) pool.at(use.stream) = std::max(pool.at(use.stream), use.tick);
   memory().usage.at(block.device).now -= block.size;
-  std::free(block.values - guard_size());
+  std::byte* const start = block.values - guard_size();
+  dry() ? void(munmap(start, block.size + 2 * guard_size())) : std::free(start);
   munmap(address, block.size);
 }
 
@@ -99,8 +107,7 @@ class DeviceAllocator : public c10::Allocator {
     const std::lock_guard lock(memory().mutex);
     Usage& usage = memory().usage.at(stream.device_index());
     require(dry() || usage.now + size <= kMemory, "out of memory");
-    void* const address = mmap(nullptr, size, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-    require(address != MAP_FAILED, "out of addresses");
+    void* const address = map_pages(size, PROT_NONE);
     memory().blocks[static_cast<std::byte*>(address)] = {stream.device_index(), static_cast<int>(stream.id()), size,
                                                          guarded_values(size),
                                                          memory().pools.at(stream.device_index()).at(stream.id())};

@@ -1,17 +1,21 @@
 """Training speed on one GPU, in bf16.
 
 `layer` times each operation of one layer. `train` trains the model, cut to the layers that fit, beside transformers
-with grouped_mm and fused AdamW, eager and compiled. The peer keeps no fp32 master weights, which favours it. Each side
-counts its median step after the first two.
+with grouped_mm and fused AdamW, eager and compiled. The peer keeps no fp32 master weights, which favours it. Tokens
+are random, and so load the experts about evenly. Each side counts its median step after the first two.
 """
 
 import argparse
+import contextlib
 import json
+import random
 import statistics
+import struct
 import subprocess
 import sys
 import tempfile
 import time
+from array import array
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -21,15 +25,14 @@ from gpu_budget import ROOT, add_layer_options, run_layer
 WARM_UP = 2
 
 
-def time_layer(options: argparse.Namespace) -> dict[str, Any]:
-    result = run_layer(options)
+def time_layer(options: argparse.Namespace, result: dict[str, Any]) -> None:
+    result |= run_layer(options)
     for name in ("layer", "loss"):
         part = result["parts"][name]
         say(f"\nThe {name} on {result['gpu']}: {milliseconds(part['time_s'])} measured,", end="")
         say(f" {milliseconds(part['predicted_time_s'])} predicted for {options.cluster}")
         for operation in part["operations"]:
             say(f"  {milliseconds(operation['time_s']):>10}  {operation['name']}")
-    return result
 
 
 def say(text: str, end: str = "\n") -> None:
@@ -55,11 +58,17 @@ def cut_to_fit(options: argparse.Namespace, path: Path) -> dict[str, Any]:
         done = caravan(options, "estimate", path, "--cluster", options.cluster, "--gpus", 1, "--framework", "caravan")
         plan: dict[str, Any] = json.loads(done.stdout)
         if plan["headroom_bytes"] > 0.1 * plan["peak_reserved_bytes"]:
-            return plan | {"layers": layers}
+            return plan | {"layers": layers, "vocabulary": config["vocab_size"]}
     sys.exit(f"not one layer of {options.model} fits on a GPU of {options.cluster}")
 
 
-def train_with_pytorch(options: argparse.Namespace, config: Path, text: Path) -> Iterator[tuple[str, float]]:
+def write_shard(prefix: Path, ids: list[int]) -> None:
+    """One document of int32, in Megatron's format."""
+    prefix.with_suffix(".idx").write_bytes(b"MMIDIDX\0\0" + struct.pack("<QBQQiqqq", 1, 4, 1, 2, len(ids), 0, 0, 1))
+    prefix.with_suffix(".bin").write_bytes(array("i", ids).tobytes())
+
+
+def train_with_pytorch(options: argparse.Namespace, config: Path, ids: list[int]) -> Iterator[tuple[str, float]]:
     import torch
     import transformers
 
@@ -71,21 +80,26 @@ def train_with_pytorch(options: argparse.Namespace, config: Path, text: Path) ->
             dtype=torch.bfloat16 if options.precision == "bf16" else torch.float32,
         )
     adamw = torch.optim.AdamW(model.parameters(), lr=1e-4, fused=True)
-    tokens = torch.tensor(list(text.read_bytes()), device=device)
-    steps = tokens.view(-1, options.global_batch, options.seq)[: options.steps]
+    steps = torch.tensor(ids, device=device).view(-1, options.global_batch, options.seq)[: options.steps]
+
+    def time_step(step: Any, micro_batch: int) -> float:
+        start = time.perf_counter()
+        adamw.zero_grad()
+        for batch in step.split(micro_batch):
+            loss = model(input_ids=batch, labels=batch, use_cache=False).loss
+            loss.backward()
+        torch.nn.utils.clip_grad_norm_(model.parameters(), max_norm=1)
+        adamw.step()
+        loss.item()  # waits for the update too
+        return time.perf_counter() - start
+
     for name in ("eager", "compiled"):
-        times = []
-        for step in steps:
-            start = time.perf_counter()
-            for batch in step.split(options.micro_batch):
-                loss = model(input_ids=batch, labels=batch, use_cache=False).loss
-                loss.backward()
-            torch.nn.utils.clip_grad_norm_(model.parameters(), max_norm=1)
-            adamw.step()
-            adamw.zero_grad()
-            loss.item()  # waits for the update too
-            times.append(time.perf_counter() - start)
-        yield name, statistics.median(times[WARM_UP:])
+        for micro_batch in range(options.micro_batch, 0, -1):
+            if options.global_batch % micro_batch == 0:
+                with contextlib.suppress(torch.OutOfMemoryError):
+                    times = [time_step(step, micro_batch) for step in steps]
+                    yield f"{name}, micro-batch {micro_batch}", statistics.median(times[WARM_UP:])
+                    break
         if device == "cpu":
             return
         # A layer at a time, so that one compilation serves them all.
@@ -94,30 +108,28 @@ def train_with_pytorch(options: argparse.Namespace, config: Path, text: Path) ->
         model.loss_function = torch.compile(model.loss_function)
 
 
-def time_training(options: argparse.Namespace, folder: Path) -> dict[str, Any]:
-    config, text, out = folder / "config.json", folder / "text", folder / "out"
+def time_training(options: argparse.Namespace, folder: Path, result: dict[str, Any]) -> None:
+    config, shard, out = folder / "config.json", folder / "tokens.bin", folder / "out"
     plan = cut_to_fit(options, config)
     tokens = options.seq * options.global_batch
-    size = tokens * (options.steps + 1)
-    source = (ROOT / "LICENSE").read_bytes()
-    text.write_bytes((source * (size // len(source) + 1))[:size])
+    ids = random.Random(0).choices(range(plan["vocabulary"]), k=tokens * (options.steps + 1))
+    write_shard(shard, ids)
     recipe = f"--steps {options.steps} --lr 1e-4 --warmup 0 --no-shuffle --checkpoint-every 0 --device cuda".split()
     if caravan(
-        options, "train", config, "--data", text, "--out", out, "--cluster", options.cluster, *recipe
+        options, "train", config, "--data", shard, "--out", out, "--cluster", options.cluster, *recipe
     ).returncode:
         sys.exit(1)
     steps = [json.loads(line) for line in (out / "metrics.jsonl").read_text().splitlines()]
     ours = {key: statistics.median(step[key] for step in steps[WARM_UP:]) for key in ("step_time_s", "mfu")}
-    result = ours | {"layers": plan["layers"], "predicted_step_time_s": plan["step_time_s"], "peer_step_time_s": {}}
+    result |= ours | {"layers": plan["layers"], "predicted_step_time_s": plan["step_time_s"], "peer_step_time_s": {}}
     result |= {"peak_memory_bytes": steps[-1]["peak_memory_bytes"], "losses": [step["loss"] for step in steps]}
     say(f"\n{options.model} with {plan['layers']} layers; MFU and the prediction are for {options.cluster}.")
     say(f"Caravan: {tokens / ours['step_time_s']:.0f} tokens/s, {ours['mfu']:.1%} MFU,", end="")
     say(f" {ours['step_time_s'] / plan['step_time_s']:.2f}x the predicted time")
-    for name, seconds in train_with_pytorch(options, config, text):
+    for name, seconds in train_with_pytorch(options, config, ids):
         result["peer_step_time_s"][name] = seconds
         say(f"transformers, {name}: {tokens / seconds:.0f} tokens/s;", end="")
         say(f" Caravan is {seconds / ours['step_time_s']:.2f}x as fast, measured")
-    return result
 
 
 def main() -> None:
@@ -129,10 +141,14 @@ def main() -> None:
     options = parser.parse_args()
     if options.steps <= WARM_UP:
         parser.error(f"--steps must be more than {WARM_UP}")
-    with tempfile.TemporaryDirectory() as folder:
-        result = time_layer(options) if options.what == "layer" else time_training(options, Path(folder))
-    if options.json:
-        print(json.dumps(result, indent=2))
+    result: dict[str, Any] = {}
+    try:
+        with tempfile.TemporaryDirectory() as folder:
+            time_layer(options, result) if options.what == "layer" else time_training(options, Path(folder), result)
+    finally:
+        # What was measured before a failure or an interrupt is kept.
+        if options.json:
+            print(json.dumps(result, indent=2))
 
 
 if __name__ == "__main__":

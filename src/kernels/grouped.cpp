@@ -1,7 +1,5 @@
 #include "kernels/grouped.h"
 
-#include <ATen/ops/mm.h>
-
 #include <numeric>
 
 #include "kernels/gpu/launch.h"
@@ -50,13 +48,7 @@ at::Tensor GroupedGemm::multiply(const at::Tensor& rows, const at::Tensor& matri
   if (in_one_kernel()) return grouped_mm(rows, matrices, ends_);
   at::Tensor products = rows.new_empty({rows.size(0), matrices.size(2)});
   for (std::int64_t group = 0; group < matrices.size(0); ++group) {
-    if (count(group) == 0) continue;
-    at::Tensor product = part(products, group);
-    if (rows.is_cpu()) {
-      product.copy_(matmul(Path::Fused, part(rows, group), matrices[group]));
-    } else {
-      at::mm_out(product, part(rows, group), matrices[group]);
-    }
+    if (count(group) > 0) matmul_into(Path::Fused, part(products, group), part(rows, group), matrices[group]);
   }
   return products;
 }

@@ -33,6 +33,11 @@ at::Tensor matmul(Path path, const at::Tensor& a, const at::Tensor& b) {
   return product;
 }
 
+void matmul_into(Path path, const at::Tensor& product, const at::Tensor& a, const at::Tensor& b) {
+  at::Tensor out = product;
+  a.is_cpu() ? out.copy_(matmul(path, a, b)) : at::mm_out(out, a, b);
+}
+
 at::Tensor matmul_to_fp32(Path path, const at::Tensor& a, const at::Tensor& b) {
 #if CARAVAN_TORCH_MINOR >= 10
   if (!a.is_cpu() && a.scalar_type() != at::kFloat) return at::mm(a, b, at::kFloat);

@@ -8,6 +8,8 @@ namespace caravan::kernels {
 
 /// a times b. Either may be a transposed view.
 at::Tensor matmul(Path path, const at::Tensor& a, const at::Tensor& b);
+/// The same, in place of what `product` holds.
+void matmul_into(Path path, const at::Tensor& product, const at::Tensor& a, const at::Tensor& b);
 /// The same, but never rounded to the operands' type.
 at::Tensor matmul_to_fp32(Path path, const at::Tensor& a, const at::Tensor& b);
 

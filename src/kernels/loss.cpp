@@ -1,7 +1,5 @@
 #include "kernels/loss.h"
 
-#include <ATen/ops/mm.h>
-
 #include "kernels/gpu/launch.h"
 #include "kernels/linear.h"
 #include "kernels/tuned.h"
@@ -34,11 +32,7 @@ at::Tensor cross_entropy_in_place(Path path, const at::Tensor& x_TD, const at::T
     logits.summarize(part(log_sums_T), part(target_logits_T));
     if (!dx_TD.defined()) continue;
     logits.to_gradient(part(log_sums_T), scale);
-    if (at::Tensor dx = part(dx_TD); dx.is_cpu()) {
-      dx.copy_(matmul(path, logits.values_TV, weight_VD));
-    } else {
-      at::mm_out(dx, logits.values_TV, weight_VD);
-    }
+    matmul_into(path, part(dx_TD), logits.values_TV, weight_VD);
     if (dweight_VD.defined()) add_matmul(path, dweight_VD, logits.values_TV.t(), part(x_TD));
   }
   return sum_of_losses(log_sums_T, target_logits_T, targets_T);

@@ -56,14 +56,16 @@ std::vector<schedule::Phase> phases_of(const RunSummary& run, const estimate::Pl
   return phases;
 }
 
-std::string run_text(const RunSummary& run, const estimate::Plan& predicted, const layout::Job& job) {
+std::string run_text(const RunSummary& run, const estimate::Plan& predicted, const layout::Job& job, bool on_gpu) {
   Table table({"<", "Predicted", "Measured"});
   for (const auto phase : phases_of(run, predicted)) {
     table.add({phase_label(phase), to_string(predicted.phases[phase]), to_string(run.phases[phase])});
   }
   table.add({"step", to_string(predicted.step_time), to_string(run.step_time)});
   table.add({"tokens/s", short_count(predicted.tokens_per_s), short_count(tokens_per_s(run, job))});
-  table.add({"peak memory", to_string(predicted.peak(&estimate::StageMemory::total)), to_string(run.peak_memory)});
+  const Bytes memory =
+      on_gpu ? predicted.peak(&estimate::StageMemory::allocated) : predicted.peak(&estimate::StageMemory::total);
+  table.add({"peak memory", to_string(memory), to_string(run.peak_memory)});
   return fmt::format("Loss {:.4f} to {:.4f} in {}. The model is in {}\nThe report is {}\n{}\n{}", run.first_loss,
                      run.last_loss, counted(run.steps, "step"), run.model_folder, run.report_file,
                      outcome_text(run.outcome), table.render());

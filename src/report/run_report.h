@@ -57,7 +57,8 @@ struct RunSummary {
 /// Those that took a microsecond or more, or were predicted to.
 std::vector<schedule::Phase> phases_of(const RunSummary& run, const estimate::Plan& predicted);
 
-std::string run_text(const RunSummary& run, const estimate::Plan& predicted, const layout::Job& job);
+/// On a GPU the measured memory is that of tensors alone, and so is the predicted one beside it.
+std::string run_text(const RunSummary& run, const estimate::Plan& predicted, const layout::Job& job, bool on_gpu);
 Json run_json(const RunSummary& run, const estimate::Plan& predicted, const layout::Job& job);
 
 }  // namespace caravan::report

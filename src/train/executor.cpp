@@ -147,9 +147,11 @@ void Executor::run(const schedule::Turn& turn, const Hooks& hooks) {
 void Executor::run(const std::vector<schedule::Turn>& turns, const Hooks& hooks) {
   finished_.clear();
   ran_.clear();
-  for (auto& [port, pipe] : incoming_) {
-    if (pipe->needs_global_order() || (port.second && &turns == &evaluating_)) continue;
-    for (int i = 0; i < std::min(kAhead, pipeline_.schedule.micro_batches); ++i) pipe->expect();
+  for (const schedule::Turn& turn : turns) {
+    for (const Action& action : turn.receives) {
+      Pipe& pipe = *incoming_.at({action.stage, action.pass != Pass::Forward});
+      if (!pipe.needs_global_order() && action.micro_batch < kAhead) pipe.expect();
+    }
   }
   for (const schedule::Turn& turn : turns) run(turn, hooks);
   const auto scope = clock_.enter(Phase::PipelineWait);

@@ -1,4 +1,8 @@
 // The part of Trainer that fills its state, and hands it out to be saved.
+#include <ATen/Parallel.h>
+
+#include <future>
+
 #include "train/tensor_parallel.h"
 #include "train/trainer.h"
 #include "train/weights.h"
@@ -43,15 +47,26 @@ std::vector<Fragment> Trainer::fragments(bool once, bool frozen) {
 }
 
 void Trainer::fill_weights(const StoredWeights* stored, bool frozen) {
+  // A generator runs on one thread, and would keep a GPU waiting for minutes. So several pieces are drawn at once.
+  const std::size_t most = backend_.device().is_cpu() ? 0 : std::min(at::get_num_threads(), 8) - 1;
+  std::deque<std::pair<Fragment, std::future<at::Tensor>>> drawing;
+  const auto finish_all_but = [&](std::size_t left) {
+    for (; drawing.size() > left; drawing.pop_front()) {
+      auto& [fragment, drawn] = drawing.front();
+      fragment.values.copy_(drawn.get().narrow(0, fragment.first, fragment.values.numel()));
+    }
+  };
   for (const Fragment& fragment : fragments(false, frozen)) {
     if (fragment.kind != StateKind::Weights) continue;
     if (stored != nullptr && stored->supplies(fragment.piece)) {
       stored->read(fragment);
-    } else {
-      const at::Tensor drawn = nn::draw(fragment.piece, run_.recipe.seed, run_.settings.init_std);
-      fragment.values.copy_(drawn.narrow(0, fragment.first, fragment.values.numel()));
+      continue;
     }
+    drawing.emplace_back(fragment, std::async(most > 0 ? std::launch::async : std::launch::deferred, nn::draw,
+                                              fragment.piece, run_.recipe.seed, run_.settings.init_std));
+    finish_all_but(most);
   }
+  finish_all_but(0);
 }
 
 void Trainer::initialize(const StoredWeights* stored) {

@@ -40,6 +40,11 @@ bool takes_gpu_by_default(const cli::Arguments& arguments, TrainInput& input) {
   return true;
 }
 
+void refuse_tuned_kernels(const cli::Arguments& arguments) {
+  if (arguments.choice<kernels::Path>("--kernels") == kernels::Path::Tuned)
+    throw InputError("--kernels tuned is for the CPU in fp32; use fused or plain");
+}
+
 void check_cluster_kind(const std::string& path, const TrainInput& input) {
   const bool has_gpus = input.cluster->accelerator.kind == DeviceKind::Gpu;
   if (has_gpus && !input.on_gpu) {
@@ -81,8 +86,7 @@ cluster::Accelerator choose_device(const cli::Arguments& arguments, TrainInput& 
   input.timeout = read_timeout(arguments);
   if (arguments.has("--cluster")) input.cluster = cluster::load_cluster(arguments["--cluster"]);
   input.on_gpu = arguments.has("--device") ? wants_gpu(arguments) : takes_gpu_by_default(arguments, input);
-  if (input.on_gpu && arguments.choice<kernels::Path>("--kernels") == kernels::Path::Tuned)
-    throw InputError("--kernels tuned is for the CPU in fp32; use fused or plain");
+  if (input.on_gpu) refuse_tuned_kernels(arguments);
   if (input.on_gpu) require_gpu();
   if (input.cluster) check_cluster_kind(arguments["--cluster"], input);
 
@@ -104,8 +108,7 @@ void choose_kernels(const cli::Arguments& arguments, TrainInput& input) {
   input.run.type = bf16 ? at::kBFloat16 : at::kFloat;
   kernels::Path& path = input.run.recipe.path;
   if (!arguments.has("--kernels") && (input.on_gpu || bf16)) path = kernels::Path::Fused;
-  if (path == kernels::Path::Tuned && bf16)
-    throw InputError("--kernels tuned is for the CPU in fp32; use fused or plain");
+  if (bf16) refuse_tuned_kernels(arguments);
   input.deterministic = input.on_gpu && arguments.has("--deterministic");
   if (input.deterministic) train::gpu::require_determinism();
 }
@@ -115,6 +118,8 @@ std::unique_ptr<train::Backend> make_backend(comm::Transport& transport, bool on
   auto backend = std::make_unique<train::gpu::DeviceBackend>(transport, train::gpu::load_driver(), timeout);
   if (transport.rank() != Rank(0)) return backend;
   say("Rank 0 runs on " + backend->gpu().properties().name);
+  if (const int gpus = backend->gpu().driver().device_count(); transport.size() < gpus)
+    say(fmt::format("It uses {} of the {} GPUs here; --ranks sets that", transport.size(), gpus));
   if (backend->staged() && transport.size() > 1) {
     say(fmt::format("Warning: {}, so tensors travel through the host, which is slow",
                     backend->sharers() > 1 ? "ranks share a GPU" : "this PyTorch has no NCCL that can be used"));

@@ -57,7 +57,7 @@ void report_result(const Request& request, const PlannedRun& planned, const Jour
   const report::RunSummary summary = journal.summary();
   if (!journal.made_steps()) return report_complete(request, summary.steps, summary.outcome);
   cli::print(request.json ? report::run_json(summary, planned.plan, planned.run.job).indented() + '\n'
-                          : report::run_text(summary, planned.plan, planned.run.job));
+                          : report::run_text(summary, planned.plan, planned.run.job, request.input.on_gpu));
 }
 
 ExitCode train_rank(comm::Transport& transport, int threads, const Request& request) {

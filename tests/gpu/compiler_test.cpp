@@ -1,7 +1,9 @@
 #include "kernels/gpu/compiler.h"
 
 #include <gtest/gtest.h>
+#include <unistd.h>
 
+#include <filesystem>
 #include <sstream>
 
 namespace caravan::kernels::gpu {
@@ -27,6 +29,20 @@ TEST_P(Compiler, EveryKernelKeepsAllItsValuesInRegisters) {
     }
     EXPECT_GE(reports, kKernelNames.size());
   }
+}
+
+TEST(Cache, GivesTheSameBinaryAndIgnoresADamagedOne) {
+  namespace fs = std::filesystem;
+  const fs::path cache = testing::TempDir() + "caravan-kernels-" + std::to_string(getpid());
+  setenv("XDG_CACHE_HOME", cache.c_str(), 1);
+  const Binary compiled = compile_once({}, 90, "a GPU");
+  const Binary kept = compile_once({}, 90, "a GPU");
+  EXPECT_TRUE(kept.log.empty() && !compiled.log.empty());
+  EXPECT_TRUE(kept.image == compiled.image && kept.symbols == compiled.symbols);
+  const fs::path file = *fs::directory_iterator(cache / "caravan/kernels");
+  fs::resize_file(file, fs::file_size(file) - 1);
+  EXPECT_FALSE(compile_once({}, 90, "a GPU").log.empty());
+  fs::remove_all(cache);
 }
 
 }  // namespace

@@ -22,6 +22,7 @@ def losses(tmp_path, device):
     return losses
 
 
+@pytest.mark.slow
 def test_bf16_follows_fp32_over_200_steps(losses, tmp_path):
     # Rows of whole 16 bytes, so that a GPU takes the kernels that real models do.
     keys = {"head_dim": 16, "moe_intermediate_size": 24}

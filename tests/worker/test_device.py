@@ -47,7 +47,7 @@ def plainly(tmp_path):
 
 
 def test_by_default_an_moe_learns_on_the_gpu_in_bf16(gpu, plainly, tmp_path):
-    assert "of 1 GPU, in bf16" in run(*plainly, "--steps 20 --seq 32 --global-batch 4 --lr 3e-3").stderr
+    assert "with a GPU each, in bf16" in run(*plainly, "--steps 20 --seq 32 --global-batch 4 --lr 3e-3").stderr
     losses = [step["loss"] for step in read_lines(tmp_path / "out/metrics.jsonl")]
     assert losses[-1] < 0.7 * losses[0]
     assert json.loads((tmp_path / "out/final/config.json").read_text())["dtype"] == "bfloat16"

@@ -46,6 +46,12 @@ def of_kind(step, wanted):
     return {name: count for (kind, name), count in step.items() if kind == wanted}
 
 
+def waits(step):
+    """Without the one for the step's last event, which tells its times."""
+    assert step["wait", "event"] <= 1
+    return sum(of_kind(step, "wait").values()) - step["wait", "event"]
+
+
 @pytest.mark.parametrize(
     "flags",
     [
@@ -55,26 +61,26 @@ def of_kind(step, wanted):
     ],
 )
 def test_without_expert_parallelism_the_host_waits_only_at_the_end(one_step, flags):
-    assert sum(of_kind(one_step(flags), "wait").values()) == WAITS_OF_ANY_STEP
+    assert waits(one_step(flags)) == WAITS_OF_ANY_STEP
 
 
 @pytest.mark.parametrize("dispatch", ["flat", "dedup"])
 def test_a_dispatch_waits_once_even_with_two_hops(one_step, nodes_of_two, dispatch):
     step = one_step("--micro-batch 2 --ranks 4 --ep 4 --dispatch", dispatch, cluster=nodes_of_two)
     dispatches = 2 * LAYERS
-    assert sum(of_kind(step, "wait").values()) == WAITS_OF_ANY_STEP + dispatches
+    assert waits(step) == WAITS_OF_ANY_STEP + dispatches
     assert step["kernel", "FindHolders"] == dispatches * (2 if dispatch == "dedup" else 1)
 
 
 def test_a_gpu_without_a_grouped_gemm_waits_once_a_layer(one_step, monkeypatch):
     monkeypatch.setenv("CARAVAN_EMULATED_SM", "80")
-    assert sum(of_kind(one_step("--micro-batch 16"), "wait").values()) == WAITS_OF_ANY_STEP + LAYERS
+    assert waits(one_step("--micro-batch 16")) == WAITS_OF_ANY_STEP + LAYERS
 
 
 def test_whole_sequences_take_cudnn_and_all_else_flash_attention(one_step, tmp_path):
     def library(*flags, **keys):
         step = one_step("--micro-batch 16", *flags, **keys)
-        assert sum(of_kind(step, "wait").values()) == WAITS_OF_ANY_STEP
+        assert waits(step) == WAITS_OF_ANY_STEP
         assert list(of_kind(step, "attention").values()) == [LAYERS, LAYERS]
         return " ".join(of_kind(step, "attention"))
 
@@ -85,13 +91,11 @@ def test_whole_sequences_take_cudnn_and_all_else_flash_attention(one_step, tmp_p
     assert "flash" in library("--data", chats)
 
 
-def test_gathered_layers_do_not_pile_up_under_zero_3(train, gpu):
+def test_gathered_layers_do_not_pile_up_under_zero_3(train, emulated):
     def peak(layers):
         keys = {"num_hidden_layers": layers, "mlp_only_layers": list(range(layers)), "intermediate_size": 2048}
-        return train(gpu, "--steps 2 --ranks 2 --zero 3 --recompute full", **keys)[-1]["peak_memory_bytes"]
+        return train(emulated, "--steps 2 --ranks 2 --zero 3 --recompute full", **keys)[-1]["peak_memory_bytes"]
 
-    if gpu.name != "emulated":
-        pytest.skip("ranks that share a GPU share its count")
     # A layer's shard of master weights, gradients and moments. Its gathered weights would add a quarter.
     state = 3 * 32 * 2048 * 16 / 2
     assert (peak(9) - peak(3)) / 6 == pytest.approx(state, rel=0.1)

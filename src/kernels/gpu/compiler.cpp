@@ -1,10 +1,18 @@
 #include "kernels/gpu/compiler.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
+#include <fmt/ranges.h>
 
+#include <filesystem>
+#include <fstream>
 #include <memory>
+#include <optional>
 
+#include "base/checksum.h"
+#include "base/environment.h"
 #include "base/error.h"
+#include "base/files.h"
+#include "base/version.h"
 
 // The two libraries have the same interface. Their headers belong to the toolkits.
 #ifdef CARAVAN_HIP
@@ -16,6 +24,7 @@
 #endif
 extern "C" {
 const char* RTC(GetErrorString)(int);
+int RTC(Version)(int*, int*);
 int RTC(CreateProgram)(void**, const char*, const char*, int, const char* const*, const char* const*);
 int RTC(DestroyProgram)(void**);
 int RTC(AddNameExpression)(void*, const char*);
@@ -55,7 +64,47 @@ std::string instance(const char* kernel, Variant variant) {
                      variant.bf16 ? "caravan::kernels::gpu::Bf16" : "float", variant.wide ? kWide : 1);
 }
 
+/// Of all that decides a binary.
+std::string key_of(Variant variant, int sm, const std::string& gpu) {
+  int major = 0;
+  int minor = 0;
+  require(RTC(Version)(&major, &minor));
+  std::string all = fmt::format("{} {} {} {}.{} {}", gpu, sm, variant.index(), major, minor, version());
+  for (const auto& [name, text] : kSources) all += text;
+  return checksum(all);
+}
+
+// A kept binary has a line for each symbol, one for the checksum of those and the image, and then the image.
+
+std::string checksum_of(const Binary& binary) {
+  return checksum(fmt::format("{}{}", fmt::join(binary.symbols, "\n"), binary.image));
+}
+
+std::optional<Binary> read_kept(const std::filesystem::path& path) {
+  std::ifstream file(path, std::ios::binary);
+  Binary binary{.symbols = std::vector<std::string>(kKernelNames.size())};
+  for (std::string& symbol : binary.symbols) std::getline(file, symbol);
+  std::string expected;
+  std::getline(file, expected);
+  binary.image.assign(std::istreambuf_iterator<char>(file), {});
+  return checksum_of(binary) == expected ? std::optional(binary) : std::nullopt;
+}
+
 }  // namespace
+
+Binary compile_once(Variant variant, int sm, const std::string& gpu) {
+  if (cache_folder().empty()) return compile(variant, sm);
+  const std::filesystem::path path = std::filesystem::path(cache_folder()) / "kernels" / key_of(variant, sm, gpu);
+  if (const std::optional<Binary> kept = read_kept(path)) return *kept;
+  Binary binary = compile(variant, sm);
+  try {
+    create_directories(path.parent_path());
+    write_text(path, fmt::format("{}\n{}\n{}", fmt::join(binary.symbols, "\n"), checksum_of(binary), binary.image));
+  } catch (const std::exception&) {
+    // Without a cache that can be written, every run compiles.
+  }
+  return binary;
+}
 
 Binary compile(Variant variant, [[maybe_unused]] int sm) {
   std::vector<const char*> names;

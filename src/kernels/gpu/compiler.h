@@ -20,4 +20,7 @@ struct Binary {
 /// as 90; HIPRTC compiles for the calling thread's GPU instead.
 Binary compile(Variant variant, int sm);
 
+/// The same, kept in the user's cache so that only the first run waits for it. `gpu` is the GPU's name. It has no log.
+Binary compile_once(Variant variant, int sm, const std::string& gpu);
+
 }  // namespace caravan::kernels::gpu

@@ -12,12 +12,12 @@ struct Exponentials {
 
   __device__ void raise_to(float value) {
     if (value <= most) return;
-    scaled *= expf(most - value);
+    scaled *= __expf(most - value);
     most = value;
   }
   __device__ void add(Exponentials other) {
     raise_to(other.most);
-    scaled += other.scaled * expf(other.most - most);
+    scaled += other.scaled * __expf(other.most - most);
   }
 };
 
@@ -32,7 +32,7 @@ __device__ void run(const LogSumExp& a) {
     float most = kLowest;
     EACH(i) most = fmaxf(most, logits[i]);
     sum.raise_to(most);
-    EACH(i) sum.scaled += expf(logits[i] - sum.most);
+    EACH(i) sum.scaled += __expf(logits[i] - sum.most);
   }
   sum.raise_to(warp_max(sum.most));
   sum.scaled = warp_sum(sum.scaled);
@@ -53,7 +53,7 @@ __device__ void run(const SoftmaxGradient& a) {
   const float log_sum = a.log_sums[row];
   for (int column = thread_in_block() * V; column < a.width; column += kThreads * V) {
     Pack<V> values = load<T, V>(a.logits, row, column);
-    EACH(i) values[i] = (expf(values[i] - log_sum) - (column + i == target ? 1.0F : 0.0F)) * scale;
+    EACH(i) values[i] = (__expf(values[i] - log_sum) - (column + i == target ? 1.0F : 0.0F)) * scale;
     store<T, V>(a.logits, row, column, values);
   }
 }

@@ -113,8 +113,15 @@ __device__ void run(const AddSortedRows& a) {
   const int column = (static_cast<int>(blockIdx.y) * kLanes + lane()) * V;
   if (first >= a.row_count || column >= a.width || (first > 0 && a.sorted[first - 1] == a.sorted[first])) return;
   const Index target = a.sorted[first];
+  // A frequent token has a long run. With its end known, several rows can be on their way at once.
+  Index end = first + 1;
+  for (Index beyond = a.row_count; end < beyond;) {
+    const Index middle = (end + beyond) / 2;
+    a.sorted[middle] == target ? end = middle + 1 : beyond = middle;
+  }
   Pack<V> sum = load<float, V>(a.sums, target, column);
-  for (Index row = first; row < a.row_count && a.sorted[row] == target; ++row) {
+#pragma unroll 8
+  for (Index row = first; row < end; ++row) {
     const Pack<V> values = load<T, V>(a.rows, a.order[row], column);
     EACH(i) sum[i] += values[i];
   }

@@ -60,18 +60,21 @@ bool nvidia_gpu_present() {
   return start != nullptr && get_count != nullptr && start(0) == 0 && get_count(&count) == 0 && count > 0;
 }
 
+bool hidden_by(const char* variable) {
+  return std::getenv(variable) != nullptr && (environment(variable).empty() || environment(variable).starts_with('-'));
+}
+
 /// ROCm's runtime comes with PyTorch, so the kernel's driver is all there is to ask.
 bool amd_gpu_present() {
-  for (const char* const name : {"ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES"}) {
-    if (std::getenv(name) != nullptr && (environment(name).empty() || environment(name).starts_with('-'))) return false;
-  }
-  return access("/dev/kfd", R_OK | W_OK) == 0;
+  return !hidden_by("ROCR_VISIBLE_DEVICES") && !hidden_by("HIP_VISIBLE_DEVICES") &&
+         access("/dev/kfd", R_OK | W_OK) == 0;
 }
 
 }  // namespace
 
 bool gpu_present() {
   set_environment();
+  if (hidden_by("CUDA_VISIBLE_DEVICES")) return false;
   return !environment("CARAVAN_GPU").empty() || nvidia_gpu_present() || amd_gpu_present();
 }
 

@@ -188,9 +188,9 @@ class Gpus : public Driver {
     kernels.sm = compute_capability(index);
     std::vector<std::future<kernels::gpu::Binary>> binaries;
     for (const kernels::gpu::Variant variant : kVariants) {
-      binaries.push_back(std::async(std::launch::async, [=, sm = kernels.sm] {
+      binaries.push_back(std::async(std::launch::async, [=, sm = kernels.sm, name = properties(index).name] {
         bind(index);
-        return compile(variant, sm);
+        return compile_once(variant, sm, name);
       }));
     }
     for (std::size_t variant = 0; variant < kVariants.size(); ++variant) {

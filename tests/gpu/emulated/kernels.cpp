@@ -6,6 +6,7 @@
 #include <cmath>
 #include <cstdint>
 #include <mutex>
+#include <optional>
 
 #include "base/math.h"
 
@@ -27,8 +28,8 @@ class Block {
   enum class Stop { Shuffle, Barrier, End };
 
   Block() {
-    for (Thread& thread : threads_) {
-      thread.fiber = boost::context::fiber([this](boost::context::fiber&& scheduler) -> boost::context::fiber {
+    for (boost::context::fiber& fiber : fibers_) {
+      fiber = boost::context::fiber([this](boost::context::fiber&& scheduler) -> boost::context::fiber {
         scheduler_ = std::move(scheduler);
         while (true) {
           kernel_(arguments_);
@@ -42,18 +43,11 @@ class Block {
   const char* run(void (*kernel)(const void*), const void* arguments, unsigned flip) {
     kernel_ = kernel;
     arguments_ = arguments;
-    while (true) {
+    for (bool fresh = true;; fresh = false) {
       int ended = 0;
       for (unsigned warp = 0; warp < kWarps; ++warp) {
-        Stop reached = Stop::Shuffle;
-        while (reached == Stop::Shuffle) {
-          round_ ^= 1U;
-          for (unsigned lane = 0; lane < kLanes; ++lane) {
-            const Stop own = resume(((warp * kLanes + lane) ^ flip) % kThreads);
-            if (lane > 0 && own != reached) return "the threads of a warp part ways at a shuffle or a barrier";
-            reached = own;
-          }
-        }
+        const std::optional<Stop> reached = run_warp(warp, flip, fresh);
+        if (!reached) return "the threads of a warp part ways at a shuffle or a barrier";
         ended += reached == Stop::End ? 1 : 0;
       }
       if (ended > 0) return ended == kWarps ? nullptr : "some warps of a block miss a barrier";
@@ -62,7 +56,7 @@ class Block {
 
   void stop(Stop why) {
     stopped_ = why;
-    scheduler_ = std::move(scheduler_).resume();
+    if (scheduler_) scheduler_ = std::move(scheduler_).resume();
   }
 
   std::uint32_t shuffle(std::uint32_t value, int mask) {
@@ -74,17 +68,27 @@ class Block {
   }
 
  private:
-  struct Thread {
-    boost::context::fiber fiber;
-  };
-
-  Stop resume(unsigned thread) {
-    threadIdx.x = thread;
-    threads_[thread].fiber = std::move(threads_[thread].fiber).resume();
-    return stopped_;
+  /// To its next barrier or its end. Nothing if its threads do not all get there.
+  std::optional<Stop> run_warp(unsigned warp, unsigned flip, bool fresh) {
+    for (;; fresh = false) {
+      round_ ^= 1U;
+      Stop reached{};
+      for (unsigned lane = 0; lane < kLanes; ++lane) {
+        threadIdx.x = ((warp * kLanes + lane) ^ flip) % kThreads;
+        if (fresh && lane > 0 && reached == Stop::End) {
+          kernel_(arguments_);  // the first thread never stopped, so the others need no fiber
+        } else {
+          fibers_[threadIdx.x] = std::move(fibers_[threadIdx.x]).resume();
+        }
+        if (lane > 0 && stopped_ != reached) return std::nullopt;
+        reached = stopped_;
+      }
+      if (reached != Stop::Shuffle) return reached;
+    }
   }
 
-  std::array<Thread, kThreads> threads_;
+  std::array<boost::context::fiber, kThreads> fibers_;
+  /// Empty while the scheduler itself runs.
   boost::context::fiber scheduler_;
   void (*kernel_)(const void*) = nullptr;
   const void* arguments_ = nullptr;
@@ -101,6 +105,7 @@ Block* g_block = nullptr;
 #define __device__
 #define __launch_bounds__(threads)
 #define __shared__ static
+#define __expf expf
 void __syncthreads() { g_block->stop(Block::Stop::Barrier); }
 template <typename T>
 T __shfl_xor_sync(unsigned /*all_lanes*/, T value, int mask) {

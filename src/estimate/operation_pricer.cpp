@@ -217,7 +217,9 @@ Cost OperationPricer::price(const model::Exchange& work, const Operation& operat
   if (design_.hop_plans && layout_.ep * layout_.etp > 1) {
     // The copies that leave, those that arrive, the results, and the same for their gradients, in buffers of each size.
     constexpr double kBuffers = 10;
-    cost.workspace = kBuffers * rows * layout_.etp * copied_share(work.width, operation);
+    const double share = copied_share(work.width, operation);
+    // A GPU holds no idle buffers: only three of those at a time, beside the experts' own copy and its result.
+    cost.workspace = (own_gpu_kernels_ ? 3 * share + 2 : kBuffers * share) * rows * layout_.etp;
   }
   cost.issue = speed_.collective * ((layout_.ep > 1 ? 1 : 0) + (layout_.etp > 1 ? 1 : 0));
   return cost;

@@ -101,6 +101,16 @@ def test_gathered_layers_do_not_pile_up_under_zero_3(train, emulated):
     assert (peak(9) - peak(3)) / 6 == pytest.approx(state, rel=0.1)
 
 
+@pytest.mark.parametrize("layout", ["--tp 2", "--ep 2 --dispatch flat", "--ep 2 --dispatch dedup"])
+def test_the_predicted_peak_of_memory_is_a_little_above_the_runs(emulated, tmp_path, layout):
+    keys = {"hidden_size": 128, "head_dim": 64, "num_experts": 16, "num_experts_per_tok": 8, "num_hidden_layers": 2}
+    (tmp_path / "config.json").write_text(json.dumps(MODEL | keys))
+    files = [tmp_path / "config.json", "--data", TEXT, "--out", tmp_path / "out", "--cluster dgx-h100"]
+    result = answer("train", *files, "--steps 1 --seq 64 --global-batch 16 --micro-batch 8 --ranks 2", layout)
+    [step] = read_lines(tmp_path / "out/metrics.jsonl")
+    assert 0.98 < result["predicted"]["peak_allocated_bytes"] / step["peak_memory_bytes"] < 1.12
+
+
 def test_a_run_repeats_bit_for_bit(train, gpu):
     def figures():
         steps = train(gpu, "--steps 4 --ranks 4 --pp 2 --ep 2 --micro-batch 2 --dispatch dedup --deterministic")
@@ -115,6 +125,13 @@ def test_the_probe_of_emulated_gpus_gives_a_cluster_to_train_on(emulated, tmp_pa
     assert "grouped_gemm = true" in (tmp_path / "gpus.toml").read_text()
     files = ["--data", TEXT, "--out", tmp_path / "out", "--cluster", tmp_path / "gpus.toml"]
     assert "in bf16" in run("train tiny-moe", *files, "--steps 1 --seq 8 --global-batch 2 --ranks 2").stderr
+
+
+@pytest.mark.parametrize(("precision", "peak"), [("bf16", "989 TFLOP/s"), ("fp32", "67 TFLOP/s")])
+def test_a_probed_h100_keeps_its_data_sheets_peak(emulated, tmp_path, monkeypatch, precision, peak):
+    monkeypatch.setenv("CARAVAN_EMULATED_NAME", "NVIDIA H100 80GB HBM3")
+    run("probe --device cuda --ranks 1 --quick --precision", precision, "-o", tmp_path / "gpu.toml")
+    assert f'{precision} = "{peak}"' in (tmp_path / "gpu.toml").read_text()
 
 
 def test_accept_passes_what_is_exact_and_names_a_spoiled_gpu(emulated, tmp_path):

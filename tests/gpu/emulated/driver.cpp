@@ -37,7 +37,8 @@ class Gpus : public train::gpu::Driver {
   }
 
   train::gpu::Properties properties(int index) const override {
-    return {"an emulated GPU", std::to_string(index), sm() >= 80};
+    const char* const name = std::getenv("CARAVAN_EMULATED_NAME");
+    return {name != nullptr ? name : "an emulated GPU", std::to_string(index), sm() >= 80};
   }
 
   at::Device open(int index) override {

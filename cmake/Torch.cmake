@@ -66,7 +66,8 @@ elseif(NOT gpu_compiler)
 else()
   add_library(Torch::rtc INTERFACE IMPORTED)
   # NVRTC opens its builtins by name, for us and for cuDNN. Without a toolkit it finds them only if they are loaded.
-  target_link_libraries(Torch::rtc INTERFACE -Wl,--no-as-needed ${gpu_compiler} ${gpu_compiler_builtins})
+  target_link_libraries(Torch::rtc INTERFACE ${gpu_compiler} ${gpu_compiler_builtins})
+  target_link_options(Torch::rtc INTERFACE LINKER:--no-as-needed)
   add_library(Torch::gpu INTERFACE IMPORTED)
   # Nothing names a symbol of torch_cuda: loading it is what registers its kernels.
   target_link_libraries(Torch::gpu INTERFACE -Wl,--no-as-needed ${torch_gpu} ${gpu_runtime} ${gpu_collectives} Torch::cpu)

@@ -73,6 +73,17 @@ void OperationPricer::add_tensor_collectives(const model::Matmul& work, bool inp
   cost.issue += speed_.collective;
 }
 
+Bytes OperationPricer::input_to_save(const model::Matmul& work, const Operation& operation, Bytes input) const {
+  const bool fused = operation.routed() && design_.fused_experts;
+  const bool recomputed = fused && (gathers_in_place() || work.split == Split::Input);
+  if (work.shares_input || recomputed) return {};
+  const bool scattered = !operation.routed() && work.split == Split::Output && !design_.saves_gathered_inputs;
+  const Bytes kept = scattered ? size(work.in, operation, false)
+                     : fused   ? input * copied_share(work.in, operation)
+                               : input;
+  return work.projections.empty() ? kept : saved_input(kept);
+}
+
 Cost OperationPricer::price(const model::Matmul& work, const Operation& operation, bool input_gathered) const {
   const GemmShape shape = local_shape(work, operation);
   const auto [rows, out, in, count] = shape;
@@ -126,18 +137,10 @@ Cost OperationPricer::price(const model::Matmul& work, const Operation& operatio
   if (software_.method != layout::Method::Full && (design_.adapts_experts || !operation.routed()))
     add_adapters(work, shape, cost, own);
 
-  const bool fused = operation.routed() && design_.fused_experts;
-  const bool recomputes_input = fused && (gathers_in_place() || work.split == Split::Input);
   // Attention's backward pass needs its output, whether or not the next product is trained.
-  const bool needed = own.trained > 0 || (inner && work.projections.front().name == "o_proj");
-  if (needed && !work.shares_input && !recomputes_input) {
-    const bool scattered = !operation.routed() && work.split == Split::Output && !design_.saves_gathered_inputs;
-    const Bytes kept = scattered ? size(work.in, operation, false)
-                       : fused   ? input * copied_share(work.in, operation)
-                                 : input;
-    cost.saved = inner ? saved_input(kept) : kept;
-  }
-  if (!fused || copies_rows()) cost.workspace += inner ? input + output : input;
+  if (own.trained > 0 || (inner && work.projections.front().name == "o_proj"))
+    cost.saved = input_to_save(work, operation, input);
+  if (!operation.routed() || !design_.fused_experts || copies_rows()) cost.workspace += inner ? input + output : input;
 
   if (operation.routed()) {
     cost.expert.add(own, static_cast<double>(operation.experts) / layout_.ep);

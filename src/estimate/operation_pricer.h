@@ -54,6 +54,7 @@ class OperationPricer {
 
   /// This GPU's part of a product, forward.
   cluster::GemmShape local_shape(const model::Matmul& work, const model::Operation& operation) const;
+  Bytes input_to_save(const model::Matmul& work, const model::Operation& operation, Bytes input) const;
   void add_adapters(const model::Matmul& work, const cluster::GemmShape& shape, Cost& cost, Holding& holding) const;
   void add_tensor_collectives(const model::Matmul& work, bool input_gathered, Cost& cost) const;
   Cost eager_attention(const model::Attend& work) const;

@@ -62,7 +62,8 @@ void announce(const PlannedRun& planned, const TrainInput& input, const train::C
   for (const std::string& warning : input.warnings) say("Warning: " + warning);
   std::string origin = input.weights ? "its stored weights" : fmt::format("seed {}", run.recipe.seed);
   if (checkpoint != nullptr) origin = fmt::format("the checkpoint of step {}", checkpoint->step());
-  const std::string each = input.on_gpu ? fmt::format("with a GPU each, in {}", name_of(input.software.precision))
+  const std::string each = input.on_gpu ? fmt::format("with a GPU{}, in {}", run.job.gpus > 1 ? " each" : "",
+                                                      name_of(input.software.precision))
                                         : "of " + counted(threads, "thread");
   say(fmt::format("Training {} from {} on {} {}", run.model.name, origin, counted(run.job.gpus, "rank"), each));
   std::string details = run.overlap ? "" : ", no overlap";

@@ -40,6 +40,14 @@ def test_a_run_on_the_cpu_loads_no_gpu_kernels(train, tmp_path):
     assert not re.search("libtorch_(cuda|hip)|libcaravan_gpu", libraries)
 
 
+def test_nvrtcs_builtins_are_loaded_with_the_gpus_libraries():
+    module = CARAVAN.parent.parent / "lib/libcaravan_gpu.so"
+    libraries = subprocess.run(["ldd", module], capture_output=True, text=True, check=False).stdout
+    if "libnvrtc.so" not in libraries:
+        pytest.skip("this build has no CUDA")
+    assert re.search(r"libnvrtc-builtins\S* => /", libraries)
+
+
 @pytest.fixture
 def plainly(tmp_path):
     """With no word of the device or the precision."""
@@ -47,7 +55,7 @@ def plainly(tmp_path):
 
 
 def test_by_default_an_moe_learns_on_the_gpu_in_bf16(gpu, plainly, tmp_path):
-    assert "with a GPU each, in bf16" in run(*plainly, "--steps 20 --seq 32 --global-batch 4 --lr 3e-3").stderr
+    assert "with a GPU, in bf16" in run(*plainly, "--steps 20 --seq 32 --global-batch 4 --lr 3e-3").stderr
     losses = [step["loss"] for step in read_lines(tmp_path / "out/metrics.jsonl")]
     assert losses[-1] < 0.7 * losses[0]
     assert json.loads((tmp_path / "out/final/config.json").read_text())["dtype"] == "bfloat16"

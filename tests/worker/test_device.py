@@ -70,6 +70,7 @@ def test_beside_a_gpu_the_cpu_is_never_taken_quietly(emulated, plainly, any_cpu)
 def test_a_gpu_that_pytorch_cannot_use_is_refused_with_the_remedy(plainly, tmp_path, monkeypatch):
     driver = "int cuInit(unsigned flags) { return 0; } int cuDeviceGetCount(int* count) { *count = 1; return 0; }"
     subprocess.run(["cc", "-shared", "-xc", "-", "-o", tmp_path / "libcuda.so.1"], input=driver, text=True, check=True)
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
     monkeypatch.setenv("LD_LIBRARY_PATH", str(tmp_path), prepend=os.pathsep)
     message = refusal(*plainly, SHORT)
     assert "this machine has a GPU, but" in message

@@ -1,6 +1,7 @@
 """Files past a limit are refused, and the costliest within the limits are read, in 1 GiB of memory."""
 
 import json
+import random
 import resource
 import subprocess
 from pathlib import Path
@@ -46,7 +47,10 @@ def test_endless_and_huge_files_are_refused(tmp_path, reader):
         file.truncate(10**10)
     for path in (Path("/dev/zero"), tmp_path / "sparse"):
         assert "the limit" in capped_refusal(READERS[reader], path)
-    assert "not a text file" in capped_refusal(READERS[reader], Path("/dev/urandom"))
+    # Seeded, since now and then random bytes start as UTF-16 does.
+    with (tmp_path / "sparse").open("r+b") as file:
+        file.write(random.Random(0).randbytes(1 << 20))
+    assert "not a text file" in capped_refusal(READERS[reader], tmp_path / "sparse")
 
 
 def config(**keys):

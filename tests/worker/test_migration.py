@@ -40,6 +40,7 @@ def favouring(experts, folder):
     return save
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("experts", "top_k", "layout"),
     [

@@ -68,6 +68,14 @@ std::string read_text(const std::string& path) {
   return decode_text(bytes);
 }
 
+std::string read_opening(const std::string& path) {
+  std::error_code ignored;
+  const File file(fs::is_regular_file(path, ignored) ? std::fopen(path.c_str(), "rbe") : nullptr);
+  std::string bytes(1U << 16U, '\0');
+  bytes.resize(file ? std::fread(bytes.data(), 1, bytes.size(), file.get()) : 0);
+  return decode_text(bytes);
+}
+
 void check_writable(const std::string& path) {
   if (path.empty()) throw InputError("cannot write a file whose name is empty");
   if (fs::path(draft_of(path)).filename().string().size() > NAME_MAX) {

@@ -18,6 +18,9 @@ std::string read_text(const std::string& path);
 /// The same conversion, for bytes that are in memory.
 std::string decode_text(std::string_view bytes);
 
+/// The first 64 KiB as text, to tell what kind of file it is. Empty for all but a regular file that can be read.
+std::string read_opening(const std::string& path);
+
 /// Writes beside `path` and renames, so that a failure leaves an existing file whole.
 void write_text(const std::string& path, std::string_view text);
 

@@ -44,6 +44,21 @@ std::optional<std::string_view> find_preset(std::string_view kind, std::string_v
   return replaced == replacements().end() ? preset->text : replaced->second;
 }
 
+std::optional<std::string> own_version(std::string_view kind, const std::string& name, const std::string& folder) {
+  if (lookup(kind, name) == nullptr) return std::nullopt;
+  const std::filesystem::path path = std::filesystem::path(folder) / name;
+  const std::string opening = read_opening(path);
+  const auto opens_settings = [](std::string_view line) {
+    const std::string_view key = trim(line.substr(0, line.find('=')));
+    return key != line && (key == "version" || key == "base");
+  };
+  std::error_code ignored;
+  const bool is_of_kind = kind == "models" ? std::filesystem::exists(path / "config.json", ignored) ||
+                                                 opening.find(R"("model_type")") != std::string::npos
+                                           : std::ranges::any_of(split(opening, '\n'), opens_settings);
+  return is_of_kind ? std::optional(path.string()) : std::nullopt;
+}
+
 void replace_preset(std::string_view kind, std::string_view name, std::string text) {
   const Preset* const preset = lookup(kind, name);
   if (preset == nullptr) throw InputError("there is no preset {}/{}", kind, name);
@@ -84,13 +99,12 @@ SettingsFile parse_settings(std::string_view kind, std::string_view text, const 
 }
 
 SettingsFile load_settings(std::string_view kind, std::string_view noun, const std::string& argument) {
+  if (const auto preset = find_preset(kind, argument))
+    return {parse_settings(kind, *preset, "preset " + argument).fields, to_lower(argument)};
   std::error_code ignored;
-  if (std::filesystem::exists(argument, ignored) && !std::filesystem::is_directory(argument, ignored)) {
-    return parse_settings(kind, read_text(argument), argument);
-  }
-  const auto preset = find_preset(kind, argument);
-  if (!preset) throw InputError("{} {}: no such file or preset{}", noun, quote(argument), preset_hint(kind, argument));
-  return {parse_settings(kind, *preset, "preset " + argument).fields, to_lower(argument)};
+  if (!std::filesystem::exists(argument, ignored) || std::filesystem::is_directory(argument, ignored))
+    throw InputError("{} {}: no such file or preset{}", noun, quote(argument), preset_hint(kind, argument));
+  return parse_settings(kind, read_text(argument), argument);
 }
 
 }  // namespace caravan

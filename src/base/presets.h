@@ -18,6 +18,10 @@ std::vector<std::string> preset_names(std::string_view kind);
 /// For the end of an error message: the nearest preset to `name`, or else all of them.
 std::string preset_hint(std::string_view kind, std::string_view name);
 
+/// To the loaders a preset's name always means the preset. This gives the path to use instead, if `name` is a preset's
+/// and `folder` holds a user's own file of that name and kind. Any other file of that name is there by accident.
+std::optional<std::string> own_version(std::string_view kind, const std::string& name, const std::string& folder = ".");
+
 /// Gives a preset another text from now on, so that a fit can try out constants.
 void replace_preset(std::string_view kind, std::string_view name, std::string text);
 
@@ -36,7 +40,7 @@ struct SettingsFile {
 /// Checks the version of a TOML text, and lays it over its base.
 SettingsFile parse_settings(std::string_view kind, std::string_view text, const std::string& source);
 
-/// `argument` is a file or a preset; `noun` is what an error calls it.
+/// `argument` is a preset or else a file; `noun` is what an error calls it.
 SettingsFile load_settings(std::string_view kind, std::string_view noun, const std::string& argument);
 
 }  // namespace caravan

@@ -4,7 +4,6 @@
 #include "cli/commands.h"
 #include "cli/options.h"
 #include "cli/plan_file.h"
-#include "cli/report_files.h"
 #include "cluster/cluster_file.h"
 #include "estimate/estimator.h"
 #include "health/accept/judge.h"
@@ -88,13 +87,6 @@ ExitCode run(const Arguments& arguments) {
 }  // namespace
 
 AcceptRequest read_accept_request(const Arguments& arguments) {
-  check_report_files(arguments);
-  for (const char* const flag : {"--evidence", "--spec", "--baseline", "--plan", "--model"}) {
-    if (!arguments.has(flag)) continue;
-    const bool several = std::string_view(flag) == "--evidence";
-    for (const std::string& input : several ? arguments.list(flag) : std::vector{arguments[flag]})
-      refuse_overwriting(arguments, input);
-  }
   AcceptRequest request;
   if (const auto name = arguments.text("--cluster")) request.cluster = cluster::load_cluster(*name);
   if (const auto path = arguments.text("--spec")) request.spec = health::load_spec(*path);

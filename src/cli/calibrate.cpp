@@ -10,20 +10,9 @@
 namespace caravan::cli {
 namespace {
 
-void check_output(const Arguments& arguments, const std::string& output) {
-  check_writable(output);
-  for (const char* const inputs : {"FILE", "--predict"}) {
-    for (const std::string& path : arguments.list(inputs)) {
-      std::error_code ignored;
-      if (std::filesystem::equivalent(path, output, ignored)) throw InputError("--output would overwrite {}", path);
-    }
-  }
-}
-
 ExitCode run(const Arguments& arguments) {
   report::CalibrationReport report;
   report.path = arguments.text("--output").value_or("");
-  if (arguments.has("--output")) check_output(arguments, report.path);
   report.evidence = health::read_evidence(arguments.list("FILE"));
   const health::Evidence& evidence = report.evidence;
   if (evidence.collectives.empty() && evidence.transfers.empty() && evidence.storage.empty() &&

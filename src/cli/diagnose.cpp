@@ -1,6 +1,5 @@
 #include <algorithm>
 #include <cmath>
-#include <filesystem>
 
 #include "base/files.h"
 #include "cli/commands.h"
@@ -127,17 +126,6 @@ void compare(const Arguments& arguments, const TrainingLog& log, const model::Mo
   diagnosis.comparison = health::compare(problem, layout, diagnosis.measured.step_time);
 }
 
-void check_outputs(const Arguments& arguments) {
-  for (const char* const flag : {"--output", "--save-model"}) {
-    if (!arguments.has(flag)) continue;
-    check_writable(arguments[flag]);
-    std::error_code ignored;
-    if (arguments.has("LOG") && std::filesystem::equivalent(arguments[flag], arguments["LOG"], ignored)) {
-      throw InputError("{} would overwrite the log {}", flag, arguments["LOG"]);
-    }
-  }
-}
-
 void save(const Arguments& arguments, const TrainingLog& log, Diagnosis& diagnosis) {
   if (const auto path = arguments.text("--output")) {
     if (!diagnosis.comparison) throw InputError("a calibration needs {}", join(diagnosis.missing));
@@ -154,7 +142,6 @@ void save(const Arguments& arguments, const TrainingLog& log, Diagnosis& diagnos
 
 ExitCode run(const Arguments& typed) {
   if (!typed.has("LOG") && !typed.has("--step-time")) throw InputError("give a LOG, or --step-time in its place");
-  check_outputs(typed);
   const auto model = typed.has("--model") ? std::optional(model::load_model(typed["--model"])) : std::nullopt;
   const TrainingLog log = typed.has("LOG") ? health::read_training_log(typed["LOG"]) : TrainingLog{};
 

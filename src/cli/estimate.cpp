@@ -55,7 +55,6 @@ ExitCode run_saved(const Arguments& arguments) {
 }
 
 ExitCode run(const Arguments& arguments) {
-  check_report_files(arguments);
   refuse_together(arguments, "--json", "--csv");
   if (arguments.has("--plan")) return run_saved(arguments);
   for (const char* const name : {"MODEL", "--cluster"}) {

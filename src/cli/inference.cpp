@@ -1,7 +1,6 @@
 #include "base/files.h"
 #include "cli/commands.h"
 #include "cli/options.h"
-#include "cli/report_files.h"
 #include "cli/run_options.h"
 #include "cluster/cluster_file.h"
 #include "model/config.h"
@@ -44,7 +43,6 @@ std::vector<Replica> read_replicas(const Arguments& arguments, const economics::
 ExitCode run(const Arguments& arguments) {
   refuse_together(arguments, "--json", "--csv");
   const auto page = arguments.text("--html");
-  check_report_files(arguments);
   const model::Model model = model::load_model(arguments["MODEL"]);
   const cluster::Cluster cluster = cluster::load_cluster(arguments["--cluster"]);
   const economics::Requests requests = read_requests(arguments);

@@ -6,6 +6,7 @@
 #include "base/files.h"
 #include "base/format_version.h"
 #include "cli/options.h"
+#include "cli/parser.h"
 
 namespace caravan::cli {
 namespace {
@@ -56,7 +57,7 @@ void store(const Option& option, const Field& value, Values& values) {
   const bool takes_many = option.is_list() || option.value == "LIST" || option.value == "NAMES";
   std::vector<std::string> words;
   for (const Field& item : takes_many&& value.is_list() ? value.items() : std::vector{value})
-    words.push_back(word_of(item));
+    words.push_back(meant_by(option, word_of(item)));
   if (words.empty()) value.refuse("must not be empty");
   values[option.key()] = option.is_list() ? Arguments::packed(words) : join(words, ",");
 }

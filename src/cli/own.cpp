@@ -5,7 +5,6 @@
 #include "base/math.h"
 #include "cli/commands.h"
 #include "cli/options.h"
-#include "cli/report_files.h"
 #include "cli/run_options.h"
 #include "cluster/cluster_file.h"
 #include "economics/inference.h"
@@ -104,7 +103,6 @@ ExitCode run(const Arguments& arguments) {
   if (!arguments.has("SITE")) throw InputError("name a site file; `caravan own --template` prints one to start from");
   refuse_together(arguments, "--json", "--csv");
   const auto page = arguments.text("--html");
-  check_report_files(arguments);
 
   report::Ownership answer{.usage = read_usage(arguments)};
   economics::Site& site = answer.site = economics::read_site(arguments["SITE"], predict_speed);

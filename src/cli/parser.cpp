@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "base/environment.h"
+#include "base/presets.h"
 
 namespace caravan::cli {
 namespace {
@@ -20,7 +21,7 @@ void add_option(CLI::App& app, const Option& option, Values& values) {
     };
     app.add_option_function<std::vector<std::string>>(option.name, store)->type_name(option.value);
   } else {
-    const auto store = [&values, key](const std::string& value) { values[key] = value; };
+    const auto store = [&values, key, option](const std::string& value) { values[key] = meant_by(option, value); };
     app.add_option_function<std::string>(option.name, store)
         ->multi_option_policy(CLI::MultiOptionPolicy::TakeLast)
         ->type_name(option.value);
@@ -82,6 +83,16 @@ std::string with_home(const std::string& word) {
 }
 
 }  // namespace
+
+std::string meant_by(const Option& option, const std::string& word) {
+  static const std::map<std::string, std::string_view> kinds{{"MODEL", "models"},
+                                                             {"--model", "models"},
+                                                             {"--teacher", "models"},
+                                                             {"--cluster", "clusters"},
+                                                             {"--framework", "frameworks"}};
+  const auto kind = kinds.find(option.key());
+  return kind == kinds.end() || !option.choices.empty() ? word : own_version(kind->second, word).value_or(word);
+}
 
 Values parse_words(const Command& command, std::span<const std::string> words) {
   CLI::App app;

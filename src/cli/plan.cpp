@@ -62,7 +62,6 @@ Json plans_with_runs(const std::vector<estimate::Plan>& plans, const layout::Job
 }
 
 ExitCode run(const Arguments& arguments) {
-  check_report_files(arguments);
   refuse_together(arguments, "--json", "--csv");
   const int top = arguments.count("--top", 1, 100'000).value_or(5);
   const auto versus = read_versus(arguments);

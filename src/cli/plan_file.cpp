@@ -37,8 +37,7 @@ int count(const Field& field, int min, int max) { return static_cast<int>(field.
 /// The text of the user's own profile; nothing for a preset.
 std::optional<std::string> own_profile(const Arguments& arguments) {
   const auto path = arguments.text("--framework");
-  std::error_code ignored;
-  if (!path || !fs::exists(*path, ignored) || fs::is_directory(*path, ignored)) return std::nullopt;
+  if (!path || find_preset("frameworks", *path)) return std::nullopt;
   if (is_read_once(*path)) throw InputError("-o needs --framework {} to be a regular file", quote(*path));
   return read_text(*path);
 }

@@ -1,6 +1,7 @@
 #include "cli/planning_options.h"
 
 #include <sstream>
+#include "cli/parser.h"
 
 namespace caravan::cli {
 namespace {
@@ -36,6 +37,10 @@ std::map<std::string, std::string> parse_flags(const std::string& text, const st
     } else if (flag->second && !(words >> value)) {
       throw InputError("{} needs a value", flag->first);
     }
+  }
+  for (const Option& option : options) {
+    if (const auto found = values.find(option.key()); found != values.end())
+      found->second = meant_by(option, found->second);
   }
   return values;
 }

@@ -7,8 +7,8 @@
 #include "cli/completion.h"
 #include "cli/help.h"
 #include "cli/job_file.h"
+#include "cli/outputs.h"
 #include "cli/parser.h"
-#include "cli/report_files.h"
 
 namespace caravan::cli {
 namespace {
@@ -56,8 +56,10 @@ void require_options(const Command& command, const Arguments& arguments) {
                    command.example);
 }
 
-ExitCode run_command(const Command& command, const Arguments& arguments) {
+ExitCode run_command(const Command& command, const Arguments& arguments,
+                     const std::optional<std::string>& job_file = {}) {
   require_options(command, arguments);
+  check_outputs(command, arguments, job_file);
   std::optional<ProgressNote> progress;
   if (!command.activity.empty()) progress.emplace(command.activity);
   return command.run(arguments);
@@ -67,9 +69,8 @@ ExitCode run_job(const Program& program, const Command& command, const std::stri
   const Values from_file = read_job_file(path, program, command, typed);
   // Ranks, restarts and the run's record see flags, so the file is read once and may change afterwards.
   const Arguments arguments(words_of(command, {{}, typed, from_file}), typed, from_file);
-  refuse_overwriting(arguments, path);
   try {
-    return run_command(command, arguments);
+    return run_command(command, arguments, path);
   } catch (const InputError& error) {
     const std::string message = error.what();
     if (!from_file.contains(message.substr(0, message.find(' ')))) throw;

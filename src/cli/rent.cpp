@@ -6,7 +6,6 @@
 #include "cli/options.h"
 #include "cli/plan_file.h"
 #include "cli/rent_options.h"
-#include "cli/report_files.h"
 #include "cli/run_options.h"
 #include "report/catalog_report.h"
 #include "report/export/skypilot.h"
@@ -82,7 +81,6 @@ ExitCode run(const Arguments& arguments) {
   constexpr std::size_t kRowsForPeople = 10;
   constexpr std::size_t kRowsOfJson = 10'000;
   refuse_together(arguments, "--json", "--csv");
-  check_report_files(arguments);
   const std::optional<std::size_t> top = arguments.count("--top", 1, 1'000'000'000);
   const int row = read_choice(arguments);
   const model::Config config = model::find_config(arguments["MODEL"]);
@@ -91,7 +89,6 @@ ExitCode run(const Arguments& arguments) {
     cases.push_back(read_variation(arguments, config, change));
 
   economics::Catalog catalog = read_catalog(arguments);
-  for (const economics::Catalog::Source& source : catalog.sources) refuse_overwriting(arguments, source.path);
   if (const auto spot = arguments.toggle("--spot")) {
     std::erase_if(catalog.offers,
                   [&](const economics::Offer& offer) { return (offer.market == economics::Market::Spot) != *spot; });

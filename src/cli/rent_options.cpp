@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "base/files.h"
+#include "cli/parser.h"
 #include "cli/planning_options.h"
 #include "cli/run_options.h"
 #include "data/corpus.h"
@@ -140,7 +141,7 @@ Arguments vary(const Arguments& arguments, const std::string& change) {
   if (text.empty()) throw InputError(R"(name a model or flags, such as "--method lora")");
   const std::size_t flags = text.starts_with('-') ? 0 : std::min(text.find(" -"), text.size());
   Arguments varied({}, parse_flags(text.substr(flags), options, "job"));
-  if (flags > 0) varied.set_default("MODEL", std::string(trim(text.substr(0, flags))));
+  if (flags > 0) varied.set_default("MODEL", meant_by(model_option(), std::string(trim(text.substr(0, flags)))));
 
   // A flag that the change makes pointless is not taken over.
   std::vector<std::string> dropped;

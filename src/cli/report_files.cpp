@@ -1,9 +1,7 @@
 #include "cli/report_files.h"
 
 #include <algorithm>
-#include <array>
 #include <cctype>
-#include <filesystem>
 
 #include "base/files.h"
 #include "cli/options.h"
@@ -16,8 +14,6 @@ namespace {
 using estimate::Plan;
 using estimate::Problem;
 using layout::LayoutChoices;
-
-constexpr std::array kOutputFlags{"--output", "--html", "--trace", "--skypilot", "--junit"};
 
 std::optional<Plan> best_that_fits(const Problem& problem, const LayoutChoices& fixed) {
   const search::Ranking ranking = search::search(problem, fixed, 1, search::Mode::FittingOnly);
@@ -99,30 +95,6 @@ OptionGroup report_file_options() {
   return {"Reports",
           {{"--html", "FILE", "Write a self-contained page with charts"},
            {"--trace", "FILE", "Write the predicted step as a trace for Perfetto"}}};
-}
-
-void check_report_files(const Arguments& arguments) {
-  std::map<std::filesystem::path, std::string> flags;
-  for (const char* const flag : kOutputFlags) {
-    const auto path = arguments.text(flag);
-    if (!path) continue;
-    check_writable(*path);
-    const auto [other, is_new] = flags.emplace(std::filesystem::absolute(*path).lexically_normal(), flag);
-    if (!is_new)
-      throw InputError("{} and {} are both {}, but must be different files", other->second, flag, quote(*path));
-  }
-  for (const char* const flag :
-       {"MODEL", "SITE", "--cluster", "--framework", "--plan", "--data", "--sacct", "--fault-trace", "--spot-trace"}) {
-    if (const auto input = arguments.text(flag)) refuse_overwriting(arguments, *input);
-  }
-}
-
-void refuse_overwriting(const Arguments& arguments, const std::string& input) {
-  for (const char* const flag : kOutputFlags) {
-    std::error_code ignored;
-    if (arguments.has(flag) && std::filesystem::equivalent(arguments[flag], input, ignored))
-      throw InputError("{} is {}, but that would overwrite an input", flag, quote(arguments[flag]));
-  }
 }
 
 void write_report_files(const Arguments& arguments, const LayoutChoices& fixed, report::PlanPage page) {

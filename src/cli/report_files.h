@@ -8,11 +8,6 @@ namespace caravan::cli {
 
 OptionGroup report_file_options();
 
-/// Refuses paths that cannot be written, or that name an input, before any work is done.
-void check_report_files(const Arguments& arguments);
-/// For an input that no flag names by itself.
-void refuse_overwriting(const Arguments& arguments, const std::string& input);
-
 /// Writes those that were asked for. The page's curves take more searches, so they are added here, and only for it.
 void write_report_files(const Arguments& arguments, const layout::LayoutChoices& fixed, report::PlanPage page);
 

@@ -30,6 +30,9 @@ std::string path_hint(const std::string& argument) {
 }  // namespace
 
 Config find_config(const std::string& argument) {
+  if (const auto text = find_preset("models", argument)) {
+    return {Field::parse_json(*text, "preset " + argument), to_lower(argument), ""};
+  }
   std::error_code ignored;
   const bool is_folder = fs::is_directory(argument, ignored);
   const fs::path file = is_folder ? fs::path(argument) / "config.json" : fs::path(argument);
@@ -37,9 +40,6 @@ Config find_config(const std::string& argument) {
   if (fs::exists(file, ignored)) {
     if (extension == ".toml") return {Field::parse_toml(read_text(file), file), name_from(file), "", true};
     return {Field::parse_json(read_text(file), file), name_from(file), is_folder ? argument : ""};
-  }
-  if (const auto text = find_preset("models", argument)) {
-    return {Field::parse_json(*text, "preset " + argument), to_lower(argument), ""};
   }
   if (is_folder) throw InputError("the model folder {} holds no config.json", quote(argument));
   if (const std::optional<HubId> id = find_hub_id(argument)) {

@@ -59,10 +59,12 @@ int whole(const Field& field, Range range, std::optional<std::int64_t> fallback 
 }
 
 /// A file beside the site file, or else the name as it is.
-std::string located(const Field& field) {
-  const std::filesystem::path beside = std::filesystem::path(field.source()).parent_path() / field.text();
+std::string located(const Field& field, std::string_view kind) {
+  const std::filesystem::path folder = std::filesystem::path(field.source()).parent_path();
+  const std::string name = field.text();
+  if (find_preset(kind, name)) return own_version(kind, name, folder.empty() ? "." : folder).value_or(name);
   std::error_code ignored;
-  return std::filesystem::exists(beside, ignored) ? beside.string() : field.text();
+  return std::filesystem::exists(folder / name, ignored) ? (folder / name).string() : name;
 }
 
 SiteWorkload read_workload(const Field& table, int years) {
@@ -164,7 +166,7 @@ class Reader {
     int usual_gpus = 8;
     try {
       if (table["cluster"].present()) {
-        const cluster::Cluster cluster = cluster::load_cluster(located(table["cluster"]));
+        const cluster::Cluster cluster = cluster::load_cluster(located(table["cluster"], "clusters"));
         usual_gpus = cluster.gpus_per_node;
         check_speed_is_known(table, cluster.accelerator.name);
       }
@@ -219,9 +221,9 @@ class Reader {
       }
       double speed = 0;
       if (work.predicted) {
-        const std::string cluster = located(table["cluster"]);
+        const std::string cluster = located(table["cluster"], "clusters");
         double& known = speeds_[{i, cluster}];
-        if (known == 0) known = predict_({stated, work.kind, located(stated["model"]), cluster});
+        if (known == 0) known = predict_({stated, work.kind, located(stated["model"], "models"), cluster});
         speed = known;
       } else {
         speed = stated["tokens_per_gpu_s"].number(1e-3, 1e9) * supply.speed;

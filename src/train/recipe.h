@@ -2,6 +2,7 @@
 
 #include <array>
 #include <cstdint>
+#include <optional>
 #include <string_view>
 
 #include "kernels/path.h"
@@ -23,9 +24,19 @@ struct Recipe {
   std::uint64_t seed = 0;
   kernels::Path path = kernels::Path::Tuned;
 
+  /// The step after which the schedule was changed, and that step's share of the peak rate.
+  struct Anchor {
+    int step = 0;
+    double share = 1;
+  };
+  std::optional<Anchor> anchor;
+
   /// Steps count from 1. The rate rises linearly over the warm-up. Then cosine falls to a tenth at the last step,
   /// and wsd holds until the last fifth of the steps and falls linearly to a tenth.
   double rate_at(int step) const;
+  /// Makes the rate go on from where `earlier` had it at `step`: up to the peak if the warm-up ends later, and
+  /// otherwise down the rest of this schedule.
+  void continue_from(Recipe earlier, int step);
 };
 
 }  // namespace caravan::train

@@ -11,6 +11,7 @@
 #include "worker/model_files.h"
 #include "worker/run_folder.h"
 #include "worker/train_data.h"
+#include "worker/train_defaults.h"
 
 namespace caravan::worker {
 namespace {
@@ -23,7 +24,7 @@ train::Recipe read_recipe(const cli::Arguments& arguments) {
   recipe.steps = arguments.count("--steps", 1, kMaxSteps).value_or(recipe.steps);
   recipe.learning_rate = arguments.number("--lr", 0, 1e6).value_or(recipe.learning_rate);
   recipe.schedule = arguments.choice<train::LrSchedule>("--lr-schedule").value_or(recipe.schedule);
-  recipe.warmup = arguments.count("--warmup", 0, kMaxSteps).value_or(recipe.steps / 20);
+  recipe.warmup = arguments.count("--warmup", 0, kMaxSteps).value_or(recipe.warmup);
   recipe.weight_decay = arguments.number("--weight-decay", 0, 1e3).value_or(recipe.weight_decay);
   recipe.clip = arguments.number("--clip", 0, 1e30).value_or(recipe.clip);
   recipe.seed = arguments.large_count("--seed", 0, std::int64_t{1} << 53).value_or(0);
@@ -49,6 +50,7 @@ TrainInput::Saving read_saving(const cli::Arguments& arguments) {
   TrainInput::Saving saving;
   saving.failure_rate = arguments.number("--failure-rate", 1e-6, 1e9).value_or(saving.failure_rate);
   saving.keep = arguments.count("--keep-checkpoints", 1, 1'000'000).value_or(saving.keep);
+  saving.keep_given = arguments.has("--keep-checkpoints");
   const std::string every(trim(arguments.text("--checkpoint-every").value_or("")));
   if (!every.empty() && std::string_view("snhd").find(every.back()) != std::string_view::npos) {
     saving.every_time = parse_seconds(every, "--checkpoint-every");
@@ -195,6 +197,7 @@ TrainInput read_train_input(const cli::Arguments& arguments, int ranks) {
   input.trace = arguments.text("--trace");
   if (input.trace) RunFolder::check_trace(input.out, *input.trace);
   read_data(arguments, tokenizer_folder, input);
+  choose_defaults(arguments, input);
   // Both take flash attention in place of cuDNN's.
   if (input.deterministic || input.data->separate()) input.software.framework.design.native_attention = false;
   return input;

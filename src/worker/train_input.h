@@ -22,6 +22,10 @@ struct TrainInput {
     /// In 1,000 node-days. The default is that of Meta's research cluster (arXiv 2410.21680).
     double failure_rate = 6.5;
     int keep = 3;
+    /// The user named that number, so none of those may make room on a full disk.
+    bool keep_given = false;
+    /// The steps of checkpoints that an earlier start was told to keep, and that this one would not.
+    std::vector<int> kept;
 
     bool enabled() const { return every_steps != 0; }
   };
@@ -39,6 +43,8 @@ struct TrainInput {
   std::optional<cluster::Cluster> cluster;
   std::string config_json;
   std::unique_ptr<data::Dataset> data;
+  /// Its files, documents and tokens, in words.
+  std::string data_summary;
   /// A folder or a lone file. Empty for bytes.
   std::string tokenizer;
   /// Null to start from the seed.
@@ -48,6 +54,8 @@ struct TrainInput {
   bool fresh = false;
   Saving saving;
   std::vector<std::string> words;
+  /// What a later start inherits, as a command line.
+  std::vector<std::string> flags;
   std::optional<std::string> trace;
   std::vector<std::string> warnings;
 };

@@ -9,6 +9,7 @@ OptionGroup checkpoint_options() {
        {"--keep-checkpoints", "N", "The newest that are kept (3)"},
        {"--failure-rate", "X", "Failures in 1,000 node-days (6.5)"},
        {"--restarts", "N", "Start again from the last checkpoint when a rank dies or freezes (0)"},
+       {"--reset", "LIST", "Flags, such as target-loss, that take their defaults; a resumed run inherits all others"},
        {"--fresh", "", "Set the run in --out aside instead of resuming it"}}};
 }
 

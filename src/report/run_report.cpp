@@ -1,5 +1,7 @@
 #include "report/run_report.h"
 
+#include <algorithm>
+
 #include "base/names.h"
 #include "report/plan_json.h"
 #include "report/plan_text.h"
@@ -18,8 +20,33 @@ Json validation_json(const std::optional<Validation>& validation) {
   return validation ? Json::object({{"step", validation->step}, {"loss", validation->loss}}) : Json();
 }
 
+Json spikes_json(const std::vector<Spike>& spikes) {
+  Json list = Json::list();
+  for (const auto& [first_step, calm_loss, checkpoint_step] : spikes)
+    list.push(
+        Json::object({{"first_step", first_step}, {"calm_loss", calm_loss}, {"checkpoint_step", checkpoint_step}}));
+  return list;
+}
+
+void add_warning(std::vector<RunWarning>& warnings, RunWarning warning) {
+  if (std::ranges::count(warnings, warning.text, &RunWarning::text) == 0) warnings.push_back(std::move(warning));
+}
+
 std::string outcome_text(const Outcome& outcome) {
   std::string text;
+  for (const Spike& spike : outcome.spikes) {
+    text +=
+        fmt::format("The loss spiked at step {}, and has not come back to {:.4f}.", spike.first_step, spike.calm_loss);
+    if (spike.checkpoint_step) {
+      text += fmt::format(
+          " The checkpoint of step {} is kept: to go back to it, move the later ones out of checkpoints/, "
+          "and resume with --on-spike rollback.",
+          *spike.checkpoint_step);
+    }
+    text += '\n';
+  }
+  if (outcome.initial_validation)
+    text += fmt::format("Before the first step, the validation loss was {:.4f}.\n", *outcome.initial_validation);
   if (outcome.last_validation && outcome.best_validation) {
     text += fmt::format("The validation loss was {:.4f} at step {}; the best was {:.4f} at step {}.\n",
                         outcome.last_validation->loss, outcome.last_validation->step, outcome.best_validation->loss,
@@ -41,13 +68,18 @@ std::string outcome_text(const Outcome& outcome) {
 
 Json with_outcome(Json object, const Outcome& outcome) {
   const auto& last = outcome.last_validation;
+  Json warnings = Json::list();
+  for (const RunWarning& warning : outcome.warnings) warnings.push(warning.text);
   return object.set("ending", name_of(outcome.ending))
       .set("model_step", outcome.model_step)
+      .set("initial_validation_loss", outcome.initial_validation)
       .set("validation_loss", last ? Json(last->loss) : Json())
       .set("best_validation", validation_json(outcome.best_validation))
       .set("target_loss", outcome.target_loss)
       .set("time_to_target_s", outcome.time_to_target)
-      .set("rollbacks", outcome.rollbacks);
+      .set("rollbacks", outcome.rollbacks)
+      .set("unrecovered_spikes", spikes_json(outcome.spikes))
+      .set("warnings", warnings);
 }
 
 std::vector<schedule::Phase> phases_of(const RunSummary& run, const estimate::Plan& predicted) {

@@ -22,6 +22,24 @@ struct Validation {
 };
 Json validation_json(const std::optional<Validation>& validation);
 
+/// A rise of the loss that has not been undone.
+struct Spike {
+  int first_step = 0;
+  /// The smoothed loss before it.
+  double calm_loss = 0;
+  /// Of the checkpoint to go back to.
+  std::optional<int> checkpoint_step;
+};
+Json spikes_json(const std::vector<Spike>& spikes);
+
+struct RunWarning {
+  /// The steps that had been made.
+  int step = 0;
+  std::string text;
+};
+/// Unless it is there already.
+void add_warning(std::vector<RunWarning>& warnings, RunWarning warning);
+
 struct Outcome {
   Ending ending{};
   /// The step whose weights the model has.
@@ -29,9 +47,14 @@ struct Outcome {
   std::optional<double> target_loss;
   /// Over all starts of the run.
   std::optional<Seconds> time_to_target;
+  /// Before the first step.
+  std::optional<double> initial_validation;
   std::optional<Validation> last_validation;
   std::optional<Validation> best_validation;
   int rollbacks = 0;
+  std::vector<Spike> spikes;
+  /// Of all starts.
+  std::vector<RunWarning> warnings;
   /// Of the last start: how long saving and evaluating held up the training.
   Seconds stall_time;
   Seconds evaluation_time;

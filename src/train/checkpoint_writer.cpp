@@ -1,6 +1,7 @@
 #include "train/checkpoint_writer.h"
 
 #include <cmath>
+#include <numeric>
 
 #include "base/checksum.h"
 
@@ -24,7 +25,76 @@ void remove_checkpoint(const fs::path& path, std::error_code& error) {
   fs::remove_all(unfinished(path), ignored);
 }
 
+/// Oldest first.
+std::vector<fs::path> expendable(const fs::path& folder, Retention retention) {
+  std::vector<fs::path> paths;
+  bool reaches_back = !retention.back_to;
+  int newer = 0;
+  for (const fs::path& path : list_checkpoints(folder)) {
+    const int step = step_of(path);
+    const bool is_reached = std::erase_if(retention.reaching, [&](int limit) { return step <= limit; }) > 0;
+    if (newer++ >= retention.newest && reaches_back && !is_reached) paths.push_back(path);
+    reaches_back = reaches_back || step <= retention.back_to;
+  }
+  std::ranges::reverse(paths);
+  return paths;
+}
+
+/// Returns whether there were any.
+bool remove_old(const fs::path& folder, const Retention& retention) {
+  const std::vector<fs::path> paths = expendable(folder, retention);
+  std::error_code ignored;  // an old checkpoint that stays is no reason to fail a new one
+  for (const fs::path& path : paths) remove_checkpoint(path, ignored);
+  return !paths.empty();
+}
+
+Bytes size_of(const fs::path& checkpoint) {
+  Bytes size;
+  std::error_code error;
+  for (const fs::directory_entry& file : fs::directory_iterator(checkpoint, error)) {
+    if (const std::uintmax_t bytes = file.file_size(error); !error) size += Bytes(static_cast<double>(bytes));
+  }
+  return size;
+}
+
+bool is_lack_of_room(const std::string& failure) {
+  const auto names = [&](int cause) {
+    return failure.find(std::generic_category().message(cause)) != std::string::npos;
+  };
+  return names(ENOSPC) || names(EDQUOT);
+}
+
 }  // namespace
+
+std::optional<Bytes> free_room(const fs::path& folder) {
+  std::error_code error;
+  fs::path existing = fs::absolute(folder);
+  while (!fs::exists(existing, error) && existing.has_relative_path()) existing = existing.parent_path();
+  const fs::space_info space = fs::space(existing, error);
+  return error || space.capacity == 0 ? std::nullopt : std::optional(Bytes(static_cast<double>(space.available)));
+}
+
+std::optional<int> make_room(const fs::path& folder, Retention retention, Bytes bytes) {
+  Bytes lacking = bytes - free_room(folder).value_or(bytes);
+  if (lacking <= Bytes()) return std::nullopt;
+  retention.newest = retention.fewest;
+  std::vector<fs::path> going;
+  for (const fs::path& path : expendable(folder, retention)) {
+    if (lacking > Bytes()) lacking -= size_of(going.emplace_back(path));
+  }
+  if (lacking > Bytes()) return std::nullopt;
+  std::error_code ignored;
+  for (const fs::path& path : going) remove_checkpoint(path, ignored);
+  return static_cast<int>(list_checkpoints(folder).size());
+}
+
+void remove_unfinished(const fs::path& folder) {
+  std::error_code ignored;
+  for (const fs::directory_entry& entry : fs::directory_iterator(folder, ignored)) {
+    const bool ours = entry.path().filename().string().starts_with("step-");
+    if (ours && entry.path().extension() == kUnfinished) fs::remove_all(entry.path(), ignored);
+  }
+}
 
 void remove_checkpoints_after(const fs::path& folder, int step) {
   for (const fs::path& path : list_checkpoints(folder)) {
@@ -44,14 +114,7 @@ bool all_finite(const std::map<std::string, at::Tensor>& tensors) {
 }
 
 CheckpointWriter::CheckpointWriter(comm::Transport& transport, fs::path folder)
-    : world_(transport, comm::Group::world(transport).members(), kCheckpointLane), folder_(std::move(folder)) {
-  if (world_.index() != 0) return;
-  std::error_code ignored;
-  for (const fs::directory_entry& entry : fs::directory_iterator(folder_, ignored)) {
-    const bool ours = entry.path().filename().string().starts_with("step-");
-    if (ours && entry.path().extension() == kUnfinished) fs::remove_all(entry.path(), ignored);
-  }
-}
+    : world_(transport, comm::Group::world(transport).members(), kCheckpointLane), folder_(std::move(folder)) {}
 
 std::string CheckpointWriter::together(const std::function<void()>& work) const {
   std::string own;
@@ -66,17 +129,6 @@ std::string CheckpointWriter::together(const std::function<void()>& work) const 
   return "";
 }
 
-void CheckpointWriter::remove_old(const Retention& retention) const {
-  bool reaches_back = !retention.back_to;
-  int newer = 0;
-  for (const fs::path& path : list_checkpoints(folder_)) {
-    const int step = step_of(path);
-    std::error_code ignored;  // an old checkpoint that stays is no reason to fail a new one
-    if (newer++ >= retention.newest && reaches_back && step != retention.step) remove_checkpoint(path, ignored);
-    reaches_back = reaches_back || step <= retention.back_to;
-  }
-}
-
 std::string CheckpointWriter::write(const std::map<std::string, at::Tensor>& tensors, const Order& order) const {
   const bool leads = world_.index() == 0;
   const fs::path path = checkpoint_path(folder_, order.step);
@@ -87,7 +139,6 @@ std::string CheckpointWriter::write(const std::map<std::string, at::Tensor>& ten
   });
   if (!failure.empty()) return failure;
   failure = together([&] {
-    if (!all_finite(tensors)) throw RunError("its weights or moments are not all finite");
     write_safetensors(draft / own.name, tensors);
     flush_to_disk(draft / own.name);
     const InputFile written(draft / own.name);
@@ -106,12 +157,38 @@ std::string CheckpointWriter::write(const std::map<std::string, at::Tensor>& ten
       flush_to_disk(draft);
       fs::rename(draft, path);
       flush_to_disk(folder_);
-      remove_old(order.retention);
+      remove_old(folder_, order.retention);
     });
   }
   std::error_code ignored;
   if (leads && !failure.empty()) fs::remove_all(draft, ignored);
   return failure;
+}
+
+CheckpointWriter::Outcome CheckpointWriter::save(const std::map<std::string, at::Tensor>& tensors,
+                                                 const Order& order) const {
+  Outcome outcome{order.step};
+  outcome.failure = together([&] {
+    if (!all_finite(tensors)) throw RunError("its weights or moments are not all finite");
+  });
+  if (!outcome.failure.empty()) return outcome;
+
+  constexpr Bytes kSmallFiles{32 << 10};
+  Bytes own;
+  for (const auto& [key, tensor] : tensors) own += Bytes(static_cast<double>(tensor.nbytes())) + kHeaderEntry;
+  const std::vector<Bytes> sizes = world_.collect(own);
+  Retention beside_it = order.retention;
+  for (int* const count : {&beside_it.newest, &beside_it.fewest}) *count = std::max(*count - 1, 1);
+  const bool leads = world_.index() == 0;
+  if (leads) {
+    const auto left = make_room(folder_, beside_it, std::accumulate(sizes.begin(), sizes.end(), kSmallFiles));
+    outcome.cramped = left && *left < beside_it.newest;
+  }
+  outcome.failure = write(tensors, order);
+  // A quota shows only when it is reached.
+  if (is_lack_of_room(outcome.failure) && world_.collect(leads && remove_old(folder_, beside_it) ? 1 : 0).front() != 0)
+    outcome.failure = write(tensors, order);
+  return outcome;
 }
 
 void CheckpointWriter::start(const std::vector<Fragment>& fragments, Order order) {
@@ -120,8 +197,8 @@ void CheckpointWriter::start(const std::vector<Fragment>& fragments, Order order
   busy_ = true;
   stream_.submit([this, tensors = std::move(tensors), order = std::move(order)] {
     const Stopwatch stopwatch;
-    std::string failure = write(tensors, order);
-    outcome_ = {order.step, stopwatch.elapsed(), std::move(failure)};
+    outcome_ = save(tensors, order);
+    outcome_->time = stopwatch.elapsed();
     busy_ = false;
   });
 }

@@ -12,10 +12,26 @@ namespace caravan::train {
 /// Which checkpoints stay when a new one has been written.
 struct Retention {
   int newest = 1;
+  /// How many of the newest stay even on a disk that is full.
+  int fewest = 1;
   /// The newest at or before this step, and all later ones.
   std::optional<int> back_to;
-  std::optional<int> step;
+  /// The newest at or before each of these steps.
+  std::vector<int> reaching;
 };
+
+/// About what a tensor adds to the header of its file.
+inline constexpr Bytes kHeaderEntry{140};
+
+/// On the disk that holds `folder`, or will; nothing if its file system does not say.
+std::optional<Bytes> free_room(const std::filesystem::path& folder);
+
+/// Removes old checkpoints until `bytes` are free, but none if that would not suffice. Returns how many are left, if it
+/// removed any.
+std::optional<int> make_room(const std::filesystem::path& folder, Retention retention, Bytes bytes);
+
+/// Clears away what a crash left.
+void remove_unfinished(const std::filesystem::path& folder);
 
 /// Newest first, so that after a crash the run is at a step that it once was at.
 void remove_checkpoints_after(const std::filesystem::path& folder, int step);
@@ -24,8 +40,8 @@ bool all_finite(const std::map<std::string, at::Tensor>& tensors);
 
 /// Writes checkpoints behind the training. Every rank has one, and makes the same calls on it.
 ///
-/// A checkpoint gets its name only when all of it is on the disk, and older ones go only after that. So a crash or a
-/// full disk at any moment leaves the last one whole.
+/// A checkpoint gets its name only when all of it is on the disk, and older ones go only after that, unless it needs
+/// their room. The newest never does. So a crash or a full disk at any moment leaves the last one whole.
 class CheckpointWriter {
  public:
   struct Outcome {
@@ -33,6 +49,8 @@ class CheckpointWriter {
     Seconds time;
     /// Empty if it was written.
     std::string failure;
+    /// On rank 0: the disk has no room for all that were to be kept.
+    bool cramped = false;
   };
 
   /// Only rank 0's counts, except for the step.
@@ -44,7 +62,6 @@ class CheckpointWriter {
     std::function<void()> before_publishing;
   };
 
-  /// Rank 0 clears away what a crash left in `folder`.
   CheckpointWriter(comm::Transport& transport, std::filesystem::path folder);
 
   /// The fragments are on the host, and nothing changes them until the outcome has been taken. A state that is not
@@ -59,7 +76,7 @@ class CheckpointWriter {
   /// These two return the cause of a failure, the same on every rank.
   std::string write(const std::map<std::string, at::Tensor>& tensors, const Order& order) const;
   std::string together(const std::function<void()>& work) const;
-  void remove_old(const Retention& retention) const;
+  Outcome save(const std::map<std::string, at::Tensor>& tensors, const Order& order) const;
 
   comm::Group world_;
   std::filesystem::path folder_;

@@ -113,6 +113,13 @@ void choose_kernels(const cli::Arguments& arguments, TrainInput& input) {
   if (input.deterministic) train::gpu::require_determinism();
 }
 
+std::optional<std::string> link_warning(train::Backend& backend) {
+  const auto* const gpu = dynamic_cast<const train::gpu::DeviceBackend*>(&backend);
+  if (gpu == nullptr || !gpu->staged() || backend.transport().size() == 1) return std::nullopt;
+  return fmt::format("{}, so tensors travel through the host, which is slow",
+                     gpu->sharers() > 1 ? "ranks share a GPU" : "this PyTorch has no NCCL that can be used");
+}
+
 std::unique_ptr<train::Backend> make_backend(comm::Transport& transport, bool on_gpu, Seconds timeout) {
   if (!on_gpu) return std::make_unique<train::Backend>(transport);
   auto backend = std::make_unique<train::gpu::DeviceBackend>(transport, train::gpu::load_driver(), timeout);
@@ -120,10 +127,7 @@ std::unique_ptr<train::Backend> make_backend(comm::Transport& transport, bool on
   say("Rank 0 runs on " + backend->gpu().properties().name);
   if (const int gpus = backend->gpu().driver().device_count(); transport.size() < gpus)
     say(fmt::format("It uses {} of the {} GPUs here; --ranks sets that", transport.size(), gpus));
-  if (backend->staged() && transport.size() > 1) {
-    say(fmt::format("Warning: {}, so tensors travel through the host, which is slow",
-                    backend->sharers() > 1 ? "ranks share a GPU" : "this PyTorch has no NCCL that can be used"));
-  }
+  if (const auto warning = link_warning(*backend)) say("Warning: " + *warning);
   return backend;
 }
 

@@ -25,4 +25,7 @@ std::unique_ptr<train::Backend> make_backend(comm::Transport& transport, bool on
 /// Probes the GPUs of a backend that was made for them.
 cluster::Cluster measure_gpus(train::Backend& backend, cluster::Precision precision);
 
+/// Why the ranks exchange tensors slowly, if they do. `make_backend` prints it.
+std::optional<std::string> link_warning(train::Backend& backend);
+
 }  // namespace caravan::worker

@@ -52,6 +52,11 @@ Guard::Guard(const Watching& watching, const std::optional<Field>& stored) : wat
   smoothed_steps_ = count("smoothed_steps");
   high_steps_ = count("high_steps");
   calm_ = (*stored)["calm_loss"].number(-1, 1e300);
+  for (const Field& spike : (*stored)["spikes"].items())
+    spikes_.push_back(
+        {static_cast<int>(spike["first_step"].integer({1, kMaxCount})), spike["calm_loss"].number(-1, 1e300)});
+  if (const Field initial = (*stored)["initial_validation_loss"]; initial.present())
+    initial_ = initial.number(-1, 1e300);
   last_ = validation_from((*stored)["last_validation"]);
   best_ = validation_from((*stored)["best_validation"]);
   worse_ = count("worse_evaluations");
@@ -64,6 +69,8 @@ Json Guard::to_json() const {
                        {"smoothed_steps", smoothed_steps_},
                        {"high_steps", high_steps_},
                        {"calm_loss", calm_},
+                       {"spikes", report::spikes_json(spikes_)},
+                       {"initial_validation_loss", initial_},
                        {"last_validation", report::validation_json(last_)},
                        {"best_validation", report::validation_json(best_)},
                        {"worse_evaluations", worse_},
@@ -78,6 +85,10 @@ void Guard::observe(int step, double loss, std::optional<double> validation_loss
   high_steps_ = smoothed_steps_ > 0 && loss > calm_ + watching_.spike_size ? high_steps_ + 1 : 0;
   smoothed_steps_ = std::min(smoothed_steps_ + 1, kSmoothingSteps);
   smoothed_ += (loss - smoothed_) / smoothed_steps_;
+  std::erase_if(spikes_, [&](const report::Spike& spike) {
+    return smoothed_steps_ == kSmoothingSteps && smoothed_ <= spike.calm_loss + watching_.spike_size / 2;
+  });
+  if (high_steps_ == kSpikeSteps) spikes_.push_back({step - kSpikeSteps + 1, calm_});
 
   if (!validation_loss) return;
   last_ = {step, *validation_loss};
@@ -113,7 +124,31 @@ std::optional<report::Ending> Guard::completion(int step) const {
 
 int Guard::before_spike(int step) const { return std::max(step - high_steps_ - kStepsBeforeSpike, 0); }
 
-void Guard::describe(report::Outcome& outcome) const {
+std::vector<int> Guard::steps_before_spikes(int step) const {
+  std::vector<int> steps;
+  const auto add = [&](int first_step) {
+    steps.insert(steps.end(), {first_step - 1, first_step - 1 - kStepsBeforeSpike});
+  };
+  for (const report::Spike& spike : spikes_) add(spike.first_step);
+  if (high_steps_ > 0) add(step - high_steps_ + 1);
+  return steps;
+}
+
+std::optional<std::string> Guard::regression() const {
+  if (!initial_ || !last_ || last_->loss <= *initial_) return std::nullopt;
+  return fmt::format("training has raised the validation loss, from {:.4f} before the first step to {:.4f} at step {}",
+                     *initial_, last_->loss, last_->step);
+}
+
+void Guard::describe(report::Outcome& outcome, const std::vector<int>& saved) const {
+  outcome.spikes = spikes_;
+  for (report::Spike& spike : outcome.spikes) {
+    for (const int margin : {0, kStepsBeforeSpike}) {
+      const auto found = std::ranges::find_if(saved, [&](int step) { return step + margin < spike.first_step; });
+      if (found != saved.end()) spike.checkpoint_step = *found;
+    }
+  }
+  outcome.initial_validation = initial_;
   outcome.target_loss = watching_.target_loss;
   outcome.last_validation = last_;
   outcome.best_validation = best_;
@@ -122,6 +157,7 @@ void Guard::describe(report::Outcome& outcome) const {
 
 Guard Guard::rolled_back(int steps, const std::optional<Field>& stored) const {
   Guard earlier(watching_, stored);
+  earlier.initial_ = initial_;
   earlier.rollbacks_ = rollbacks_ + 1;
   earlier.skipped_ = skipped_ + steps;
   return earlier;

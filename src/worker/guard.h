@@ -37,6 +37,7 @@ class Guard {
   Guard(const Watching& watching, const std::optional<Field>& stored);
   Json to_json() const;
 
+  void observe_initial(double validation_loss) { initial_ = validation_loss; }
   /// The losses of the next step, which are finite.
   void observe(int step, double loss, std::optional<double> validation_loss);
 
@@ -48,8 +49,14 @@ class Guard {
 
   /// The last step whose weights are free of a spike that has begun, or that begins just after `step`.
   int before_spike(int step) const;
-  /// Fills in what it knows.
-  void describe(report::Outcome& outcome) const;
+  /// The newest checkpoint at or before each of these steps is from before a spike that has not recovered, or that may
+  /// be beginning at `step`.
+  std::vector<int> steps_before_spikes(int step) const;
+  int unrecovered_spikes() const { return static_cast<int>(spikes_.size()); }
+  /// Describes the trouble if the validation loss is above the one before the first step.
+  std::optional<std::string> regression() const;
+  /// Fills in what it knows. `saved` are the steps of the checkpoints, newest first.
+  void describe(report::Outcome& outcome, const std::vector<int>& saved) const;
   std::optional<report::Validation> best() const { return best_; }
 
   int rollbacks() const { return rollbacks_; }
@@ -67,6 +74,8 @@ class Guard {
   /// The latest steps in a row that were far above `calm_`, the smoothed loss before them.
   int high_steps_ = 0;
   double calm_ = 0;
+  std::vector<report::Spike> spikes_;
+  std::optional<double> initial_;
   std::optional<report::Validation> last_;
   std::optional<report::Validation> best_;
   /// Evaluations since the best.

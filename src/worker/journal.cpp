@@ -7,12 +7,13 @@
 #include "report/trace.h"
 #include "worker/launch.h"
 #include "worker/resume.h"
+#include "worker/stored_flags.h"
 
 namespace caravan::worker {
 namespace {
 
 /// With the defaults filled in, which the command does not show.
-Json settings_json(const train::Run& run, const Watching& watching) {
+Json settings_json(const train::Run& run, const Watching& watching, bool on_gpu) {
   const train::Recipe& recipe = run.recipe;
   return Json::object({{"model", run.model.name},
                        {"steps", recipe.steps},
@@ -22,6 +23,7 @@ Json settings_json(const train::Run& run, const Watching& watching) {
                        {"overlap", run.overlap},
                        {"kernels", name_of(recipe.path)},
                        {"precision", run.type == at::kBFloat16 ? "bf16" : "fp32"},
+                       {"device", on_gpu ? "cuda" : "cpu"},
                        {"lora", lora_json(run.settings.lora)},
                        {"lr", recipe.learning_rate},
                        {"lr_schedule", name_of(recipe.schedule)},
@@ -37,13 +39,16 @@ Json settings_json(const train::Run& run, const Watching& watching) {
                        {"on_worsening", name_of(watching.on_worsening)}});
 }
 
-Json start_json(const PlannedRun& planned, const TrainInput& input, const Watching& watching, Journal::Start start) {
+Json start_json(const PlannedRun& planned, const TrainInput& input, const Watching& watching,
+                const Journal::Start& start) {
   return Json::object({{"started_unix_s", start.time},
                        {"ready_unix_s", unix_time()},
                        {"first_step", start.first_step},
                        {"caravan_version", version()},
                        {"command", input.words},
-                       {"settings", settings_json(planned.run, watching)},
+                       {"flags", input.flags},
+                       {"folder", working_folder()},
+                       {"settings", settings_json(planned.run, watching, input.on_gpu)},
                        {"data_fingerprint", input.data->fingerprint()},
                        {"machine", Json::object({{"host", host_name()},
                                                  {"cpu", cpu_name()},
@@ -52,12 +57,15 @@ Json start_json(const PlannedRun& planned, const TrainInput& input, const Watchi
                                                  {"nodes", routing::count_nodes(planned.run.seats)},
                                                  {"ranks", planned.run.job.gpus},
                                                  {"threads", start.threads}})},
-                       {"rollbacks", Json::list()}});
+                       {"rollbacks", Json::list()},
+                       {"unrecovered_spikes", Json::list()},
+                       {"warnings", Json::list()},
+                       {"model_files", Json::list()}});
 }
 
 }  // namespace
 
-Journal::Journal(const PlannedRun& planned, const TrainInput& input, const Watching& watching, Start start)
+Journal::Journal(const PlannedRun& planned, const TrainInput& input, const Watching& watching, const Start& start)
     : planned_(planned),
       input_(input),
       started_(start.time),
@@ -65,10 +73,34 @@ Journal::Journal(const PlannedRun& planned, const TrainInput& input, const Watch
       record_(input.out),
       entry_(start_json(planned, input, watching, start)),
       saves_(RunFolder::saves_path(input.out)) {
+  sums_.steps = start.first_step - 1;
+  sums_.outcome.warnings = record_.warnings();
+  for (const std::string& trouble : start.warnings) keep_warning(trouble);
+  if (!record_.damage().empty()) warn("the record of earlier starts is set aside: " + record_.damage());
   record_.write(entry_);
   rewind(start.first_step, std::nullopt);
   sums_.model_folder = RunFolder::model_path(input.out);
   sums_.report_file = RunFolder::report_path(input.out);
+}
+
+void Journal::keep_warning(const std::string& trouble) {
+  constexpr std::size_t kMost = 200;
+  if (warned_.size() >= kMost || !warned_.insert(trouble).second) return;
+  report::add_warning(sums_.outcome.warnings, {sums_.steps, trouble});
+  entry_.set("warnings",
+             warnings_.push(Json::object({{"at_unix_s", unix_time()}, {"step", sums_.steps}, {"text", trouble}})));
+}
+
+void Journal::warn(const std::string& trouble) {
+  if (warned_.contains(trouble)) return;
+  say("Warning: " + trouble);
+  keep_warning(trouble);
+  record_.write(entry_);
+}
+
+void Journal::note_spikes(const Guard& guard) {
+  guard.describe(sums_.outcome, saved_steps(input_.out));
+  record_.write(entry_.set("unrecovered_spikes", report::spikes_json(sums_.outcome.spikes)));
 }
 
 void Journal::rewind(int first_step, const std::optional<std::string>& keep_in) {
@@ -77,6 +109,13 @@ void Journal::rewind(int first_step, const std::optional<std::string>& keep_in) 
   metrics_.emplace(RunFolder::metrics_path(input_.out)).add("");
   board_.emplace(RunFolder::tensorboard_path(input_.out), first_step);
   sums_.steps = first_step - 1;
+}
+
+void Journal::add_initial(const Evaluation& evaluation) {
+  sums_.outcome.initial_validation = evaluation.loss;
+  sums_.outcome.evaluation_time += evaluation.time;
+  record_.write(entry_.set("initial_validation_loss", evaluation.loss));
+  say(fmt::format("Validation loss before the first step: {:.4f}", evaluation.loss.value()));
 }
 
 void Journal::add(int step, const train::StepResult& result, const Evaluation& evaluation) {
@@ -110,6 +149,8 @@ void Journal::add(int step, const train::StepResult& result, const Evaluation& e
     scalars.emplace_back("validation/loss", *evaluation.loss);
     sums_.outcome.evaluation_time += evaluation.time;
   }
+  if (step == 1 && sums_.outcome.initial_validation)
+    line.set("initial_validation_loss", sums_.outcome.initial_validation);
   metrics_->add(line.on_one_line() + '\n');
   board_->add(step, scalars);
 
@@ -137,8 +178,9 @@ void Journal::show_progress(int step, const train::StepResult& result, std::opti
 void Journal::add_checkpoint(const train::CheckpointWriter::Outcome& outcome, Seconds stall) {
   const bool failed = !outcome.failure.empty();
   if (failed)
-    say(fmt::format("Warning: step {} was not saved, but earlier checkpoints are whole: {}", outcome.step,
-                    outcome.failure));
+    warn(fmt::format("step {} was not saved, but earlier checkpoints are whole: {}", outcome.step, outcome.failure));
+  if (outcome.cramped)
+    warn(fmt::format("the disk has no room for {}, so fewer are kept", counted(input_.saving.keep, "checkpoint")));
   const Json line = Json::object({{"step", outcome.step},
                                   {"stall_s", stall},
                                   {"write_time_s", outcome.time},
@@ -156,11 +198,20 @@ std::function<void()> Journal::metrics_flusher() {
 }
 
 void Journal::roll_back(int from_step, int to_step, const std::string& cause) {
-  say(fmt::format("Warning: {}. Rolled back to step {}, to go on with the data that follows", cause, to_step));
+  warn(fmt::format("{}. Rolled back to step {}, to go on with the data that follows", cause, to_step));
   rewind(to_step + 1, RunFolder::rolled_back_path(input_.out));
   rollbacks_.push(
       Json::object({{"at_unix_s", unix_time()}, {"from_step", from_step}, {"to_step", to_step}, {"cause", cause}}));
   record_.write(entry_.set("rollbacks", rollbacks_));
+}
+
+void Journal::publish_model() {
+  std::vector<std::string> names;
+  for (const auto& entry : std::filesystem::directory_iterator(RunFolder::draft_path(input_.out)))
+    names.push_back(entry.path().filename());
+  std::ranges::sort(names);
+  record_.write(entry_.set("model_files", names));
+  folder_.publish_model();
 }
 
 void Journal::reach_target() { sums_.outcome.time_to_target = record_.earlier_time() + (unix_time() - started_); }
@@ -178,14 +229,16 @@ void Journal::record_end(report::Ending ending, const std::string& cause) {
 
 void Journal::close(Closing closing) {
   metrics_flusher()();
-  closing.guard.describe(sums_.outcome);
+  note_spikes(closing.guard);
   sums_.outcome.ending = closing.ending;
   sums_.outcome.model_step = closing.model_step;
+  // The record comes last, so a run that it calls complete has its reports.
+  if (made_steps() || !record_.ended(closing.ending, sums_.steps) || !std::filesystem::exists(sums_.report_file)) {
+    write_loads(closing.loads);
+    write_reports({std::move(closing.last_step), closing.cause.empty() ? last_time_ : Seconds(0)},
+                  std::move(closing.loads), closing.cause);
+  }
   record_end(closing.ending, closing.cause);
-  if (steps_made_ == 0 && closing.cause.empty()) return;  // the reports of the start that made the steps stay
-  write_loads(closing.loads);
-  write_reports({std::move(closing.last_step), closing.cause.empty() ? last_time_ : Seconds(0)},
-                std::move(closing.loads), closing.cause);
 }
 
 void Journal::write_loads(const report::ExpertLoads& loads) const {
@@ -199,7 +252,7 @@ void Journal::write_loads(const report::ExpertLoads& loads) const {
 }
 
 void Journal::write_reports(report::LastStep last, report::ExpertLoads loads, const std::string& failure) {
-  if (input_.trace) {
+  if (input_.trace && (made_steps() || !failure.empty())) {
     const report::Trace trace = report::run_trace(planned_.problem, planned_.plan, last);
     write_text(*input_.trace, trace.json);
     if (!trace.cut.empty()) say("The trace is " + trace.cut);
@@ -207,10 +260,9 @@ void Journal::write_reports(report::LastStep last, report::ExpertLoads loads, co
   report::History history = report::read_history(RunFolder::metrics_path(input_.out));
   sums_.first_loss = history.first_loss;
   sums_.last_loss = history.last_loss;
-  report::RunSummary shown = summary();
-  if (steps_made_ == 0) shown.steps = 0;  // nothing was measured
-  write_text(sums_.report_file, report::run_html({planned_.problem, planned_.plan, shown, std::move(history),
-                                                  std::move(last), std::move(loads), input_.out, failure}));
+  write_text(sums_.report_file,
+             report::run_html({planned_.problem, planned_.plan, summary(), std::move(history), std::move(last),
+                               std::move(loads), input_.out, failure, made_steps()}));
   if (!failure.empty()) say("The report is " + sums_.report_file);
 }
 

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <set>
+
 #include "estimate/plan.h"
 #include "report/html/run_page.h"
 #include "report/run_report.h"
@@ -20,14 +22,23 @@ class Journal {
     Seconds time;
     int first_step = 1;
     int threads = 1;
+    /// They have been printed.
+    std::vector<std::string> warnings;
   };
-  Journal(const PlannedRun& planned, const TrainInput& input, const Watching& watching, Start start);
+  Journal(const PlannedRun& planned, const TrainInput& input, const Watching& watching, const Start& start);
+
+  /// Prints it, and keeps it for the record and the report.
+  void warn(const std::string& trouble);
+  /// Records the spikes that have not recovered.
+  void note_spikes(const Guard& guard);
 
   struct Evaluation {
     /// Nothing after a step that had none.
     std::optional<double> loss;
     Seconds time;
   };
+  /// Before the first step.
+  void add_initial(const Evaluation& evaluation);
   void add(int step, const train::StepResult& result, const Evaluation& evaluation);
   /// `stall` is how long it held up the training.
   void add_checkpoint(const train::CheckpointWriter::Outcome& outcome, Seconds stall);
@@ -36,7 +47,9 @@ class Journal {
   void roll_back(int from_step, int to_step, const std::string& cause);
   /// Stops the clock for the time to quality.
   void reach_target();
-  void publish_model() const { folder_.publish_model(); }
+  void publish_model();
+  /// As `caravan balance` reads them.
+  void write_loads(const report::ExpertLoads& loads) const;
 
   struct Closing {
     report::Ending ending{};
@@ -58,8 +71,7 @@ class Journal {
   /// Cuts the steps from `first_step` on out of the files.
   void rewind(int first_step, const std::optional<std::string>& keep_in);
   void show_progress(int step, const train::StepResult& result, std::optional<double> validation_loss);
-  /// As `caravan balance` reads them.
-  void write_loads(const report::ExpertLoads& loads) const;
+  void keep_warning(const std::string& trouble);
   void write_reports(report::LastStep last, report::ExpertLoads loads, const std::string& failure);
 
   const PlannedRun& planned_;
@@ -70,6 +82,9 @@ class Journal {
   /// This start's entry in the record.
   Json entry_;
   Json rollbacks_ = Json::list();
+  /// This start's.
+  Json warnings_ = Json::list();
+  std::set<std::string> warned_;
   std::optional<GrowingFile> metrics_;
   std::optional<TensorBoard> board_;
   GrowingFile saves_;

@@ -60,6 +60,11 @@ RankBody prepare_here(const Prepare& prepare, int ranks, bool leads = true) {
   return prepare(ranks);
 }
 
+ExitCode exit_with(ExitCode code) {
+  if (code == ExitCode::Stopped) die_if_interrupted();
+  return code;
+}
+
 ExitCode run_in_this_process(int ranks, const Options& options, const RankBody& body) {
   ExitCode code = ExitCode::Done;
   comm::run_on_threads(ranks, options.timeout, [&](comm::Transport& transport) {
@@ -123,6 +128,14 @@ ExitCode join(const Options& options, const Prepare& prepare, int restarts) {
 
 }  // namespace
 
+std::optional<int> ranks_of_outside_launcher() {
+  if (!started_by_launcher() || is_supervised()) return std::nullopt;
+  for (const char* const variable : {"OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS"}) {
+    if (number_in(variable) > 0) return static_cast<int>(number_in(variable));
+  }
+  return 1;
+}
+
 Seconds read_timeout(const cli::Arguments& arguments) {
   const Seconds timeout = parse_seconds(arguments.text("--timeout").value_or("10min"), "--timeout");
   if (timeout < Seconds(1) || timeout > Seconds(30 * 86400)) {
@@ -142,14 +155,14 @@ ExitCode launch(const cli::Arguments& arguments, int default_ranks, const Prepar
   report_interruptions();
   if (ranks > 1 || restarts > 0) {
     prepare_here(prepare, ranks);
-    return run_under_mpirun(CARAVAN_MPIEXEC, ranks, arguments.words(), restarts);
+    return exit_with(run_under_mpirun(CARAVAN_MPIEXEC, ranks, arguments.words(), restarts));
   }
 #else
   if (started_by_launcher()) throw InputError("this build has no MPI; use --ranks instead of mpirun or srun");
   if (restarts > 0) throw InputError("--restarts needs a build with MPI");
   report_interruptions();
 #endif
-  return run_in_this_process(ranks, options, prepare_here(prepare, ranks));
+  return exit_with(run_in_this_process(ranks, options, prepare_here(prepare, ranks)));
 }
 
 }  // namespace caravan::worker

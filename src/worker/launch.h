@@ -17,6 +17,9 @@ using Prepare = std::function<RankBody(int ranks)>;
 /// Bad input is reported once, before any rank starts to work.
 ExitCode launch(const cli::Arguments& arguments, int default_ranks, const Prepare& prepare);
 
+/// How many ranks the user's own mpirun or srun started; nothing if none did.
+std::optional<int> ranks_of_outside_launcher();
+
 /// The longest wait for another rank.
 Seconds read_timeout(const cli::Arguments& arguments);
 

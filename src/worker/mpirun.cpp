@@ -1,11 +1,13 @@
 #include "worker/mpirun.h"
 
 #include <fcntl.h>
+#include <poll.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include <algorithm>
+#include <array>
 #include <cerrno>
 #include <csignal>
 #include <cstdlib>
@@ -39,6 +41,44 @@ constexpr std::pair<const char*, const char*> kOpenMpiSettings[] = {
 /// mpirun takes words such as ":" and "--mca" for its own wherever they stand, so each word travels behind this.
 constexpr char kEscape = '+';
 
+/// Carries mpirun's output to this process's own. mpirun ends its job when it cannot write, as after `| head`.
+class Relay {
+ public:
+  Relay() {
+    for (Pipe& pipe : pipes_) {
+      if (pipe2(pipe.data(), O_CLOEXEC) != 0) throw RunError("cannot make a pipe: {}", std::strerror(errno));
+    }
+  }
+  Relay(const Relay&) = delete;
+  Relay& operator=(const Relay&) = delete;
+  ~Relay() {
+    for (const Pipe& pipe : pipes_) std::ranges::for_each(pipe, close);
+  }
+
+  void connect_child() const {
+    for (std::size_t i = 0; i < pipes_.size(); ++i) dup2(pipes_[i][1], kOutputs[i]);
+  }
+
+  /// Returns whether anything came in that time.
+  bool carry(int milliseconds) const {
+    std::array<pollfd, 2> ends{{{pipes_[0][0], POLLIN, 0}, {pipes_[1][0], POLLIN, 0}}};
+    if (poll(ends.data(), ends.size(), milliseconds) <= 0) return false;
+    std::array<char, 1U << 16U> buffer{};
+    for (std::size_t i = 0; i < ends.size(); ++i) {
+      const ssize_t size = ends[i].revents != 0 ? read(ends[i].fd, buffer.data(), buffer.size()) : 0;
+      for (ssize_t done = 0, more = 0; done < size && more >= 0; done += more)
+        more = write(kOutputs[i], &buffer[done], size - done);
+    }
+    return true;
+  }
+
+ private:
+  using Pipe = std::array<int, 2>;
+  static constexpr std::array kOutputs{STDERR_FILENO, STDOUT_FILENO};
+
+  std::array<Pipe, 2> pipes_{};
+};
+
 /// Keeps the terminal's signals from reaching mpirun a second time, beside those that its parent passes on.
 void leave_the_foreground() {
   setpgid(0, 0);
@@ -68,10 +108,17 @@ JobExit run_once(const std::string& mpirun, int ranks, const std::vector<std::st
   for (const std::string& word : words) command.push_back(kEscape + word);
   const pid_t parent = getpid();
   expect_ranks();
+  const Relay relay;
   const pid_t child = fork();
   if (child < 0) throw RunError("cannot start {}: {}", mpirun, std::strerror(errno));
-  if (child == 0) become_mpirun(command, parent);
-  return supervise(child);
+  if (child == 0) {
+    relay.connect_child();
+    become_mpirun(command, parent);
+  }
+  const JobExit ending = supervise(child, [&] { relay.carry(10); });
+  while (relay.carry(0)) {
+  }
+  return ending;
 }
 
 /// Empty if the ranks ended the job by themselves.

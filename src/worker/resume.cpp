@@ -5,8 +5,8 @@
 #include "base/machine.h"
 #include "cli/plan_file.h"
 #include "layout/rules.h"
-#include "worker/launch.h"
 #include "worker/run_folder.h"
+#include "worker/stored_flags.h"
 
 namespace caravan::worker {
 namespace {
@@ -74,12 +74,16 @@ void require_same_run(const TrainInput& input) {
   }
 }
 
+std::vector<int> saved_steps(const std::string& out) {
+  std::vector<int> steps;
+  for (const auto& path : train::list_checkpoints(RunFolder::checkpoints_path(out)))
+    steps.push_back(train::step_of(path));
+  return steps;
+}
+
 Resumption find_checkpoint(const comm::Group& world, const TrainInput& input, int last_step) {
   const std::filesystem::path folder = RunFolder::checkpoints_path(input.out);
-  std::vector<int> steps;
-  if (world.index() == 0) {
-    for (const auto& path : train::list_checkpoints(folder)) steps.push_back(train::step_of(path));
-  }
+  const std::vector<int> steps = world.index() == 0 ? saved_steps(input.out) : std::vector<int>();
   Resumption found;
   for (const int step : world.collect_lists(steps)) {
     if (step > last_step) continue;
@@ -97,8 +101,8 @@ Resumption find_checkpoint(const comm::Group& world, const TrainInput& input, in
     if (fault.empty()) break;
     found.checkpoint.reset();
     found.damaged.push_back(path);
-    if (world.index() == 0)
-      say(fmt::format("Warning: the checkpoint {} is damaged: {}", path.filename().string(), printable(fault)));
+    found.warnings.push_back(
+        fmt::format("the checkpoint {} is damaged: {}", path.filename().string(), printable(fault)));
   }
   return found;
 }
@@ -108,6 +112,10 @@ Json describe_run(const TrainInput& input, const train::Run& run, const Json& ba
   for (const auto& [name, value] : identity_of(input)) identity.set(name, value);
   const auto& prices = run.balance.prices;
   return Json::object({{"command", input.words},
+                       {"flags", input.flags},
+                       {"folder", working_folder()},
+                       {"schedule", schedule_json(run.recipe)},
+                       {"kept", input.saving.kept},
                        {"host", host_name()},
                        {"cpu", cpu_name()},
                        {"config", input.config_json},

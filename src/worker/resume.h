@@ -16,15 +16,19 @@ Json lora_json(const std::optional<nn::Lora>& lora);
 /// Refuses to go on from the checkpoints in `--out` if they are of another model, other data or a later step.
 void require_same_run(const TrainInput& input);
 
+/// Of the checkpoints in `out`, newest first.
+std::vector<int> saved_steps(const std::string& out);
+
 struct Resumption {
   /// Null if there is none to go on from.
   std::unique_ptr<train::Checkpoint> checkpoint;
   /// The newer ones that were passed over.
   std::vector<std::filesystem::path> damaged;
+  /// What is wrong with each.
+  std::vector<std::string> warnings;
 };
 
-/// The newest sound checkpoint up to `last_step`. The ranks share the checking, and all get the same answer. Rank 0
-/// names the damaged ones.
+/// The newest sound checkpoint up to `last_step`. The ranks share the checking, and all get the same answer.
 Resumption find_checkpoint(const comm::Group& world, const TrainInput& input,
                            int last_step = std::numeric_limits<int>::max());
 

@@ -9,11 +9,13 @@
 #include <climits>
 #include <cstring>
 #include <fstream>
+#include <sstream>
 #include <thread>
 #include <vector>
 
 #include "base/error.h"
 #include "base/files.h"
+#include "train/checkpoint.h"
 #include "worker/launch.h"
 
 namespace caravan::worker {
@@ -21,7 +23,6 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr std::string_view kEarlier = "earlier";
 /// Marks the earlier run that made `final/`. Any number of interrupted runs may have come after it.
 constexpr std::string_view kNote = "final.txt";
 
@@ -50,30 +51,24 @@ fs::path made(const std::string& out) {
 
 fs::path next_earlier(const fs::path& out) {
   int n = 1;
-  while (taken(out / kEarlier / std::to_string(n))) ++n;
-  return out / kEarlier / std::to_string(n);
+  const fs::path earlier = RunFolder::earlier_path(out);
+  while (taken(earlier / std::to_string(n))) ++n;
+  return earlier / std::to_string(n);
 }
 
 std::optional<fs::path> maker_of_model(const fs::path& out) {
   std::error_code ignored;
-  for (const fs::directory_entry& run : fs::directory_iterator(out / kEarlier, ignored)) {
+  for (const fs::directory_entry& run : fs::directory_iterator(RunFolder::earlier_path(out), ignored)) {
     if (taken(run.path() / kNote)) return run.path();
   }
   return std::nullopt;
 }
 
 void move_into(const fs::path& folder, const fs::path& result) {
-  if (!taken(result)) return;
+  if (!RunFolder::is_occupied(result)) return;
   fs::create_directories(folder);
   fs::rename(result, folder / result.filename());
   say(fmt::format("Moved {} of an earlier run to {}", result.filename().string(), folder.string()));
-}
-
-/// All that a run may leave, except its finished model.
-std::vector<std::string> results_of(const std::string& out) {
-  return {RunFolder::metrics_path(out), RunFolder::loads_path(out),       RunFolder::report_path(out),
-          RunFolder::draft_path(out),   RunFolder::checkpoints_path(out), RunFolder::saves_path(out),
-          RunFolder::record_path(out),  RunFolder::tensorboard_path(out), RunFolder::rolled_back_path(out)};
 }
 
 /// With links followed, as far as it exists.
@@ -102,7 +97,35 @@ RunFolder::Lock::Lock(const std::string& path, int operation)
   throw InputError("--out {} is in use by another run; wait for it, or name another folder", path);
 }
 
+RunFolder::Lock::Lock(const std::string& path) : Lock(made(path), LOCK_EX) {}
+
 RunFolder::Lock::~Lock() { close(descriptor_); }
+
+std::vector<std::string> RunFolder::results_of(const std::string& path) {
+  return {metrics_path(path), loads_path(path),  report_path(path),      draft_path(path),      checkpoints_path(path),
+          saves_path(path),   record_path(path), tensorboard_path(path), rolled_back_path(path)};
+}
+
+std::optional<std::string> RunFolder::result_holding(const std::string& path, const std::string& file) {
+  const fs::path real = resolved(file);
+  for (const std::string& result : results_of(path)) {
+    if (lies_in(real, resolved(result))) return result;
+  }
+  return std::nullopt;
+}
+
+bool RunFolder::is_occupied(const std::string& result) {
+  std::error_code ignored;
+  return taken(result) && !(fs::is_directory(result, ignored) && fs::is_empty(result, ignored));
+}
+
+std::string RunFolder::state(const std::string& path) {
+  std::ostringstream state;
+  for (const fs::path& checkpoint : train::list_checkpoints(checkpoints_path(path))) state << checkpoint;
+  if (std::error_code ignored; fs::is_regular_file(record_path(path), ignored))
+    state << std::ifstream(record_path(path)).rdbuf();
+  return state.str();
+}
 
 void RunFolder::check(const std::string& path) {
   constexpr std::size_t kRoomForFiles = 100;
@@ -110,7 +133,7 @@ void RunFolder::check(const std::string& path) {
   if (fs::absolute(path).string().size() + kRoomForFiles > PATH_MAX)
     throw InputError("--out {}: the name is too long", path);
   check_can_make(path, path);
-  check_can_make(fs::path(path) / kEarlier, path);
+  check_can_make(earlier_path(path), path);
   const Lock trial(path, LOCK_SH);  // shared, because all ranks check at once
 }
 
@@ -119,18 +142,14 @@ void RunFolder::check_trace(const std::string& path, const std::string& trace) {
                              resolved(trace).parent_path() == resolved(path);
   if (!in_new_folder) check_writable(trace);
   std::vector<std::string> own = results_of(path);
-  own.insert(own.end(), {model_path(path), fs::path(path) / kEarlier});
+  own.insert(own.end(), {model_path(path), earlier_path(path)});
   const auto holds_trace = [&](const std::string& result) { return lies_in(resolved(trace), resolved(result)); };
   if (lies_in(resolved(path), resolved(trace)) || std::ranges::any_of(own, holds_trace))
     throw InputError("--trace {} is a path that the run needs for --out; name another file", trace);
 }
 
-RunFolder::RunFolder(const std::string& path, int first_step) : path_(made(path)), lock_(path, LOCK_EX) {
-  if (first_step == 1) {
-    set_earlier_run_aside();
-  } else {
-    fs::remove_all(draft_path(path_));  // the checkpoint can make it again
-  }
+RunFolder::RunFolder(const std::string& path, int first_step) : path_(path) {
+  if (first_step == 1) set_earlier_run_aside();
 }
 
 void RunFolder::set_damaged_aside(const fs::path& checkpoint) {
@@ -141,7 +160,7 @@ void RunFolder::set_damaged_aside(const fs::path& checkpoint) {
 
 void RunFolder::set_earlier_run_aside() const {
   const fs::path earlier = next_earlier(path_);
-  const bool has_model = taken(model_path(path_));
+  const bool has_model = is_occupied(model_path(path_));
   const std::optional<fs::path> maker = maker_of_model(path_);
   if (maker && !has_model) fs::remove(*maker / kNote);
   if (has_model && !maker) {

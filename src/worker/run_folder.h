@@ -3,6 +3,7 @@
 #include <filesystem>
 #include <optional>
 #include <string>
+#include <vector>
 
 namespace caravan::worker {
 
@@ -27,7 +28,31 @@ class RunFolder {
   /// Where the model is written, before `publish_model`.
   static std::string draft_path(const std::string& path) { return model_path(path) + ".partial"; }
 
-  /// Makes the folder and locks it. For a run from step 1, what an earlier run left moves to `earlier/N/`, except its
+  static std::string earlier_path(const std::string& path) { return std::filesystem::path(path) / "earlier"; }
+  /// All that a run may leave, except its finished model.
+  static std::vector<std::string> results_of(const std::string& path);
+  /// The one of those that `file` is, or lies in.
+  static std::optional<std::string> result_holding(const std::string& path, const std::string& file);
+  /// An empty folder is not, and is used as it is.
+  static bool is_occupied(const std::string& result);
+  /// Differs once another run has started, saved or ended in the folder.
+  static std::string state(const std::string& path);
+
+  /// Lasts until it is destroyed or the process ends.
+  class Lock {
+   public:
+    /// Makes the folder, and keeps other runs out of it.
+    explicit Lock(const std::string& path);
+    Lock(const std::string& path, int operation);
+    Lock(const Lock&) = delete;
+    Lock& operator=(const Lock&) = delete;
+    ~Lock();
+
+   private:
+    int descriptor_;
+  };
+
+  /// The caller holds the lock. For a run from step 1, what an earlier run left moves to `earlier/N/`, except its
   /// model, which this run may start from and may never replace.
   RunFolder(const std::string& path, int first_step);
 
@@ -42,22 +67,9 @@ class RunFolder {
   void publish_model() const;
 
  private:
-  /// Lasts until it is destroyed or the process ends.
-  class Lock {
-   public:
-    Lock(const std::string& path, int operation);
-    Lock(const Lock&) = delete;
-    Lock& operator=(const Lock&) = delete;
-    ~Lock();
-
-   private:
-    int descriptor_;
-  };
-
   void set_earlier_run_aside() const;
 
   std::filesystem::path path_;
-  Lock lock_;
 };
 
 }  // namespace caravan::worker

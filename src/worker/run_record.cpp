@@ -41,13 +41,27 @@ Seconds unix_time() {
   return Seconds(std::chrono::duration<double>(std::chrono::system_clock::now().time_since_epoch()).count());
 }
 
-RunRecord::RunRecord(const std::string& out) : path_(RunFolder::record_path(out)) {
+std::vector<Field> read_starts(const std::string& out) {
+  const std::string path = RunFolder::record_path(out);
+  if (std::error_code ignored; !fs::is_regular_file(path, ignored)) return {};
+  try {
+    const Field record = Field::parse_json(read_text(path), path);
+    require_version(record, kVersion);
+    std::vector<Field> starts = record["starts"].items();
+    std::erase_if(starts, [](const Field& start) { return !start["caravan_version"].is_text(); });
+    return starts;
+  } catch (const InputError&) {
+    return {};
+  }
+}
+
+RunRecord::RunRecord(const std::string& out)
+    : path_(RunFolder::record_path(out)), has_model_(RunFolder::is_occupied(RunFolder::model_path(out))) {
   if (!fs::exists(path_)) return;
   try {
     read(out);
   } catch (const InputError& error) {
-    say(fmt::format("Warning: the record of earlier starts will be set aside: {}", printable(error.what())));
-    damaged_ = true;
+    damage_ = printable(error.what());
     earlier_.clear();
   }
 }
@@ -64,6 +78,8 @@ void RunRecord::read(const std::string& out) {
     model_step_ = model.present() ? std::optional(static_cast<int>(model.integer(kSteps))) : std::nullopt;
     last_ending_ = start["ending"].text();
     last_step_ = start["last_step"].integer(kSteps);
+    for (const Field& warning : start["warnings"].items())
+      report::add_warning(warnings_, {static_cast<int>(warning["step"].integer(kSteps)), warning["text"].text()});
     earlier_.push_back(start.to_json());
   }
 }
@@ -72,7 +88,7 @@ void RunRecord::write(const Json& start) const {
   std::vector<std::string> starts = earlier_;
   starts.push_back(start.on_one_line());
   std::error_code ignored;
-  if (damaged_) fs::copy_file(path_, path_ + ".damaged", fs::copy_options::skip_existing, ignored);
+  if (!damage_.empty()) fs::copy_file(path_, path_ + ".damaged", fs::copy_options::skip_existing, ignored);
   try {
     write_text(path_, fmt::format("{{\"version\":{},\"starts\":[\n{}\n]}}\n", kVersion, join(starts, ",\n")));
     flush_to_disk(path_);

@@ -3,6 +3,7 @@
 #include <string>
 #include <vector>
 
+#include "base/fields.h"
 #include "base/json_writer.h"
 #include "base/names.h"
 #include "report/run_report.h"
@@ -10,6 +11,9 @@
 namespace caravan::worker {
 
 Seconds unix_time();
+
+/// The starts in a folder's record; none if it has no record that Caravan wrote and can read.
+std::vector<Field> read_starts(const std::string& out);
 
 /// `run.json`: an entry for each time that the run was started. docs/watching.md has the format.
 class RunRecord {
@@ -20,6 +24,11 @@ class RunRecord {
 
   /// Whether the last start ended in this way, after this step.
   bool ended(report::Ending ending, int step) const { return last_ending_ == name_of(ending) && last_step_ == step; }
+  /// The same, and its model is still there.
+  bool completed(report::Ending ending, int step) const { return has_model_ && ended(ending, step); }
+  /// Why the earlier starts cannot be read; empty if they can.
+  const std::string& damage() const { return damage_; }
+  const std::vector<report::RunWarning>& warnings() const { return warnings_; }
   /// How long the earlier starts ran, and how long until the last of them had reached its target.
   Seconds earlier_time() const { return earlier_time_; }
   std::optional<Seconds> time_to_target() const { return time_to_target_; }
@@ -34,7 +43,9 @@ class RunRecord {
 
   std::string path_;
   std::vector<std::string> earlier_;
-  bool damaged_ = false;
+  bool has_model_;
+  std::string damage_;
+  std::vector<report::RunWarning> warnings_;
   Seconds earlier_time_;
   std::optional<Seconds> time_to_target_;
   std::optional<int> model_step_;

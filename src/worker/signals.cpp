@@ -6,10 +6,10 @@
 #include <array>
 #include <atomic>
 #include <cerrno>
+#include <chrono>
 #include <csignal>
 #include <cstdlib>
 #include <string>
-#include <thread>
 
 #include "base/interruption.h"
 
@@ -23,7 +23,10 @@ constexpr int kStoppable = -1;
 
 std::atomic<pid_t> supervised = 0;
 std::atomic<int> interruption = 0;
+std::atomic<bool> takes_requests = false;
 std::atomic<bool> asked_to_stop = false;
+/// By the steady clock, in nanoseconds.
+std::atomic<std::int64_t> first_ctrl_c = 0;
 /// The supervised ranks' processes, by rank.
 std::array<std::atomic<pid_t>, 1024> ranks;
 std::atomic<pid_t> stoppable_rank = 0;
@@ -39,11 +42,23 @@ void pass_on(int signal) {
 
 void die_interrupted(int signal) { die_of(signal, "caravan: the run was interrupted\n"); }
 
+/// `timeout` and some wrappers deliver one interruption twice.
+bool is_second_ctrl_c() {
+  constexpr std::int64_t kEchoNanoseconds = 20'000'000;
+  const std::int64_t now = std::chrono::nanoseconds(std::chrono::steady_clock::now().time_since_epoch()).count();
+  if (std::int64_t first = 0; !first_ctrl_c.compare_exchange_strong(first, now)) return now - first > kEchoNanoseconds;
+  constexpr std::string_view kNote = "caravan: stopping after this step; another Ctrl-C ends the run at once\n";
+  erase_progress();
+  [[maybe_unused]] const ssize_t written = write(STDERR_FILENO, kNote.data(), kNote.size());
+  return false;
+}
+
 void on_interruption(int signal) {
-  // mpirun would give its ranks a second to live, so the request goes past it. One rank tells the others.
-  if (const pid_t rank = stoppable_rank; rank != 0 && signal != SIGINT) {
+  const pid_t stoppable = stoppable_rank;
+  if ((takes_requests || stoppable != 0) && !(signal == SIGINT && is_second_ctrl_c())) {
     asked_to_stop = true;
-    kill(rank, SIGUSR1);
+    // mpirun would give its ranks a second to live, so the request goes past it. One rank tells the others.
+    if (stoppable != 0) kill(stoppable, SIGUSR1);
     return;
   }
   if (interruption.exchange(signal) != 0) return;  // a second signal would make mpirun skip its cleaning up
@@ -89,16 +104,25 @@ std::optional<int> missing_rank() {
 }  // namespace
 
 void report_interruptions() {
-  for (const int signal : {SIGINT, SIGTERM, SIGUSR1}) handle(signal, on_interruption);
+  for (const int signal : {SIGINT, SIGHUP, SIGTERM, SIGUSR1}) handle(signal, on_interruption);
 }
 
 void catch_stop_requests() {
-  handle(SIGTERM, [](int) { asked_to_stop = true; });
-  std::signal(SIGUSR1, [](int) { asked_to_stop = true; });
+  takes_requests = true;
+  report_interruptions();
+  std::signal(SIGUSR1, on_interruption);
   introduce_rank(kStoppable);
 }
 
 bool stop_requested() { return asked_to_stop; }
+
+void die_if_interrupted() {
+  if (first_ctrl_c != 0) die_of(SIGINT, "");
+}
+
+void outlive_closed_pipes() { std::signal(SIGPIPE, SIG_IGN); }
+
+bool is_supervised() { return std::getenv(kSupervisorVariable) != nullptr; }
 
 bool introduce_rank(int rank) {
   const char* const supervisor = std::getenv(kSupervisorVariable);
@@ -118,13 +142,13 @@ void expect_ranks() {
   sigaction(SIGRTMIN, &action, nullptr);
 }
 
-JobExit supervise(pid_t child) {
+JobExit supervise(pid_t child, const std::function<void()>& pause) {
   supervised = child;
   handle(SIGTSTP, on_suspension);
   JobExit ending;
   while (waitpid(child, &ending.status, WNOHANG) == 0) {
     if (!ending.first_gone) ending.first_gone = missing_rank();
-    std::this_thread::sleep_for(std::chrono::milliseconds(10));
+    pause();
   }
   supervised = 0;
   ending.had_started = stoppable_rank.exchange(0) != 0;

@@ -67,10 +67,11 @@ void leave_out_predictors(const model::Config& config, TrainInput& input) {
 }
 
 void refuse_streams(const cli::Arguments& arguments) {
-  for (const char* const name : {"MODEL", "--cluster", "--data"}) {
-    const std::string path = arguments.text(name).value_or("");
-    if (!is_read_once(path) && !is_read_once(fs::path(path) / "config.json")) continue;
-    throw InputError("{} is {}, but every rank reads it, so it must be a regular file and not a stream", name, path);
+  for (const char* const name : {"MODEL", "--cluster", "--data", "--validation", "--chat-template"}) {
+    for (const std::string& path : arguments.list(name)) {
+      if (!is_read_once(path) && !is_read_once(fs::path(path) / "config.json")) continue;
+      throw InputError("{} is {}, but every rank reads it, so it must be a regular file and not a stream", name, path);
+    }
   }
 }
 
@@ -193,7 +194,6 @@ TrainInput read_train_input(const cli::Arguments& arguments, int ranks) {
   input.fresh = arguments.has("--fresh");
   input.saving = read_saving(arguments);
   input.words = arguments.words();
-  RunFolder::check(input.out);
   input.trace = arguments.text("--trace");
   if (input.trace) RunFolder::check_trace(input.out, *input.trace);
   read_data(arguments, tokenizer_folder, input);

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "train/model_folder.h"
+#include "worker/disk_room.h"
 #include "worker/launch.h"
 #include "worker/signals.h"
 
@@ -55,6 +56,8 @@ ExitCode TrainLoop::run(Journal* journal) try {
   journal_ = journal;
   saver_.emplace(world_.transport(), input_, planned_.run, journal, has_room_for_a_copy(planned_, input_));
   world_.barrier();  // rank 0 has put the folder in order
+  if (journal != nullptr) journal->note_spikes(guard_);
+  if (step_ == 0 && watching_.evaluate_every > 0) evaluate_start();
   catch_stop_requests();
   while (true) {
     if (const auto ending = guard_.completion(step_)) return complete(*ending);
@@ -66,7 +69,21 @@ ExitCode TrainLoop::run(Journal* journal) try {
 }
 
 void TrainLoop::warn(const std::string& trouble) const {
-  if (journal_ != nullptr) say("Warning: " + trouble);
+  if (journal_ != nullptr) journal_->warn(trouble);
+}
+
+Resumption TrainLoop::find_earlier(int last_step) const {
+  Resumption earlier = find_checkpoint(world_, input_, last_step);
+  for (const std::string& trouble : earlier.warnings) warn(trouble);
+  return earlier;
+}
+
+void TrainLoop::evaluate_start() {
+  const Stopwatch stopwatch;
+  const std::optional<double> loss = trainer_->evaluate();
+  if (!loss || !std::isfinite(*loss)) return;  // the first step names the fault
+  guard_.observe_initial(*loss);
+  if (journal_ != nullptr) journal_->add_initial({loss, stopwatch.elapsed()});
 }
 
 std::optional<ExitCode> TrainLoop::advance() {
@@ -81,8 +98,10 @@ std::optional<ExitCode> TrainLoop::advance() {
     const auto cause = fmt::format("training diverged: step {} has validation loss {}", step_, *validation);
     return react_to_spike(Ending::Diverged, cause, last_sound_step);
   }
+  const int spikes = guard_.unrecovered_spikes();
   guard_.observe(step_, result.loss, validation);
   if (journal_ != nullptr) journal_->add(step_, result, {validation, stopwatch.elapsed()});
+  if (journal_ != nullptr && guard_.unrecovered_spikes() != spikes) journal_->note_spikes(guard_);
 
   if (const auto spike = guard_.spike(step_)) {
     if (watching_.on_spike != Reaction::Warn) return react_to_spike(Ending::Spiked, *spike, last_sound_step);
@@ -105,7 +124,7 @@ std::optional<ExitCode> TrainLoop::react_to_spike(Ending ending, const std::stri
 
 std::optional<ExitCode> TrainLoop::roll_back(Ending ending, const std::string& cause, int last_sound_step) {
   saver_->settle();
-  const Resumption earlier = find_checkpoint(world_, input_, last_sound_step);
+  const Resumption earlier = find_earlier(last_sound_step);
   train::Checkpoint* const checkpoint = earlier.checkpoint.get();
   if (checkpoint == nullptr && (!began_anew_ || !earlier.damaged.empty())) {
     return end_early(ending, fmt::format("{}. There is no sound checkpoint of step {} or before to roll back to", cause,
@@ -118,17 +137,31 @@ std::optional<ExitCode> TrainLoop::roll_back(Ending ending, const std::string& c
   if (journal_ != nullptr) {
     train::remove_checkpoints_after(RunFolder::checkpoints_path(input_.out), step_);
     journal_->roll_back(from, step_, cause);
+    journal_->note_spikes(guard_);
   }
   world_.barrier();
   return std::nullopt;
 }
 
-bool TrainLoop::save(bool wait) {
-  train::Retention retention{.newest = input_.saving.keep};
+train::Retention TrainLoop::retention() const {
+  const TrainInput::Saving& saving = input_.saving;
+  train::Retention retention{saving.keep, saving.keep_given ? saving.keep : 1, {}, guard_.steps_before_spikes(step_)};
   if (watching_.on_spike != Reaction::Warn) retention.back_to = guard_.before_spike(step_);
-  if (const auto best = guard_.best(); best && watching_.on_worsening != Reaction::Warn) retention.step = best->step;
+  if (const auto best = guard_.best(); best && watching_.on_worsening != Reaction::Warn)
+    retention.reaching.push_back(best->step);
+  std::ranges::copy(saving.kept, std::back_inserter(retention.reaching));
+  return retention;
+}
+
+bool TrainLoop::save(bool wait) {
+  const report::ExpertLoads loads = trainer_->recent_loads();
+  try {
+    if (journal_ != nullptr) journal_->write_loads(loads);
+  } catch (const Error& error) {
+    warn(error.what());
+  }
   rollback_unsaved_ = false;
-  return saver_->save(*trainer_, {step_, guard_.to_json(), retention}, wait);
+  return saver_->save(*trainer_, {step_, guard_.to_json(), retention()}, wait);
 }
 
 std::optional<ExitCode> TrainLoop::save_if_due() {
@@ -159,7 +192,7 @@ ExitCode TrainLoop::end_early(Ending ending, const std::string& cause, ExitCode 
 
 int TrainLoop::load_best() {
   const int best = guard_.best().value().step;
-  const Resumption earlier = find_checkpoint(world_, input_, best);
+  const Resumption earlier = find_earlier(best);
   if (earlier.checkpoint && earlier.checkpoint->step() == best) {
     load(earlier.checkpoint.get());
   } else {
@@ -188,6 +221,9 @@ ExitCode TrainLoop::complete(Ending ending) {
   // The checkpoint comes first, since the model can be made from it.
   const bool saved = !input_.saving.enabled() || step_ == loaded_step_ || save(true);
   Journal::Closing last = closing(ending, "");
+  if (const auto regression = guard_.regression(); regression && ending != Ending::Worsened) warn(*regression);
+  if (journal_ != nullptr && input_.saving.enabled())
+    train::make_room(RunFolder::checkpoints_path(input_.out), retention(), result_sizes(input_).model);
   last.model_step = ending == Ending::Worsened ? load_best() : step_;
   if (!write_model()) {
     return end_early(Ending::Diverged,

@@ -25,6 +25,8 @@ class TrainLoop {
   std::optional<ExitCode> react_to_spike(report::Ending ending, const std::string& cause, int last_sound_step);
   std::optional<ExitCode> roll_back(report::Ending ending, const std::string& cause, int last_sound_step);
   std::optional<ExitCode> save_if_due();
+  void evaluate_start();
+  train::Retention retention() const;
   bool save(bool wait);
   ExitCode end_early(report::Ending ending, const std::string& cause, ExitCode code = ExitCode::Failed);
   ExitCode complete(report::Ending ending);
@@ -32,6 +34,8 @@ class TrainLoop {
   int load_best();
   bool write_model();
   Journal::Closing closing(report::Ending ending, std::string cause);
+  /// As `find_checkpoint`, with a warning for each damaged one.
+  Resumption find_earlier(int last_step) const;
   void warn(const std::string& trouble) const;
 
   train::Backend& backend_;

@@ -9,6 +9,7 @@
 #include "worker/device.h"
 #include "worker/launch.h"
 #include "worker/resume.h"
+#include "worker/stored_flags.h"
 
 namespace caravan::worker {
 namespace {
@@ -51,27 +52,13 @@ PlannedRun plan_run(train::Backend& backend, int threads, const TrainInput& inpu
     planned.plan = search::search(planned.problem, {}, 1).plans.front();
 
   follow_plan(planned, input);
-  if (checkpoint != nullptr) adopt_decisions(*checkpoint, input, planned.run);
+  if (checkpoint != nullptr) {
+    adopt_decisions(*checkpoint, input, planned.run);
+    planned.run.recipe.continue_from(stored_recipe(*checkpoint, input), checkpoint->step());
+  }
   planned.run.seats =
       comm::find_seats(comm::Group::world(backend.transport()), input.cluster ? &*input.cluster : nullptr);
   return planned;
-}
-
-void announce(const PlannedRun& planned, const TrainInput& input, const train::Checkpoint* checkpoint, int threads) {
-  const train::Run& run = planned.run;
-  for (const std::string& warning : input.warnings) say("Warning: " + warning);
-  std::string origin = input.weights ? "its stored weights" : fmt::format("seed {}", run.recipe.seed);
-  if (checkpoint != nullptr) origin = fmt::format("the checkpoint of step {}", checkpoint->step());
-  const std::string each = input.on_gpu ? fmt::format("with a GPU{}, in {}", run.job.gpus > 1 ? " each" : "",
-                                                      name_of(input.software.precision))
-                                        : "of " + counted(threads, "thread");
-  say(fmt::format("Training {} from {} on {} {}", run.model.name, origin, counted(run.job.gpus, "rank"), each));
-  std::string details = run.overlap ? "" : ", no overlap";
-  if (run.layout.ep * run.layout.etp > 1) details += run.deduplicate ? ", dedup dispatch" : ", flat dispatch";
-  if (run.spare_slots > 0) details += ", " + counted(run.spare_slots, "spare slot");
-  say(fmt::format("{} {}{}; predicted {} a step",
-                  input.layout_given || planned.layout_resumed ? "Layout:" : "The planner chose",
-                  describe(planned.plan.layout, run.job), details, to_string(planned.plan.step_time)));
 }
 
 }  // namespace caravan::worker

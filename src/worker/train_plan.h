@@ -18,7 +18,4 @@ struct PlannedRun {
 /// `checkpoint` is null for a new run.
 PlannedRun plan_run(train::Backend& backend, int threads, const TrainInput& input, const train::Checkpoint* checkpoint);
 
-/// Says what is about to run.
-void announce(const PlannedRun& planned, const TrainInput& input, const train::Checkpoint* checkpoint, int threads);
-
 }  // namespace caravan::worker

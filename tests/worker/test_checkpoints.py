@@ -204,28 +204,57 @@ def test_a_run_that_diverges_overwrites_nothing(train, out):
     torch.testing.assert_close(weights(out), model, rtol=0, atol=0)
 
 
-def test_a_full_disk_leaves_the_last_checkpoint_whole_and_the_run_goes_on(train, out, tmp_path):
+@pytest.fixture
+def on_a_disk(train, out, tmp_path):
+    """Runs with room for so many checkpoints, and leaves a copy of the results in `out`. `beside` runs meanwhile."""
     if subprocess.run(["unshare", "-rm", "true"], check=False).returncode != 0:
         pytest.skip("this user cannot mount a small file system")
-    run(*train("--steps 2"))
-    room = sum(path.stat().st_blocks * 512 for path in out.rglob("*")) + 200_000
+    run(*train("--steps 1 --out", tmp_path / "sample"))
+    size = sum(path.stat().st_size for path in tmp_path.glob("sample/checkpoints/*/*"))
     small = tmp_path / "small"
     small.mkdir()
-    script = 'mount -t tmpfs -o size=$1 none "$2" && cp -r "$3"/. "$2" && "${@:4}"; echo $?; cp -r "$2" "$3.after"'
-    words = command(*train("--steps 9 --checkpoint-every 2 --out", small))
-    done = subprocess.run(
-        ["unshare", "-rm", "bash", "-c", script, "-", str(room), small, out, *words],
-        capture_output=True,
-        text=True,
-        check=True,
-    )
-    assert done.stdout == "1\n"
-    assert "step 4 was not saved" in done.stderr
+
+    def on_a_disk(room, flags, beside=":"):
+        script = f'mount -t tmpfs -o size=$1 none "$2" && cd "$2" || exit 9; "${{@:4}}" & {beside}; wait $!; code=$?'
+        words = ["-", str(int(room * size)), small, out, *command(*train(flags, "--out run"))]
+        script += '; cp -r run "$3"; exit $code'
+        return subprocess.run(
+            ["unshare", "-rm", "bash", "-c", script, *words], capture_output=True, text=True, check=False
+        )
+
+    return on_a_disk
+
+
+@pytest.mark.parametrize(
+    ("room", "flags", "remedy"),
+    [(0.8, "", "--checkpoint-every 0"), (1.7, "", "2 checkpoints"), (3.7, "--keep-checkpoints 9", "lower --keep")],
+)
+def test_a_disk_without_room_is_refused_before_the_first_step(on_a_disk, out, room, flags, remedy):
+    done = on_a_disk(room, f"--steps 8 --checkpoint-every 1 {flags}")
+    assert (done.returncode, remedy in done.stderr) == (2, True)
+    assert not (out / "metrics.jsonl").exists()
+
+
+@pytest.mark.parametrize(
+    ("room", "flags", "kept"), [(3.8, "--keep-checkpoints 3", ["6", "7", "8"]), (2.8, "--ranks 2", ["7", "8"])]
+)
+def test_the_oldest_checkpoint_makes_room(on_a_disk, out, room, flags, kept):
+    done = on_a_disk(room, f"--steps 8 --checkpoint-every 1 {flags}")
+    assert done.returncode == 0, done.stderr
+    assert [save["failure"] for save in read_lines(out / "saves.jsonl")] == [None] * 8
+    assert saved(out) == kept
+    assert ("fewer are kept" in done.stderr) == (len(kept) < 3)
+
+
+def test_a_disk_that_fills_leaves_the_last_checkpoint_whole_and_the_run_goes_on(on_a_disk, out):
+    wait = "until grep -qs '{}' run/saves.jsonl; do kill -0 $! || break; sleep 0.01; done".format
+    beside = f"{wait('null')}; cat /dev/zero >filler; sleep 2; rm filler; {wait('No space')}; kill $!"
+    done = on_a_disk(40, "--steps 1e6 --checkpoint-every 2 --keep-checkpoints 1", beside)
     assert "No space left" in done.stderr
-    after = tmp_path / "out.after"
-    assert saved(after) == ["2"]
-    assert [step["step"] for step in read_lines(after / "metrics.jsonl")] == list(range(1, 10))
-    run("checkpoint verify", after)
+    steps = [step["step"] for step in read_lines(out / "metrics.jsonl")]
+    assert steps == list(range(1, len(steps) + 1))
+    assert saved(out) == [str(len(steps))]
+    run("checkpoint verify", out)
 
 
 def test_of_four_ranks_the_frozen_one_is_named(train, out):

@@ -8,7 +8,7 @@ import time
 from pathlib import Path
 
 import pytest
-from driver import run
+from driver import command, read_lines, run
 from jobs import ENDLESS, SHORT, TEXT, running_job, state, wait_until
 
 TWO_RANKS = "--ranks 2 --ep 2"
@@ -79,12 +79,10 @@ def test_ctrl_z_suspends_the_ranks(train, tmp_path):
 
 @pytest.mark.parametrize("flags", ["", TWO_RANKS])
 @pytest.mark.parametrize(
-    ("interruption", "message", "code"),
-    [(signal.SIGINT, "the run was interrupted", -signal.SIGINT), (signal.SIGTERM, "the run was stopped", 143)],
+    ("interruption", "code"),
+    [(signal.SIGINT, -signal.SIGINT), (signal.SIGHUP, 143)],
 )
-def test_an_interruption_is_reported_and_leaves_nothing(
-    train, tmp_path, monkeypatch, flags, interruption, message, code
-):
+def test_an_interruption_saves_and_leaves_nothing_else(train, tmp_path, monkeypatch, flags, interruption, code):
     scratch = tmp_path / "tmp"
     scratch.mkdir()
     monkeypatch.setenv("TMPDIR", str(scratch))
@@ -92,10 +90,34 @@ def test_an_interruption_is_reported_and_leaves_nothing(
         mapped = [Path(word) for rank in ranks for word in Path(f"/proc/{rank}/maps").read_text().split()]
         os.killpg(job.pid, interruption)
         errors = job.communicate(timeout=120)[1]
-        assert errors.count(message) == errors.count("the run was") == 1
+        assert errors.count("the same command resumes it") == errors.count("the run was") == 1
         assert job.returncode == code
         assert not any(scratch.iterdir())
         assert not any(path.exists() for path in mapped if path.is_relative_to("/dev/shm"))
+    last = read_lines(tmp_path / "out/metrics.jsonl")[-1]["step"]
+    assert (tmp_path / f"out/checkpoints/step-{last:010}").is_dir()
+
+
+def test_a_second_ctrl_c_ends_a_run_that_cannot_save(train, tmp_path):
+    with running_job(train("tiny-moe", ENDLESS, TWO_RANKS), tmp_path / "out/metrics.jsonl") as (job, ranks):
+        os.kill(ranks[1], signal.SIGSTOP)
+        os.killpg(job.pid, signal.SIGINT)
+        assert any("another Ctrl-C ends the run at once" in line for line in job.stderr)
+        time.sleep(0.1)
+        os.killpg(job.pid, signal.SIGINT)
+        assert "the run was interrupted" in job.communicate(timeout=120)[1]
+        assert job.returncode == -signal.SIGINT
+
+
+@pytest.mark.parametrize("flags", ["", TWO_RANKS])
+def test_a_closed_pipe_does_no_harm(train, tmp_path, flags):
+    reader, writer = os.pipe()
+    os.close(reader)
+    words = command(*train("tiny-moe", SHORT, "--steps 40 --threads 1", flags))
+    assert subprocess.run(words, stdout=writer, stderr=writer, timeout=120, check=False).returncode == 0
+    os.close(writer)
+    assert len(read_lines(tmp_path / "out/metrics.jsonl")) == 40
+    assert (tmp_path / "out/report.html").exists()
 
 
 @pytest.mark.parametrize("flags", ["", TWO_RANKS])

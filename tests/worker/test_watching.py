@@ -126,6 +126,24 @@ def test_a_spike_warns_or_stops_even_if_a_resume_falls_inside_it(train, out, tmp
     assert sorted(map(int, saved(out))) == list(range(25, 33))
 
 
+def test_a_checkpoint_from_before_a_spike_stays_until_the_loss_recovers(train, out):
+    job = [with_noise(easy(140), (31, 60)), "--checkpoint-every 4 --keep-checkpoints 1"]
+    run(*train(*job, "--steps 45"))
+    result = answer(*train(*job, "--steps 60"))
+    assert saved(out) == ["24", "28", "60"]
+    (spike,) = starts(out)[-1]["unrecovered_spikes"]
+    assert (spike["first_step"], spike["checkpoint_step"]) == (31, 24)
+    assert result["unrecovered_spikes"] == [spike]
+    assert [(each["step"], "steps 31 to 33" in each["text"]) for each in starts(out)[0]["warnings"]] == [(33, True)]
+    sections = parse((out / "report.html").read_text()).sections
+    assert "The checkpoint of step 24 is kept" in sections["summary"].text
+    assert "steps 31 to 33" in sections["warnings"].text
+
+    assert answer(*train(*job, "--steps 140"))["unrecovered_spikes"] == []
+    assert saved(out) == ["140"]
+    assert "steps 31 to 33" in parse((out / "report.html").read_text()).sections["warnings"].text
+
+
 @pytest.mark.parametrize(("flags", "back_to"), [("--checkpoint-every 8", 24), (TWO_RANKS, 0)])
 def test_a_rollback_equals_a_run_without_those_batches(train, out, tmp_path, flags, back_to):
     text = bytearray(with_noise(easy(99), (31, 33)))

@@ -49,9 +49,18 @@ Html summary_section(const RunPage& page) {
                          page.summary.outcome.ending == Ending::Stopped ? "The run was stopped before its end"
                                                                         : "The run failed, and saved no model");
   Html content = page.failure.empty() ? Html() : html::tag("pre", page.failure);
-  if (steps > 0) content += headline_figures(page);
+  if (page.timed) content += headline_figures(page);
   content += html::tag("p", outcome_text(page.summary.outcome));
   return html::section("summary", title, describe(page.plan.layout, page.problem.job) + ".", content);
+}
+
+Html warnings_section(const std::vector<RunWarning>& warnings) {
+  if (warnings.empty()) return {};
+  std::vector<std::string> lines;
+  lines.reserve(warnings.size());
+  for (const auto& [step, text] : warnings)
+    lines.push_back(fmt::format("{}: {}", step == 0 ? "At the start" : fmt::format("After step {}", step), text));
+  return html::section("warnings", "Warnings", "From all starts of the run.", html::bullets(lines));
 }
 
 template <typename Amount>
@@ -110,16 +119,15 @@ std::string run_html(const RunPage& page) {
   const History& history = page.history;
   const bool spreads_experts = !page.loads.empty() && page.plan.layout.ep > 1;
 
-  Html body = summary_section(page);
+  Html body = summary_section(page) + warnings_section(page.summary.outcome.warnings);
   body += html::columns(html::loss_section(history) + html::gradient_section(history));
   body += html::validation_section(history);
   body += html::columns(html::throughput_section(history, page.plan.tokens_per_s) +
                         (spreads_experts ? html::imbalance_section(history) : Html()));
   body += html::loads_section(page.loads);
   const Html about = html::job_section(page.problem);
-  body +=
-      page.summary.steps == 0 ? about : html::columns(phases_section(page) + html::stacked(peak_section(page) + about));
-  body += html::last_step_section(page);
+  body += !page.timed ? about : html::columns(phases_section(page) + html::stacked(peak_section(page) + about));
+  if (page.timed || !page.failure.empty()) body += html::last_step_section(page);
   return html::document(
       "training run", fmt::format("{} on {}", model.name, counted(job.gpus, "rank")),
       fmt::format("The run in {}. Figures are measured, unless they are marked as predicted.", page.folder), body);

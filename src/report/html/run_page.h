@@ -27,6 +27,8 @@ struct RunPage {
   std::string folder;
   /// Why the run stopped early; empty if it finished.
   std::string failure;
+  /// False if this start made no whole step, and so has no times of its own.
+  bool timed = true;
 };
 
 std::string run_html(const RunPage& page);

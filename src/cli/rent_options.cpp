@@ -8,6 +8,8 @@
 #include "cli/planning_options.h"
 #include "cli/run_options.h"
 #include "data/corpus.h"
+#include "data/file_kinds.h"
+#include "data/source.h"
 #include "economics/run_needs.h"
 #include "economics/traces.h"
 #include "model/config.h"
@@ -19,7 +21,7 @@ constexpr std::int64_t kMostTokens = 1'000'000'000'000'000'000;
 
 /// Usual for English under the tokenizers of large models.
 constexpr double kBytesPerToken = 4;
-/// What gzip usually makes of prose.
+/// What gzip usually makes of prose. It stands for the other kinds of compression too.
 constexpr double kGzipRatio = 2.7;
 
 void count_data(const Arguments& arguments, economics::Workload& workload) {
@@ -29,8 +31,8 @@ void count_data(const Arguments& arguments, economics::Workload& workload) {
   if (!source.shards.empty())
     tokens = static_cast<double>(data::Corpus(path, source.shards, workload.model.vocabulary).tokens());
   for (const std::string& text : source.texts) {
-    const double bytes =
-        static_cast<double>(InputFile(text).size()) * (to_lower(text).ends_with(".gz") ? kGzipRatio : 1);
+    const bool is_packed = data::is_compressed(text) || to_lower(text).ends_with(".parquet");
+    const double bytes = static_cast<double>(InputFile(text).size()) * (is_packed ? kGzipRatio : 1);
     tokens += workload.model.vocabulary <= 256 ? bytes : bytes / kBytesPerToken;
   }
   tokens *= arguments.number("--epochs", 1e-6, 1e6).value_or(1);

@@ -1,4 +1,5 @@
 #include <filesystem>
+#include <sstream>
 
 #include "base/json_writer.h"
 #include "cli/commands.h"
@@ -12,6 +13,17 @@ namespace caravan::cli {
 namespace {
 
 namespace fs = std::filesystem;
+
+void warn(const std::vector<std::string>& warnings) {
+  for (const std::string& warning : warnings) complain("warning: " + printable(warning));
+}
+
+std::string printable_lines(const std::string& text) {
+  std::string safe;
+  std::istringstream lines(text);
+  for (std::string line; std::getline(lines, line);) safe += printable(line) + '\n';
+  return safe;
+}
 
 /// The same command again finds its work done.
 data::Manifest make_shards(const data::Tokenizing& job, const std::string& folder) {
@@ -35,52 +47,73 @@ std::string tokenizer_folder(const Arguments& arguments, const model::Config& co
   return id && !arguments.has("--tokenizer") ? fetch(*id, HubPart::ModelTokenizer) : config.folder;
 }
 
-ExitCode run(const Arguments& arguments) {
+data::Tokenizing read_job(const Arguments& arguments) {
   const model::Config config = model::find_config(arguments["MODEL"]);
   const std::int64_t vocabulary = model::read_model(config).vocabulary;
-  data::Tokenizing job = read_tokenizing(arguments, tokenizer_folder(arguments, config), vocabulary);
-  if (job.tokenizer.path.empty() && vocabulary > data::kByteVocabulary) {
+  data::Tokenizing job =
+      read_tokenizing(arguments, tokenizer_folder(arguments, config), vocabulary, config.fields, config.folder);
+  if (job.tokenizer.path.empty() && vocabulary > data::kByteVocabulary && !names_bytes(arguments)) {
     const bool is_id = model::HubId::parse(config.name).has_value();
     throw InputError("{} {}, and its vocabulary of {} is not bytes; add --tokenizer", arguments["MODEL"],
                      is_id ? "has no tokenizer" : "is not a folder with a tokenizer", vocabulary);
   }
-  for (const std::string& path : arguments.list("--data")) {
-    const data::Source source = data::find_source(path);
-    if (source.texts.empty()) throw InputError("--data {} is tokenized already; give it to train as it is", path);
-    job.texts.insert(job.texts.end(), source.texts.begin(), source.texts.end());
+  const std::vector<data::Source> sources =
+      data::find_sources(arguments.list("--data"), {.output = arguments.text("--output").value_or("")});
+  for (const data::Source& source : sources) {
+    if (source.texts.empty())
+      throw InputError("--data {} is tokenized already; give it to train as it is", source.path);
   }
-  const std::string& folder = arguments["--output"];
-  const data::Manifest made = make_shards(job, folder);
-  for (const std::string& warning : made.warnings) complain("warning: " + warning);
-  const std::int64_t shards = std::ssize(made.shards);
-  if (arguments.has("--json")) {
-    const Json answer = Json::object({{"folder", folder},
-                                      {"shards", shards},
-                                      {"documents", made.documents},
-                                      {"tokens", made.tokens},
-                                      {"tokens_with_loss", made.tokens_with_loss}});
-    print(answer.indented() + '\n');
-  } else {
-    print(fmt::format("{} has {}: {}, {} tokens, {} of them with a loss\n", printable(folder), counted(shards, "shard"),
-                      counted(made.documents, "document"), with_commas(made.tokens),
-                      with_commas(made.tokens_with_loss)));
+  check_text_column(arguments, sources);
+  warn(sources.front().warnings);
+  job.texts = sources.front().texts;
+  return job;
+}
+
+ExitCode run(const Arguments& arguments) {
+  const std::optional<int> shown = arguments.count("--show", 1, 1000);
+  const std::optional<std::string> folder = arguments.text("--output");
+  if (!folder && !shown) throw InputError("--output is required, unless --show only asks for samples");
+  const data::Tokenizing job = read_job(arguments);
+  Json answer = Json::object();
+  std::string text;
+  if (folder) {
+    const data::Manifest made = make_shards(job, *folder);
+    warn(made.warnings);
+    const std::int64_t shards = std::ssize(made.shards);
+    answer = Json::object({{"folder", *folder},
+                           {"shards", shards},
+                           {"documents", made.documents},
+                           {"tokens", made.tokens},
+                           {"tokens_with_loss", made.tokens_with_loss},
+                           {"stop_tokens", made.stop_tokens}});
+    text =
+        fmt::format("{} has {}: {}, {} tokens, {} of them with a loss\n", printable(*folder), counted(shards, "shard"),
+                    counted(made.documents, "document"), with_commas(made.tokens), with_commas(made.tokens_with_loss));
   }
+  if (shown) {
+    const data::Tokenizing::Preview preview = job.preview(*shown);
+    if (!folder) warn(preview.warnings);
+    answer.set("samples", preview.samples);
+    for (const std::string& sample : preview.samples) text += (text.empty() ? "" : "\n") + printable_lines(sample);
+  }
+  print(arguments.has("--json") ? answer.indented() + '\n' : text);
   return ExitCode::Done;
 }
 
 }  // namespace
 
 Command tokenize_command() {
+  std::vector<Option> options{
+      model_option(),
+      {"--data", "PATH...", "Texts, chats, tables, or folders of them", true},
+      {"-o,--output", "DIR", "A new folder for the shards; required without --show"},
+      {"--show", "N", "Print the first N documents, with [[ ]] around the tokens that have a loss"}};
+  for (const Option& option : tokenizing_options()) options.push_back(option);
+  options.push_back(json_option());
   return {"tokenize",
           "Turn text and chats into shards that Caravan and Megatron read",
           "caravan tokenize models/smollm2 --data part-1.jsonl part-2.jsonl -o shards",
-          {{"Options",
-            {model_option(),
-             {"--data", "PATH...", "Files of text or JSON Lines, or folders of them", true},
-             {"-o,--output", "DIR", "A new folder for the shards", true},
-             tokenizer_option(),
-             shard_size_option(),
-             json_option()}}},
+          {{"Options", options}},
           run};
 }
 

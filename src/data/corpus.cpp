@@ -10,6 +10,10 @@
 namespace caravan::data {
 namespace {
 
+constexpr std::int64_t kBlock = 1 << 17;
+/// Data of up to this many blocks is read whole before a run.
+constexpr std::int64_t kBlocks = 512;
+
 /// Shards stay open, and the usual soft limit is only 1,024 files.
 void allow_open_files() {
   rlimit limit{};
@@ -63,12 +67,36 @@ Corpus::Corpus(std::string name, const std::vector<ShardFiles>& shards, std::int
     : name_(std::move(name)), vocabulary_(vocabulary) {
   if (shards.size() > 100) allow_open_files();
   for (const ShardFiles& files : shards) {
-    auto shard = std::make_unique<const Shard>(files);
+    auto shard = std::make_unique<Shard>(files);
     if (shard->tokens == 0) continue;
     masked_ = masked_ || shard->mask.has_value();
     firsts_.push_back(tokens() + shard->tokens);
     shards_.push_back(std::move(shard));
   }
+  if (tokens() > kBlocks * kBlock) return;
+  for (const auto& shard : shards_) {
+    shard->file.remember_contents();
+    if (shard->index) shard->index->remember_contents();
+    if (shard->mask) shard->mask->remember_contents();
+  }
+}
+
+std::int64_t Corpus::documents() const {
+  std::int64_t count = 0;
+  for (const auto& shard : shards_)
+    count += (shard->index ? shard->index->documents() : 1) - (shard->continues ? 1 : 0);
+  return count;
+}
+
+std::int64_t Corpus::count_tokens_with_loss() const {
+  std::int64_t count = tokens();
+  std::vector<std::uint8_t> mask;
+  for (std::int64_t first = 0; masked_ && first < tokens(); first += kBlock) {
+    mask.resize(std::min(kBlock, tokens() - first));
+    read_mask(first, mask);
+    count -= std::ranges::count(mask, 0);
+  }
+  return count;
 }
 
 std::size_t Corpus::shard_of(std::int64_t token) const {
@@ -118,8 +146,6 @@ std::int64_t Corpus::Cursor::end_of_document(std::int64_t token) {
 }
 
 std::string Corpus::fingerprint(bool with_documents) const {
-  constexpr std::int64_t kBlock = 1 << 17;
-  constexpr std::int64_t kBlocks = 512;
   const std::int64_t stride = std::max(kBlock, tokens() / kBlocks);
   std::string sums;
   std::vector<std::int32_t> ids;

@@ -4,7 +4,7 @@
 #include <span>
 
 #include "data/index.h"
-#include "data/source.h"
+#include "data/manifest.h"
 
 namespace caravan::data {
 
@@ -29,6 +29,9 @@ class Corpus {
 
   const std::string& name() const { return name_; }
   std::int64_t tokens() const { return firsts_.back(); }
+  std::int64_t documents() const;
+  /// It reads every mask.
+  std::int64_t count_tokens_with_loss() const;
   /// Whether some tokens are not to be learnt.
   bool masked() const { return masked_; }
 
@@ -60,7 +63,7 @@ class Corpus {
 
   std::string name_;
   std::int64_t vocabulary_;
-  std::vector<std::unique_ptr<const Shard>> shards_;
+  std::vector<std::unique_ptr<Shard>> shards_;
   /// Each shard's first token, and then the end.
   std::vector<std::int64_t> firsts_{0};
   bool masked_ = false;

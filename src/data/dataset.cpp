@@ -62,8 +62,9 @@ std::vector<std::string> Dataset::warnings() const {
     if (samples == nullptr || samples->split_documents() == 0) continue;
     warnings.push_back(
         fmt::format("{} has {} longer than --seq {}. Each is split over sequences: no token is lost, but a later part "
-                    "does not see the earlier ones",
-                    samples->corpus().name(), counted(samples->split_documents(), "conversation"), options_.seq));
+                    "does not see the earlier ones. With --seq {} all are whole",
+                    samples->corpus().name(), counted(samples->split_documents(), "conversation"), options_.seq,
+                    samples->longest_split() - 1));
   }
   if (has_windows_line_ends(training_.corpus())) {
     warnings.push_back(

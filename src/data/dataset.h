@@ -9,6 +9,20 @@
 
 namespace caravan::data {
 
+/// What the training data holds, before a fraction is held out.
+struct Contents {
+  std::int64_t files = 0;
+  std::int64_t documents = 0;
+  std::int64_t tokens = 0;
+  std::int64_t tokens_with_loss = 0;
+  /// The ids that answers end in, in order.
+  std::vector<int> stop_tokens;
+  /// Those of the tokenizer's added tokens that have a loss somewhere, in order.
+  std::vector<int> added_tokens;
+  /// The source of the template that made the chats, unless it is the tokenizer's own.
+  std::string chat_template;
+};
+
 /// The samples that a run trains on, in their order, and those that it is judged by. Which sample comes when depends
 /// only on the seed, and takes no memory to know.
 class Dataset {
@@ -24,12 +38,14 @@ class Dataset {
     double validation_fraction = 0;
     /// In steps.
     int read_ahead = 2;
+    Contents contents;
   };
 
   /// Refuses data that is shorter than one batch, unless it is packed, when its user cannot know how many samples it
   /// makes.
   Dataset(Corpus training, std::optional<Corpus> validation, const Options& options);
 
+  const Contents& contents() const { return options_.contents; }
   /// In one epoch.
   std::int64_t samples() const { return samples_; }
   bool shuffled() const { return options_.shuffle_seed.has_value(); }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <vector>
 
 #include "data/mapped_file.h"
@@ -29,6 +30,9 @@ class Index {
 
   IdType type() const { return type_; }
   std::int64_t tokens() const { return tokens_; }
+  /// The file lists their bounds.
+  std::int64_t documents() const { return std::max<std::int64_t>(1, documents_ - 1); }
+  void remember_contents() { file_.remember_contents(); }
 
   /// Where some of the first documents after `token` start, in order; none if it is in the last.
   std::vector<std::int64_t> starts_after(std::int64_t token) const;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
@@ -8,7 +9,8 @@
 
 namespace caravan::data {
 
-/// A file that is mapped a window at a time, so that neither resident pages nor page tables grow with its size.
+/// A file that is mapped a window at a time, so that neither resident pages nor page tables grow with its size. A
+/// read fails once the file has been written to.
 class MappedFile {
  public:
   class Window {
@@ -40,6 +42,9 @@ class MappedFile {
   /// As it was when the file was opened.
   std::int64_t size() const { return size_; }
 
+  /// Reads all of it, so that a file which is only touched or added to can be told from one that is rewritten.
+  void remember_contents();
+
   /// Copies, which for a few bytes is cheaper than a window.
   void read(std::int64_t offset, std::span<std::byte> bytes) const;
 
@@ -52,10 +57,18 @@ class MappedFile {
 
  private:
   [[noreturn]] void report_cut() const;
+  void copy(std::int64_t offset, std::span<std::byte> bytes) const;
+  std::string sum_contents() const;
+  void require_unchanged() const;
 
   std::string path_;
   std::int64_t size_;
   int descriptor_;
+  /// Empty unless they are remembered.
+  std::string contents_;
+  /// In nanoseconds: the last write before it was opened, and the last change of any kind that proved harmless.
+  std::int64_t written_ = 0;
+  mutable std::atomic<std::int64_t> changed_ = 0;
 };
 
 }  // namespace caravan::data

@@ -27,7 +27,8 @@ std::string find_python() {
 
 }  // namespace
 
-void run_python(const std::string& module, const std::vector<std::string>& arguments) {
+std::string run_python(const std::string& module, const std::vector<std::string>& arguments,
+                       const std::optional<std::string>& input) {
   const std::string python = find_python();
   const std::string packages = support_folder() / "python";
   if (access(packages.c_str(), F_OK) != 0) {
@@ -39,11 +40,13 @@ void run_python(const std::string& module, const std::vector<std::string>& argum
       packages};
   words.insert(words.end(), arguments.begin(), arguments.end());
   const Subprocess::Outcome outcome =
-      Subprocess{.words = words, .advice = "Install Python 3.10 or later, or set CARAVAN_PYTHON to the one to use"}
+      Subprocess{.words = words,
+                 .input = input,
+                 .advice = "Install Python 3.10 or later, or set CARAVAN_PYTHON to the one to use"}
           .run();
   const int status = outcome.status;
+  if (status == 0) return outcome.output;
   const std::string message = printable(trim(outcome.output));
-  if (status == 0) return;
   if (WIFSIGNALED(status)) throw RunError("{} was ended by signal {}", python, WTERMSIG(status));
   if (message.empty()) throw RunError("{} failed with exit code {}", python, WEXITSTATUS(status));
   const bool bad_input = WEXITSTATUS(status) == static_cast<int>(ExitCode::BadInput);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -7,7 +8,8 @@ namespace caravan::data {
 
 /// Runs `main()` of one of Caravan's Python modules, in the first Python of these: $CARAVAN_PYTHON, the build's, the
 /// one beside the program, and the path's. If it fails, what it printed on standard output becomes the error: an
-/// InputError for exit code 2.
-void run_python(const std::string& module, const std::vector<std::string>& arguments);
+/// InputError for exit code 2. Otherwise that is returned.
+std::string run_python(const std::string& module, const std::vector<std::string>& arguments,
+                       const std::optional<std::string>& input = {});
 
 }  // namespace caravan::data

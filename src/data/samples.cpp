@@ -40,6 +40,7 @@ void Samples::pack_all() {
     if (stretch.next == stretch.end || cursor.end_of_document(first) == last_split) continue;
     last_split = cursor.end_of_document(first);
     ++split_documents_;
+    longest_split_ = std::max(longest_split_, last_split - stretch.first);
   }
 }
 

@@ -29,6 +29,8 @@ class Samples {
   std::int64_t count() const { return count_; }
   /// How many packed documents are longer than a sequence.
   std::int64_t split_documents() const { return split_documents_; }
+  /// The tokens of the longest of those.
+  std::int64_t longest_split() const { return longest_split_; }
 
   Sample read(std::int64_t index) const;
   /// How many of its targets have a loss. It is quicker than `read`.
@@ -59,6 +61,7 @@ class Samples {
   std::string fingerprint_;
   std::int64_t count_ = 0;
   std::int64_t split_documents_ = 0;
+  std::int64_t longest_split_ = 0;
   /// Where every `stride_`th packed sample starts. The stride grows, so that the list does not.
   std::vector<std::int64_t> landmarks_;
   std::int64_t stride_ = 1;

@@ -1,60 +1,200 @@
 #include "data/source.h"
 
-#include <algorithm>
-#include <filesystem>
+#include <sys/stat.h>
 
-#include "base/encoding.h"
-#include "base/fields.h"
+#include <algorithm>
+#include <cctype>
+#include <filesystem>
+#include <set>
+
+#include "base/error.h"
 #include "base/files.h"
-#include "base/format_version.h"
 #include "base/text.h"
+#include "base/units.h"
+#include "data/file_kinds.h"
 
 namespace caravan::data {
 namespace {
 
 namespace fs = std::filesystem;
 
-constexpr int kManifestVersion = 1;
-constexpr Range kCount{0, std::int64_t{1} << 60};
+using Words = std::initializer_list<std::string_view>;
+
+bool is_among(std::string_view word, Words words) { return std::ranges::count(words, word) > 0; }
 
 bool is_there(const fs::path& path) {
   std::error_code ignored;
   return fs::exists(path, ignored);
 }
 
-std::string ending(const fs::path& path) { return to_lower(path.extension().string()); }
+/// Knows a file under any of its names.
+class FileSet {
+ public:
+  /// Whether it exists and is new.
+  bool insert(const std::string& path) {
+    const auto identity = identity_of(path);
+    return identity && identities_.insert(*identity).second;
+  }
+  bool contains(const std::string& path) const {
+    const auto identity = identity_of(path);
+    return identity && identities_.contains(*identity);
+  }
 
-bool is_json_lines(const fs::path& path) {
-  return ending(path) == ".jsonl" || ending(path) == ".ndjson" || ending(path) == ".json";
+ private:
+  using Identity = std::pair<dev_t, ino_t>;
+
+  static std::optional<Identity> identity_of(const std::string& path) {
+    struct stat status {};
+    return stat(path.c_str(), &status) == 0 ? std::optional(Identity(status.st_dev, status.st_ino)) : std::nullopt;
+  }
+
+  std::set<Identity> identities_;
+};
+
+/// A file, a shard's .bin, or a folder with a manifest.
+struct Entry {
+  std::string path;
+  /// Below the path that the user named; empty for that path itself.
+  fs::path inner;
+  std::optional<Manifest> manifest;
+
+  bool is_tokenized() const { return manifest || is_of_a_shard(path); }
+  const std::string& first_file() const { return manifest ? manifest->shards.front().tokens : path; }
+};
+using Entries = std::vector<Entry>;
+
+/// Removes those that `unwanted` picks, and returns their paths.
+template <typename Unwanted>
+std::vector<std::string> take_out(Entries& entries, Unwanted unwanted) {
+  std::vector<std::string> paths;
+  std::erase_if(entries, [&](const Entry& entry) {
+    const bool goes = unwanted(entry);
+    if (goes) paths.push_back(entry.path);
+    return goes;
+  });
+  return paths;
 }
 
-std::string opening(const std::string& path) {
-  constexpr std::size_t kBytes = 64;
-  const InputFile file(path);
-  std::string start(std::min<std::size_t>(kBytes, file.size()), '\0');
-  file.read(0, std::as_writable_bytes(std::span(start)));
-  return start;
+void walk(const fs::path& folder, const fs::path& inner, FileSet& seen, Entries& entries) {
+  if (auto manifest = read_manifest(folder)) return entries.push_back({folder, inner, std::move(manifest)});
+  std::vector<std::string> names;
+  std::error_code error;
+  for (const fs::directory_entry& entry : fs::directory_iterator(folder, error))
+    names.push_back(entry.path().filename());
+  if (error) throw InputError("cannot read {}: {}", folder.string(), error.message());
+  std::ranges::sort(names);
+  for (const std::string& name : names) {
+    if (name.starts_with('.') || is_among(name, {"__MACOSX", "__pycache__", "Thumbs.db", "desktop.ini"})) continue;
+    const fs::path path = folder / name;
+    const fs::path ids = fs::path(path).replace_extension(".bin");
+    if (fs::is_directory(path, error)) {
+      if (seen.insert(path)) walk(path, inner / name, seen, entries);
+    } else if ((path.extension() != ".idx" && path.extension() != ".mask") || !is_there(ids)) {
+      entries.push_back({path, inner / name});
+    }
+  }
 }
 
-/// Tables, arrays and archives, whose bytes would otherwise be learnt as if they were text.
-void refuse_other_formats(const fs::path& path) {
-  const fs::path unpacked = ending(path) == ".gz" ? path.stem() : path;
-  const auto is_among = [&](std::initializer_list<std::string_view> endings) {
-    return std::ranges::count(endings, ending(unpacked)) > 0;
+/// What lies beside a data set's records, as the Hub, `datasets` and Spark leave it.
+bool describes_data(const Entry& entry) {
+  const std::string name = to_lower(entry.inner.filename().string());
+  return is_among(name, {"dataset_info.json", "dataset_infos.json", "dataset_dict.json", "state.json", "_success"}) ||
+         (holds_prose(name) && is_among(fs::path(name).stem().string(), {"readme", "license", "licence", "notice"}));
+}
+
+enum class Split { Unnamed, Training, Validation, Test };
+
+/// By the words of `datasets` (data_files.py). With `alone`, a name must have no other words: the-turing-test.txt is a
+/// document.
+Split split_named(const std::string& name, bool alone) {
+  std::string letters = to_lower(name);
+  std::ranges::replace_if(
+      letters, [](unsigned char c) { return c < 0x80 && std::isalpha(c) == 0; }, ' ');
+  Split found = Split::Unnamed;
+  for (const std::string_view word : split(letters, ' ')) {
+    if (is_among(word, {"train", "training"})) {
+      found = Split::Training;
+    } else if (is_among(word, {"validation", "valid", "val", "dev"})) {
+      if (found == Split::Unnamed) found = Split::Validation;
+    } else if (is_among(word, {"test", "testing", "eval", "evaluation"})) {
+      if (found == Split::Unnamed) found = Split::Test;
+    } else if (alone && !is_among(word, {"", "of", "txt", "gz", "zst", "xz", "bz"})) {
+      return Split::Unnamed;
+    }
+  }
+  return found;
+}
+
+/// The outermost name that has one decides.
+Split split_of(const Entry& entry, bool has_splits) {
+  const bool alone = !has_splits && !entry.is_tokenized() && !holds_records(entry.path);
+  for (const fs::path& name : entry.inner) {
+    if (const Split named = split_named(name, alone); named != Split::Unnamed) return named;
+  }
+  return Split::Unnamed;
+}
+
+void choose_split(const Selection& selection, Entries& entries, Source& source) {
+  const auto holds = [&](Split wanted, bool has_splits) {
+    return std::ranges::any_of(entries, [&](const Entry& entry) { return split_of(entry, has_splits) == wanted; });
   };
-  if (is_among({".zst", ".xz", ".bz2", ".lz4", ".zip", ".7z", ".tar", ".tgz"}))
-    throw InputError("{} is packed in a way that is not read; unpack it, or compress each file with gzip",
-                     path.string());
-  if (is_among({".parquet", ".arrow", ".npy", ".npz", ".pt", ".pkl", ".safetensors", ".h5", ".bin", ".idx"}))
-    throw InputError("{} is in a format that is not read; convert it to JSON Lines or a .bin/.idx shard",
-                     path.string());
-  const std::string start = opening(path);
-  // A web page is text like any other.
-  if (!trim(start).starts_with('<')) refuse_stand_in(path.string(), start);
-  const auto format = binary_format(start);
-  if (!format || ending(path) == ".gz") return;
-  throw InputError("{} is {}, whatever its name says; save it as text or JSON Lines, which may be in a .gz file",
-                   path.string(), format->kind);
+  const bool has_splits = holds(Split::Training, false);
+  if (selection.for_validation) {
+    if (!holds(Split::Validation, has_splits)) return;
+    const auto others =
+        take_out(entries, [&](const Entry& entry) { return split_of(entry, has_splits) != Split::Validation; });
+    if (!others.empty())
+      source.warnings.push_back(fmt::format("--validation leaves out {}, by their names", some_of(others)));
+    return;
+  }
+  const auto others = take_out(entries, [&](const Entry& entry) {
+    const Split named = split_of(entry, has_splits);
+    return named == Split::Validation || named == Split::Test;
+  });
+  if (others.empty()) return;
+  const std::string text = fmt::format(
+      "files for validation or tests stay out of training: {}. To train on one, name it in --data", some_of(others));
+  if (entries.empty()) throw InputError("the folder {} holds nothing else, and {}", source.path, text);
+  source.warnings.push_back(text);
+}
+
+Entries list_folder(const Selection& selection, Source& source) {
+  FileSet seen;
+  seen.insert(source.path);
+  seen.insert(selection.output);
+  Entries entries;
+  walk(source.path, {}, seen, entries);
+  if (std::ranges::any_of(entries,
+                          [](const Entry& entry) { return entry.is_tokenized() || holds_records(entry.path); })) {
+    if (const auto cards = take_out(entries, describes_data); !cards.empty())
+      source.warnings.push_back(fmt::format("what only describes the data is left out: {}", some_of(cards)));
+  }
+  if (entries.empty()) throw InputError("the folder {} holds no data", source.path);
+  choose_split(selection, entries, source);
+  return entries;
+}
+
+Entries list_path(const Selection& selection, Source& source) {
+  const std::string& path = source.path;
+  if (std::error_code ignored; fs::is_directory(path, ignored)) return list_folder(selection, source);
+  if (!is_there(path) && (is_there(path + ".idx") || is_there(path + ".bin"))) return {{path + ".bin"}};
+  const InputFile readable(path);
+  return {{is_of_a_shard(path) ? fs::path(path).replace_extension(".bin").string() : path}};
+}
+
+/// A shell's pattern may have named them.
+void warn_of_named_tests(const std::vector<std::string>& paths, const FileSet& held_out, Source& source) {
+  std::vector<std::string> tests;
+  bool has_splits = false;
+  for (const std::string& path : paths) {
+    const Split named = split_named(fs::path(path).filename(), false);
+    has_splits = has_splits || named == Split::Training;
+    if ((named == Split::Validation || named == Split::Test) && !held_out.contains(path)) tests.push_back(path);
+  }
+  if (!has_splits || tests.empty()) return;
+  source.warnings.push_back(
+      fmt::format("--data names {}, which is therefore trained on. Name the folder to keep validation and tests out",
+                  some_of(tests)));
 }
 
 ShardFiles shard_at(const std::string& prefix) {
@@ -63,75 +203,82 @@ ShardFiles shard_at(const std::string& prefix) {
   return {prefix + ".bin", prefix + ".idx", is_there(prefix + ".mask") ? prefix + ".mask" : ""};
 }
 
-bool is_of_a_shard(const fs::path& path) { return path.extension() == ".bin" || path.extension() == ".idx"; }
-
-Source list_folder(const std::string& folder) {
-  std::vector<std::string> prefixes;
-  Source source;
-  std::error_code error;
-  for (const fs::directory_entry& entry : fs::directory_iterator(folder, error)) {
-    fs::path path = entry.path();
-    if (path.filename().string().starts_with('.')) continue;
-    const fs::path unpacked = ending(path) == ".gz" ? path.stem() : path;
-    if (is_of_a_shard(path)) {
-      prefixes.push_back(path.replace_extension());
-    } else if (ending(unpacked) == ".txt" || is_json_lines(unpacked)) {
-      source.texts.push_back(path);
+void fill(Source& source, const Entries& entries) {
+  std::vector<std::string> unread;
+  for (const Entry& entry : entries) {
+    if (entry.manifest) {
+      source.shards.insert(source.shards.end(), entry.manifest->shards.begin(), entry.manifest->shards.end());
+      source.manifests.push_back(*entry.manifest);
+    } else if (is_of_a_shard(entry.path)) {
+      source.shards.push_back(shard_at(fs::path(entry.path).replace_extension()));
+    } else if (entry.inner.empty() || holds_records(entry.path) || holds_prose(entry.path)) {
+      refuse_other_formats(entry.path);
+      source.texts.push_back(entry.path);
+    } else {
+      unread.push_back(entry.path);
     }
   }
-  if (error) throw InputError("cannot read {}: {}", folder, error.message());
-  std::ranges::sort(source.texts);
-  std::ranges::sort(prefixes);
-  prefixes.erase(std::unique(prefixes.begin(), prefixes.end()), prefixes.end());
-  for (const std::string& prefix : prefixes) source.shards.push_back(shard_at(prefix));
-  if (!source.shards.empty()) source.texts.clear();
-  for (const std::string& text : source.texts) refuse_other_formats(text);
-  if (source.shards.empty() && source.texts.empty())
-    throw InputError("the folder {} holds neither .bin and .idx shards nor .txt or .jsonl files", folder);
-  return source;
+  if (!unread.empty()) {
+    throw InputError(
+        "the folder {} holds {} of no kind that is read from a folder: {}. Move them out, or name the "
+        "files to read in --data, where any text is taken",
+        source.path, counted(std::ssize(unread), "file"), some_of(unread));
+  }
+  if (source.shards.empty() || source.texts.empty()) return;
+  throw InputError(
+      "the folder {} holds shards, such as {}, and texts that they may have been made of: {}. Name those "
+      "that are meant in --data",
+      source.path, source.shards.front().tokens, some_of(source.texts));
 }
 
 }  // namespace
 
-std::optional<Manifest> read_manifest(const std::string& folder) {
-  const fs::path path = fs::path(folder) / Manifest::kName;
-  if (!is_there(path)) return std::nullopt;
-  const Field fields = Field::parse_json(read_text(path), path);
-  if (!fields.is_table() || !fields["format"].is_text() || fields["format"].text() != "caravan-shards")
-    return std::nullopt;
-  require_version(fields, kManifestVersion);
-  Manifest manifest{.recipe = fields["recipe"].text(),
-                    .tokenizer = fields["tokenizer"].text(),
-                    .tokens = fields["tokens"].integer(kCount),
-                    .tokens_with_loss = fields["tokens_with_loss"].integer(kCount),
-                    .documents = fields["documents"].integer(kCount),
-                    .largest_id = fields["largest_id"].integer(kCount)};
-  for (const Field& warning : fields["warnings"].items()) manifest.warnings.push_back(printable(warning.text()));
-  for (const Field& shard : fields["shards"].items()) {
-    const std::string prefix = fs::path(folder) / shard["name"].text();
-    manifest.shards.push_back({prefix + ".bin", prefix + ".idx", shard["masked"].flag() ? prefix + ".mask" : "",
-                               shard["continues"].flag(), shard["tokens"].integer(kCount)});
-  }
-  if (manifest.shards.empty()) throw InputError("{} lists no shards", path.string());
-  return manifest;
+std::string some_of(const std::vector<std::string>& names) {
+  constexpr std::ptrdiff_t kShown = 8;
+  if (std::ssize(names) <= kShown) return join(names);
+  return fmt::format("{} and {} more", join(std::vector(names.begin(), names.begin() + kShown)),
+                     with_commas(std::ssize(names) - kShown));
 }
 
-bool Source::is_plain_text() const {
-  return texts.size() == 1 && !is_json_lines(texts.front()) && ending(texts.front()) != ".gz" &&
-         !starts_with_mark(opening(texts.front()));
+std::vector<Source> find_sources(const std::vector<std::string>& paths, const Selection& selection) {
+  FileSet held_out;
+  for (const std::string& path : selection.held_out) held_out.insert(path);
+  const auto is_held_out = [&](const Entry& entry) { return held_out.contains(entry.first_file()); };
+  std::vector<std::pair<Source, Entries>> found;
+  bool has_others = false;
+  for (const std::string& path : paths) {
+    auto& [source, entries] = found.emplace_back(Source{path}, Entries{});
+    entries = list_path(selection, source);
+    has_others = has_others || !std::ranges::all_of(entries, is_held_out);
+  }
+  std::vector<Source> sources;
+  for (auto& [source, entries] : found) {
+    if (const auto gone = has_others ? take_out(entries, is_held_out) : std::vector<std::string>{}; !gone.empty())
+      source.warnings.push_back(fmt::format("the files of --validation stay out of training: {}", some_of(gone)));
+    fill(source, entries);
+    if (sources.empty() || !sources.back().shards.empty() || !source.shards.empty()) {
+      sources.push_back(std::move(source));
+      continue;
+    }
+    Source& before = sources.back();
+    before.texts.insert(before.texts.end(), source.texts.begin(), source.texts.end());
+    before.warnings.insert(before.warnings.end(), source.warnings.begin(), source.warnings.end());
+  }
+  if (!sources.empty() && !selection.for_validation) warn_of_named_tests(paths, held_out, sources.front());
+  return sources;
 }
 
-Source find_source(const std::string& path) {
-  std::error_code ignored;
-  if (fs::is_directory(path, ignored)) {
-    const std::optional<Manifest> manifest = read_manifest(path);
-    return manifest ? Source{manifest->shards, manifest} : list_folder(path);
+Source find_source(const std::string& path, const Selection& selection) {
+  return find_sources({path}, selection).front();
+}
+
+std::vector<std::string> files_of(const std::vector<Source>& sources) {
+  std::vector<std::string> files;
+  for (const Source& source : sources) {
+    files.insert(files.end(), source.texts.begin(), source.texts.end());
+    for (const ShardFiles& shard : source.shards) files.push_back(shard.tokens);
   }
-  if (!is_there(path) && (is_there(path + ".idx") || is_there(path + ".bin"))) return {{shard_at(path)}};
-  const InputFile readable(path);
-  if (is_of_a_shard(path)) return {{shard_at(fs::path(path).replace_extension())}};
-  refuse_other_formats(path);
-  return {.texts = {path}};
+  return files;
 }
 
 }  // namespace caravan::data

@@ -1,53 +1,44 @@
 #pragma once
 
-#include <cstdint>
-#include <optional>
 #include <string>
 #include <vector>
 
+#include "data/manifest.h"
+
 namespace caravan::data {
-
-struct ShardFiles {
-  std::string tokens;
-  /// Without one, each byte is a token and the file is one document.
-  std::string index;
-  /// A byte for each token, which is 0 where it is not to be learnt. Without one, all are.
-  std::string mask;
-  /// Its first document began in the shard before.
-  bool continues = false;
-  /// What a manifest counts.
-  std::optional<std::int64_t> expected_tokens;
-};
-
-/// What `caravan tokenize` leaves beside its shards.
-struct Manifest {
-  static constexpr const char* kName = "manifest.json";
-
-  std::vector<ShardFiles> shards;
-  /// Fingerprints: of all that the shards were made from, and of the tokenizer alone.
-  std::string recipe;
-  std::string tokenizer;
-  std::int64_t tokens = 0;
-  std::int64_t tokens_with_loss = 0;
-  std::int64_t documents = 0;
-  std::int64_t largest_id = 0;
-  std::vector<std::string> warnings;
-};
-
-/// Nothing if the folder has none of Caravan's.
-std::optional<Manifest> read_manifest(const std::string& folder);
 
 /// The files that a user's path stands for: shards, or else texts.
 struct Source {
+  std::string path;
   std::vector<ShardFiles> shards;
-  std::optional<Manifest> manifest;
+  /// Of the folders that `caravan tokenize` made.
+  std::vector<Manifest> manifests;
   std::vector<std::string> texts;
-
-  /// Whether it is one file whose bytes can be the tokens as they lie.
-  bool is_plain_text() const;
+  /// They name what a folder holds and is left out.
+  std::vector<std::string> warnings;
 };
 
-/// `path` is a file of text or JSON Lines, a shard's .bin, .idx or their common prefix, or a folder of either kind.
-Source find_source(const std::string& path);
+/// What is wanted of a folder.
+struct Selection {
+  /// Its files for validation, if it has such. Otherwise those for validation and tests are left out.
+  bool for_validation = false;
+  /// The files of --validation, which are left out unless there is nothing else.
+  std::vector<std::string> held_out;
+  /// Where the command writes, which may lie inside it.
+  std::string output;
+};
+
+/// `path` is a file, a shard's .bin, .idx or their common prefix, or a folder of either kind, with its subfolders.
+/// Every file in those is taken, named in a warning, or refused.
+Source find_source(const std::string& path, const Selection& selection = {});
+
+/// The same for each path in turn. Texts that follow each other make one source.
+std::vector<Source> find_sources(const std::vector<std::string>& paths, const Selection& selection);
+
+/// The texts, and each shard's .bin file.
+std::vector<std::string> files_of(const std::vector<Source>& sources);
+
+/// "a", or "a, b, c and 7 more"
+std::string some_of(const std::vector<std::string>& names);
 
 }  // namespace caravan::data

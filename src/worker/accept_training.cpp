@@ -109,6 +109,7 @@ class Trial {
                                         {"--zero", "1"},
                                         {"--steps", std::to_string(kSteps)},
                                         {"--data", text},
+                                        {"--tokenizer", "bytes"},
                                         {"--out", fs::path(text).replace_filename("out")}});
     TrainInput input = read_train_input(arguments, ranks);
     input.cluster = cluster;

@@ -5,15 +5,18 @@
 #include <filesystem>
 
 #include "cli/data_options.h"
+#include "worker/open_data.h"
 
 namespace caravan::worker {
 namespace {
 
 namespace fs = std::filesystem;
 
-/// Nothing if --validation is left out or is a path.
+/// Nothing if --validation is left out or names paths.
 std::optional<double> read_validation_fraction(const cli::Arguments& arguments) {
-  const std::string typed = arguments.text("--validation").value_or("");
+  const std::vector<std::string> values = arguments.list("--validation");
+  if (values.size() != 1) return std::nullopt;
+  const std::string& typed = values.front();
   std::string_view number = trim(typed);
   const bool percent = number.ends_with('%');
   if (percent) number.remove_suffix(1);
@@ -25,40 +28,6 @@ std::optional<double> read_validation_fraction(const cli::Arguments& arguments) 
   std::error_code ignored;
   if (fs::exists(typed, ignored)) return std::nullopt;
   throw InputError("--validation is {}, but must be a path, or a fraction above 0 and below 1", quote(typed));
-}
-
-void refuse_bytes_for_weights(const std::string& path, const TrainInput& input) {
-  if (!input.weights || input.run.model.vocabulary == data::kByteVocabulary) return;
-  throw InputError(
-      "the starting weights have a vocabulary of {}, but without a tokenizer {} is read as bytes, which needs {}; "
-      "name one with --tokenizer",
-      input.run.model.vocabulary, path, data::kByteVocabulary);
-}
-
-data::Corpus open_corpus(const std::string& path, const data::Source& source, data::Tokenizing tokenizing,
-                         TrainInput& input) {
-  const std::int64_t vocabulary = input.run.model.vocabulary;
-  const bool has_tokenizer = !tokenizing.tokenizer.path.empty();
-  std::optional<data::Manifest> manifest = source.manifest;
-  if (!source.texts.empty()) {
-    if (!has_tokenizer) refuse_bytes_for_weights(path, input);
-    if (!has_tokenizer && source.is_plain_text()) return {path, {{source.texts.front()}}, vocabulary};
-    tokenizing.texts = source.texts;
-    manifest = tokenizing.run_once(fs::path(input.out) / "tokens");
-    input.warnings.insert(input.warnings.end(), manifest->warnings.begin(), manifest->warnings.end());
-  }
-  if (!manifest) return {path, source.shards, vocabulary};
-
-  if (manifest->largest_id >= vocabulary) {
-    throw InputError("{} has the token id {}, but the model's vocab_size is {}", path, manifest->largest_id,
-                     vocabulary);
-  }
-  if (manifest->tokenizer == data::Tokenizer::kBytes) refuse_bytes_for_weights(path, input);
-  if (has_tokenizer && manifest->tokenizer != tokenizing.tokenizer.fingerprint) {
-    input.warnings.push_back(fmt::format("{} was made with other tokenizer files than those in {}", printable(path),
-                                         printable(tokenizing.tokenizer.path)));
-  }
-  return {path, manifest->shards, vocabulary};
 }
 
 void set_steps(const cli::Arguments& arguments, double epochs, TrainInput& input) {
@@ -86,15 +55,22 @@ void read_data(const cli::Arguments& arguments, const std::string& model_folder,
                                  .validation_fraction = fraction.value_or(0)};
   if (!arguments.has("--no-shuffle")) options.shuffle_seed = run.recipe.seed;
   options.read_ahead = arguments.count("--read-ahead", 0, 1024).value_or(options.read_ahead);
-  const data::Tokenizing tokenizing = cli::read_tokenizing(arguments, model_folder, run.model.vocabulary);
+  const data::Tokenizing tokenizing =
+      cli::read_tokenizing(arguments, model_folder, run.model.vocabulary, Field::parse_json(input.config_json, "MODEL"),
+                           input.weights ? std::string(input.weights->folder()) : model_folder);
   input.tokenizer = tokenizing.tokenizer.path;
 
-  const data::Source source = data::find_source(arguments["--data"]);
+  const std::vector<std::string> paths = arguments.list("--data");
+  const std::vector<std::string> held_paths = fraction ? std::vector<std::string>{} : arguments.list("--validation");
+  const auto held = data::find_sources(held_paths, {.for_validation = true, .output = input.out});
+  const auto sources = data::find_sources(paths, {.held_out = data::files_of(held), .output = input.out});
+  cli::check_text_column(arguments, sources);
+  const bool bytes_meant = cli::names_bytes(arguments);
   std::optional<data::Corpus> validation;
-  if (const auto path = arguments.text("--validation"); path && !fraction)
-    validation = open_corpus(*path, data::find_source(*path), tokenizing, input);
-  input.data = std::make_unique<data::Dataset>(open_corpus(arguments["--data"], source, tokenizing, input),
-                                               std::move(validation), options);
+  if (!held.empty()) validation = open_data(data::some_of(held_paths), held, tokenizing, bytes_meant, input).corpus;
+  OpenData training = open_data(data::some_of(paths), sources, tokenizing, bytes_meant, input);
+  options.contents = training.contents;
+  input.data = std::make_unique<data::Dataset>(std::move(training.corpus), std::move(validation), options);
   for (const std::string& warning : input.data->warnings()) input.warnings.push_back(printable(warning));
   if (epochs) set_steps(arguments, *epochs, input);
 }

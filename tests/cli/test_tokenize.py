@@ -85,7 +85,7 @@ THINKING_MARKED = MARKED.replace(
 
 @pytest.mark.parametrize(
     ("template", "marked"),
-    [(UNMARKED, MARKED), (THINKING, THINKING_MARKED), (MARKED.replace("'</s>\n' }}{% end", "'.' }}{% end"), None)],
+    [(UNMARKED, MARKED), (THINKING, THINKING_MARKED), (MARKED.replace("'</s>\n' }}{% end", "'</s>' }}{% end"), None)],
     ids=["unmarked", "rewriting", "marked"],
 )
 def test_only_the_answers_of_a_chat_have_a_loss(tokenize, tmp_path, template, marked):

@@ -79,8 +79,7 @@ def train(tmp_path, any_cpu):
     return lambda model, *flags: [
         "train",
         model,
-        "--data",
-        TEXT,
+        *([] if any("--data" in str(flag).split() for flag in flags) else ["--data", TEXT]),
         "--out",
         tmp_path / "out",
         "--cluster",

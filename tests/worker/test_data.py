@@ -7,6 +7,7 @@ import shutil
 import struct
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import oracle
@@ -14,7 +15,7 @@ import pytest
 import torch
 from corpora import DTYPES, PROSE, VOCABULARY, encode_chat, make_chats, make_tokenizer, write_lines, write_shard
 from driver import answer, command, read_lines, refusal, run
-from jobs import SHORT, TEXT
+from jobs import ENDLESS, SHORT, TEXT, running_job
 
 STEADY = "--lr 1e-3 --lr-schedule constant --warmup 0 --no-shuffle --threads 1"
 SEQUENCES = [list(TEXT.read_bytes()[first : first + 100]) for first in range(0, TEXT.stat().st_size, 100)]
@@ -77,7 +78,7 @@ def test_a_damaged_shard_is_refused_before_any_work(train, tmp_path, damage, cau
 
 @pytest.mark.parametrize(
     ("name", "cause"),
-    [("a.jsonl.xz", "unpack it"), ("a.tar.gz", "unpack it"), ("a.npy", "convert it"), ("a.bin.gz", "convert it")],
+    [("a.zip", "unpack it"), ("a.tar.gz", "unpack it"), ("a.npy", "convert it"), ("a.bin.gz", "convert it")],
 )
 def test_archives_and_arrays_are_not_learnt_as_text(train, tmp_path, name, cause):
     assert cause in refusal(*train("tiny-moe", SHORT, "--data", Path(shutil.copy(TEXT, tmp_path / name))))
@@ -166,3 +167,63 @@ def test_epochs_count_the_samples_that_are_trained_on(train, tmp_path):
     assert "either --steps or --epochs" in refusal(*words, "--steps 1 --epochs 1")
     assert "--validation is '1.5'" in refusal(*words, "--steps 1 --validation 1.5")
     assert "cannot read absent.txt" in refusal(*words, "--steps 1 --validation absent.txt")
+
+
+def test_several_paths_and_a_folder_train_as_their_texts_do_without_those_held_out(train, tmp_path):
+    parts = {"a.txt": PROSE[:200], "b/c.md": PROSE[200:300], "held.txt": PROSE[300:400], "test.txt": PROSE[400:500]}
+    parts = {name: text.strip() + "\n" for name, text in parts.items()}
+    (tmp_path / "data/b").mkdir(parents=True)
+    for name, text in parts.items():
+        (tmp_path / "data" / name).write_text(text)
+    (tmp_path / "whole.txt").write_text(parts["a.txt"] + parts["b/c.md"])
+    write_shard(tmp_path / "second", [list(parts["b/c.md"].encode())])
+
+    def losses_on(*flags):
+        run(*train("tiny-moe", "--epochs 1 --seq 8 --global-batch 4", STEADY, *flags))
+        return [step["loss"] for step in read_lines(tmp_path / "out/metrics.jsonl") if "loss" in step]
+
+    expected = losses_on("--data", tmp_path / "whole.txt")
+    assert losses_on("--data", tmp_path / "data/a.txt", "--data", tmp_path / "second") == expected
+    assert losses_on("--data", tmp_path / "data", "--validation", tmp_path / "data/b/../held.txt") == expected
+
+
+def test_shards_of_another_tokenizer_are_refused_unless_it_is_named(train, tmp_path):
+    _, tokenizer = make_pretrained(tmp_path / "model")
+    make_tokenizer(tmp_path / "other", kind="pieces")
+    tokenizer.chat_template = "{{ messages }}"
+    tokenizer.save_pretrained(tmp_path / "same")
+    for name in ("other", "same"):
+        run(
+            "tokenize",
+            tmp_path / "model",
+            "--tokenizer",
+            tmp_path / name,
+            "--data",
+            TEXT,
+            "-o",
+            tmp_path / f"of-{name}",
+        )
+    words = train(tmp_path / "model", SHORT, STEADY, "--data")
+    assert "another tokenizer" in refusal(*words, tmp_path / "of-same", tmp_path / "of-other")
+    run(*words, tmp_path / "of-same")
+    run(*words, tmp_path / "of-other", "--tokenizer", tmp_path / "other")
+
+
+def test_a_large_vocabulary_is_not_trained_on_bytes_unasked(train, tmp_path):
+    oracle.make_model(model_type="llama", vocab_size=30_000, num_hidden_layers=1).config.save_pretrained(tmp_path)
+    words = train(tmp_path / "config.json", SHORT)
+    assert "--tokenizer bytes" in refusal(*words)
+    run(*words, "--tokenizer bytes")
+
+
+def test_data_that_is_rewritten_ends_the_run_and_data_that_is_touched_does_not(train, tmp_path):
+    data, metrics = Path(shutil.copy(TEXT, tmp_path)), tmp_path / "out/metrics.jsonl"
+    with running_job(train("tiny-moe", ENDLESS, "--data", data), metrics) as (job, _):
+        data.touch()
+        steps = metrics.read_text().count("\n")
+        while metrics.read_text().count("\n") < steps + 8:
+            assert job.poll() is None
+            time.sleep(0.01)
+        overwrite(data, 100, "B", 1)
+        assert f"{data} changed during the run" in job.communicate(timeout=120)[1]
+        assert job.returncode == 1

@@ -1,17 +1,14 @@
-"""What a line of JSON Lines means: a text, and the parts of it that are learnt."""
+"""What a record means: a text and the parts of it that are learnt, or a chat."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Protocol
 
-from .texts import InputError
+from .chats import Chat, alpaca_messages, read_chat, unpacked
+from .problems import InputError
+from .records import Record
 
-Message = dict[str, Any]
 Span = tuple[int, int]
 
-#: A conversation is rendered anew for each answer in it.
-MAX_MESSAGES = 4096
-ROLES = ("system", "developer", "user", "assistant", "tool")
+CHAT_KEYS = ("messages", "conversations", "conversation")
 
 
 @dataclass
@@ -23,83 +20,51 @@ class Example:
     templated: bool = False
 
 
-class Template(Protocol):
-    def render(self, messages: list[Message], tools: Any, prompting: bool) -> str: ...
-
-    def marked_answers(self, messages: list[Message], tools: Any) -> list[Span] | None:
-        """What {% generation %} encloses, if the template has it."""
-
-    def end_of_turn(self, text: str) -> int:
-        """The length of `text` up to and with its first special token, or 0."""
-
-
-def read_example(record: dict[str, Any], template: Template) -> Example:
-    prompt, completion, tools = record.get("prompt"), record.get("completion"), record.get("tools")
-    if record.get("messages") is not None:
-        return conversation(messages_in(record, "messages"), 0, tools, template)
+def read_example(record: Record, column: str) -> Example | Chat:
+    """A key that is null is absent, as a table has every column in every row."""
+    if column:
+        if column not in record:
+            raise InputError(f"it has {keys_of(record)}, but --text-column is {column!r}")
+        if isinstance(record[column], list) or column in CHAT_KEYS:
+            return read_chat(record, {column: record[column]})
+        return text_in(record, column)
+    for key in CHAT_KEYS:
+        if record.get(key) is not None and (key == "messages" or record.get("text") is None):
+            return read_chat(record, {key: record[key]})
+    prompt, completion = record.get("prompt"), record.get("completion")
     if isinstance(prompt, str) and isinstance(completion, str):
-        return Example(prompt + completion, [(len(prompt), len(prompt + completion))])
-    if isinstance(prompt, str) and "completion" in record and "text" not in record:
+        if not all(holds_messages(part) for part in (prompt, completion)):
+            return Example(prompt + completion, [(len(prompt), len(prompt) + len(completion))] if completion else [])
+    elif isinstance(prompt, str) and "completion" in record and "text" not in record:
         raise InputError(f"completion is {completion!r:.40}, but must be a string, since the prompt is one")
     if prompt is not None and completion is not None:
-        before = messages_in(record, "prompt")
-        return conversation(before + messages_in(record, "completion"), len(before), tools, template)
+        return read_chat(record, {"prompt": prompt, "completion": completion})
+    if record.get("text") is None and record.get("instruction") is not None and "output" in record:
+        return read_chat(record, {"instruction": alpaca_messages(record)})
     if "text" not in record:
-        keys = ", ".join(map(repr, list(record)[:8])) or "no keys"
-        raise InputError(f"it has {keys}, but needs 'text', 'messages', or 'prompt' and 'completion'")
-    if not isinstance(record["text"], str):
-        raise InputError(f"text is {record['text']!r:.40}, but must be a string")
-    return Example(record["text"])
+        raise InputError(
+            f"it has {keys_of(record)}, but needs 'text', 'messages', 'conversations', 'prompt' and 'completion', or "
+            "'instruction' and 'output'; name another key with --text-column"
+        )
+    if record["text"] is None:
+        for key in ("prompt", "completion", "instruction", "output"):
+            if record.get(key) is not None:
+                raise InputError(f"it has {key!r}, but the other half of that pair is null")
+    return text_in(record, "text")
 
 
-def messages_in(record: dict[str, Any], key: str) -> list[Message]:
-    messages = record[key]
-    if not isinstance(messages, list):
-        raise InputError(f"{key} is {messages!r:.40}, but must be a list of messages")
-    if len(messages) > MAX_MESSAGES:
-        raise InputError(f"{key} has {len(messages):,} messages, but the limit is {MAX_MESSAGES:,}")
-    for i, message in enumerate(messages):
-        if not isinstance(message, dict) or not isinstance(message.get("role"), str):
-            raise InputError(f"{key}[{i}] is {message!r:.60}, but must be an object with a role and content")
-        if (role := message["role"].strip().lower()) in ROLES:
-            message["role"] = role
-        content = message.get("content")
-        if isinstance(content, list) and all(isinstance(p, dict) and isinstance(p.get("text"), str) for p in content):
-            message["content"] = "".join(part["text"] for part in content)
-        elif content is None and message.get("tool_calls"):
-            message["content"] = ""
-        elif not isinstance(content, str):
-            raise InputError(f"{key}[{i}].content is {content!r:.40}, but must be text")
-    return messages
+def holds_messages(text: str) -> bool:
+    """A cell of CSV can hold them only as JSON."""
+    value = unpacked(text) if text.startswith("[") else None
+    return isinstance(value, list) and bool(value) and all(isinstance(m, dict) and "role" in m for m in value)
 
 
-def conversation(messages: list[Message], first_learnt: int, tools: Any, template: Template) -> Example:
-    turns = [i for i in range(first_learnt, len(messages)) if messages[i]["role"] == "assistant"]
-    if not turns:
-        return Example("", [])
-
-    def render(some: list[Message], prompting: bool = False) -> str:
-        return template.render(some, tools, prompting) if some else ""
-
-    text = render(messages)
-    answers = template.marked_answers(messages, tools) if first_learnt == 0 else None
-    if answers is None:
-        answers = [answer_of(turn, messages, text, render, template) for turn in turns]
-    return Example(text, answers, templated=True)
+def text_in(record: Record, key: str) -> Example:
+    text = record[key]
+    if not isinstance(text, str | None):
+        raise InputError(f"{key} is {text!r:.40}, but must be a string")
+    return Example(text or "")
 
 
-def answer_of(turn: int, messages: list[Message], text: str, render: Callable[..., str], template: Template) -> Span:
-    """What the model would have to write after the prompt for this turn."""
-    prompt, answered = render(messages[:turn], True), render(messages[: turn + 1])
-    if answered.startswith(prompt) and text.startswith(answered):
-        return len(prompt), len(answered)
-    # Some templates write a turn differently once another follows. The answer is then what changes with its content.
-    other = render([*messages[:turn], {"role": "assistant", "content": "\ue000"}, *messages[turn + 1 :]])
-    start = agreeing(text, other)
-    end = len(text) - agreeing(text[start:][::-1], other[start:][::-1])
-    return start, end + template.end_of_turn(text[end:])
-
-
-def agreeing(a: str, b: str) -> int:
-    """The length of their common start."""
-    return next((i for i, (x, y) in enumerate(zip(a, b, strict=False)) if x != y), min(len(a), len(b)))
+def keys_of(record: Record) -> str:
+    return ", ".join(f"{key!r:.40}" for key in list(record)[:12]) or "no keys"

@@ -9,11 +9,11 @@ from collections.abc import Callable, Iterator
 from itertools import islice
 from typing import Any
 
-from .texts import InputError
+from .problems import InputError
 
-WINDOW = 1 << 16
+WINDOW = 1 << 15
 OVERLAP = 1 << 11
-AT_ONCE = 16
+AT_ONCE = 8
 MAX_WINDOW = 1 << 20
 
 
@@ -35,8 +35,14 @@ def middle_of_overlap(encoding: Any, start: int) -> tuple[int, list[tuple[int, i
 
 
 def encode_long(backend: Any, read: Callable[[int], str], path: str) -> Iterator[list[int]]:
+    for encoding, own, _ in stretches(backend, read, path):
+        yield encoding.ids[own]
+
+
+def stretches(backend: Any, read: Callable[[int], str], path: str) -> Iterator[tuple[Any, slice, int]]:
+    """Each window's encoding, the tokens of it that count, and where it starts in the text."""
     source = windows(read)
-    held_text, held, done = "", None, 0
+    held_text, held, done, start = "", None, 0, 0
     while batch := list(islice(source, AT_ONCE)):
         for text, encoding in zip(batch, backend.encode_batch(batch, add_special_tokens=False), strict=True):
             if held is None:
@@ -45,7 +51,8 @@ def encode_long(backend: Any, read: Callable[[int], str], path: str) -> Iterator
             end, before = middle_of_overlap(held, len(held_text) - OVERLAP)
             first, after = middle_of_overlap(encoding, 0)
             if before and before == after:
-                yield held.ids[done:end]
+                yield held, slice(done, end), start
+                start += len(held_text) - OVERLAP
                 held_text, held, done = text, encoding, first
                 continue
             held_text += text[OVERLAP:]
@@ -56,4 +63,4 @@ def encode_long(backend: Any, read: Callable[[int], str], path: str) -> Iterator
                 )
             held = backend.encode(held_text, add_special_tokens=False)
     if held is not None:
-        yield held.ids[done:]
+        yield held, slice(done, None), start

@@ -1,34 +1,60 @@
-"""Reads users' files in constant memory."""
+"""Opens users' files, in constant memory. src/data/file_kinds.cpp knows them by the same endings."""
 
+import bz2
 import codecs
 import gzip
 import io
-import json
+import lzma
+import os
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-MAX_LINE = 1 << 26
+from .problems import InputError, Notes
+
 #: UTF-32 comes first, as one of its marks starts with one of UTF-16's.
 WIDE_ENCODINGS = ("utf-32-le", "utf-32-be", "utf-16-le", "utf-16-be")
 MARK = "\ufeff"
+#: Western text has a letter beyond ASCII here and there. This many bytes in whole runs of them are another script.
+FOREIGN_BYTES = 8
 
 
-class InputError(Exception):
-    """Names the file, the value and the rule. It ends the program with exit code 2."""
+def through_arrow(codec: str) -> Callable[[Any], Any]:
+    def unpack(file: Any) -> Any:
+        import pyarrow
+
+        return io.BufferedReader(pyarrow.CompressedInputStream(file, codec))
+
+    return unpack
 
 
-def is_json_lines(path: str) -> bool:
-    return path.lower().removesuffix(".gz").endswith((".jsonl", ".ndjson", ".json"))
+UNPACKERS: dict[str, Callable[[Any], Any]] = {
+    ".gz": gzip.open,
+    ".bz2": bz2.open,
+    ".xz": lzma.open,
+    ".zst": through_arrow("zstd"),
+    ".zstd": through_arrow("zstd"),
+    ".lz4": through_arrow("lz4"),
+}
+
+
+def ending(path: str) -> str:
+    """In lower case, and apart from that of its compression."""
+    stem, last = os.path.splitext(path.lower())
+    return os.path.splitext(stem)[1] if last in UNPACKERS else last
 
 
 @contextmanager
 def open_bytes(path: str) -> Iterator[Any]:
+    unpack = UNPACKERS.get(os.path.splitext(path.lower())[1])
     try:
-        with (gzip.open if path.lower().endswith(".gz") else open)(path, "rb") as file:
-            yield file
-    except (OSError, EOFError, zlib.error) as error:
+        with open(path, "rb") as file:
+            written = os.stat(path).st_mtime_ns
+            yield unpack(file) if unpack else file
+        if os.stat(path).st_mtime_ns != written:
+            raise InputError(f"{path} changed while it was read; start again when it is complete")
+    except (OSError, EOFError, zlib.error, lzma.LZMAError) as error:
         raise InputError(f"cannot read {path}: {error}") from error
 
 
@@ -46,14 +72,20 @@ def wide_encoding(start: bytes) -> str | None:
 
 
 @contextmanager
-def open_text(path: str, warnings: list[str]) -> Iterator[io.TextIOWrapper]:
+def open_text(path: str, notes: Notes) -> Iterator[io.TextIOWrapper]:
     """UTF-8, UTF-16 or UTF-32, without a byte-order mark, and with LF line ends."""
-    warning = f"{path} has bytes that are not UTF-8, which were read as Windows-1252"
+    stray = foreign = 0
 
     def as_windows(error: UnicodeError) -> tuple[str, int]:
+        nonlocal stray, foreign
         assert isinstance(error, UnicodeDecodeError)
-        if warning not in warnings:
-            warnings.append(warning)
+        stray += 1
+        ahead = error.object[error.start : error.start + 4]
+        foreign += len(ahead) == 4 and min(ahead) >= 0x80
+        if foreign >= FOREIGN_BYTES and foreign > stray // 8:
+            raise InputError(
+                f"{path} is neither UTF-8, UTF-16 nor Windows-1252; convert it with iconv -f ITS_ENCODING -t UTF-8"
+            )
         return bytes(error.object[error.start : error.end]).decode("cp1252", "replace"), error.end
 
     codecs.register_error("caravan", as_windows)
@@ -65,27 +97,5 @@ def open_text(path: str, warnings: list[str]) -> Iterator[io.TextIOWrapper]:
             yield io.TextIOWrapper(file, encoding, "replace")
         else:
             yield io.TextIOWrapper(file, "utf-8-sig", "caravan")
-
-
-def records(path: str, warnings: list[str]) -> Iterator[tuple[str, int, dict[str, Any]]]:
-    """Each line's place, its length and its object. Blank lines are passed over."""
-    with open_text(path, warnings) as file:
-        for number, line in enumerate(iter(lambda: file.readline(MAX_LINE + 1), ""), 1):
-            where = f"{path}, line {number}"
-            if len(line) > MAX_LINE:
-                raise InputError(f"{where} is longer than the limit of {MAX_LINE:,} characters")
-            # Files that were joined have a byte-order mark inside.
-            if not (line := line.lstrip(MARK).strip()):
-                continue
-            if line.startswith("["):
-                raise InputError(f"{where} starts a list, but each line must be one object; convert with jq -c '.[]'")
-            try:
-                record = json.loads(line, strict=False)
-            except RecursionError as error:
-                raise InputError(f"{where} is nested too deeply") from error
-            except ValueError as error:
-                cause = f"{error.msg} at column {error.colno}" if isinstance(error, json.JSONDecodeError) else error
-                raise InputError(f"{where} is not JSON: {cause}. Each line must be one whole object") from error
-            if not isinstance(record, dict):
-                raise InputError(f"{where} is {line[:40]!r}, but must be an object")
-            yield where, len(line), record
+    if stray:
+        notes.add("files with bytes that are not UTF-8, which were read as Windows-1252", path)

@@ -14,8 +14,8 @@ from test_families import config_of
 
 @pytest.fixture
 def losses(tmp_path, device):
-    def losses(model, flags, out):
-        files = ["--data", TEXT, "--out", tmp_path / out, *device.flags()]
+    def losses(model, flags, out, data=TEXT):
+        files = ["--data", data, "--out", tmp_path / out, *device.flags()]
         run("train", model, *files, oracle.FLAGS, flags)
         return [step["loss"] for step in read_lines(tmp_path / out / "metrics.jsonl")]
 
@@ -30,9 +30,9 @@ def test_bf16_follows_fp32_over_200_steps(losses, tmp_path):
     # A text that comes round again is learnt by heart, with spikes whose height any rounding changes.
     text = tmp_path / "words.txt"
     text.write_text(" ".join(random.Random(0).choices(TEXT.read_text().split(), k=20_000)))
-    flags = f"--steps 200 --micro-batch 8 --data {text}"
-    wide = losses(tmp_path, flags, "wide")
-    narrow = losses(tmp_path, f"{flags} --precision bf16", "narrow")
+    flags = "--steps 200 --micro-batch 8"
+    wide = losses(tmp_path, flags, "wide", text)
+    narrow = losses(tmp_path, f"{flags} --precision bf16", "narrow", text)
     assert wide[-1] < 0.6 * wide[0]
     assert narrow == pytest.approx(wide, rel=0.02)
     assert narrow != pytest.approx(wide, rel=1e-5)

@@ -106,7 +106,7 @@ def test_text_is_tokenized_once_for_all_ranks_and_for_a_resumed_run(train, tmp_p
     monkeypatch.setenv("CARAVAN_PYTHON", str(tmp_path / "absent"))
     run(*words, "--steps 4")
     (shards,) = (tmp_path / "out/tokens").iterdir()
-    run(*words, "--steps 5 --data", shards)
+    run(*(shards if word == TEXT else word for word in words), "--steps 5")
     assert len(losses(tmp_path)) == 5
     for other in ("--validation 0.1", "--separate-documents"):
         assert "other --data" in refusal(*words, "--steps 6", other)

@@ -16,9 +16,9 @@ WAITS_OF_ANY_STEP = 2
 
 @pytest.fixture
 def train(tmp_path):
-    def train(device, *flags, cluster=None, **keys):
+    def train(device, *flags, cluster=None, data=TEXT, **keys):
         (tmp_path / "config.json").write_text(json.dumps(MODEL | keys))
-        files = ["--data", TEXT, "--out", tmp_path / "out", "--fresh --checkpoint-every 0", *device.flags(cluster)]
+        files = ["--data", data, "--out", tmp_path / "out", "--fresh --checkpoint-every 0", *device.flags(cluster)]
         run("train", tmp_path / "config.json", *files, "--precision bf16 --seq 16 --global-batch 16", *flags)
         return read_lines(tmp_path / "out/metrics.jsonl")
 
@@ -88,7 +88,7 @@ def test_whole_sequences_take_cudnn_and_all_else_flash_attention(one_step, tmp_p
     assert "cudnn" in library()
     assert "flash" in library("--deterministic")
     assert "flash" in library(use_sliding_window=True, sliding_window=5)
-    assert "flash" in library("--data", chats)
+    assert "flash" in library(data=chats)
 
 
 def test_gathered_layers_do_not_pile_up_under_zero_3(train, emulated):

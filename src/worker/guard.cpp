@@ -52,6 +52,10 @@ Guard::Guard(const Watching& watching, const std::optional<Field>& stored) : wat
   smoothed_steps_ = count("smoothed_steps");
   high_steps_ = count("high_steps");
   calm_ = (*stored)["calm_loss"].number(-1, 1e300);
+  if (const Field lowest = (*stored)["lowest_loss"]; lowest.present()) {
+    lowest_ = lowest.number(-1, 1e300);
+    low_step_ = count("low_step");
+  }
   for (const Field& spike : (*stored)["spikes"].items())
     spikes_.push_back(
         {static_cast<int>(spike["first_step"].integer({1, kMaxCount})), spike["calm_loss"].number(-1, 1e300)});
@@ -69,6 +73,8 @@ Json Guard::to_json() const {
                        {"smoothed_steps", smoothed_steps_},
                        {"high_steps", high_steps_},
                        {"calm_loss", calm_},
+                       {"lowest_loss", lowest_},
+                       {"low_step", low_step_},
                        {"spikes", report::spikes_json(spikes_)},
                        {"initial_validation_loss", initial_},
                        {"last_validation", report::validation_json(last_)},
@@ -89,12 +95,27 @@ void Guard::observe(int step, double loss, std::optional<double> validation_loss
     return smoothed_steps_ == kSmoothingSteps && smoothed_ <= spike.calm_loss + watching_.spike_size / 2;
   });
   if (high_steps_ == kSpikeSteps) spikes_.push_back({step - kSpikeSteps + 1, calm_});
+  watch_for_slow_rise(step);
 
   if (!validation_loss) return;
   last_ = {step, *validation_loss};
   const bool better = !best_ || last_->loss < best_->loss;
   worse_ = better ? 0 : worse_ + 1;
   if (better) best_ = last_;
+}
+
+void Guard::watch_for_slow_rise(int step) {
+  if (smoothed_steps_ < kSmoothingSteps || high_steps_ > 0 || !spikes_.empty()) return;
+  lowest_ = std::min(lowest_.value_or(smoothed_), smoothed_);
+  if (smoothed_ <= *lowest_ + watching_.spike_size) low_step_ = step;
+  if (smoothed_ <= *lowest_ + 2 * watching_.spike_size) return;
+  spikes_.push_back({low_step_ + 1, *lowest_});
+  risen_at_ = step;
+}
+
+std::optional<std::string> Guard::slow_rise(int step) const {
+  if (step != risen_at_) return std::nullopt;
+  return fmt::format("the smoothed loss has risen from {:.4f} to {:.4f} at step {}", lowest_.value(), smoothed_, step);
 }
 
 std::optional<std::string> Guard::spike(int step) const {
@@ -131,6 +152,7 @@ std::vector<int> Guard::steps_before_spikes(int step) const {
   };
   for (const report::Spike& spike : spikes_) add(spike.first_step);
   if (high_steps_ > 0) add(step - high_steps_ + 1);
+  if (lowest_ && spikes_.empty() && smoothed_ > *lowest_ + watching_.spike_size) add(low_step_ + 1);
   return steps;
 }
 

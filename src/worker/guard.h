@@ -43,6 +43,8 @@ class Guard {
 
   /// These describe the trouble if `step`, the last one observed, confirmed it.
   std::optional<std::string> spike(int step) const;
+  /// A rise of the loss that was too slow for a spike.
+  std::optional<std::string> slow_rise(int step) const;
   std::optional<std::string> worsening(int step) const;
   /// Why the run is complete after `step`, if it is.
   std::optional<report::Ending> completion(int step) const;
@@ -67,6 +69,8 @@ class Guard {
   Guard rolled_back(int steps, const std::optional<Field>& stored) const;
 
  private:
+  void watch_for_slow_rise(int step);
+
   Watching watching_;
   double smoothed_ = 0;
   /// The steps in `smoothed_`.
@@ -74,6 +78,11 @@ class Guard {
   /// The latest steps in a row that were far above `calm_`, the smoothed loss before them.
   int high_steps_ = 0;
   double calm_ = 0;
+  /// The lowest smoothed loss, and the last step that was near it.
+  std::optional<double> lowest_;
+  int low_step_ = 0;
+  /// The step that last confirmed a slow rise.
+  int risen_at_ = 0;
   std::vector<report::Spike> spikes_;
   std::optional<double> initial_;
   std::optional<report::Validation> last_;

@@ -23,7 +23,11 @@ Seconds Saver::interval() const {
   // Young's interval: the time spent saving equals the work that failures are expected to undo.
   constexpr double kThousandDays = 1000 * 86400.0;
   const double between_failures = kThousandDays / input_.saving.failure_rate / routing::count_nodes(run_.seats);
-  return std::max({kShortest, 2 * writing_, Seconds(std::sqrt(2 * stall_->value() * between_failures))});
+  Seconds best(std::sqrt(2 * stall_->value() * between_failures));
+  // The default rate counts faults of the hardware alone, and would leave hours at risk on a few nodes.
+  constexpr Seconds kLongest{30 * 60};
+  if (!input_.saving.failure_rate_given) best = std::min(best, std::max(kLongest, 100 * *stall_));
+  return std::max({kShortest, 2 * writing_, best});
 }
 
 Saver::Due Saver::due(int step) {

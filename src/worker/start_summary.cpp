@@ -25,6 +25,17 @@ std::string weights_text(const TrainInput& input) {
                      name_of(input.software.precision));
 }
 
+std::string data_text(const data::Dataset& data) {
+  const data::Contents& contents = data.contents();
+  std::string text = fmt::format("Data: {}, {}, {} tokens", counted(contents.files, "file"),
+                                 counted(contents.documents, "document"), with_commas(contents.tokens));
+  if (contents.tokens_with_loss < contents.tokens)
+    text += fmt::format(", {} of them with a loss", with_commas(contents.tokens_with_loss));
+  text += fmt::format("; {} to train on", counted(data.samples(), "sample"));
+  return data.has_validation() ? fmt::format("{} and {} to validate", text, with_commas(data.validation_samples()))
+                               : text;
+}
+
 std::string length_text(const train::Run& run, const TrainInput& input) {
   const double steps = run.recipe.steps;
   const double epochs = steps * run.job.global_batch / static_cast<double>(input.data->samples());
@@ -68,7 +79,7 @@ void announce(const PlannedRun& planned, const TrainInput& input, const train::C
   say(fmt::format("Training {} from {} on {} {}", run.model.name, origin, counted(run.job.gpus, "rank"), each));
   say(layout_text(planned, input));
   say(weights_text(input));
-  if (!input.data_summary.empty()) say("Data: " + input.data_summary);
+  say(data_text(*input.data));
   say(length_text(run, input));
   if (step < run.recipe.steps) say(rate_text(run.recipe, step));
   if (run.model.experts() > 0) say(balance_text(run));

@@ -195,7 +195,6 @@ std::shared_ptr<const Request> read_request(const cli::Arguments& typed, int ran
   const Inheritance inheritance(typed);
   cli::Arguments arguments = inheritance.arguments();
   complete_job(arguments);
-  refuse_inputs_among_results(arguments);
   TrainInput input;
   Watching watching;
   try {
@@ -204,6 +203,7 @@ std::shared_ptr<const Request> read_request(const cli::Arguments& typed, int ran
   } catch (const InputError& error) {
     throw InputError("{}", inheritance.explain(error.what()));
   }
+  refuse_inputs_among_results(arguments);
   require_same_run(input);
   std::vector<std::string> lines = inheritance.settle(input, watching);
   return std::make_shared<const Request>(

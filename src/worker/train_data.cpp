@@ -30,16 +30,14 @@ std::optional<double> read_validation_fraction(const cli::Arguments& arguments) 
   throw InputError("--validation is {}, but must be a path, or a fraction above 0 and below 1", quote(typed));
 }
 
-void set_steps(const cli::Arguments& arguments, double epochs, TrainInput& input) {
+void set_steps(double epochs, TrainInput& input) {
   constexpr double kMaxSteps = 1e9;
   constexpr double kRounding = 1e-6;
   const double batches = static_cast<double>(input.data->samples()) / input.run.job.global_batch;
   const double steps = std::max(1.0, std::ceil(epochs * batches - kRounding));
   if (steps > kMaxSteps)
     throw InputError("--epochs {} makes {:g} steps, but the limit is {:g}", epochs, steps, kMaxSteps);
-  train::Recipe& recipe = input.run.recipe;
-  recipe.steps = static_cast<int>(steps);
-  if (!arguments.has("--warmup")) recipe.warmup = recipe.steps / 20;
+  input.run.recipe.steps = static_cast<int>(steps);
 }
 
 }  // namespace
@@ -72,7 +70,7 @@ void read_data(const cli::Arguments& arguments, const std::string& model_folder,
   options.contents = training.contents;
   input.data = std::make_unique<data::Dataset>(std::move(training.corpus), std::move(validation), options);
   for (const std::string& warning : input.data->warnings()) input.warnings.push_back(printable(warning));
-  if (epochs) set_steps(arguments, *epochs, input);
+  if (epochs) set_steps(*epochs, input);
 }
 
 }  // namespace caravan::worker

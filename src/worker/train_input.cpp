@@ -49,6 +49,7 @@ void read_balance(const cli::Arguments& arguments, TrainInput& input) {
 TrainInput::Saving read_saving(const cli::Arguments& arguments) {
   TrainInput::Saving saving;
   saving.failure_rate = arguments.number("--failure-rate", 1e-6, 1e9).value_or(saving.failure_rate);
+  saving.failure_rate_given = arguments.has("--failure-rate");
   saving.keep = arguments.count("--keep-checkpoints", 1, 1'000'000).value_or(saving.keep);
   saving.keep_given = arguments.has("--keep-checkpoints");
   const std::string every(trim(arguments.text("--checkpoint-every").value_or("")));
@@ -91,8 +92,14 @@ void read_layout(const cli::Arguments& arguments, TrainInput& input) {
 /// Flags that were left out take their values from the plan.
 void adopt_planned_software(cli::Arguments& arguments, TrainInput& input) {
   const layout::Software planned = cli::read_plan_file(arguments["--plan"]).problem.software;
+  if (planned.method != layout::Method::Full && !arguments.has("--method")) {
+    arguments.set_default("--method", std::string(name_of(planned.method)));
+    arguments.set_default("--lora-rank", std::to_string(planned.lora_rank));
+    if (!planned.lora_targets.empty()) arguments.set_default("--lora-targets", join(planned.lora_targets));
+  }
   if (planned.framework.name != "caravan") {
-    input.warnings.push_back(fmt::format("the plan was made for {}; only its layout is taken", planned.framework.name));
+    input.warnings.push_back(
+        fmt::format("the plan was made for {}; only its layout and method are taken", planned.framework.name));
     return;
   }
   if (planned.routing == layout::Routing::Capacity && !arguments.has("--capacity-factor"))
@@ -100,10 +107,6 @@ void adopt_planned_software(cli::Arguments& arguments, TrainInput& input) {
   if (!arguments.toggle("--overlap").has_value() && !planned.overlap) arguments.set_default("--no-overlap", "");
   if (planned.dispatch) arguments.set_default("--dispatch", std::string(name_of(*planned.dispatch)));
   arguments.set_default("--precision", std::string(name_of(planned.precision)));
-  if (planned.method == layout::Method::Full || arguments.has("--method")) return;
-  arguments.set_default("--method", std::string(name_of(planned.method)));
-  arguments.set_default("--lora-rank", std::to_string(planned.lora_rank));
-  if (!planned.lora_targets.empty()) arguments.set_default("--lora-targets", join(planned.lora_targets));
 }
 
 void read_software(cli::Arguments arguments, TrainInput& input) {

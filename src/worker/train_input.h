@@ -21,6 +21,7 @@ struct TrainInput {
     std::optional<Seconds> every_time;
     /// In 1,000 node-days. The default is that of Meta's research cluster (arXiv 2410.21680).
     double failure_rate = 6.5;
+    bool failure_rate_given = false;
     int keep = 3;
     /// The user named that number, so none of those may make room on a full disk.
     bool keep_given = false;
@@ -43,8 +44,6 @@ struct TrainInput {
   std::optional<cluster::Cluster> cluster;
   std::string config_json;
   std::unique_ptr<data::Dataset> data;
-  /// Its files, documents and tokens, in words.
-  std::string data_summary;
   /// A folder or a lone file. Empty for bytes.
   std::string tokenizer;
   /// Null to start from the seed.

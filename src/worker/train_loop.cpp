@@ -107,6 +107,7 @@ std::optional<ExitCode> TrainLoop::advance() {
     if (watching_.on_spike != Reaction::Warn) return react_to_spike(Ending::Spiked, *spike, last_sound_step);
     warn(*spike);
   }
+  if (const auto rise = guard_.slow_rise(step_)) warn(*rise);
   if (const auto worsening = guard_.worsening(step_)) {
     if (watching_.on_worsening == Reaction::Rollback && guard_.may_roll_back())
       return roll_back(Ending::Failed, *worsening, guard_.best().value().step);

@@ -100,6 +100,7 @@ def test_a_run_says_what_it_will_do_and_evaluates_first(train, tmp_path):
     opening = done.stderr[: done.stderr.index("step 1/2")]
     size = TEXT.stat().st_size
     assert f"stored in {tmp_path / 'model'}, all trained in fp32" in opening
+    assert f"Data: 1 file, 1 document, {size:,} tokens" in opening
     assert f"2 steps of 4 x 32 tokens, which is 256 tokens and {8 / ((size - 1) // 32):.3g} epochs" in opening
     assert "Learning rate: 1, cosine" in opening
 
@@ -115,3 +116,11 @@ def test_a_run_says_what_it_will_do_and_evaluates_first(train, tmp_path):
 def test_evaluating_first_changes_no_loss_under_zero_3(train, tmp_path):
     job = ["tiny-moe", JOB, "--steps 2 --ranks 2 --zero 3"]
     assert answer(*train(*job, "--validation", TEXT))["loss"] == answer(*train(*job))["loss"]
+
+
+def test_a_lora_plan_for_another_framework_does_not_become_full_tuning(train, tmp_path):
+    oracle.make_model().save_pretrained(tmp_path / "model")
+    job = "--seq 32 --global-batch 4 --gpus 1 --cluster dgx-h100 --framework generic --method lora --lora-rank 4 -o"
+    run("estimate", tmp_path / "model", job, tmp_path / "plan.json")
+    run(*train(tmp_path / "model", "--steps 1 --plan", tmp_path / "plan.json"))
+    assert json.loads((tmp_path / "out/final/adapter_config.json").read_text())["r"] == 4

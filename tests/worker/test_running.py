@@ -185,4 +185,4 @@ def test_a_job_file_and_a_plan_stand_for_every_flag(tmp_path, any_cpu):
     """)
     planned = answer("plan --job", tmp_path / "job.toml")["plans"][0]
     assert answer("train --job", tmp_path / "job.toml")["predicted"] == planned
-    assert "--seq is required" in refusal("train tiny-moe --data", TEXT, "--out", tmp_path / "o")
+    assert "--seq is required" in refusal("train tiny-moe --data", TEXT, "--out", tmp_path / "new")

@@ -130,18 +130,30 @@ def test_a_checkpoint_from_before_a_spike_stays_until_the_loss_recovers(train, o
     job = [with_noise(easy(140), (31, 60)), "--checkpoint-every 4 --keep-checkpoints 1"]
     run(*train(*job, "--steps 45"))
     result = answer(*train(*job, "--steps 60"))
-    assert saved(out) == ["24", "28", "60"]
+    assert saved(out) == ["28", "60"]
     (spike,) = starts(out)[-1]["unrecovered_spikes"]
-    assert (spike["first_step"], spike["checkpoint_step"]) == (31, 24)
+    assert (spike["first_step"], spike["checkpoint_step"]) == (31, 28)
     assert result["unrecovered_spikes"] == [spike]
     assert [(each["step"], "steps 31 to 33" in each["text"]) for each in starts(out)[0]["warnings"]] == [(33, True)]
     sections = parse((out / "report.html").read_text()).sections
-    assert "The checkpoint of step 24 is kept" in sections["summary"].text
+    assert "The checkpoint of step 28 is kept" in sections["summary"].text
     assert "steps 31 to 33" in sections["warnings"].text
 
     assert answer(*train(*job, "--steps 140"))["unrecovered_spikes"] == []
     assert saved(out) == ["140"]
     assert "steps 31 to 33" in parse((out / "report.html").read_text()).sections["warnings"].text
+
+
+def test_a_loss_that_creeps_up_keeps_a_checkpoint_too(train, out):
+    draw = random.Random(1)
+    noise = [0.1 + max(step - 60, 0) / 150 for step in range(170)]
+    text = bytes(97 + draw.randrange(26) * (draw.random() < share) for share in noise for _ in range(4 * BATCH))
+    flags = "--steps 168 --global-batch 16 --checkpoint-every 12 --keep-checkpoints 1 --spike-size 0.8"
+    result = answer(*train(text, flags))
+    assert ["has risen" in warning for warning in result["warnings"]] == [True]
+    (spike,) = result["unrecovered_spikes"]
+    assert str(spike["checkpoint_step"]) in saved(out)
+    assert column(out)[spike["checkpoint_step"]] < column(out)[168] - 0.8
 
 
 @pytest.mark.parametrize(("flags", "back_to"), [("--checkpoint-every 8", 24), (TWO_RANKS, 0)])

@@ -39,6 +39,7 @@ Arrangement::Arrangement(const Placement& start, std::span<const double> loads, 
       table_(start.slots(), kEmpty),
       shares_(loads.size()),
       member_loads_(start.members()),
+      revisions_(start.members()),
       holders_(loads.size()),
       holds_(loads.size() * start.members()),
       held_(holds_) {
@@ -60,7 +61,10 @@ Arrangement::Units Arrangement::in_units(double load) const {
 void Arrangement::spread(int expert, int sign) {
   if (holders_[expert].empty()) return;
   shares_[expert] = share_with(expert, 0);
-  for (const int member : holders_[expert]) member_loads_[member] += sign * shares_[expert];
+  for (const int member : holders_[expert]) {
+    member_loads_[member] += sign * shares_[expert];
+    ++revisions_[member];
+  }
 }
 
 void Arrangement::vacate(int slot) {

@@ -35,6 +35,9 @@ class Arrangement {
   bool holds(int member, int expert) const { return expert != kEmpty && holds_[cell(member, expert)] != 0; }
   bool is_foreign(int member, int expert) const { return expert != kEmpty && held_[cell(member, expert)] == 0; }
 
+  /// It grows whenever the member's experts or their shares change.
+  std::int64_t revision(int member) const { return revisions_[member]; }
+
   /// What each holder of the expert carries.
   Units share(int expert) const { return expert == kEmpty ? 0 : shares_[expert]; }
   /// The same if it had `more` holders than it has.
@@ -76,6 +79,7 @@ class Arrangement {
   std::vector<Units> loads_;
   std::vector<Units> shares_;
   std::vector<Units> member_loads_;
+  std::vector<std::int64_t> revisions_;
   std::vector<std::vector<int>> holders_;
   /// By member and expert: now, and at the start.
   std::vector<std::uint8_t> holds_;

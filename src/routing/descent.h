@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <limits>
+#include <utility>
 #include <vector>
 
 #include "routing/arrangement.h"
@@ -16,7 +17,7 @@ class Descent {
  public:
   using Units = Arrangement::Units;
 
-  explicit Descent(Arrangement& arrangement) : now_(arrangement) {}
+  explicit Descent(Arrangement& arrangement);
 
   Units target() const { return target_; }
   void aim_at(Units target) { target_ = target; }
@@ -39,18 +40,32 @@ class Descent {
     int expert = Arrangement::kEmpty;
   };
 
+  /// A member's owned slots. Any swap with a plain expert has the same price, so its share alone decides.
+  struct Shelf {
+    std::int64_t revision = -1;
+    /// The experts that started here alone and have no copy, as share and slot, in rising order.
+    std::vector<std::pair<Units, int>> plain;
+    std::vector<int> others;
+  };
+
   Units squared_excess(Units load) const { return load > target_ ? (load - target_) * (load - target_) : 0; }
   /// How the squared excess grows when `more` is added to `load`.
   Units growth(Units load, Units more) const { return squared_excess(load + more) - squared_excess(load); }
 
   void begin();
+  /// Those that `member` may trade with: all, or in a large group the lightest, a few others in turn, and those that
+  /// its experts came from.
+  void choose_partners(int member);
+  void choose_all_partners();
+  const Shelf& shelf_of(int member);
   /// With what the change adds to the squared excess and to the price.
   void weigh(const Change& change, Units squares, Units price);
   void weigh_swaps(int slot, int partner, bool only_relief);
   void weigh_copies(int expert);
   void weigh_removal(int slot);
-  /// How the squared excess of `loads` grows if each of the expert's holders takes the share of one holder fewer.
-  Units concentration(int expert, const std::vector<Units>& loads) const;
+  /// How the squared excess grows if each of the expert's holders takes the share of one holder fewer, once those that
+  /// also hold `eased` have had `ease` added to their loads.
+  Units concentration(int expert, int eased = Arrangement::kEmpty, Units ease = 0) const;
   bool commit();
 
   Arrangement& now_;
@@ -60,9 +75,12 @@ class Descent {
   Units squares_ = 0;
   Change best_;
   double best_score_ = 0;
-  // Scratch space of `weigh_copies`.
-  std::vector<Units> relieved_;
-  std::vector<Units> concentrations_;
+  std::vector<int> partners_;
+  int next_in_turn_ = 0;
+  std::vector<Shelf> shelves_;
+  /// By evicted expert: `concentration`, and the call of `weigh_copies` that it holds for.
+  std::vector<std::pair<Units, std::int64_t>> concentrations_;
+  std::int64_t copy_calls_ = 0;
 };
 
 }  // namespace caravan::routing

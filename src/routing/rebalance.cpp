@@ -17,6 +17,7 @@ using Units = Arrangement::Units;
 constexpr std::int64_t kMaxWork = 40'000'000;
 constexpr std::int64_t kWorkPerExpert = 3'000;
 constexpr std::int64_t kMinWork = 100'000;
+constexpr std::int64_t kMaxFurtherWork = 4'000'000;
 constexpr int kMinRounds = 2;
 constexpr int kMaxRounds = 400;
 
@@ -57,8 +58,8 @@ class Search {
     descend();
     if (now_.copy_price() > 0 && copies(now_.start()) > 0) start_without_copies();
     tidy();
-    const std::int64_t budget = std::max(kMinWork, kWorkPerExpert * now_.start().experts());
-    const std::int64_t end = std::min(kMaxWork, std::max(budget, 2 * descent_.work()));
+    const std::int64_t budget = std::clamp(kWorkPerExpert * now_.start().experts(), kMinWork, kMaxFurtherWork);
+    const std::int64_t end = std::max(budget, std::min(kMaxFurtherWork, 2 * descent_.work()));
     for (int round = 0; round < kMaxRounds && can_gain(); ++round) {
       if (descent_.work() >= (round < kMinRounds ? kMaxWork : end)) break;
       const Units cost = best_cost_;

@@ -172,5 +172,15 @@ TEST(Rebalance, LevelsAThousandExperts) {
   EXPECT_LT(imbalance(after, loads), 1.02);
 }
 
+TEST(Rebalance, LevelsThousandsOfExpertsOnFewMembersAndOnMany) {
+  std::mt19937 random(4);
+  const Loads loads = skewed(2560, random);
+  for (const Placement& before : {Placement::in_order(2560, 16), Placement::in_order(2560, 160, 1)}) {
+    const Placement after = rebalance(before, loads, {.move = 0.1});
+    expect_valid_successor(before, after);
+    EXPECT_LT(imbalance(after, loads), 1.002);
+  }
+}
+
 }  // namespace
 }  // namespace caravan::routing

@@ -207,9 +207,14 @@ class Search {
 Ranking search(const estimate::Problem& problem, const layout::LayoutChoices& fixed, int top, Mode mode) {
   const Space space(problem, fixed);
   if (mode != Mode::FittingOnly) space.require_layouts();
-  Leaderboard board(top, mode == Mode::FittingOnly);
-  Search(problem, space, board, mode != Mode::Exhaustive).run();
-  Ranking ranking{board.take()};
+  const auto rank = [&](bool fitting_only) {
+    Leaderboard board(top, fitting_only);
+    Search(problem, space, board, mode != Mode::Exhaustive).run();
+    return Ranking{board.take()};
+  };
+  // Near misses count only if nothing fits, and pricing them while a large model's first fit is far off takes long.
+  Ranking ranking = rank(mode != Mode::Exhaustive);
+  if (ranking.plans.empty() && mode == Mode::Pruned) ranking = rank(false);
   if (ranking.plans.empty() && mode != Mode::FittingOnly) throw RunError("the search priced none of the legal layouts");
   return ranking;
 }

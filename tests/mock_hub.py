@@ -74,12 +74,13 @@ class Hub(http.server.ThreadingHTTPServer):
     def answer(self, request):
         parts = request.path.split("?")[0].split("/")[1:]
         if parts[0] == "content":
-            data = self.commits[parts[1]][parts[2]]
+            data = self.commits[parts[1]]["/".join(parts[2:])]
             return 200, {"X-Repo-Commit": parts[1], "ETag": f'"{etag_of(data)}"'}, data
         if parts[0] == "api":
             files = [{"type": "file", "path": name, "size": 1, "oid": "0"} for name in self.commits[parts[5]]]
             return 200, {}, json.dumps(files).encode()
-        owner, name, _, revision, file = parts
+        owner, name, _, revision, *path = parts
+        file = "/".join(path)
         if f"{owner}/{name}" not in self.refs:
             return 404 if request.authorization else 401, {"X-Error-Code": "RepoNotFound"}, b""
         if not (commit := self.refs[f"{owner}/{name}"].get(unquote(revision))):

@@ -102,9 +102,23 @@ class Snapshot:
             f"the cache has no {what} of {self.repository}, and {self.failure}{advice}", self.failure.code
         )
 
+    def other_templates(self) -> list[str]:
+        """transformers saves them in a folder, beside the default one. Some mirrors serve no lists of files."""
+        if self.failure or not self.get("chat_template.jinja"):
+            return []
+        try:
+            names = self.hub.list_repo_files(self.repository, revision=self.commit)
+        except Exception as error:
+            if status_of(error) != 404:
+                self.failure = explained(error)
+            return []
+        return [name for name in names if name.startswith("additional_chat_templates/")]
+
     def fetch_tokenizer(self) -> bool:
         # The companions come first, so that a tokenizer in the cache is a whole one.
         for name in COMPANIONS:
+            self.get(name)
+        for name in self.other_templates():
             self.get(name)
         found = [self.get(name) for name in TOKENIZERS]
         return any(found)
@@ -131,8 +145,7 @@ class Snapshot:
         return [name for name, url in urls.items() if self.hub.get_session().head(url, timeout=10).status_code != 404]
 
     def fetch_weights(self) -> None:
-        config = self.get("config.json")
-        if config is None:
+        if self.get("config.json") is None:
             raise self.lack("config.json")
         if self.get(SINGLE_FILE):
             return
@@ -141,7 +154,7 @@ class Snapshot:
                 if not self.get(name):
                     raise self.lack(repr(name))
             return
-        advice = f". To train from random weights, name its config as MODEL: {config}"
+        advice = ". To start from random weights, add --from-scratch"
         if self.failure is None and (others := self.other_weights()):
             raise self.lack(SINGLE_FILE, f" or index of shards, and the trainer does not read {others[0]!r}{advice}")
         if self.failure:

@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <map>
 #include <numeric>
 
 #include "base/math.h"
@@ -72,8 +73,10 @@ at::Tensor Piece::slice_of(const at::Tensor& whole) const {
 }
 
 Parameter& Parameters::declare(Shape shape, std::vector<Piece> pieces, Sharing sharing) {
-  for (Parameter& known : all_) {
-    if (known.pieces.front().name == pieces.front().name) return known;
+  if (sharing == Sharing::Tied) {
+    const auto known = std::ranges::find(all_, pieces.front().name,
+                                         [](const Parameter& parameter) { return parameter.pieces.front().name; });
+    if (known != all_.end()) return *known;
   }
   if (sharing == Sharing::Split && pieces.front().share.of == 1) sharing = Sharing::Whole;
   return all_.emplace_back(Parameter{std::move(shape), std::move(pieces), sharing, unit_, freezing_});
@@ -92,13 +95,12 @@ Parameter& Parameters::declare(const Piece& piece, Sharing sharing) {
 
 void Parameters::allocate(at::Device device, at::ScalarType type, const std::function<int(Sharing)>& holders) {
   std::vector<std::vector<Parameter*>> groups;
+  std::map<std::tuple<int, Sharing, bool>, std::size_t> places;
   for (Parameter& parameter : all_) {
-    const auto joined = std::ranges::find_if(groups, [&](const std::vector<Parameter*>& group) {
-      const Parameter& other = *group.front();
-      return other.unit == parameter.unit && other.sharing == parameter.sharing && other.frozen == parameter.frozen &&
-             other.sharing != Sharing::Expert;
-    });
-    (joined == groups.end() ? groups.emplace_back() : *joined).push_back(&parameter);
+    const auto [place, is_new] =
+        places.try_emplace({parameter.unit, parameter.sharing, parameter.frozen}, groups.size());
+    const bool joins = !is_new && parameter.sharing != Sharing::Expert;
+    (joins ? groups[place->second] : groups.emplace_back()).push_back(&parameter);
   }
   for (const auto& group : groups)
     buckets_.push_back(allocate_together(group, device, type, holders(group.front()->sharing)));

@@ -3,6 +3,7 @@
 #include <ATen/ops/empty.h>
 
 #include <algorithm>
+#include <nlohmann/json.hpp>
 #include <set>
 #include <sstream>
 
@@ -20,6 +21,21 @@ std::string with_type(const std::string& config_json, at::ScalarType type) {
   const std::string changes = fmt::format(R"({{"dtype": "{0}", "torch_dtype": "{0}", "quantization_config": null}})",
                                           type == at::kBFloat16 ? "bfloat16" : "float32");
   return Field::parse_json(changes, "changes").over(Field::parse_json(config_json, "config")).to_json();
+}
+
+void copy_if_there(const fs::path& file, const fs::path& to) {
+  if (!fs::is_regular_file(file)) return;
+  fs::create_directories(to.parent_path());
+  fs::copy_file(file, to, fs::copy_options::overwrite_existing);
+}
+
+void copy_templates(const fs::path& from, const fs::path& folder) {
+  for (const char* const name : {"chat_template.jinja", "chat_template.json"})
+    copy_if_there(from / name, folder / name);
+  constexpr std::string_view kOthers = "additional_chat_templates";
+  std::error_code absent;
+  for (const fs::path& file : fs::directory_iterator(from / kOthers, absent))
+    copy_if_there(file, folder / kOthers / file.filename());
 }
 
 }  // namespace
@@ -48,20 +64,21 @@ void save_model(const comm::Group& world, const std::map<std::string, at::Tensor
 
   const std::vector<std::string> lists = world.collect_text(names);  // also waits until every file is whole
   if (world.index() != 0) return;
-  Json map = Json::object();
+  nlohmann::json map;
   std::int64_t total = 0;
   for (int rank = 0; rank < world.size(); ++rank) {
     std::istringstream lines(lists[rank]);
-    for (std::string name; std::getline(lines, name);) map.set(name, file_of(rank));
+    const std::string file = file_of(rank);
+    for (std::string name; std::getline(lines, name);) map[name] = file;
     total += sizes[rank];
   }
-  const Json index = Json::object({{"metadata", Json::object({{"total_size", total}})}, {"weight_map", map}});
-  if (total != bytes) write_text(folder / kIndexFile, index.indented() + '\n');
+  const nlohmann::json index{{"metadata", {{"total_size", total}}}, {"weight_map", std::move(map)}};
+  if (total != bytes) write_text(folder / kIndexFile, index.dump(2) + '\n');
   write_text(folder / "config.json", with_type(config_json, type) + '\n');
 }
 
 void save_adapter(const comm::Group& world, const std::map<std::string, at::Tensor>& tensors, const nn::Lora& lora,
-                  const std::string& base, const fs::path& folder) {
+                  const BaseModel& base, const fs::path& folder) {
   // PEFT reads one file, so rank 0 joins the parts.
   const auto part_of = [&](int rank) { return folder / fmt::format("part-{}", rank); };
   if (world.index() == 0) fs::create_directories(folder);
@@ -83,7 +100,8 @@ void save_adapter(const comm::Group& world, const std::map<std::string, at::Tens
   flush_to_disk(folder / "adapter_model.safetensors");
   const Json config = Json::object({{"peft_type", "LORA"},
                                     {"task_type", "CAUSAL_LM"},
-                                    {"base_model_name_or_path", fs::absolute(base).lexically_normal().string()},
+                                    {"base_model_name_or_path", base.name},
+                                    {"revision", base.revision},
                                     {"r", lora.rank},
                                     {"lora_alpha", lora.alpha},
                                     {"lora_dropout", 0.0},
@@ -93,14 +111,18 @@ void save_adapter(const comm::Group& world, const std::map<std::string, at::Tens
   write_text(folder / "adapter_config.json", config.indented() + '\n');
 }
 
-void copy_companions(const fs::path& from, const fs::path& folder) {
-  if (fs::is_regular_file(from)) fs::copy_file(from, folder / "tokenizer.json", fs::copy_options::overwrite_existing);
-  for (const char* const name :
-       {"tokenizer.json", "tokenizer.model", "tokenizer_config.json", "vocab.json", "merges.txt", "added_tokens.json",
-        "special_tokens_map.json", "chat_template.jinja", "generation_config.json"}) {
-    if (fs::is_regular_file(from / name))
-      fs::copy_file(from / name, folder / name, fs::copy_options::overwrite_existing);
+void save_companions(const Companions& companions, const fs::path& folder) {
+  if (const fs::path from = companions.tokenizer; !from.empty()) {
+    copy_if_there(from, folder / "tokenizer.json");
+    for (const char* const name : {"tokenizer.json", "tokenizer.model", "tokenizer_config.json", "vocab.json",
+                                   "merges.txt", "added_tokens.json", "special_tokens_map.json"}) {
+      copy_if_there(from / name, folder / name);
+    }
+    if (companions.chat_template.empty()) copy_templates(from, folder);
   }
+  if (!companions.chat_template.empty()) write_text(folder / "chat_template.jinja", companions.chat_template);
+  if (!companions.generation_config.empty())
+    write_text(folder / "generation_config.json", companions.generation_config);
 }
 
 }  // namespace caravan::train

@@ -4,6 +4,7 @@
 
 #include <filesystem>
 #include <map>
+#include <optional>
 #include <string>
 
 #include "comm/group.h"
@@ -16,12 +17,29 @@ namespace caravan::train {
 void save_model(const comm::Group& world, const std::map<std::string, at::Tensor>& tensors, at::ScalarType type,
                 const std::string& config_json, const std::filesystem::path& folder);
 
-/// For PEFT. `base` is the folder of the model that was adapted.
-void save_adapter(const comm::Group& world, const std::map<std::string, at::Tensor>& tensors, const nn::Lora& lora,
-                  const std::string& base, const std::filesystem::path& folder);
+/// The model that an adapter is for.
+struct BaseModel {
+  /// A path or a Hugging Face id.
+  std::string name;
+  /// The commit, for an id.
+  std::optional<std::string> revision;
+};
 
-/// Copies the tokenizer, the chat template and the settings for generating, as far as the folder `from` has them.
-/// A lone file is taken for a tokenizer.json.
-void copy_companions(const std::filesystem::path& from, const std::filesystem::path& folder);
+/// For PEFT.
+void save_adapter(const comm::Group& world, const std::map<std::string, at::Tensor>& tensors, const nn::Lora& lora,
+                  const BaseModel& base, const std::filesystem::path& folder);
+
+/// What lies beside the weights. Each is empty if there is none.
+struct Companions {
+  /// A folder, whose templates go along, or a lone file in the form of tokenizer.json.
+  std::string tokenizer;
+  /// The text that takes the place of all the tokenizer's templates.
+  std::string chat_template;
+  /// The text of generation_config.json.
+  std::string generation_config;
+};
+
+/// For one rank alone.
+void save_companions(const Companions& companions, const std::filesystem::path& folder);
 
 }  // namespace caravan::train

@@ -5,10 +5,10 @@
 #include <bit>
 #include <cerrno>
 #include <fstream>
+#include <nlohmann/json.hpp>
 #include <system_error>
 
 #include "base/error.h"
-#include "base/json_writer.h"
 #include "base/math.h"
 #include "data/safetensors_header.h"
 
@@ -42,16 +42,16 @@ SafetensorsFile::SafetensorsFile(const std::string& path) : file_(path) {
 }
 
 void write_safetensors(const std::string& path, const std::map<std::string, at::Tensor>& tensors) {
-  Json entries = Json::object({{"__metadata__", Json::object({{"format", "pt"}})}});
-  std::int64_t offset = 0;
+  // `Json` keeps its keys in order, and so searches them all for each new one.
+  nlohmann::json entries{{"__metadata__", {{"format", "pt"}}}};
+  std::size_t offset = 0;
   for (const auto& [name, tensor] : tensors) {
-    const std::vector<std::int64_t> range{offset, offset + static_cast<std::int64_t>(tensor.nbytes())};
-    entries.set(name, Json::object({{"dtype", tensor.scalar_type() == at::kBFloat16 ? "BF16" : "F32"},
-                                    {"shape", tensor.sizes().vec()},
-                                    {"data_offsets", range}}));
-    offset = range.back();
+    entries[name] = {{"dtype", tensor.scalar_type() == at::kBFloat16 ? "BF16" : "F32"},
+                     {"shape", tensor.sizes().vec()},
+                     {"data_offsets", {offset, offset + tensor.nbytes()}}};
+    offset += tensor.nbytes();
   }
-  std::string header = entries.on_one_line();
+  std::string header = entries.dump();
   header.resize(round_up<std::size_t>(header.size(), 8), ' ');
   const std::uint64_t length = header.size();
 

@@ -1,8 +1,11 @@
 #include "train/weights.h"
 
+#include <ATen/ops/cdist.h>
 #include <ATen/ops/empty.h>
+#include <ATen/ops/zeros.h>
 
 #include <algorithm>
+#include <cmath>
 #include <filesystem>
 #include <set>
 
@@ -13,6 +16,9 @@ namespace caravan::train {
 namespace {
 
 namespace fs = std::filesystem;
+
+constexpr const char* kEmbedding = "model.embed_tokens.weight";
+constexpr const char* kHead = "lm_head.weight";
 
 /// Each file, and the tensors that an index says it holds.
 std::map<std::string, std::vector<std::string>> weight_files(const fs::path& folder) {
@@ -42,6 +48,23 @@ std::string shape_text(const nn::Shape& shape) {
   return join(sizes, " x ");
 }
 
+at::Tensor read_rows(const StoredTensor& table, std::int64_t first, std::int64_t count) {
+  at::Tensor rows = at::empty({std::min(count, table.shape[0] - first), table.shape[1]});
+  table.read(first * table.shape[1], rows.view(-1));
+  return rows;
+}
+
+/// Tables take gigabytes, so they are read in parts of this many rows.
+constexpr std::int64_t kRowsAtOnce = 1024;
+
+bool same_values(const StoredTensor& one, const StoredTensor& other) {
+  if (one.shape != other.shape || one.shape.size() != 2 || !one.is_float() || !other.is_float()) return false;
+  for (std::int64_t first = 0; first < one.shape[0]; first += kRowsAtOnce) {
+    if (!read_rows(one, first, kRowsAtOnce).equal(read_rows(other, first, kRowsAtOnce))) return false;
+  }
+  return true;
+}
+
 }  // namespace
 
 std::unique_ptr<StoredWeights> StoredWeights::open(const std::string& folder) {
@@ -65,6 +88,40 @@ std::unique_ptr<StoredWeights> StoredWeights::open(const std::string& folder) {
     weights->fingerprint_ = checksum(fmt::format("{}{}{}", weights->fingerprint_, name, opening));
   }
   return weights->files_.empty() ? nullptr : std::move(weights);
+}
+
+bool StoredWeights::tie_head() {
+  const auto head = tensors_.find(kHead);
+  if (head == tensors_.end()) return true;
+  const auto [embedding, is_new] = tensors_.emplace(kEmbedding, head->second);
+  if (!is_new && !same_values(*embedding->second, *head->second)) return false;
+  tensors_.erase(head);
+  return true;
+}
+
+std::vector<double> StoredWeights::distinctness(const std::vector<int>& tokens) const {
+  if (tokens.empty()) return {};
+  const StoredTensor& head = *tensors_.at(tensors_.contains(kHead) ? kHead : kEmbedding);
+  const at::Tensor chosen = at::empty({std::ssize(tokens), head.shape[1]});
+  for (std::int64_t i = 0; i < std::ssize(tokens); ++i) head.read(tokens[i] * head.shape[1], chosen[i]);
+
+  const auto count = static_cast<double>(head.shape[0]);
+  const at::Tensor mean = at::zeros({head.shape[1]});
+  double mean_square = 0;
+  at::Tensor nearest = chosen.norm(2, 1);
+  for (std::int64_t first = 0; first < head.shape[0]; first += kRowsAtOnce) {
+    const at::Tensor rows = read_rows(head, first, kRowsAtOnce);
+    mean.add_(rows.sum(0), 1 / count);
+    mean_square += rows.square().sum().item<double>() / count;
+    const at::Tensor distances = at::cdist(chosen, rows);
+    for (std::int64_t i = 0; i < std::ssize(tokens); ++i) {
+      if (const std::int64_t own = tokens[i] - first; own >= 0 && own < rows.size(0)) distances[i][own] = INFINITY;
+    }
+    nearest = nearest.minimum(distances.amin(1));
+  }
+  const double typical = std::sqrt(std::max(0.0, mean_square - mean.square().sum().item<double>()));
+  nearest = nearest.minimum(chosen.sub(mean).norm(2, 1)).div(typical).nan_to_num(0).to(at::kDouble);
+  return {nearest.data_ptr<double>(), nearest.data_ptr<double>() + nearest.numel()};
 }
 
 bool StoredWeights::holds(std::string_view ending) const {

@@ -23,6 +23,14 @@ class StoredWeights {
   /// the stored tensors that the model has no use for.
   std::vector<std::string> check(const nn::Parameters& whole_model) const;
 
+  /// For a config that ties the head to the embedding. As in transformers, the table may be stored under either name
+  /// or both; if the two differ, they stay apart and this is false.
+  bool tie_head();
+
+  /// How far each token's row of the head lies from the nearest of zero, the mean of all rows and any other row; 1 is a
+  /// typical row's distance from the mean. Near 0, no hidden state makes the token the likeliest by far.
+  std::vector<double> distinctness(const std::vector<int>& tokens) const;
+
   /// Whether some tensor's name ends so.
   bool holds(std::string_view ending) const;
 

@@ -17,9 +17,17 @@ class ModelFiles {
   /// Opens the weights, and returns the folder to look for a tokenizer in.
   std::string open(const cli::Arguments& arguments, TrainInput& input) const;
 
+  /// Once the data is read, settles what is saved beside the weights. Refuses a run whose model could not learn to
+  /// stop.
+  void prepare_result(const cli::Arguments& arguments, TrainInput& input) const;
+
  private:
+  /// MODEL's, if it has one.
+  std::string folder() const;
+
   std::optional<model::HubId> model_;
   std::optional<model::HubId> tokenizer_;
+  bool from_scratch_;
   cli::HubPart part_;
   HubRecord record_;
   model::Config config_;

@@ -201,6 +201,7 @@ TrainInput read_train_input(const cli::Arguments& arguments, int ranks) {
   if (input.trace) RunFolder::check_trace(input.out, *input.trace);
   read_data(arguments, tokenizer_folder, input);
   choose_defaults(arguments, input);
+  files.prepare_result(arguments, input);
   // Both take flash attention in place of cuDNN's.
   if (input.deterministic || input.data->separate()) input.software.framework.design.native_attention = false;
   return input;

@@ -8,6 +8,7 @@
 #include "cli/command.h"
 #include "data/dataset.h"
 #include "estimate/problem.h"
+#include "train/model_folder.h"
 #include "train/trainer.h"
 #include "train/weights.h"
 
@@ -46,6 +47,10 @@ struct TrainInput {
   std::unique_ptr<data::Dataset> data;
   /// A folder or a lone file. Empty for bytes.
   std::string tokenizer;
+  /// What is saved beside the result's weights.
+  train::Companions companions;
+  /// MODEL, as an adapter names it.
+  train::BaseModel base;
   /// Null to start from the seed.
   std::unique_ptr<train::StoredWeights> weights;
   std::string out;

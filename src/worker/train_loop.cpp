@@ -207,12 +207,12 @@ bool TrainLoop::write_model() {
   if (std::ranges::min(world_.collect(train::all_finite(tensors) ? 1 : 0)) == 0) return false;
   const std::string folder = RunFolder::draft_path(input_.out);
   if (const auto& lora = input_.run.settings.lora) {
-    train::save_adapter(world_, tensors, *lora, input_.weights->folder(), folder);
+    train::save_adapter(world_, tensors, *lora, input_.base, folder);
   } else {
     train::save_model(world_, tensors, input_.run.type, input_.config_json, folder);
   }
   if (journal_ == nullptr) return true;
-  if (!input_.tokenizer.empty()) train::copy_companions(input_.tokenizer, folder);
+  train::save_companions(input_.companions, folder);
   journal_->publish_model();
   return true;
 }

@@ -123,6 +123,21 @@ def test_a_repository_without_weights_says_so_and_takes_another_s_tokenizer(hub,
     assert Path("out/final/tokenizer.json").read_bytes() == (folders[0] / "tokenizer.json").read_bytes()
 
 
+def test_an_adapter_names_the_id_and_keeps_every_template(hub, folders, job):
+    template = "additional_chat_templates/rag.jinja"
+    commit = hub.publish(ID, files_of(folders[1]) | {template: corpora.MARKED.encode()})
+    run("train", ID, *job, "--out out --steps 1 --method lora")
+    adapter = json.loads(Path("out/final/adapter_config.json").read_text())
+    assert (adapter["base_model_name_or_path"], adapter["revision"]) == (ID, commit)
+    assert Path("out/final", template).read_text() == corpora.MARKED
+
+
+def test_a_start_from_scratch_fetches_no_weights(hub, folders, job):
+    hub.publish(ID, files_of(folders[1]))
+    run("train", ID, *job, "--out out --steps 1 --from-scratch")
+    assert ("tokenizer.json" in hub.downloads(), "model.safetensors" in hub.downloads()) == (True, False)
+
+
 def test_tokenize_fetches_no_weights_and_keeps_the_token_from_a_file_server(hub, folders, monkeypatch):
     monkeypatch.setenv("HF_TOKEN", TOKEN)
     hub.publish(ID, files_of(folders[0]))

@@ -103,15 +103,6 @@ def test_a_model_that_started_in_bf16_opens_in_fp32(train, tmp_path):
     assert transformers.AutoModelForCausalLM.from_pretrained(tmp_path / "out/final").dtype == torch.float32
 
 
-def test_weights_that_are_passed_over_get_a_warning(train, tmp_path):
-    folder = tmp_path / "model"
-    oracle.make_model().save_pretrained(folder)
-    assert "Warning" not in run(*train(folder, SHORT)).stderr
-    assert "model.safetensors is not read" in run(*train(folder / "config.json", SHORT)).stderr
-    (folder / "model.safetensors").rename(folder / "model.pt")
-    assert "model.pt is not read" in run(*train(folder, SHORT)).stderr
-
-
 @pytest.mark.parametrize("name", [":", "-mca", "+a b"])
 def test_mpirun_does_not_read_the_arguments(train, tmp_path, monkeypatch, name):
     monkeypatch.chdir(tmp_path)

@@ -141,7 +141,11 @@ std::string ProgressNote::text() const {
   return total_ > 0 ? fmt::format("{}, {} of {}", what_, done_.load(), total_) : what_;
 }
 
-bool write_beside_progress(std::FILE* stream, std::string_view text) { return display().write(stream, text); }
+bool write_beside_progress(std::FILE* stream, std::string_view text) {
+  return display().write(stream, escape_controls(text));
+}
+
+bool write_styled(std::FILE* stream, std::string_view text) { return display().write(stream, text); }
 
 void erase_progress() {
   if (line_is_drawn.exchange(false)) write_raw(kEraseLine);

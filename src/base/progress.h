@@ -31,8 +31,11 @@ class ProgressNote {
   std::atomic<std::int64_t> done_ = 0;
 };
 
-/// Writes and flushes without tearing the line of progress. Returns whether all was written.
+/// Writes and flushes without tearing the line of progress. Control characters are escaped, so that no name or cell
+/// can steer the terminal. Returns whether all was written.
 bool write_beside_progress(std::FILE* stream, std::string_view text);
+/// The same for the program's own escape sequences, with no text of the user's among them.
+bool write_styled(std::FILE* stream, std::string_view text);
 
 /// For a signal's handler.
 void erase_progress();

@@ -68,6 +68,21 @@ std::string printable(std::string_view text) {
   return safe;
 }
 
+std::string escape_controls(std::string_view text) {
+  std::string safe;
+  safe.reserve(text.size());
+  for (const unsigned char c : text) {
+    const bool wide_control = c >= 0x80 && c < 0xa0 && safe.ends_with('\xc2');
+    if (wide_control) safe.pop_back();
+    if (wide_control || c == 0x7f || (c < 0x20 && c != '\n' && c != '\t')) {
+      safe += fmt::format("\\u{:04x}", c);
+    } else {
+      safe += static_cast<char>(c);
+    }
+  }
+  return safe;
+}
+
 std::string quote(std::string_view text) {
   constexpr std::size_t kLongest = 120;
   std::size_t cut = kLongest;

@@ -19,6 +19,8 @@ std::string counted(std::int64_t count, std::string_view noun);
 
 /// Users' text with its control characters replaced, so that it cannot steer a terminal.
 std::string printable(std::string_view text);
+/// Whole lines of output, with every control character but the line feed and the tab spelt as in JSON: \u001b.
+std::string escape_controls(std::string_view text);
 /// Users' text for a message: printable, cut to a readable length and in quotes.
 std::string quote(std::string_view text);
 

@@ -5,6 +5,7 @@
 #include <thread>
 
 #include "base/presets.h"
+#include "base/progress.h"
 #include "cli/commands.h"
 #include "health/monitor/endpoint.h"
 #include "report/monitor_report.h"
@@ -52,7 +53,8 @@ void redraw(const Snapshot& snapshot, const std::string& footer) {
   constexpr std::string_view kHomeAndClear = "\x1b[H\x1b[J";
   std::string notes;
   for (const std::string& note : snapshot.notes) notes += printable(note) + '\n';
-  print(fmt::format("{}{}\n{}{}\n", kHomeAndClear, report::monitor_text(snapshot), notes, footer));
+  write_styled(stdout, kHomeAndClear);
+  print(fmt::format("{}\n{}{}\n", report::monitor_text(snapshot), notes, footer));
 }
 
 [[noreturn]] void watch(const Arguments& arguments, health::Monitor& monitor, const Snapshot& first, Seconds interval) {

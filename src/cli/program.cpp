@@ -79,7 +79,7 @@ ExitCode run_job(const Program& program, const Command& command, const std::stri
 }
 
 ExitCode show(std::string_view text) {
-  print(text);
+  if (!write_styled(stdout, text)) throw RunError("cannot write to standard output");
   return ExitCode::Done;
 }
 

@@ -11,7 +11,7 @@ namespace caravan::report {
 Sheet::Cell::Cell(std::string_view text) {
   const std::string_view start = trim(text).substr(0, 1);
   if (start.find_first_of("=+-@") == 0 || text.find_first_of("\t\r") == 0) written += '\'';
-  for (const char letter : text) written.append(letter == '"' ? 2 : 1, letter);
+  for (const char letter : escape_controls(text)) written.append(letter == '"' ? 2 : 1, letter);
   // Some spreadsheets also split at semicolons and tabs, which would start a new cell inside the text.
   if (text.find_first_of("\",;\t\r\n") != std::string_view::npos) written = fmt::format("\"{}\"", written);
 }

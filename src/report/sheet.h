@@ -9,7 +9,8 @@
 
 namespace caravan::report {
 
-/// Comma-separated values. Text that a spreadsheet would run as a formula gets an apostrophe in front.
+/// Comma-separated values. Text that a spreadsheet would run as a formula gets an apostrophe in front, and
+/// control characters are escaped.
 class Sheet {
  public:
   // NOLINTBEGIN(google-explicit-constructor): a row is written as a list of plain values

@@ -4,6 +4,8 @@
 
 #include <algorithm>
 
+#include "base/text.h"
+
 namespace caravan::report {
 
 Table::Table(std::vector<std::string> headings) {
@@ -17,13 +19,14 @@ Table::Table(std::vector<std::string> headings) {
 
 void Table::add(std::vector<std::string> cells) {
   cells.resize(left_.size());
+  for (std::string& cell : cells) cell = printable(cell);
   rows_.push_back(std::move(cells));
 }
 
 void Table::add_column(std::string heading, const std::vector<std::string>& cells) {
   left_.push_back(heading.starts_with('<'));
   rows_.front().push_back(heading.erase(0, left_.back() ? 1 : 0));
-  for (std::size_t i = 0; i < cells.size(); ++i) rows_.at(i + 1).push_back(cells[i]);
+  for (std::size_t i = 0; i < cells.size(); ++i) rows_.at(i + 1).push_back(printable(cells[i]));
 }
 
 std::string Table::render() const {

@@ -23,6 +23,17 @@ def test_a_resumed_run_is_followed(tmp_path: Path, any_cpu: Path) -> None:
     plan = answer("estimate", *job, "--gpus 2 --framework caravan --precision fp32")
     assert lines[-1]["mfu"] / lines[-1]["tokens_per_s"] == pytest.approx(plan["mfu"] / plan["tokens_per_s"])
 
+    for source in (out, out / "metrics.jsonl"):
+        assert "loss" not in [alert["kind"] for alert in answer("monitor --run", source)["alerts"]]
     seen = answer("monitor --run", out)["job"]
     assert [seen[key] for key in ("state", "step", "saved_step", "restarts", "failures")] == ["finished", 9, 9, 1, 0]
     assert seen["mfu"] == pytest.approx(statistics.median(line["mfu"] for line in lines[4:]))
+
+
+def test_a_folders_name_cannot_steer_the_terminal(tmp_path: Path, any_cpu: Path) -> None:
+    config, out = tmp_path / "config.json", tmp_path / "run\x1b[2J"
+    config.write_text(json.dumps(MODEL | {"num_hidden_layers": 1}))
+    job = [config, "--cluster", any_cpu, "--seq 16 --global-batch 4 --steps 1 --data", TEXT]
+    for done in (run("train", *job, "--out", out), run("monitor --run", out)):
+        assert "[2J" in done.stdout + done.stderr
+        assert "\x1b" not in done.stdout + done.stderr

@@ -4,6 +4,7 @@
 #include <cctype>
 #include <charconv>
 #include <cmath>
+#include <map>
 
 #include "base/error.h"
 #include "base/files.h"
@@ -32,6 +33,7 @@ class Splitter {
   std::optional<CsvRow> next() {
     while (at_ < text_.size() && !is_over_limit()) {
       CsvRow row{.line = line_, .cells = {}};
+      stray_quote_ = false;
       if (is_comment()) {
         at_ = text_.find('\n', at_);
       } else {
@@ -40,6 +42,7 @@ class Splitter {
         } while (!is_over_limit() && take(separator_));
       }
       if (take('\n')) ++line_;
+      width_ = row.cells.size();
       while (!row.cells.empty() && row.cells.back().empty()) row.cells.pop_back();
       if (!row.cells.empty()) return row;
     }
@@ -47,6 +50,10 @@ class Splitter {
   }
 
   bool is_over_limit() const { return cells_ > CsvTable::kMaxCells; }
+  /// Of the last row, with the empty cells at its end.
+  std::size_t width() const { return width_; }
+  /// Whether the last row has a quote in the middle of a cell, as it does where quoted text was cut apart.
+  bool has_stray_quote() const { return stray_quote_; }
   /// The line of a quote that is never closed.
   std::optional<int> open_quote() const { return open_quote_; }
 
@@ -81,7 +88,10 @@ class Splitter {
     ++cells_;
     while (take(' ')) continue;
     std::string content = take('"') ? quoted() : "";
-    while (at_ < text_.size() && text_[at_] != separator_ && text_[at_] != '\n') content += text_[at_++];
+    while (at_ < text_.size() && text_[at_] != separator_ && text_[at_] != '\n') {
+      stray_quote_ = stray_quote_ || text_[at_] == '"';
+      content += text_[at_++];
+    }
     return std::string(trim_cell(content));
   }
 
@@ -89,25 +99,48 @@ class Splitter {
   char separator_;
   std::size_t at_ = 0;
   std::size_t cells_ = 0;
+  std::size_t width_ = 0;
+  bool stray_quote_ = false;
   int line_ = 1;
   std::optional<int> open_quote_;
 };
 
-/// The one that cuts the most of the first rows in two or more. A comma may be a decimal mark and a space part of a
-/// cell, so they must win clearly.
-char detect_separator(std::string_view text) {
+/// How a separator cuts the first rows of a text.
+struct Cut {
+  /// In two or more.
+  int rows = 0;
+  /// The most rows that have one and the same number of cells, and no quote in the middle of one.
+  int regular_rows = 0;
+  std::size_t width = 0;
+};
+
+Cut cut_by(std::string_view text, char separator) {
   constexpr int kSampleRows = 200;
   constexpr std::size_t kSampleBytes = std::size_t{1} << 20U;
+  Splitter splitter(text.substr(0, kSampleBytes), separator);
+  std::map<std::size_t, int> by_width;
+  Cut cut;
+  for (int i = 0; i < kSampleRows; ++i) {
+    const auto row = splitter.next();
+    if (!row || row->cells.size() < 2) continue;
+    ++cut.rows;
+    if (splitter.has_stray_quote() || ++by_width[splitter.width()] <= cut.regular_rows) continue;
+    ++cut.regular_rows;
+    cut.width = splitter.width();
+  }
+  return cut;
+}
+
+/// The one that cuts the most rows. A comma may be a decimal mark and a space part of a cell, so they must win clearly.
+/// But notes hold semicolons and bars too, and those leave the headings whole and make no regular table.
+char detect_separator(std::string_view text) {
   char best = ',';
-  int most = 0;
+  Cut most;
   for (const char separator : {'\t', ';', '|', ',', ' '}) {
-    Splitter splitter(text.substr(0, kSampleBytes), separator);
-    int cut = 0;
-    for (int i = 0; i < kSampleRows; ++i) {
-      const auto row = splitter.next();
-      if (row && row->cells.size() > 1) ++cut;
-    }
-    if (cut > 2 * most) {
+    const Cut cut = cut_by(text, separator);
+    const bool more_regular =
+        separator != ' ' && cut.width > 2 && cut.regular_rows > most.regular_rows && cut.regular_rows >= most.rows;
+    if (cut.rows > 2 * most.rows || more_regular) {
       best = separator;
       most = cut;
     }

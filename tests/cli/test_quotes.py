@@ -1,6 +1,8 @@
 """Sheets of quotes, as people type and save them."""
 
 import csv
+import io
+import json
 
 import pytest
 from driver import answer, refusal, run
@@ -96,12 +98,62 @@ def test_prices_become_dollars_for_a_node_and_an_hour(sheet, headings, cells, ho
     assert prices(sheet(f"provider,gpu,gpus,{headings}\nAcme,H200,8,{cells}\n")) == {"Acme": pytest.approx(hourly)}
 
 
-def test_says_what_a_bare_price_is_taken_for(sheet):
-    found = answer("offers", sheet("gpu,gpus,price\nH200,8,20\n"))
-    assert found["offers"][0]["node_price_per_hour_usd"] == 20
-    node, hour = found["sources"]["warnings"]
-    assert "whole node" in node
-    assert "an hour" in hour
+@pytest.mark.parametrize("command", ["offers", "rent qwen3-8b --tokens 1B --offers"])
+@pytest.mark.parametrize(
+    ("heading", "row"),
+    [
+        ("price", "H200,8,3.1"),
+        ("hourly rate", "H200,4,14"),
+        ("8-GPU price per hour", "H200,8,24"),
+        ("GPU or node price per hour", "H200,8,24"),
+        ("price per GPU", "H200,8,1900"),
+        ("monthly price per GPU (24 h)", "H200,8,1900"),
+        ("price", "RTX 4090,1,9"),
+        ("price", "H100 SXM,1,0.04"),
+    ],
+)
+def test_a_price_whose_unit_is_ambiguous_is_refused(sheet, command, heading, row):
+    message = refusal(command, sheet(f"gpu,gpus,{heading}\n{row}\n"))
+    assert all(word in message for word in ["line 2", heading, "ambiguous", "price per GPU hour"]), message
+
+
+@pytest.mark.parametrize(
+    ("heading", "cells", "hourly"),
+    [
+        ("price", "1,2.5", 2.5),
+        ("price per GPU", "8,2.5", 20),
+        ("hourly price per GPU (monthly billing)", "8,2.5", 20),
+        ("price per GPU hour (8-GPU node)", "8,2.5", 20),
+        ("hourly price per 8-GPU server", "8,20", 20),
+        ("price per GPU node hour", "8,20", 20),
+        ("price per node month (24 h a day)", "8,14600", 20),
+    ],
+)
+def test_a_unit_that_can_be_read_only_one_way_is_read(sheet, heading, cells, hourly):
+    assert prices(sheet(f"provider,gpu,gpus,{heading}\nAcme,H200,{cells}\n")) == {"Acme": pytest.approx(hourly)}
+
+
+@pytest.mark.parametrize("quoting", [csv.QUOTE_MINIMAL, csv.QUOTE_ALL, csv.QUOTE_NONNUMERIC])
+@pytest.mark.parametrize(
+    ("separator", "note"),
+    [(",", "fast; cheap"), (",", "a; b; c; d; e; f; g"), (",", "a | b"), (",", "a\tb"), (";", "a, b, c, d, e, f, g")],
+)
+def test_notes_may_hold_another_separator(sheet, quoting, separator, note):
+    text = io.StringIO()
+    heading, *rows = (line.split(",") for line in CLEAN.splitlines())
+    csv.writer(text, delimiter=separator, quoting=quoting).writerows([[*heading, "notes"], *([*r, note] for r in rows)])
+    assert prices(sheet(text.getvalue())) == {"Acme": 19.92, "Bolt": 3.5}
+
+
+@pytest.mark.parametrize("command", ["offers", "rent tiny-moe --tokens 1M --global-batch 8 --offers"])
+@pytest.mark.parametrize("form", ["", "--csv", "--json"])
+def test_a_cell_cannot_steer_the_terminal(sheet, command, form):
+    name = "Ac\x1b]0;title\x07\x1b[2J\x9b31m\x08\x7fme"
+    done = run(command, sheet(CLEAN.replace("Acme", name)), form)
+    assert "title" in done.stdout
+    assert not set(done.stdout + done.stderr) & set("\x1b\x07\x9b\x08\x7f")
+    if form == "--json":
+        assert json.dumps(name) in json.dumps(json.loads(done.stdout))
 
 
 @pytest.mark.parametrize(
@@ -238,7 +290,7 @@ def test_refuses_a_bad_rate(sheet, rate):
     ],
 )
 def test_a_wrong_cell_is_named(sheet, cells, words):
-    message = refusal("offers", sheet(f"gpu,gpus,commitment,price per hour\nH200,8,,20\nH200,{cells}\n"))
+    message = refusal("offers", sheet(f"gpu,gpus,commitment,price per node hour\nH200,8,,20\nH200,{cells}\n"))
     assert all(word in message for word in ["quotes.csv, line 3", *words]), message
 
 

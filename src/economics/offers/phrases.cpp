@@ -20,6 +20,10 @@ bool is_digit(char c) { return c >= '0' && c <= '9'; }
 bool is_lower(char c) { return c >= 'a' && c <= 'z'; }
 bool is_upper(char c) { return c >= 'A' && c <= 'Z'; }
 
+bool is_among(std::string_view word, std::initializer_list<std::string_view> words) {
+  return std::ranges::count(words, word) > 0;
+}
+
 /// The length of the number or the word that `text` starts with.
 std::size_t word_length(std::string_view text) {
   const auto at = [&](std::size_t i) { return i < text.size() ? text[i] : ' '; };
@@ -109,6 +113,21 @@ std::optional<Seconds> Phrase::period() const {
   return std::nullopt;
 }
 
+std::optional<Seconds> Phrase::price_period() const {
+  std::optional<Seconds> said;
+  bool several = false;
+  bool after_per = false;
+  for (const std::string& word : words_) {
+    const std::optional<Seconds> own = Phrase(word).period();
+    if (own && after_per && !word.ends_with("ly")) return own;
+    after_per = word == "per" || (after_per && Phrase(word).per_gpu().has_value());
+    if (!own) continue;
+    several = several || (said && said != own);
+    said = own;
+  }
+  return several ? std::nullopt : said;
+}
+
 std::optional<Market> Phrase::market() const {
   if (has({"spot", "preemptible", "preemptable", "interruptible"}))
     return has({"non", "not"}) ? Market::OnDemand : Market::Spot;
@@ -118,9 +137,23 @@ std::optional<Market> Phrase::market() const {
 }
 
 std::optional<bool> Phrase::per_gpu() const {
-  if (has({"node", "instance", "server", "machine", "vm", "host"})) return false;
-  if (has({"gpu", "card", "accelerator", "chip"})) return true;
-  return std::nullopt;
+  std::optional<bool> said;
+  bool both = false;
+  for (auto word = words_.begin(); word != words_.end(); ++word) {
+    const bool node = is_among(*word, {"node", "instance", "server", "machine", "vm", "host"});
+    const bool gpu = is_among(*word, {"gpu", "card", "accelerator", "chip"});
+    if (!node && !gpu) continue;
+    const std::string_view before = word == words_.begin() ? std::string_view() : word[-1];
+    // "8-GPU", "8x GPU" and "GPU server" describe a node.
+    const bool counts =
+        before == "x" || (!before.empty() && is_digit(before[0]) && number_in(word[-1]) <= 72 && before != "1");
+    const bool qualifies = word + 1 != words_.end() && is_among(word[1], {"node", "instance", "server", "machine"});
+    if (gpu && (counts || qualifies)) continue;
+    if (before == "per") return gpu;
+    both = both || said == node;
+    said = gpu;
+  }
+  return both ? std::nullopt : said;
 }
 
 std::optional<Seconds> Phrase::duration(std::optional<Seconds> unit) const {
@@ -171,11 +204,11 @@ std::optional<Network> Phrase::network(double ports) const {
 
 std::optional<bool> yes_or_no(std::string_view cell) {
   const std::string word = to_lower(cell);
-  const auto among = [&](std::initializer_list<std::string_view> words) { return std::ranges::count(words, word) > 0; };
-  if (among({"yes", "y", "true", "t", "1", "1.0", "x", "\u2713", "\u2714", "\u2705", "ja", "oui", "wahr", "vrai"}))
+  if (is_among(word,
+               {"yes", "y", "true", "t", "1", "1.0", "x", "\u2713", "\u2714", "\u2705", "ja", "oui", "wahr", "vrai"}))
     return true;
-  if (among({"", "no", "n", "false", "f", "0", "0.0", "-", "\u2013", "\u2014", "n/a", "na", "none", "tbd", "nein",
-             "non", "falsch", "faux"})) {
+  if (is_among(word, {"", "no", "n", "false", "f", "0", "0.0", "-", "\u2013", "\u2014", "n/a", "na", "none", "tbd",
+                      "nein", "non", "falsch", "faux"})) {
     return false;
   }
   return std::nullopt;

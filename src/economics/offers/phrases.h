@@ -24,8 +24,10 @@ class Phrase {
   const std::string& foreign_word() const { return foreign_word_; }
 
   std::optional<Seconds> period() const;
+  /// If it names several, as "per month (24 h a day)" does, only "per" can settle it.
+  std::optional<Seconds> price_period() const;
   std::optional<Market> market() const;
-  /// Whether it speaks of one GPU, or of a node.
+  /// Whether it speaks of one GPU, or of a node. If it names both, only "per" can settle it.
   std::optional<bool> per_gpu() const;
   /// "3 years", "12mo", "monthly". A bare number is in `unit`.
   std::optional<Seconds> duration(std::optional<Seconds> unit) const;

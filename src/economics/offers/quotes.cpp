@@ -49,6 +49,17 @@ bool holds_amounts(const CsvTable& table, std::size_t header, std::size_t column
   return false;
 }
 
+/// Whether an amount that names no period can only be for an hour. Rents follow a GPU's memory closely enough that a
+/// day's lies above this range, which is $0.16 to $20 for an H100, and a minute's below it.
+bool is_surely_hourly(double dollars_for_a_gpu, const Listing& listing) {
+  const Chip* const chip =
+      choose_chip(parse_gpu_name(listing.offer.accelerator), listing.form, listing.gpu_memories).chip;
+  // Such rows are skipped.
+  if (chip == nullptr || dollars_for_a_gpu == 0) return true;
+  const double for_a_gib = dollars_for_a_gpu / (chip->memory / kGiB);
+  return for_a_gib >= 0.002 && for_a_gib <= 0.25;
+}
+
 class QuoteSheet {
  public:
   QuoteSheet(CsvTable& table, std::size_t header) : table_(table), header_row_(header), header_(table.rows()[header]) {
@@ -144,7 +155,9 @@ class QuoteSheet {
   }
 
   /// In dollars for a node and an hour.
-  double price(const CsvRow& row, std::size_t i, double gpus, Exchange& exchange, Collector& collector) const {
+  double price(const CsvRow& row, std::size_t i, const Listing& listing, Exchange& exchange,
+               Collector& collector) const {
+    const double gpus = listing.gpus;
     const double amount = table_.number(row, i, quote(header_[i]));
     if (headings_[i].has({"cent", "cents"})) refuse(row, i, "prices must be in dollars, not in cents");
     if (amount < 0) refuse(row, i, "a price cannot be negative");
@@ -152,15 +165,24 @@ class QuoteSheet {
     std::optional<Seconds> period;
     for (const Phrase& phrase : {words(row, i), Phrase(cell(row, Role::Unit)), headings_[i], headings_[unit_column_]}) {
       if (!per_gpu) per_gpu = phrase.per_gpu();
-      if (!period) period = phrase.period();
+      if (!period) period = phrase.price_period();
     }
-    const std::string name = printable(table_.name()) + ": " + quote(header_[i]);
-    if (!per_gpu && gpus > 1) collector.warn(name + " is taken to be for the whole node, not for each GPU");
-    if (!period) collector.warn(name + " is taken to be for an hour");
     const double rate =
         exchange.rate(row, i, {words(row, i), cell(row, Role::Currency), Phrase(cell(row, Role::Unit))});
     const double dollars =
         amount * rate * (per_gpu.value_or(false) ? gpus : 1) / (period.value_or(kBilledHour) / kBilledHour);
+    if (!per_gpu && gpus > 1 && amount > 0) {
+      refuse(row, i,
+             fmt::format("its unit is ambiguous: it may be for one GPU or for the node's {:g}; head the column 'price "
+                         "per GPU hour' or 'price per node hour'",
+                         gpus));
+    }
+    if (!period && gpus > 0 && !is_surely_hourly(dollars / gpus, listing)) {
+      refuse(row, i,
+             "its unit is ambiguous: it names no one period, and is no usual price for an hour; head the column as in "
+             "'price per GPU hour' or 'price per node month'");
+    }
+    if (!period) collector.warn(printable(table_.name()) + ": " + quote(header_[i]) + " is taken to be for an hour");
     // The range spans a factor of 1,000, so at most one reading of such a number lies in it.
     if (reads_two_ways(row[i]) && gpus > 0 && (dollars / gpus < 0.05 || dollars / gpus > 50)) {
       refuse(row, i,
@@ -235,7 +257,7 @@ class QuoteSheet {
         continue;
       }
       const Market kind = market(row, i, term.has_value());
-      const double dollars = price(row, i, listing.gpus, exchange, collector);
+      const double dollars = price(row, i, listing, exchange, collector);
       std::optional<Seconds> length;
       if (kind == Market::Reserved) length = terms_[i] ? terms_[i] : term;
       // Later columns of the same market and term are totals and conversions of the first.

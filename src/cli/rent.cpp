@@ -69,12 +69,16 @@ void save_choice(const Arguments& arguments, const model::Config& config, const 
   }
 }
 
-/// The usual batch is one for pretraining, and leaves a small fine-tune with few steps.
-void warn_of_few_steps(const Arguments& arguments, const economics::Workload& workload) {
+/// The usual batch is one for pretraining, and leaves a small fine-tune with few steps. That hardly changes its
+/// price, but a task that was launched so would learn little.
+void check_for_few_steps(const Arguments& arguments, const economics::Workload& workload) {
   constexpr int kFewSteps = 100;
   if (arguments.has("--global-batch") || workload.steps() >= kFewSteps) return;
-  complain(fmt::format("the usual batch of {} sequences leaves only {}; to fine-tune, try --global-batch 64",
-                       with_commas(workload.global_batch), counted(workload.steps(), "step")));
+  const std::string message =
+      fmt::format("the usual batch of {} sequences leaves only {}; to fine-tune, try --global-batch 64",
+                  with_commas(workload.global_batch), counted(workload.steps(), "step"));
+  if (arguments.has("--skypilot")) throw InputError("--skypilot needs --global-batch: {}", message);
+  complain(message);
 }
 
 ExitCode run(const Arguments& arguments) {
@@ -95,7 +99,7 @@ ExitCode run(const Arguments& arguments) {
     if (catalog.offers.empty()) complain(*spot ? "--spot leaves no offer" : "--no-spot leaves no offer");
   }
   const economics::Conditions conditions = read_conditions(arguments, catalog.offers);
-  warn_of_few_steps(arguments, cases.front().workload);
+  check_for_few_steps(arguments, cases.front().workload);
   for (report::RentCase& each : cases) each.ranking = rank_offers(catalog.offers, each.workload, conditions);
   report::RentAnswer answer{conditions, std::move(cases)};
   answer.choice = choose(answer.first().ranking, row);

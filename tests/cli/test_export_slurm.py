@@ -157,3 +157,26 @@ def test_a_piped_plan_is_carried_whole(cpu_plan):
     words = command("export /dev/stdin --to slurm --json")
     done = subprocess.run(words, input=cpu_plan.read_text(), capture_output=True, text=True, check=True)
     assert cpu_plan.read_text() in json.loads(done.stdout)["text"]
+
+
+@pytest.mark.parametrize(
+    ("framework", "words", "edit", "requeued"),
+    [
+        ("megatron", "--lr 1e-5", "", False),
+        ("megatron", "--save-interval 9 --load out", "", False),
+        ("megatron", "--save out --load=out", "", True),
+        ("torchtitan", "", "", False),
+        ("torchtitan", "", "config.checkpointer = mine\n", True),
+    ],
+)
+def test_a_job_that_would_start_from_nothing_is_not_requeued(tmp_path, monkeypatch, framework, words, edit, requeued):
+    monkeypatch.setitem(STAND_INS, "torchrun", "#!/bin/sh\nexit 1\n")
+    monkeypatch.setitem(
+        STAND_INS, "scontrol", '#!/bin/sh\necho "$1" >> asked\necho " JobState=RUNNING State=RUNNING"\n'
+    )
+    monkeypatch.setitem(STAND_INS, "squeue", "#!/bin/sh\necho RUNNING\n")
+    plan = save(tmp_path, "llama-3.1-8b --tp 2 --framework", framework)
+    text = job(plan)["text"].replace("def layer_names", edit + "def layer_names")
+    said = play(tmp_path, text, *words.split(), code=1)
+    assert ("requeue" in (tmp_path / "asked").read_text().split()) == requeued
+    assert ("nothing turns on checkpoints" in said) != requeued

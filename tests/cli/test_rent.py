@@ -296,3 +296,9 @@ def test_a_catalog_without_prices_is_told_its_columns(tmp_path):
     (tmp_path / "vms.csv").write_text("InstanceType,AcceleratorName,AcceleratorCount\nbig,H200,8\n")
     for path in (tmp_path, tmp_path / "vms.csv"):
         assert "AcceleratorCount and Price" in refusal("rent qwen3-8b --offers", path, JOB)
+
+
+def test_no_task_is_written_for_a_few_steps_of_a_batch_that_nobody_chose(tmp_path):
+    task = tmp_path / "task.yaml"
+    assert "--global-batch" in refusal("rent qwen3-8b --tokens 10M --offers", DEARER, "--skypilot", task)
+    assert not task.exists()

@@ -69,6 +69,13 @@ has_stopped() { true; }
 may_retry() { (($1 != 143)); }
 )sh";
 
+constexpr std::string_view kUnlessItResumes = R"sh(
+if ! {{ {}; }}; then
+  say "nothing turns on checkpoints, so the job is not requeued after a failure or at its time limit"
+  restarts=0 requeues=0
+fi
+)sh";
+
 constexpr std::string_view kRendezvous = R"sh(MASTER_ADDR=$(scontrol show hostnames "$SLURM_JOB_NODELIST" | sed -n 1p)
 export MASTER_ADDR MASTER_PORT=${MASTER_PORT:-$((20000 + SLURM_JOB_ID % 10000))}
 )sh";
@@ -201,6 +208,7 @@ Launch make_job(const Submission& submission, const estimate::Problem& problem, 
     launcher += R"( bash "$files/bind.sh")";
   }
   for (const auto& [name, content] : step.files) text += here_document(name, content);
+  if (!step.resumes.empty()) text += fmt::format(kUnlessItResumes, step.resumes);
   text += '\n' + step.preparation;
   if (shape.has_gpus) text += "export CUDA_DEVICE_ORDER=PCI_BUS_ID\n";
   if (!own && shape.nodes > 1) text += kRendezvous;

@@ -82,13 +82,15 @@ Step exported_step(Runner runner, const Subject& subject, const estimate::Proble
     step.preparation = "(($# == 0)) || set -- \"$@\" --exit-signal-handler\n";
     step.command = R"(bash "$files/megatron.sh" "$@")";
     step.files = {{"megatron.sh", launch.text}};
-    step.notes.emplace_back("a requeued job resumes only if you pass --save and --load with one folder");
+    step.notes.emplace_back("the job saves, and is requeued, only if you pass --save and --load with one folder");
+    step.resumes = R"([[ " $* " == *" --save"[\ =]* && " $* " == *" --load"[\ =]* ]])";
   } else if (runner == Runner::Torchtitan) {
     step.usage = "[arguments of torchtitan]";
     step.preparation = "export PYTHONPATH=$files${PYTHONPATH:+:$PYTHONPATH}\n";
     step.command = subject.torchrun() + R"( -m torchtitan.train --module caravan_plan --config plan "$@")";
     step.files = {{"caravan_plan.py", launch.text}};
-    step.notes.emplace_back("a requeued job resumes only if you turn on checkpoints in the job's caravan_plan.py");
+    step.notes.emplace_back("the job saves, and is requeued, only if you set a checkpointer in its caravan_plan.py");
+    step.resumes = R"([[ $* == *checkpointer* ]] || grep -q '^[^#]*checkpointer' "$files/caravan_plan.py")";
   } else if (runner == Runner::DeepSpeed) {
     step.usage = "SCRIPT.py [its arguments]";
     step.preparation = kRequireScript;

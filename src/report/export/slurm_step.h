@@ -19,6 +19,8 @@ struct Step {
   /// Names and texts, which the job writes out for all its nodes.
   std::vector<std::pair<std::string, std::string>> files;
   std::vector<std::string> notes;
+  /// A shell condition without which a requeued job would start again from nothing. Empty if that cannot be told.
+  std::string resumes;
 };
 
 /// Refuses a runner that was asked for and cannot run the plan.

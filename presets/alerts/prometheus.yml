@@ -24,7 +24,7 @@ groups:
       - alert: CaravanDriver
         expr: caravan_alerts{kind="driver"}
         annotations:
-          summary: "{{ $labels.subject }} is lost, or needs a reset"
+          summary: "{{ $labels.subject }} is lost, needs a reset, or has a fault in the kernel's log"
       - alert: CaravanTemperature
         expr: caravan_alerts{kind="temperature"}
         for: 5m
@@ -61,7 +61,11 @@ groups:
       - alert: CaravanLoss
         expr: caravan_alerts{kind="loss"}
         annotations:
-          summary: "{{ $labels.subject }} has a loss that is not finite"
+          summary: "{{ $labels.subject }} has a loss that is not finite, or that spiked and has not recovered"
+      - alert: CaravanExperts
+        expr: caravan_alerts{kind="experts"}
+        annotations:
+          summary: "{{ $labels.subject }} has experts that get almost no tokens"
       - alert: CaravanSource
         expr: caravan_alerts{kind="source"}
         for: 5m

@@ -1,5 +1,7 @@
 #include "cli/accept.h"
 
+#include <ctime>
+
 #include "base/files.h"
 #include "cli/commands.h"
 #include "cli/options.h"
@@ -45,7 +47,8 @@ std::optional<health::JobCost> price(const Arguments& arguments, const AcceptReq
   }
   if (!arguments.has("--model")) return std::nullopt;
   if (!request.cluster) throw InputError("--model needs --cluster");
-  const estimate::Problem problem = read_job(arguments, *request.cluster, acceptance.hosts.size());
+  const std::size_t surveyed = arguments.has("--evidence") ? 0 : acceptance.hosts.size();
+  const estimate::Problem problem = read_job(arguments, *request.cluster, surveyed);
   const search::Ranking ranking = search::search(problem, {}, 1, search::Mode::FittingOnly);
   if (ranking.plans.empty()) throw InputError("no layout of {} fits; see caravan plan", problem.model.name);
   return price(problem, ranking.plans.front().layout, acceptance.degradation);
@@ -107,7 +110,8 @@ ExitCode finish_acceptance(const Arguments& arguments, const AcceptRequest& requ
   print(arguments.has("--json") ? json : report::accept_text(acceptance));
   if (const auto path = arguments.text("--output")) write_text(*path, json);
   if (const auto path = arguments.text("--junit")) write_text(*path, report::accept_junit(acceptance));
-  if (const auto path = arguments.text("--html")) write_text(*path, report::accept_html(acceptance));
+  if (const auto path = arguments.text("--html"))
+    write_text(*path, report::accept_html(acceptance, std::time(nullptr)));
   return acceptance.accepted() ? ExitCode::Done : ExitCode::Failed;
 }
 

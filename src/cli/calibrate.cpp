@@ -17,6 +17,8 @@ ExitCode run(const Arguments& arguments) {
   const health::Evidence& evidence = report.evidence;
   if (evidence.collectives.empty() && evidence.transfers.empty() && evidence.storage.empty() &&
       evidence.node_topologies.empty() && evidence.switch_topologies.empty() && evidence.devices.empty()) {
+    const auto failed = std::ranges::find(evidence.verdicts, health::Status::Fail, &health::Check::status);
+    if (failed != evidence.verdicts.end()) throw InputError("there is nothing to calibrate with; {}", failed->detail);
     const auto& first = evidence.files.front();
     throw InputError("{} ({}) holds no benchmark, topology or GPU to calibrate with", first.path, first.format);
   }

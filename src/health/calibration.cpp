@@ -100,6 +100,8 @@ void size_node(const Evidence& evidence, bool has_base, Calibration& calibration
     if (curve.nodes > 0 && (!size.whole || !curve.device.empty()))
       size.see(ceil_div(curve.ranks, curve.nodes), Basis::Assumed, "the ranks on a node in " + curve.source);
   }
+  for (const Evidence::SplitJob& job : evidence.split_jobs)
+    size.see(ceil_div(job.ranks, job.nodes), Basis::Assumed, "the ranks on a node in " + job.source);
   const int own = calibration.cluster.gpus_per_node;
   if (size.gpus == 0 || (has_base && size.origin.basis == Basis::Assumed && size.gpus == own)) return;
   if (has_base && !size.whole && size.gpus < own) {
@@ -234,6 +236,10 @@ std::string Calibration::text() const { return cluster::with_origins(cluster::to
 
 Calibration calibrate(const Evidence& evidence, const std::optional<std::string>& base) {
   Calibration calibration = choose_hardware(evidence, base);
+  for (const Check& verdict : evidence.verdicts) {
+    if (verdict.status == Status::Fail && verdict.layer != Layer::Hardware && verdict.layer != Layer::Training)
+      calibration.notes.push_back(fmt::format("left out of the fit: {}", verdict.detail));
+  }
   size_node(evidence, base.has_value(), calibration);
   if (!evidence.node_topologies.empty()) {
     // A job runs at the pace of its worst node.

@@ -113,7 +113,7 @@ class LevelFit {
     const auto likeness = [](const CollectiveCurve* curve) {
       const bool ring = curve->name.starts_with("all_") || curve->name == "reduce_scatter";
       return std::tuple(shows_rate(*curve), !curve->device.empty(), ring, ceil_div(curve->ranks, curve->nodes),
-                        curve->nodes > 2);
+                        curve->nodes > 2, !flatters_network(*curve));
     };
     Curves curves;
     for (const CollectiveCurve& curve : all) {
@@ -155,8 +155,7 @@ class LevelFit {
     for (const CollectiveCurve* curve : curves) rates.push_back(rate_for(*curve).value());
     set_rate(Bandwidth(geometric_mean(rates)), measured_in(curves));
     rated_ = true;
-    if (std::ranges::any_of(
-            curves, [](const auto* one) { return one->name == "all_reduce" && one->nodes == 2 && one->ranks > 2; })) {
+    if (std::ranges::any_of(curves, [](const auto* one) { return flatters_network(*one); })) {
       calibration_->notes.emplace_back(
           "between two nodes NCCL's all-reduce can send less than a ring does, which flatters the network; "
           "add a test on more nodes, or an all_gather");

@@ -28,6 +28,10 @@ const CollectiveCurve::Point& peak_of(const CollectiveCurve& curve) {
                                    [](const auto& point) { return std::pair(point.bus, point.size); });
 }
 
+bool flatters_network(const CollectiveCurve& curve) {
+  return curve.name == "all_reduce" && curve.nodes == 2 && curve.ranks > 2;
+}
+
 const cluster::Link* level_of(const cluster::Cluster& cluster, const CollectiveCurve& curve) {
   if (curve.ranks < 2 || curve.nodes < 1 || cluster.links.empty()) return nullptr;
   const cluster::GroupShape group = shape_of(cluster, curve);

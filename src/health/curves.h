@@ -22,4 +22,8 @@ const cluster::Link* level_of(const cluster::Cluster& cluster, const cluster::Co
 /// no level, or for a collective that it has no price for.
 std::optional<Seconds> predict_time(const cluster::Cluster& cluster, const cluster::CollectiveCurve& curve, Bytes size);
 
+/// Between two nodes, NCCL's tree sends each byte of an all-reduce once where a ring sends it almost twice. So ports at
+/// half their rate can reach the bus bandwidth that is expected of sound ones.
+bool flatters_network(const cluster::CollectiveCurve& curve);
+
 }  // namespace caravan::health

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -19,6 +20,7 @@ struct MigInstance {
 /// One GPU at one moment. What its source does not say is left out.
 struct Device {
   std::string host;
+  /// Negative for a lost GPU that the driver names by its address alone.
   int index = 0;
   std::string name;
   std::string uuid;
@@ -53,6 +55,8 @@ struct Device {
   std::optional<double> most_clock_mhz;
   /// Reasons that earlier readings of the same log gave.
   std::vector<std::string> earlier_throttling;
+  /// Whether it was at work in an earlier reading.
+  bool earlier_busy = false;
   /// Bad memory is marked, and stays in use until a reset.
   std::optional<bool> repair_pending;
   std::optional<bool> repair_failed;
@@ -66,28 +70,37 @@ struct Device {
   std::vector<MigInstance> mig_instances;
 };
 
-/// "node7 GPU 3"
+/// "node7 GPU 3", and a lost one with its address.
 std::string label_of(const Device& device);
 
 /// The reasons in NVML's mask of clock events, as nvidia-smi spells them.
 std::vector<std::string> throttling_of(std::uint64_t mask);
 
-/// A driver's error, from the kernel's log.
-struct XidEvent {
-  int code = 0;
-  std::string bus_id;
-  std::int64_t count = 1;
+/// What a driver reported of one device, once or many times.
+struct KernelEvent {
+  /// Such as "GPU at 0000:3b:00".
+  std::string subject;
+  /// Of a GPU. An NVSwitch's SXid has codes of its own, and other faults have none.
+  std::optional<int> xid;
+  bool critical = false;
+  /// With its code, if it has one.
+  std::string cause;
+  bool has_code = false;
+  std::int64_t count = 0;
+  /// As far as the lines name them.
+  std::set<std::string> hosts;
   /// The file and line of the first.
   std::string source;
-  /// An NVSwitch's SXid has codes of its own, and says whether it is fatal.
-  bool of_switch = false;
-  bool said_fatal = false;
 };
 
 /// A kernel log that was read, with or without errors.
 struct KernelLog {
   std::string source;
-  std::vector<XidEvent> xids;
+  std::vector<KernelEvent> events;
+  /// As far as its lines name them.
+  std::set<std::string> hosts;
+  /// Whether NVIDIA's or AMD's driver speaks in it.
+  bool has_gpu_driver = false;
 };
 
 }  // namespace caravan::health

@@ -2,8 +2,10 @@
 
 #include <algorithm>
 #include <map>
+#include <tuple>
 
 #include "base/presets.h"
+#include "base/text.h"
 
 namespace caravan::health {
 namespace {
@@ -34,6 +36,32 @@ constexpr double kMarginC = 3;
 constexpr std::int64_t kManyCorrected = 1000;
 constexpr double kBusy = 0.9;
 constexpr double kFewTensorCycles = 0.1;
+
+bool is_called(const Device& device, std::initializer_list<std::string_view> parts) {
+  return std::ranges::any_of(parts, [&](std::string_view part) { return device.name.find(part) != std::string::npos; });
+}
+
+/// Some products wire fewer NVLinks than their chip has, and list the rest as inactive. For the H100's cards see
+/// Azure/azurehpc-health-checks, issue 162.
+std::optional<int> wired_nvlinks(const Device& device) {
+  if (is_called(device, {"A800", "H800"})) return 8;
+  if (is_called(device, {"H100"}) && is_called(device, {"PCIe", "PCIE", "NVL"})) return 12;
+  return std::nullopt;
+}
+
+/// What its peers say of a GPU whose NVLinks are all down. `most_up` is of its like in the same source.
+std::optional<Alert> without_nvlinks(const Device& device, int peers, int most_up) {
+  // Bridges join cards in pairs, and some cards of a server may have none.
+  const bool card = is_called(device, {"PCIe", "PCIE", "NVL", "RTX", "A40"});
+  if (most_up > 0) {
+    return Alert{card ? Severity::Warning : Severity::Critical, AlertKind::Nvlink, label_of(device),
+                 fmt::format("every NVLink is down, while its peers have {} up", most_up), device.source};
+  }
+  // A virtual machine with a part of a board may be meant to have none.
+  if (peers < 2 || !is_called(device, {"SXM", "HBM3", "H200", "B200", "B300"}) || card) return std::nullopt;
+  return Alert{peers >= 8 ? Severity::Critical : Severity::Warning, AlertKind::Nvlink, label_of(device),
+               "every NVLink is down, on it and on its peers", device.source};
+}
 
 class Findings {
  public:
@@ -100,8 +128,10 @@ class Findings {
       add(Severity::Warning, AlertKind::Pcie, fmt::format("its PCIe link runs at x{} of x{}", width, most));
     // A card without a bridge has every link down, and is sound.
     const int up = device_.nvlinks_up.value_or(0);
-    if (const int down = device_.nvlinks_down.value_or(0); down > 0 && up > 0)
-      add(Severity::Critical, AlertKind::Nvlink, fmt::format("{} of {} NVLinks down", down, up + down));
+    if (const int down = device_.nvlinks_down.value_or(0); up > 0) {
+      if (const int wired = std::min(up + down, wired_nvlinks(device_).value_or(up + down)); up < wired)
+        add(Severity::Critical, AlertKind::Nvlink, fmt::format("{} of {} NVLinks down", wired - up, wired));
+    }
     const Bandwidth fastest = device_.fastest_nvlink.value_or(Bandwidth());
     if (const Bandwidth slowest = device_.slowest_nvlink.value_or(fastest); slowest < 0.9 * fastest) {
       add(Severity::Warning, AlertKind::Nvlink,
@@ -116,7 +146,10 @@ class Findings {
 }  // namespace
 
 std::string label_of(const Device& device) {
-  return fmt::format("{}{}GPU {}", device.host, device.host.empty() ? "" : " ", device.index);
+  std::string label = device.host.empty() ? "GPU" : device.host + " GPU";
+  if (device.index >= 0) label += fmt::format(" {}", device.index);
+  if (!device.lost.empty() && !device.bus_id.empty()) label += " at " + device.bus_id;
+  return label;
 }
 
 std::vector<std::string> throttling_of(std::uint64_t mask) {
@@ -138,32 +171,34 @@ std::vector<Alert> device_alerts(const Device& device) { return Findings(device)
 
 std::vector<Alert> kernel_alerts(const KernelLog& log) {
   std::vector<Alert> alerts;
-  for (const XidEvent& event : log.xids) {
-    const XidMeaning meaning =
-        event.of_switch ? XidMeaning{event.said_fatal ? Severity::Critical : Severity::Warning, "NVSwitch error"}
-                        : xid_meaning(event.code);
-    alerts.push_back({meaning.severity, AlertKind::Xid,
-                      fmt::format("{} at {}", event.of_switch ? "NVSwitch" : "GPU", event.bus_id),
-                      fmt::format("{} {}: {} ({})", event.of_switch ? "SXid" : "Xid", event.code, meaning.cause,
-                                  counted(event.count, "time")),
-                      event.source});
+  for (const KernelEvent& event : log.events) {
+    const std::string hosts =
+        event.hosts.empty() ? "" : " on " + join(std::vector(event.hosts.begin(), event.hosts.end()));
+    alerts.push_back({event.critical ? Severity::Critical : Severity::Warning,
+                      event.has_code ? AlertKind::Xid : AlertKind::Driver, event.subject,
+                      fmt::format("{} ({}{})", event.cause, counted(event.count, "time"), hosts), event.source});
   }
   return alerts;
 }
 
 std::vector<Alert> hardware_alerts(const std::vector<Device>& devices, const std::vector<KernelLog>& logs) {
-  std::map<std::pair<std::string, std::string>, int> most_links;
+  struct Peers {
+    int count = 0;
+    int most_up = 0;
+  };
+  std::map<std::tuple<std::string, std::string, std::string>, Peers> alike;
   for (const Device& device : devices) {
-    int& most = most_links[{device.source, device.name}];
-    most = std::max(most, device.nvlinks_up.value_or(0));
+    Peers& peers = alike[{device.source, device.host, device.name}];
+    ++peers.count;
+    peers.most_up = std::max(peers.most_up, device.nvlinks_up.value_or(0));
   }
   std::vector<Alert> alerts;
   for (const Device& device : devices) {
     std::ranges::move(device_alerts(device), std::back_inserter(alerts));
-    if (const int most = most_links[{device.source, device.name}]; device.nvlinks_up == 0 && most > 0) {
-      alerts.push_back({Severity::Critical, AlertKind::Nvlink, label_of(device),
-                        fmt::format("every NVLink is down, while its peers have {} up", most), device.source});
-    }
+    // MIG turns NVLink off.
+    if (device.nvlinks_up != 0 || !device.mig_instances.empty()) continue;
+    const Peers& peers = alike[{device.source, device.host, device.name}];
+    if (const auto alert = without_nvlinks(device, peers.count, peers.most_up)) alerts.push_back(*alert);
   }
   for (const KernelLog& log : logs) std::ranges::move(kernel_alerts(log), std::back_inserter(alerts));
   std::ranges::stable_sort(alerts, std::greater(), &Alert::severity);

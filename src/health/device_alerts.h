@@ -20,21 +20,24 @@ enum class AlertKind {
   Temperature,
   Pcie,
   Nvlink,
-  /// A GPU that is lost, or that the driver wants reset.
+  /// A GPU that is lost or that the driver wants reset, or a fault in the kernel's log that has no Xid.
   Driver,
   Unproductive,
   Straggler,
   Slowdown,
   Stalled,
   Failures,
+  /// One that is not finite, or that has spiked.
   Loss,
+  /// Most tokens go to a few experts.
+  Experts,
   /// A source that could be read before and now cannot.
   Source
 };
 constexpr auto names(AlertKind) {
   return std::to_array<std::string_view>({"xid", "ecc", "throttling", "temperature", "pcie", "nvlink", "driver",
                                           "unproductive", "straggler", "slowdown", "stalled", "failures", "loss",
-                                          "source"});
+                                          "experts", "source"});
 }
 
 struct Alert {
@@ -56,7 +59,7 @@ struct XidMeaning {
 XidMeaning xid_meaning(int code);
 
 std::vector<Alert> device_alerts(const Device& device);
-/// One for each code and GPU.
+/// One for each kind of fault and device.
 std::vector<Alert> kernel_alerts(const KernelLog& log);
 /// Both of the above, and what stands out among peers; the critical ones first.
 std::vector<Alert> hardware_alerts(const std::vector<Device>& devices, const std::vector<KernelLog>& logs);

@@ -30,6 +30,9 @@ struct LoggedStep {
   // For each GPU, by the framework's own count.
   FlopRate flop_rate;
   double mfu = 0;
+  double loss = 0;
+  /// What was not finite in it or before the next, such as "loss"; empty if all was. A literal.
+  std::string_view not_finite;
 };
 
 /// One fact about a run, as the flag that would state it.

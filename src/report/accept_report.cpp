@@ -78,14 +78,17 @@ std::string check_title(const Check& check) {
 
 std::string verdict_text(const Acceptance& acceptance) {
   const std::int64_t skipped = tally(acceptance, Status::Skipped);
-  const bool idle = skipped == std::ssize(acceptance.checks);
+  const bool idle = acceptance.all_skipped() && acceptance.unmet.empty();
   std::string text = fmt::format("{}: {} passed, {} warned, {} failed, {} skipped.",
-                                 !acceptance.accepted() ? "Not accepted"
-                                 : idle                 ? "Nothing was judged"
-                                                        : "Accepted",
+                                 idle                    ? "Nothing was judged"
+                                 : acceptance.accepted() ? "Accepted"
+                                                         : "Not accepted",
                                  tally(acceptance, Status::Pass), tally(acceptance, Status::Warn),
                                  tally(acceptance, Status::Fail), skipped);
-  if (!acceptance.unmet.empty()) text += fmt::format(" Required, but skipped: {}.", join(acceptance.unmet));
+  if (!acceptance.unmet.empty())
+    text += fmt::format(" Required, but skipped or inconclusive: {}.", join(acceptance.unmet));
+  if (acceptance.accepted() && !acceptance.unchecked.empty())
+    text += fmt::format(" Not checked: {}.", join(acceptance.unchecked));
   return text;
 }
 
@@ -126,14 +129,14 @@ Json accept_json(const Acceptance& acceptance) {
                              {"bandwidth_bytes_per_s", pair.bandwidth},
                              {"latency_s", pair.latency}}));
   }
-  return Json::object(
-      {{"version", health::kResultVersion},
-       {"accepted", acceptance.accepted() && tally(acceptance, Status::Skipped) < std::ssize(acceptance.checks)},
-       {"required_but_skipped", acceptance.unmet},
-       {"checks", std::move(checks)},
-       {"hosts", acceptance.hosts},
-       {"pairs", std::move(pairs)},
-       {"cost", cost_json(acceptance)}});
+  return Json::object({{"version", health::kResultVersion},
+                       {"accepted", acceptance.accepted()},
+                       {"required_but_skipped", acceptance.unmet},
+                       {"not_checked", acceptance.unchecked},
+                       {"checks", std::move(checks)},
+                       {"hosts", acceptance.hosts},
+                       {"pairs", std::move(pairs)},
+                       {"cost", cost_json(acceptance)}});
 }
 
 std::string accept_junit(const Acceptance& acceptance) {
@@ -145,7 +148,10 @@ std::string accept_junit(const Acceptance& acceptance) {
   }
   std::vector<Check> unmet;
   for (const std::string& name : acceptance.unmet)
-    unmet.push_back({.name = name, .status = Status::Fail, .detail = "the spec requires it, but it was skipped"});
+    unmet.push_back(
+        {.name = name, .status = Status::Fail, .detail = "the spec requires it, but it was skipped or inconclusive"});
+  if (unmet.empty() && acceptance.all_skipped())
+    unmet.push_back({.name = "any check", .status = Status::Fail, .detail = "nothing was judged"});
   if (!unmet.empty()) suites += suite("required", unmet);
   return fmt::format("<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n{}\n",
                      html::element("testsuites", {{"name", "caravan accept"}}, suites).markup());

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <ctime>
 #include <optional>
 #include <string>
 
@@ -13,7 +14,7 @@ std::string accept_text(const health::Acceptance& acceptance);
 Json accept_json(const health::Acceptance& acceptance);
 /// A suite for each layer, and a case for each check.
 std::string accept_junit(const health::Acceptance& acceptance);
-std::string accept_html(const health::Acceptance& acceptance);
+std::string accept_html(const health::Acceptance& acceptance, std::time_t judged_at);
 
 // The wording that the table and the page share.
 std::string verdict_text(const health::Acceptance& acceptance);

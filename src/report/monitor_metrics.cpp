@@ -63,11 +63,10 @@ class Families {
   std::map<std::string_view, Family> families_;
 };
 
-void add_xid(Families& all, const std::string& subject, int code, double count) {
-  const health::XidMeaning meaning = health::xid_meaning(code);
+void add_xid(Families& all, const std::string& subject, int code, health::Severity severity, double count) {
   all.add("xid_errors", "Xid errors in a kernel log, or 1 for the one that a GPU reports",
-          join({label("subject", subject), label("code", std::to_string(code)),
-                label("severity", name_of(meaning.severity)), label("cause", meaning.cause)},
+          join({label("subject", subject), label("code", std::to_string(code)), label("severity", name_of(severity)),
+                label("cause", health::xid_meaning(code).cause)},
                ","),
           count);
 }
@@ -95,7 +94,8 @@ void add_device(Families& all, const health::Device& gpu) {
   for (const std::string& reason : gpu.throttling.value_or(std::vector<std::string>()))
     all.set("gpu_throttled", "1 for each reason that holds the clock down", join({id, label("reason", reason)}, ","),
             1);
-  if (const int code = gpu.last_xid.value_or(0); code != 0) add_xid(all, label_of(gpu), code, 1);
+  if (const int code = gpu.last_xid.value_or(0); code != 0)
+    add_xid(all, label_of(gpu), code, health::xid_meaning(code).severity, 1);
 }
 
 void add_job(Families& all, const health::Job& job) {
@@ -131,9 +131,9 @@ std::string monitor_metrics(const health::Snapshot& snapshot) {
   all.set("monitor_gpus", "GPUs that are watched", "", snapshot.devices.size());
   for (const health::Device& device : snapshot.devices) add_device(all, device);
   for (const health::KernelLog& log : snapshot.kernel_logs) {
-    for (const health::XidEvent& event : log.xids) {
-      const auto count = static_cast<double>(event.count);
-      if (!event.of_switch) add_xid(all, fmt::format("GPU at {}", event.bus_id), event.code, count);
+    for (const health::KernelEvent& event : log.events) {
+      const auto severity = event.critical ? health::Severity::Critical : health::Severity::Warning;
+      if (event.xid) add_xid(all, event.subject, *event.xid, severity, static_cast<double>(event.count));
     }
   }
   if (snapshot.job) add_job(all, *snapshot.job);

@@ -18,7 +18,7 @@ Json device_json(const Device& device) {
         {{"id", part.id}, {"memory_used_bytes", part.memory_used}, {"memory_total_bytes", part.memory_total}}));
   }
   return Json::object({{"host", text_or_null(device.host)},
-                       {"index", device.index},
+                       {"index", device.index < 0 ? Json() : Json(device.index)},
                        {"name", text_or_null(device.name)},
                        {"uuid", text_or_null(device.uuid)},
                        {"bus_id", text_or_null(device.bus_id)},

@@ -81,6 +81,9 @@ class Child {
   Child& operator=(const Child&) = delete;
   ~Child() {
     if (process_ == 0) return;
+    // The first asks for a save, which a frozen job would never finish.
+    kill(process_, SIGINT);
+    std::this_thread::sleep_for(std::chrono::milliseconds(50));
     kill(process_, SIGINT);
     waitpid(process_, nullptr, 0);
   }

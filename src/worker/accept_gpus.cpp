@@ -43,7 +43,8 @@ class Wire {
     all(d.host, d.index, d.name, d.uuid, d.bus_id, d.driver_version, d.source, d.mig_instances);
     all(d.utilization, d.tensor_activity, d.memory_used, d.memory_total, d.power_w, d.power_limit_w, d.energy_j);
     all(d.temperature_c, d.memory_temperature_c, d.slowdown_temperature_c, d.clock_mhz, d.most_clock_mhz);
-    all(d.throttling, d.earlier_throttling, d.ecc_corrected, d.ecc_uncorrected, d.repair_pending, d.repair_failed);
+    all(d.throttling, d.earlier_throttling, d.earlier_busy, d.ecc_corrected, d.ecc_uncorrected, d.repair_pending,
+        d.repair_failed);
     all(d.last_xid, d.recovery_action, d.lost, d.pcie_generation, d.pcie_width, d.pcie_most_width);
     all(d.nvlinks_up, d.nvlinks_down, d.slowest_nvlink, d.fastest_nvlink);
   }
@@ -56,6 +57,7 @@ class Wire {
 
 void add_throttling(const Device& earlier, Device& device) {
   if (!earlier.throttling || !device.throttling) return;
+  device.earlier_busy = earlier.utilization > 0;
   for (const std::string& reason : *earlier.throttling) {
     if (std::ranges::count(*device.throttling, reason) == 0) device.throttling->push_back(reason);
   }

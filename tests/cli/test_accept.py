@@ -86,7 +86,7 @@ def test_what_did_not_run_is_skipped(log):
 
 
 def test_wrong_values_fail_a_fast_network(tmp_path):
-    found = statuses("--cluster dgx-h100 --evidence", nccl_log(tmp_path / "a.log", 300, wrong=3), code=1)
+    found = statuses("--cluster dgx-h100 --evidence", nccl_log(tmp_path / "a.log", 300, nodes=4, wrong=3), code=1)
     assert (found["all_reduce"], found["wrong_values"]) == ("pass", "fail")
 
 
@@ -130,7 +130,7 @@ def test_a_dcgm_test_is_as_bad_as_its_worst_gpu(tmp_path, results, status):
         {"entity_id": i, "status": r[0], "warnings": [{"warning": w} for w in r[1:]]} for i, r in enumerate(results)
     ]
     report = dcgm_report(tmp_path / "diag.json", software=gpus)
-    assert statuses("--evidence", report, code=int(status == "fail"))["dcgm_software"] == status
+    assert statuses("--evidence", report, code=int(status in ("fail", "skipped")))["dcgm_software"] == status
 
 
 def test_an_mlperf_run_that_misses_its_target_fails(tmp_path):
@@ -156,12 +156,13 @@ def test_files_that_are_cut_off_are_named_with_the_line(tmp_path):
         ('versions.dcgm = "4.2"', "dcgm_version", "pass", 0),
         ('versions.dcgm = ">=3.10"', "dcgm_version", "pass", 0),
         ('versions.dcgm = ">=4.10"', "dcgm_version", "fail", 1),
-        ('versions.driver = "550"', "driver_version", "skipped", 0),
+        ('versions.driver = "550"', "driver_version", "skipped", 1),
         ('floors.all_reduce = "299GB/s"', "all_reduce", "pass", 0),
         ('floors.all_reduce = "301GB/s"', "all_reduce", "fail", 1),
         ('ceilings.time_to_train = "3min"', "time_to_train", "pass", 0),
         ('ceilings.time_to_train = "1min"', "time_to_train", "fail", 1),
-        ('required = ["wrong_values", "network", "dcgm_memory"]', "wrong_values", "pass", 0),
+        ('required = ["wrong_values", "training", "dcgm_memory"]', "wrong_values", "pass", 0),
+        ('required = ["network"]', "wrong_values", "pass", 1),
         ('required = ["alltoall"]', "alltoall", "skipped", 1),
         ('required = ["storage"]', "storage_read", "skipped", 1),
         ('required = ["dcgm"]', "dcgm_pcie", "skipped", 1),
@@ -195,7 +196,7 @@ def test_a_bad_spec(tmp_path, log, text, message):
 def test_the_example_spec_wants_more_than_one_log(tmp_path):
     log = nccl_log(tmp_path / "a.log", 480, nodes=1)
     result = answer("accept --spec", ROOT / "examples/acceptance.toml", "--evidence", log, code=1)
-    assert result["required_but_skipped"] == ["ecc", "throttling", "link_state"]
+    assert result["required_but_skipped"] == ["ecc", "throttling", "link_state", "driver_version", "storage_read"]
 
 
 @pytest.mark.parametrize(("bus", "status"), [(290, "pass"), (255, "warn"), (200, "fail")])

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <optional>
 #include <string>
@@ -37,6 +38,19 @@ struct Check {
   std::string detail;
   /// Tells checks of one name apart, in the same words from run to run: "16 ranks on 2 nodes". May be empty.
   std::string subject;
+  /// It warns because its evidence could have missed a fault, and so it meets no requirement of a spec.
+  bool inconclusive = false;
+  /// It would show a slow network between nodes.
+  bool between_nodes = false;
+
+  /// For a pass that its evidence cannot bear out.
+  void doubt(std::string_view why) {
+    if (status != Status::Pass) return;
+    status = Status::Warn;
+    inconclusive = true;
+    detail.append(", but ").append(why);
+  }
+  bool is_judged() const { return status != Status::Skipped && !inconclusive; }
 };
 
 /// The speed of the slowest part that was found at fault, over that of a healthy one.
@@ -60,19 +74,23 @@ struct JobCost {
 
 struct Acceptance {
   std::vector<Check> checks;
-  /// The node-pair map.
+  /// Those of a live run, which `pairs` index, or those that the evidence names.
   std::vector<std::string> hosts;
   std::vector<cluster::Survey::Pair> pairs;
   Degradation degradation;
   std::optional<JobCost> cost;
   /// Why the cluster is refused though no check failed: required checks that did not run.
   std::vector<std::string> unmet;
+  /// The parts of a cluster that the verdict says nothing of, such as "storage".
+  std::vector<std::string> unchecked;
+  /// Empty after a live run.
+  std::vector<std::string> files;
 
+  bool all_skipped() const {
+    return std::ranges::all_of(checks, [](const Check& check) { return check.status == Status::Skipped; });
+  }
   bool accepted() const {
-    for (const Check& check : checks) {
-      if (check.status == Status::Fail) return false;
-    }
-    return unmet.empty();
+    return unmet.empty() && !all_skipped() && std::ranges::count(checks, Status::Fail, &Check::status) == 0;
   }
 };
 

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <utility>
 
 #include "base/fields.h"
 #include "base/files.h"
@@ -22,7 +23,9 @@ void apply_limit(Check& check, double limit) {
                                           ceiling ? "ceiling" : "floor", figure_text(limit, check.unit));
   const bool judged = check.status != Status::Skipped;
   check.detail = judged ? fmt::format("{}; {}", verdict, check.detail) : verdict;
-  if (met && judged) return;
+  if (met && judged && !check.inconclusive) return;
+  // A floor settles this check, but says no more of the network than it did.
+  if (std::exchange(check.inconclusive, false)) check.between_nodes = false;
   check.status = met ? Status::Pass : Status::Fail;
   check.expected = limit;
 }
@@ -75,14 +78,41 @@ void list_missing(std::vector<Check>& checks, const Spec& spec) {
   }
 }
 
-bool has_run(const std::vector<Check>& checks, const std::string& name) {
-  bool ran = false;
-  for (const Check& check : checks) {
-    const bool skipped = check.status == Status::Skipped;
-    if (is_called(check, name) && skipped) return false;
-    ran = ran || (!skipped && (is_called(check, name) || name_of(check.layer) == name));
+/// Values that arrive intact say nothing of a network's speed.
+bool has_checked(const std::vector<Check>& checks, Layer layer) {
+  return std::ranges::any_of(checks, [&](const Check& check) {
+    return check.layer == layer && check.is_judged() && check.name != "wrong_values";
+  });
+}
+
+bool has_crossed_nodes(const std::vector<Check>& checks) {
+  return std::ranges::any_of(checks, [](const Check& check) { return check.between_nodes && check.is_judged(); });
+}
+
+bool is_met(const std::vector<Check>& checks, const std::string& name, const Spec& spec) {
+  if (name == name_of(Layer::Network) && spec.nodes > 1) return has_crossed_nodes(checks);
+  for (const Layer layer : all_values<Layer>()) {
+    if (name == name_of(layer)) return has_checked(checks, layer);
   }
-  return ran;
+  bool judged = false;
+  for (const Check& check : checks) {
+    if (!is_called(check, name)) continue;
+    if (check.status == Status::Skipped) return false;
+    judged = judged || check.is_judged();
+  }
+  return judged;
+}
+
+std::vector<std::string> unchecked_parts(const std::vector<Check>& checks, const Spec& spec) {
+  std::vector<std::string> parts;
+  for (const Layer layer : all_values<Layer>()) {
+    if (!has_checked(checks, layer)) {
+      parts.emplace_back(name_of(layer));
+    } else if (layer == Layer::Network && spec.nodes != 1 && !has_crossed_nodes(checks)) {
+      parts.emplace_back("the network between nodes");
+    }
+  }
+  return parts;
 }
 
 }  // namespace
@@ -106,7 +136,7 @@ std::vector<Check> load_baseline(const std::string& path) {
   if (!file["checks"].present() && !file["accepted"].present())
     throw InputError("{} has no checks; save a baseline with caravan accept -o", path);
   require_version(file, kResultVersion);
-  file.refuse_keys_but({"required_but_skipped", "accepted", "hosts", "pairs", "cost"});
+  file.refuse_keys_but({"required_but_skipped", "not_checked", "accepted", "hosts", "pairs", "cost"});
   if (!file["checks"].present()) throw InputError("{} is missing", file["checks"].where());
   std::vector<Check> checks;
   for (const Field& item : file["checks"].items()) {
@@ -134,8 +164,14 @@ void conclude(Acceptance& acceptance, const Spec& spec, const std::optional<std:
   }
   list_missing(checks, spec);
   for (const std::string& name : spec.required) {
-    if (!has_run(checks, name)) acceptance.unmet.push_back(name);
+    if (!is_met(checks, name, spec)) acceptance.unmet.push_back(name);
   }
+  // Whoever holds tests between nodes against a cluster asks about its network.
+  const bool asked =
+      std::ranges::any_of(checks, [](const Check& one) { return one.between_nodes && one.inconclusive; });
+  if (asked && !has_crossed_nodes(checks) && std::ranges::count(acceptance.unmet, name_of(Layer::Network)) == 0)
+    acceptance.unmet.emplace_back(name_of(Layer::Network));
+  acceptance.unchecked = unchecked_parts(checks, spec);
   std::ranges::stable_sort(checks, {}, &Check::layer);
 }
 

@@ -29,12 +29,22 @@ Check check_count(std::string name, int expected, const Counts& counts, std::str
   return check;
 }
 
+/// Every benchmark's job, with all its groups.
+std::vector<Evidence::SplitJob> jobs_of(const Evidence& evidence) {
+  std::vector<Evidence::SplitJob> jobs = evidence.split_jobs;
+  for (const cluster::CollectiveCurve& curve : evidence.collectives) {
+    if (curve.nodes > 0) jobs.push_back({curve.ranks, curve.nodes, curve.source});
+  }
+  return jobs;
+}
+
 /// A benchmark may use only some nodes, so the largest counts.
 Counts count_nodes(const cluster::Survey& survey, const Evidence& evidence) {
   if (!survey.hosts.empty()) return {{"the job", static_cast<int>(survey.hosts.size())}};
-  const auto largest = std::ranges::max_element(evidence.collectives, {}, &cluster::CollectiveCurve::nodes);
-  if (largest == evidence.collectives.end() || largest->nodes == 0) return {};
-  return {{largest->source, largest->nodes}};
+  const std::vector<Evidence::SplitJob> jobs = jobs_of(evidence);
+  if (jobs.empty()) return {};
+  const Evidence::SplitJob& largest = *std::ranges::max_element(jobs, {}, &Evidence::SplitJob::nodes);
+  return {{largest.source, largest.nodes}};
 }
 
 /// The driver's count is the better one, since a benchmark may use only some GPUs of a node.
@@ -47,9 +57,9 @@ Counts count_gpus(const Evidence& evidence) {
   for (const auto& [place, gpus] : seen) counts[place] = static_cast<int>(gpus.size());
   for (const NodeTopology& node : evidence.node_topologies) counts[node.source] = node.gpus;
   if (!counts.empty()) return counts;
-  for (const cluster::CollectiveCurve& curve : evidence.collectives) {
-    if (curve.nodes > 0 && (counts.empty() || curve.ranks / curve.nodes > counts.begin()->second))
-      counts = {{fmt::format("each node of {}", curve.source), curve.ranks / curve.nodes}};
+  for (const auto& [ranks, nodes, source] : jobs_of(evidence)) {
+    if (counts.empty() || ranks / nodes > counts.begin()->second)
+      counts = {{fmt::format("each node of {}", source), ranks / nodes}};
   }
   return counts;
 }
@@ -64,9 +74,54 @@ Check check_text(std::string name, const std::string& wanted, std::set<std::stri
           .detail = fmt::format("found {}; the spec asks for {}", first_few({found.begin(), found.end()}), wanted)};
 }
 
-/// `read` names the GPUs or logs that would have shown such a fault. If there are none, there is no check.
+/// What would have shown one kind of fault.
+struct Coverage {
+  /// Such as "8 GPUs"; empty if nothing would have.
+  std::string read;
+  /// Why it could still have missed one; may be empty.
+  std::string gap;
+};
+
+/// `reports` says whether a GPU's source has the readings that it takes.
+template <typename Reports>
+Coverage cover(const std::vector<Device>& devices, const Spec& spec, Reports reports) {
+  std::set<std::string> sources;
+  std::int64_t count = 0;
+  for (const Device& device : devices) {
+    if (!reports(device)) continue;
+    sources.insert(device.source);
+    ++count;
+  }
+  if (count == 0) return {};
+  Coverage coverage{.read = counted(count, "GPU")};
+  const auto silent = std::ranges::find_if(
+      devices, [&](const Device& device) { return !reports(device) && sources.contains(device.source); });
+  const std::int64_t ordered = std::int64_t{spec.nodes.value_or(1)} * spec.gpus_per_node.value_or(1);
+  if (silent != devices.end()) {
+    coverage.gap = fmt::format("{} does not report it ({})", label_of(*silent), silent->source);
+  } else if (count < ordered) {
+    coverage.gap = fmt::format("the spec has {}{}", spec.gpus_per_node ? "" : "at least ", with_commas(ordered));
+  }
+  return coverage;
+}
+
+Coverage cover_kernel_logs(const Evidence& evidence, const Spec& spec) {
+  const std::vector<KernelLog>& logs = evidence.kernel_logs;
+  Coverage coverage{.read = counted(std::ssize(logs), "kernel log")};
+  std::int64_t nodes = 0;
+  for (const KernelLog& log : logs) nodes += std::max<std::int64_t>(std::ssize(log.hosts), 1);
+  if (const auto quiet = std::ranges::find(logs, false, &KernelLog::has_gpu_driver); quiet != logs.end()) {
+    coverage.gap = fmt::format("no GPU's driver speaks in {}, so it may be of another machine or have lost its start",
+                               quiet->source);
+  } else if (nodes < spec.nodes) {
+    coverage.gap = fmt::format("the spec has {} nodes", spec.nodes.value_or(0));
+  }
+  return coverage;
+}
+
+/// Without coverage or an alert, there is no check.
 void add_alerts(std::string name, std::initializer_list<AlertKind> kinds, const std::vector<Alert>& alerts,
-                const std::string& read, std::vector<Check>& checks) {
+                const Coverage& coverage, std::vector<Check>& checks) {
   Check check{.name = std::move(name), .status = Status::Pass, .expected = 0, .unit = Unit::Count};
   std::vector<std::string> causes;
   for (const Alert& alert : alerts) {
@@ -74,9 +129,10 @@ void add_alerts(std::string name, std::initializer_list<AlertKind> kinds, const 
     check.status = std::max(check.status, alert.severity == Severity::Critical ? Status::Fail : Status::Warn);
     causes.push_back(fmt::format("{}: {} ({})", alert.subject, alert.cause, alert.source));
   }
-  if (causes.empty() && read.empty()) return;
+  if (causes.empty() && coverage.read.empty()) return;
   check.measured = static_cast<double>(causes.size());
-  check.detail = causes.empty() ? fmt::format("no fault in {}", read) : first_few(causes);
+  check.detail = causes.empty() ? fmt::format("no fault in {}", coverage.read) : first_few(causes);
+  if (!coverage.gap.empty()) check.doubt(coverage.gap);
   checks.push_back(std::move(check));
 }
 
@@ -116,26 +172,30 @@ std::vector<Check> check_inventory(const cluster::Survey& survey, const Evidence
   return checks;
 }
 
-std::vector<Check> check_devices(const Evidence& evidence) {
-  const std::vector<Alert> alerts = hardware_alerts(evidence.devices, evidence.kernel_logs);
-  const auto reporting = [&](auto reports) {
-    const std::int64_t count = std::ranges::count_if(evidence.devices, reports);
-    const std::int64_t all = std::ssize(evidence.devices);
-    if (count == 0) return std::string();
-    return count == all ? counted(all, "GPU") : fmt::format("the {} of {} GPUs that report it", count, all);
-  };
+std::vector<Check> check_devices(const Evidence& evidence, const Spec& spec) {
+  const std::vector<Device>& devices = evidence.devices;
+  const Coverage ecc = cover(devices, spec, [](const Device& gpu) { return gpu.ecc_uncorrected.has_value(); });
+  const Coverage xid = evidence.kernel_logs.empty()
+                           ? cover(devices, spec, [](const Device& gpu) { return gpu.last_xid.has_value(); })
+                           : cover_kernel_logs(evidence, spec);
+  Coverage heat = cover(devices, spec, [](const Device& gpu) { return gpu.throttling.has_value(); });
+  Coverage links = cover(
+      devices, spec, [](const Device& gpu) { return (gpu.pcie_width && gpu.pcie_most_width) || gpu.nvlinks_up > 0; });
+  bool all_idle = true;
+  for (const Device& gpu : devices) {
+    const bool idle = gpu.utilization == 0;
+    all_idle = all_idle && (!gpu.throttling || (idle && !gpu.earlier_busy));
+    if (idle && gpu.pcie_width && gpu.pcie_width < gpu.pcie_most_width)
+      links.gap = fmt::format("{} is idle, and its PCIe link narrow; read it under load", label_of(gpu));
+  }
+  if (all_idle) heat.gap = "idle GPUs do not throttle; read them under load";
+
+  const std::vector<Alert> alerts = hardware_alerts(devices, evidence.kernel_logs);
   std::vector<Check> checks;
-  add_alerts("ecc", {AlertKind::Ecc}, alerts,
-             reporting([](const Device& gpu) { return gpu.ecc_uncorrected.has_value(); }), checks);
-  add_alerts("xid", {AlertKind::Xid, AlertKind::Driver}, alerts,
-             evidence.kernel_logs.empty() ? reporting([](const Device& gpu) { return gpu.last_xid.has_value(); })
-                                          : counted(std::ssize(evidence.kernel_logs), "kernel log"),
-             checks);
-  add_alerts("throttling", {AlertKind::Throttling, AlertKind::Temperature}, alerts,
-             reporting([](const Device& gpu) { return gpu.throttling.has_value(); }), checks);
-  add_alerts("link_state", {AlertKind::Pcie, AlertKind::Nvlink}, alerts,
-             reporting([](const Device& gpu) { return (gpu.pcie_width && gpu.pcie_most_width) || gpu.nvlinks_up > 0; }),
-             checks);
+  add_alerts("ecc", {AlertKind::Ecc}, alerts, ecc, checks);
+  add_alerts("xid", {AlertKind::Xid, AlertKind::Driver}, alerts, xid, checks);
+  add_alerts("throttling", {AlertKind::Throttling, AlertKind::Temperature}, alerts, heat, checks);
+  add_alerts("link_state", {AlertKind::Pcie, AlertKind::Nvlink}, alerts, links, checks);
   return checks;
 }
 

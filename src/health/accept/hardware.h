@@ -10,6 +10,6 @@ namespace caravan::health {
 std::vector<Check> check_inventory(const cluster::Survey& survey, const Evidence& evidence, const Spec& spec);
 
 /// ECC, Xid, throttling and link state, as far as the evidence speaks of them.
-std::vector<Check> check_devices(const Evidence& evidence);
+std::vector<Check> check_devices(const Evidence& evidence, const Spec& spec);
 
 }  // namespace caravan::health

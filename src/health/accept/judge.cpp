@@ -1,6 +1,7 @@
 #include "health/accept/judge.h"
 
 #include <algorithm>
+#include <map>
 
 #include "base/error.h"
 #include "base/text.h"
@@ -44,9 +45,10 @@ Check judge_curve(const CollectiveCurve& curve, const std::optional<Cluster>& cl
   Check check = unjudged(Layer::Network, curve.name, peak_of(curve).bus.value(), Unit::ByteRate, kModelOrFloor);
   check.subject = curve.ranks > 0 ? counted(curve.ranks, "rank") : "";
   if (curve.nodes > 0) check.subject += fmt::format(" on {}", counted(curve.nodes, "node"));
+  const CollectiveCurve::Point& largest = *std::ranges::max_element(curve.points, {}, &CollectiveCurve::Point::size);
+  check.between_nodes = curve.nodes > 1 && !flatters_network(curve) && largest.size >= kMiB;
   if (!cluster) return check;
 
-  const CollectiveCurve::Point& largest = *std::ranges::max_element(curve.points, {}, &CollectiveCurve::Point::size);
   const std::optional<Seconds> time = predict_time(*cluster, curve, largest.size);
   if (!time || largest.size <= Bytes(0)) {
     check.detail = curve.nodes == 0 ? fmt::format("{} does not say where its ranks ran; give {}", curve.source, kFloor)
@@ -58,15 +60,18 @@ Check judge_curve(const CollectiveCurve& curve, const std::optional<Cluster>& cl
   const bool shared = !network && cluster->accelerator.kind == cluster::DeviceKind::Cpu;
   const Tolerance tolerance = shared ? lenient(spec.model) : spec.model;
   const double share = hold_against(check, expected, tolerance, *cluster);
-  if (check.status == Status::Pass) {
+  if (largest.size < kMiB) {
+    check.status = Status::Pass;
+    check.between_nodes = curve.nodes > 1;
+    check.doubt(fmt::format("sizes up to {} show latency, not bandwidth", to_string(largest.size)));
+  } else if (check.status == Status::Pass) {
     if (largest.bus / expected < tolerance.fail) {
       check.status = Status::Warn;
       check.detail += fmt::format(", but only {} at {}", to_string(largest.bus), to_string(largest.size));
     }
-  } else if (largest.size < kMiB) {
-    check.status = Status::Warn;
-    check.detail += fmt::format(", but sizes up to {} show latency, not bandwidth", to_string(largest.size));
   } else {
+    // It has shown a fault, whatever else it might have hidden.
+    check.between_nodes = curve.nodes > 1;
     double& part = network ? degradation.network : degradation.interconnect;
     part = std::min(part, share);
     check.detail += fmt::format(", in {}", curve.source);
@@ -83,7 +88,8 @@ std::optional<Check> judge_values(const std::vector<CollectiveCurve>& curves) {
   std::int64_t checked = 0;
   double wrong = 0;
   for (const CollectiveCurve& curve : curves) {
-    if (!curve.wrong_values) continue;
+    // One rank alone sends nothing.
+    if (!curve.wrong_values || (curve.ranks == 1 && curve.wrong_values == 0)) continue;
     ++checked;
     wrong += static_cast<double>(*curve.wrong_values);
     if (*curve.wrong_values > 0) faults.push_back(fmt::format("{} gave wrong values in {}", curve.name, curve.source));
@@ -106,6 +112,7 @@ Check judge_pairs(const cluster::Survey& survey, const std::optional<Cluster>& c
   const bool two = survey.hosts.size() == 2;
   const double speed = two ? std::ranges::min(speeds) : typical(speeds);
   Check check = unjudged(Layer::Network, "pair_bandwidth", speed, Unit::ByteRate, kModelOrFloor);
+  check.between_nodes = true;
   if (!cluster) return check;
   const auto link = std::ranges::find(cluster->links, LinkKind::Network, &cluster::Link::kind);
   if (link == cluster->links.end()) {
@@ -124,6 +131,45 @@ Check judge_pairs(const cluster::Survey& survey, const std::optional<Cluster>& c
   degradation.network = std::min(degradation.network, share);
   if (two) check.detail += fmt::format("; it cannot be told whether {} is at fault", join(survey.hosts, " or "));
   return check;
+}
+
+/// A test that could hide a slow network stands only beside one that could not.
+void judge_network(const cluster::Survey& survey, const std::vector<CollectiveCurve>& curves,
+                   const std::optional<Cluster>& cluster, const Spec& spec, Acceptance& acceptance) {
+  std::vector<Check>& checks = acceptance.checks;
+  std::vector<std::size_t> flattering;
+  for (const CollectiveCurve& curve : curves) {
+    if (curve.points.empty()) continue;
+    if (flatters_network(curve)) flattering.push_back(checks.size());
+    checks.push_back(judge_curve(curve, cluster, spec, acceptance.degradation));
+  }
+  if (const auto values = judge_values(curves)) checks.push_back(*values);
+  if (!survey.pairs.empty()) checks.push_back(judge_pairs(survey, cluster, spec, acceptance.degradation));
+  if (std::ranges::any_of(checks, [](const Check& check) { return check.between_nodes && check.is_judged(); })) return;
+  for (const std::size_t place : flattering) {
+    if (checks[place].status != Status::Pass) continue;
+    checks[place].between_nodes = true;
+    checks[place].doubt(
+        "an all-reduce on two nodes does not vouch for the network: it can reach that with ports at half their rate; "
+        "add an all_gather, or a test on more nodes");
+  }
+}
+
+/// What a spec asks of a collective, it asks of one across all its nodes.
+void list_narrow_tests(const std::vector<CollectiveCurve>& curves, const Spec& spec, std::vector<Check>& checks) {
+  if (!spec.nodes) return;
+  std::map<std::string, int> widest;
+  for (const CollectiveCurve& curve : curves) widest[curve.name] = std::max(widest[curve.name], curve.nodes);
+  for (const auto& [name, nodes] : widest) {
+    if (name == "sendrecv" || std::max(nodes, 1) >= *spec.nodes || std::ranges::count(spec.required, name) == 0)
+      continue;
+    checks.push_back({.layer = Layer::Network,
+                      .name = name,
+                      .unit = Unit::ByteRate,
+                      .detail = nodes == 0 ? "no test of it says where its ranks ran"
+                                           : fmt::format("its widest test ran on {}", counted(nodes, "node")),
+                      .subject = fmt::format("on the spec's {} nodes", *spec.nodes)});
+  }
 }
 
 void judge_storage(const cluster::StorageRates& rates, bool several, const std::optional<Cluster>& cluster,
@@ -150,8 +196,12 @@ Acceptance judge(const cluster::Survey& survey, const Evidence& evidence, const 
                  const Spec& spec) {
   Acceptance acceptance{
       .checks = check_inventory(survey, evidence, spec), .hosts = survey.hosts, .pairs = survey.pairs};
+  if (survey.hosts.empty()) acceptance.hosts.assign(evidence.hosts.begin(), evidence.hosts.end());
+  for (const Evidence::File& file : evidence.files) {
+    if (acceptance.files.empty() || acceptance.files.back() != file.path) acceptance.files.push_back(file.path);
+  }
   std::vector<Check>& checks = acceptance.checks;
-  for (const auto& some : {check_devices(evidence), evidence.verdicts})
+  for (const auto& some : {check_devices(evidence, spec), evidence.verdicts})
     checks.insert(checks.end(), some.begin(), some.end());
   find_slow_ranks(survey, evidence.devices.empty() ? lenient(spec.peers) : spec.peers, acceptance);
 
@@ -160,11 +210,8 @@ Acceptance judge(const cluster::Survey& survey, const Evidence& evidence, const 
   for (const CollectiveCurve& transfer : evidence.transfers) {
     if (transfer.name == "bandwidth") curves.emplace_back(transfer).name = "sendrecv";
   }
-  for (const CollectiveCurve& curve : curves) {
-    if (!curve.points.empty()) checks.push_back(judge_curve(curve, cluster, spec, acceptance.degradation));
-  }
-  if (const auto values = judge_values(curves)) checks.push_back(*values);
-  if (!survey.pairs.empty()) checks.push_back(judge_pairs(survey, cluster, spec, acceptance.degradation));
+  judge_network(survey, curves, cluster, spec, acceptance);
+  list_narrow_tests(curves, spec, checks);
   find_slow_links(survey, spec.peers, acceptance);
   if (survey.oversubscription)
     checks.push_back(unjudged(Layer::Network, "bisection", 1 / *survey.oversubscription, Unit::Ratio, kFloor));

@@ -50,6 +50,10 @@ void read_limits(const Field& file, Spec& spec) {
   }
 }
 
+void require(const std::string& name, Spec& spec) {
+  if (std::ranges::count(spec.required, name) == 0) spec.required.push_back(name);
+}
+
 void read_required(const Field& list, Spec& spec) {
   std::vector<std::string> known;
   for (const Layer layer : all_values<Layer>()) known.emplace_back(name_of(layer));
@@ -65,8 +69,16 @@ void read_required(const Field& list, Spec& spec) {
       item.refuse(
           fmt::format("must name a layer or a check{}", hint.empty() ? fmt::format(": {}", join(known)) : hint));
     }
-    if (std::ranges::find(spec.required, name) == spec.required.end()) spec.required.push_back(name);
+    require(name, spec);
   }
+}
+
+void require_what_is_stated(Spec& spec) {
+  if (spec.nodes) require("node_count", spec);
+  if (spec.gpus_per_node) require("gpu_count", spec);
+  if (!spec.gpu.empty()) require("gpu_model", spec);
+  for (const auto& [component, version] : spec.versions) require(component + "_version", spec);
+  for (const auto& [name, limit] : spec.limits) require(name, spec);
 }
 
 void read_tolerance(const Field& table, Tolerance& tolerance) {
@@ -141,6 +153,7 @@ Spec load_spec(const std::string& path) {
   read_required(file["required"], spec);
   read_versions(file["versions"], spec);
   read_limits(file, spec);
+  require_what_is_stated(spec);
   read_tolerance(file["tolerance"]["model"], spec.model);
   read_tolerance(file["tolerance"]["peers"], spec.peers);
   read_tolerance(file["tolerance"]["baseline"], spec.baseline);

@@ -27,7 +27,8 @@ struct Spec {
   std::map<std::string, std::string> versions;
   /// By the name of a check, in its unit: the least that a rate may be, and the most that a time may be.
   std::map<std::string, double> limits;
-  /// Checks that may not be skipped, and layers of which some check must have run.
+  /// Checks that may not be skipped, and layers of which some check must have run: those that the file lists, and the
+  /// check of each count, name, version and limit above.
   std::vector<std::string> required;
 
   /// Against the prediction of the cluster's model.

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <array>
 #include <charconv>
 #include <cmath>
 
@@ -49,11 +50,32 @@ std::optional<double> as_number(std::string_view word) {
   return value;
 }
 
+bool reports_crash(std::string_view line) {
+  // In order: nccl-tests and rccl-tests, Open MPI, MPICH and Intel MPI, UCX, and the shell.
+  constexpr auto kPhrases = std::to_array<std::string_view>(
+      {"Test NCCL failure", "Test CUDA failure", "Test HIP failure", "Test failure ", "Test timeout (",
+       "Invalid number of GPUs", "exited on signal", "exited with non-zero status", "non-zero exit code",
+       "MPI_ABORT was invoked", "Process received signal", "BAD TERMINATION", "Caught signal", "Segmentation fault",
+       "(core dumped)"});
+  return std::ranges::any_of(kPhrases, [&](std::string_view phrase) { return contains(line, phrase); }) ||
+         contains(logs::after(line, "srun: error: "), ": task");
+}
+
+void add_breakdown(Layer layer, std::string name, std::string detail, const LineReader& lines, Evidence& evidence) {
+  add_verdict({.layer = layer,
+               .name = std::move(name),
+               .status = Status::Fail,
+               .detail = std::move(detail),
+               .subject = lines.name()},
+              lines, evidence);
+}
+
 void Sweep::add(const CollectiveCurve::Point& point) {
   if (point.size < Bytes(1) || point.time < Seconds(1e-12) || point.bus < Bandwidth(0)) return;
   CollectiveCurve::Point& kept =
       points_.try_emplace(static_cast<int>(std::lround(64 * std::log2(point.size.value()))), point).first->second;
-  if (point.bus > kept.bus || (point.bus == kept.bus && point.time < kept.time)) kept = point;
+  const bool faster = point.bus > kept.bus || (point.bus == kept.bus && point.time < kept.time);
+  if (faster == (keep_ == Keep::Fastest)) kept = point;
 }
 
 std::vector<CollectiveCurve::Point> Sweep::points() const {
@@ -61,6 +83,10 @@ std::vector<CollectiveCurve::Point> Sweep::points() const {
   points.reserve(points_.size());
   for (const auto& entry : points_) points.push_back(entry.second);
   return points;
+}
+
+void add_split_job(Evidence::SplitJob job, Evidence& evidence) {
+  if (evidence.split_jobs.empty() || evidence.split_jobs.back() != job) evidence.split_jobs.push_back(std::move(job));
 }
 
 void add_curve(CollectiveCurve curve, std::vector<CollectiveCurve>& curves, const LineReader& lines,

@@ -5,9 +5,12 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "health/evidence/device_readers.h"
+#include "health/evidence/driver_messages.h"
 
 namespace caravan::health {
 namespace {
+
+constexpr std::string_view kLost = "Unable to determine the device handle for ";
 
 bool has_only_links(const Device& device) { return device.nvlinks_up && !device.memory_total && !device.utilization; }
 
@@ -21,7 +24,7 @@ void copy_links(const Device& from, Device& to) {
 }  // namespace
 
 std::vector<Format> device_formats() {
-  return {nvidia_smi_xml(), nvidia_smi_csv(), nvlink_status(), rocm_smi(), dcgm_exporter(), kernel_log()};
+  return {nvidia_smi_xml(), nvidia_smi_csv(), nvlink_status(), rocm_smi(), dcgm_exporter(), kernel_log(), lost_gpus()};
 }
 
 std::optional<double> reading(std::string_view text) {
@@ -69,6 +72,7 @@ void DeviceSet::update(const std::string& key, Device device) {
     std::vector<std::string>& earlier = device.earlier_throttling;
     if (earlier.size() < kMostReasons && std::ranges::count(earlier, reason) == 0) earlier.push_back(reason);
   }
+  device.earlier_busy = kept.earlier_busy || kept.utilization > 0;
   device.ecc_uncorrected = std::max(device.ecc_uncorrected, kept.ecc_uncorrected);
   kept = std::move(device);
 }
@@ -77,6 +81,7 @@ void DeviceSet::move_to(Evidence& evidence) {
   if (devices_.empty()) throw InputError("{} is the last line, and no GPU has been listed", lines_.where());
   for (Device& device : devices_) {
     device.source = lines_.name();
+    note_host(device.host, evidence);
     evidence.devices.push_back(std::move(device));
   }
   if (evidence.devices.size() > kMostDevices)
@@ -84,9 +89,28 @@ void DeviceSet::move_to(Evidence& evidence) {
 }
 
 bool note_lost(std::string_view line, DeviceSet& devices) {
-  if (!line.starts_with("Unable to determine the device handle")) return false;
-  devices[as_name(line)].lost = as_name(line);
+  // Then "GPU2: 0000:38:00.0: Unknown Error", or in older drivers "GPU 0000:38:00.0: GPU is lost. ..."
+  const std::string_view rest = logs::after(line, kLost);
+  if (rest.empty()) return false;
+  Device& device = devices[as_name(line)];
+  const std::string_view label = line.substr(0, label_length(line.substr(0, line.find(kLost))));
+  device.host = as_name(label.substr(0, label.find(':')));
+  device.bus_id = pci_address(rest);
+  const std::string_view number = rest.substr(0, rest.find(':'));
+  const bool numbered = device.bus_id.empty() || rest.find(device.bus_id) > number.size();
+  device.index = numbered ? small_count(reading(logs::after(to_lower(number), "gpu"))).value_or(-1) : -1;
+  const std::string_view cause = logs::after(device.bus_id.empty() ? rest : logs::after(rest, device.bus_id), ": ");
+  device.lost = as_name(cause.empty() ? line : cause);
   return true;
+}
+
+Format lost_gpus() {
+  return {"nvidia-smi's error", [](std::string_view line) { return !logs::after(line, kLost).empty(); },
+          [](LineReader& lines, Evidence& evidence) {
+            DeviceSet devices(lines);
+            while (const auto line = lines.next()) note_lost(*line, devices);
+            devices.move_to(evidence);
+          }};
 }
 
 void merge_link_lists(std::vector<Device>& devices) {

@@ -15,6 +15,8 @@ Format nvlink_status();
 Format rocm_smi();
 Format dcgm_exporter();
 Format kernel_log();
+/// What nvidia-smi prints of a lost GPU, where no report or table stands beside it.
+Format lost_gpus();
 
 /// The number that starts "67.03 W", "67,03 W" or "16x". Words such as "N/A" give none, and so does what no sensor
 /// could read.

@@ -2,11 +2,13 @@
 
 #include <algorithm>
 #include <array>
+#include <functional>
 
 #include "base/error.h"
 #include "base/files.h"
 #include "base/text.h"
 #include "health/evidence/device_readers.h"
+#include "health/evidence/driver_messages.h"
 
 namespace caravan::health {
 namespace {
@@ -19,6 +21,14 @@ bool shares_files(const Format* format) {
 
 bool is_kernel_log(const Format* format) { return format->name == "kernel log"; }
 
+bool is_lost_gpu(const Format* format) { return format->name == lost_gpus().name; }
+
+/// The readers of nvidia-smi's reports take its errors too.
+bool reads_lost_gpus(const Format* format) {
+  return format->name == nvidia_smi_xml().name || format->name == nvidia_smi_csv().name ||
+         format->name == nvlink_status().name;
+}
+
 struct Claim {
   const Format* format;
   /// Its first line.
@@ -26,14 +36,14 @@ struct Claim {
 };
 
 /// The formats whose lines are in a file, from `line` on and in order. Other programs stamp their lines as the kernel
-/// does, so a kernel log gives way to any other format unless NVIDIA's driver speaks in it.
+/// does, so a kernel log gives way to any other format unless a GPU's driver speaks in it.
 std::vector<Claim> claims_from(std::string_view line, LineReader& lines, const std::vector<Format>& formats) {
   constexpr int kLinesAhead = 100'000;
   std::vector<Claim> claims;
   bool driver = false;
   std::optional<std::string_view> next = line;
   for (int ahead = 0; next && ahead < kLinesAhead; ++ahead, next = lines.next()) {
-    driver = driver || contains(*next, "NVRM: ") || contains(*next, "Xid (");
+    driver = driver || is_from_gpu_driver(*next);
     for (const Format& format : formats) {
       if (std::ranges::count(claims, &format, &Claim::format) == 0 && format.claims(*next))
         claims.push_back({&format, lines.where()});
@@ -41,6 +51,9 @@ std::vector<Claim> claims_from(std::string_view line, LineReader& lines, const s
   }
   if (!driver && claims.size() > 1)
     std::erase_if(claims, [](const Claim& claim) { return is_kernel_log(claim.format); });
+  // A lost GPU is read beside any other format, and never in its place.
+  const auto lost = std::ranges::stable_partition(claims, std::not_fn(is_lost_gpu), &Claim::format);
+  if (!lost.empty() && reads_lost_gpus(claims.front().format)) claims.pop_back();
   return claims;
 }
 
@@ -50,7 +63,7 @@ std::vector<const Format*> choose(const std::vector<Claim>& claims, Evidence& ev
   const Format* const first = claims.front().format;
   std::vector<const Format*> chosen;
   for (const auto& [format, where] : claims) {
-    if (format == first || is_kernel_log(format) || (shares(first) && shares(format))) {
+    if (format == first || is_kernel_log(format) || is_lost_gpu(format) || (shares(first) && shares(format))) {
       chosen.push_back(format);
     } else {
       add_warning(

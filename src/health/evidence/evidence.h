@@ -1,5 +1,6 @@
 #pragma once
 
+#include <set>
 #include <string>
 #include <utility>
 #include <vector>
@@ -19,10 +20,22 @@ struct Evidence {
     std::string format;
   };
 
+  /// A job whose ranks ran a collective in several groups at once. Its curve is of one group.
+  struct SplitJob {
+    int ranks = 0;
+    int nodes = 0;
+    std::string source;
+
+    bool operator==(const SplitJob&) const = default;
+  };
+
   std::vector<File> files;
+  /// As far as the files name them.
+  std::set<std::string> hosts;
   std::vector<std::string> warnings;
 
   std::vector<cluster::CollectiveCurve> collectives;
+  std::vector<SplitJob> split_jobs;
   /// Between two ranks. Each is named "latency", of one message at a time, or "bandwidth", of many in flight.
   std::vector<cluster::CollectiveCurve> transfers;
   std::vector<cluster::StorageRates> storage;
@@ -32,7 +45,7 @@ struct Evidence {
   std::vector<Device> devices;
   std::vector<KernelLog> kernel_logs;
 
-  /// What other tools have judged already.
+  /// What other tools have judged already, and benchmarks that broke off.
   std::vector<Check> verdicts;
   /// Pairs such as "dcgm" and "4.2.3".
   std::vector<std::pair<std::string, std::string>> versions;

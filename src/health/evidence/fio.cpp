@@ -23,13 +23,13 @@ double rate_of(const Field& direction) {
 }
 
 /// With --status-interval each report replaces the one before.
-StorageRates read_report(const Field& report, Evidence& evidence) {
+StorageRates read_report(const Field& report, std::string& failure) {
   std::map<std::int64_t, std::pair<double, double>> groups;
   for (const Field& job : report.any_of({"jobs", "client_stats"}).items()) {
     const std::string name = job["jobname"].text("");
     if (name == "All clients") continue;
     if (const double error = job["error"].number(-1e9, 1e9, 0); error != 0) {
-      add_warning(fmt::format("{}: the job {} ended with error {}", report.source(), quote(name), error), evidence);
+      failure = fmt::format("{}: the job {} ended with error {}", report.source(), quote(name), error);
       continue;
     }
     auto& [read, write] = groups[job["groupid"].integer({-1, 1LL << 32}, 0)];
@@ -64,16 +64,23 @@ void read(LineReader& lines, Evidence& evidence) {
   StorageRates rates;
   bool summarised = false;
   bool json = false;
+  std::string failure;
   JsonObjects reports(lines);
   while (const auto line = lines.next()) {
     json = json || contains(*line, "\"fio version\"");
     if (trim(*line).starts_with('{')) {
-      rates = read_report(reports.starting_in(*line), evidence);
+      rates = read_report(reports.starting_in(*line), failure);
       summarised = true;
+    } else if (std::string_view error = logs::after(*line, "): err="); logs::take_number(error) > 0) {
+      failure = fmt::format("{}: a job failed: {}", lines.where(), as_name(*line));
     } else if (contains(*line, "READ: ") || contains(*line, "WRITE: ")) {
       keep_faster(contains(*line, "READ: ") ? rates.read : rates.write, summary_rate(*line, lines));
       summarised = true;
     }
+  }
+  if (!failure.empty()) {
+    add_breakdown(Layer::Storage, "fio", failure, lines, evidence);
+    if (!rates.read && !rates.write) return;
   }
   if (!summarised && json) refuse_without_object(lines);
   if (!summarised) throw InputError("{}: the output is cut off before fio's summary", lines.where());

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cctype>
 
+#include "base/error.h"
 #include "base/text.h"
 
 namespace caravan::health {
@@ -27,6 +28,18 @@ void add_warning(std::string warning, Evidence& evidence) {
   std::vector<std::string>& warnings = evidence.warnings;
   if (warnings.size() < kMaxWarnings && std::ranges::find(warnings, warning) == warnings.end())
     warnings.push_back(std::move(warning));
+}
+
+void note_host(std::string_view name, Evidence& evidence) {
+  const bool named = name.find_first_not_of("0123456789") != std::string_view::npos;
+  if (named && evidence.hosts.size() < cluster::kMaxGpus) evidence.hosts.insert(as_name(name));
+}
+
+void add_verdict(Check check, const LineReader& lines, Evidence& evidence) {
+  constexpr std::size_t kMostVerdicts = 200'000;
+  if (evidence.verdicts.size() == kMostVerdicts)
+    throw InputError("{}: the files may hold {} verdicts at most", lines.where(), kMostVerdicts);
+  evidence.verdicts.push_back(std::move(check));
 }
 
 }  // namespace caravan::health

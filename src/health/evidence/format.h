@@ -36,4 +36,9 @@ std::size_t label_length(std::string_view line);
 /// Keeps the first hundred warnings.
 void add_warning(std::string warning, Evidence& evidence);
 
+/// Ignores an empty name, and the number of a task.
+void note_host(std::string_view name, Evidence& evidence);
+
+void add_verdict(Check check, const LineReader& lines, Evidence& evidence);
+
 }  // namespace caravan::health

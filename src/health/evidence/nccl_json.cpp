@@ -37,21 +37,28 @@ std::string name_of_test(const Field& report, const Field& row) {
 }
 
 /// Each process lists only its first GPU. Under NCCL_TESTS_SPLIT, each group runs the collective by itself.
-void read_ranks(const Field& config, CollectiveCurve& curve) {
+void read_ranks(const Field& config, CollectiveCurve& curve, Evidence& evidence) {
   constexpr Range kRanks{1, cluster::kMaxGpus};
   const std::int64_t each = config["nthreads"].integer(kRanks) * config["ngpus"].integer(kRanks);
   std::set<std::string> hosts;
+  std::set<std::string> all_hosts;
   std::int64_t ranks = 0;
+  std::int64_t all_ranks = 0;
   for (const Field& process : config["devices"].items()) {
+    all_ranks += each;
+    if (all_ranks > kRanks.max) throw InputError("{}: a test may have at most {} ranks", config.where(), kRanks.max);
+    all_hosts.insert(process["hostname"].text());
     if (process["group"].integer({-kRanks.max, kRanks.max}, 0) != 0) continue;
     ranks += each;
-    if (ranks > kRanks.max) throw InputError("{}: a test may have at most {} ranks", config.where(), kRanks.max);
     hosts.insert(process["hostname"].text());
     if (curve.device.empty()) curve.device = printable(as_name(process["device_info"].text("")));
   }
   if (ranks == 0) throw InputError("{} lists no GPU", config["devices"].where());
   curve.ranks = static_cast<int>(ranks);
   curve.nodes = static_cast<int>(hosts.size());
+  for (const std::string& host : all_hosts) note_host(host, evidence);
+  if (all_ranks > ranks)
+    add_split_job({static_cast<int>(all_ranks), static_cast<int>(all_hosts.size()), curve.source}, evidence);
 }
 
 void read_row(const Field& row, Sweep& sweep, std::optional<double>& wrong) {
@@ -75,7 +82,6 @@ CollectiveCurve read_report(const Field& report) {
     wrong = std::max(failures, wrong.value_or(0));
   CollectiveCurve curve{.name = name_of_test(report, rows.front()), .points = sweep.points()};
   if (wrong) curve.wrong_values = static_cast<std::int64_t>(std::min(*wrong, 1e18));
-  read_ranks(report["config"], curve);
   return curve;
 }
 
@@ -84,9 +90,16 @@ void read(LineReader& lines, Evidence& evidence) {
   for (JsonObjects reports(lines); const auto report = reports.next(); found = true) {
     CollectiveCurve curve = read_report(*report);
     curve.source = lines.name();
-    if (!(*report)["out_of_bounds"].present())
-      add_warning(fmt::format("{}: the test ends without its summary, so it broke off", lines.where()), evidence);
-    add_curve(std::move(curve), evidence.collectives, lines, evidence);
+    read_ranks((*report)["config"], curve, evidence);
+    if ((*report)["out_of_bounds"].present()) {
+      add_curve(std::move(curve), evidence.collectives, lines, evidence);
+      continue;
+    }
+    std::string detail = fmt::format("{}: the test ends without its summary, so it broke off", lines.where());
+    for (const Field& error : (*report)["errors"].items()) {
+      if (!error.text().empty()) detail += ": " + as_name(error.text());
+    }
+    add_breakdown(Layer::Network, curve.name, std::move(detail), lines, evidence);
   }
   if (!found) refuse_without_object(lines);
 }

@@ -1,21 +1,24 @@
 #include <algorithm>
 #include <cmath>
-#include <set>
 #include <utility>
 
 #include "base/error.h"
 #include "base/text.h"
+#include "health/evidence/nccl_ranks.h"
 #include "health/evidence/nccl_row.h"
 
 namespace caravan::health {
 namespace {
+
+constexpr std::size_t kMostUnfinished = 100;
 
 bool is_header(std::string_view line) { return contains(line, " algbw ") && contains(line, " busbw"); }
 
 bool claims(std::string_view line) {
   return contains(line, "# nThread") || contains(line, "# Collective test starting") ||
          contains(line, "# Using devices") || contains(line, "# nccl-tests version") ||
-         contains(line, "rccl-tests: Version") || is_header(line);
+         contains(line, "rccl-tests: Version") || is_header(line) || contains(line, "Test NCCL failure") ||
+         contains(line, "Test CUDA failure") || contains(line, "Test HIP failure");
 }
 
 /// The library's messages, "host:12:34 [0] NCCL INFO ...", may start in the middle of a row.
@@ -36,20 +39,24 @@ struct Test {
   /// Its own word for the collective, in new versions.
   std::string name;
   bool announced = false;
-  bool concluded = false;
+  int summaries = 0;
   /// The sweep goes on at least to this size.
   Bytes reach;
   std::optional<NcclColumns> columns;
+  NcclRanks ranks;
 
-  int listed_ranks = 0;
-  int last_rank = -1;
-  bool split = false;
-  std::set<std::string, std::less<>> hosts;
-  std::string device;
-
-  Sweep sweep;
+  Sweep fastest;
+  /// Where several copies print into one table, a sound node must not hide a slow one.
+  Sweep slowest{Sweep::Keep::Slowest};
   std::optional<NcclRow> largest;
   std::optional<double> wrong;
+  /// With its line.
+  std::string error;
+
+  bool started() const { return announced || columns || !ranks.empty() || !name.empty(); }
+  /// Until then, another banner may be that of a copy which runs beside it.
+  bool past_banner() const { return largest || summaries > 0 || !error.empty(); }
+  bool stops_short() const { return largest && largest->size() <= reach; }
 };
 
 class Reader {
@@ -59,22 +66,28 @@ class Reader {
   void read() {
     bool cut = false;
     while (const auto line = lines_->next()) cut = !read_line(*line) && lines_->unterminated();
-    const bool started = test_.announced || test_.columns || test_.listed_ranks > 0 || !test_.name.empty();
-    if (!test_.concluded && (started || tests_ == 0)) {
+    if (test_.summaries == 0 && test_.error.empty() && (test_.started() || tests_ == 0)) {
       if (cut || row_) throw InputError("{}: the log is cut off in the middle of a line", lines_->where());
       if (!test_.largest) throw InputError("{}: the log is cut off before the test's first result", lines_->where());
-      if (stops_short()) {
+      if (test_.stops_short()) {
         throw InputError("{}: the log is cut off at {}, before the test's largest size", lines_->where(),
                          to_string(test_.largest->size()));
       }
     }
     finish_test();
     if (tests_ == 0) throw InputError("{}: the log ends without a result", lines_->where());
+    report_silent_deaths();
   }
 
  private:
   /// Whether the line ended a row.
   bool read_line(std::string_view line) {
+    // Slurm also cancels a job whose tests are over.
+    const bool cancelled = test_.summaries == 0 && contains(line, " CANCELLED AT ");
+    if (cancelled || reports_crash(line)) {
+      if (test_.error.empty()) test_.error = fmt::format("{}: the test died: {}", lines_->where(), as_name(line));
+      return false;
+    }
     const Words words = words_before_message(line);
     if (auto row = NcclRow::start(words, test_.columns.value_or(NcclColumns()))) {
       finish_row();
@@ -91,26 +104,33 @@ class Reader {
 
   void read_remark(std::string_view line, const Words& words) {
     if (contains(line, "Collective test starting")) {
-      finish_test();
       const std::string_view program = word_after(words, "starting:");
-      test_.name = printable(as_name(program.substr(0, program.rfind("_perf"))));
+      std::string name = printable(as_name(program.substr(0, program.rfind("_perf"))));
+      if (test_.past_banner() || row_ || name != test_.name) finish_test();
+      test_.name = std::move(name);
+      ++titles_;
     } else if (contains(line, "nThread")) {
-      if (test_.announced || test_.columns) finish_test();
+      if (test_.past_banner() || row_) finish_test();
       test_.announced = true;
       read_reach(words);
+      ++announcements_;
     } else if (contains(line, "Reducing maxBytes")) {
       test_.reach = std::min(test_.reach, Bytes(as_number(word_after(words, "to")).value_or(0) / step_));
     } else if (contains(line, " Rank ") && contains(line, " device ")) {
-      if (test_.columns) finish_test();
-      read_rank(line, words);
+      if (test_.columns && test_.past_banner()) finish_test();
+      test_.ranks.add(line, words, *lines_);
+      note_host(word_after(words, "on"), *evidence_);
     } else if (is_header(line)) {
-      if (test_.concluded) finish_test();
+      if (test_.summaries > 0) finish_test();
       test_.columns = read_nccl_header(words);
     } else if (contains(line, "Out of bounds values")) {
       finish_row();
       const double failures = as_number(word_after(words, ":")).value_or(0);
       if (failures > 0) test_.wrong = std::max(failures, test_.wrong.value_or(0));
-      test_.concluded = true;
+      ++test_.summaries;
+      ++endings_;
+    } else if (contains(line, "Avg bus bandwidth") && contains(line, "FAILED")) {
+      test_.error = fmt::format("{}: the test missed its own NCCL_TESTS_MIN_BW: {}", lines_->where(), as_name(line));
     } else if (contains(line, "_perf") && !contains(line, "concluded")) {
       next_command_ = line;
     }
@@ -124,28 +144,12 @@ class Reader {
     test_.reach = Bytes(contains(step, "factor") ? most / step_ : (most - amount) / 2);
   }
 
-  void read_rank(std::string_view line, const Words& words) {
-    const auto rank = as_number(word_after(words, "Rank"));
-    if (!rank) return;
-    if (*rank < 0 || *rank >= cluster::kMaxGpus || test_.listed_ranks >= cluster::kMaxGpus)
-      throw InputError("{}: ranks must be from 0 to {}", lines_->where(), cluster::kMaxGpus - 1);
-    // Under NCCL_TESTS_SPLIT, each group runs the collective by itself.
-    if (as_number(word_after(words, "Group")) > 0) {
-      test_.split = true;
-      return;
-    }
-    ++test_.listed_ranks;
-    test_.last_rank = std::max(test_.last_rank, static_cast<int>(*rank));
-    test_.hosts.insert(as_name(word_after(words, "on")));
-    const std::size_t bus = line.find(']', line.find(" device "));
-    if (test_.device.empty() && bus != std::string_view::npos) test_.device = printable(as_name(line.substr(bus + 1)));
-  }
-
   void finish_row() {
     if (!row_) return;
     if (const auto point = row_->point()) {
       if (!test_.largest) command_ = std::exchange(next_command_, {});
-      test_.sweep.add(*point);
+      test_.fastest.add(*point);
+      test_.slowest.add(*point);
       if (const auto wrong = row_->wrong_values()) test_.wrong = test_.wrong.value_or(0) + *wrong;
       if (!test_.largest || row_->size() > test_.largest->size()) test_.largest = row_;
     } else if (row_->size() > Bytes(0)) {
@@ -154,33 +158,70 @@ class Reader {
     row_.reset();
   }
 
-  bool stops_short() const { return test_.largest && test_.largest->size() <= test_.reach; }
-
   void finish_test() {
     finish_row();
-    if (test_.largest && !test_.sweep.empty()) {
-      if (!test_.concluded) warn("the test ends without its summary, so the log may be cut off");
-      add_curve(curve(*test_.largest), evidence_->collectives, *lines_, *evidence_);
+    const bool has_result = test_.largest && !test_.fastest.empty();
+    const bool whole = has_result && (test_.summaries > 0 || !test_.stops_short());
+    if (!test_.error.empty()) {
+      add_breakdown(Layer::Network, name_of_test(), test_.error, *lines_, *evidence_);
+      // The error accounts for every copy that has no summary.
+      endings_ += std::max(std::max(test_.ranks.copies(), test_.started() ? 1 : 0) - test_.summaries, 0);
       ++tests_;
-    } else if (test_.announced || test_.columns) {
-      warn("the test before this line has no result");
+    } else if (!whole && test_.started() && unfinished_.size() < kMostUnfinished) {
+      const std::string how =
+          has_result ? fmt::format("broke off at {}", to_string(test_.largest->size())) : "has no result";
+      unfinished_.emplace_back(name_of_test(), fmt::format("{}: the test before this line {}", lines_->where(), how));
     }
+    if (whole && (test_.summaries > 0 || test_.error.empty())) keep_result(*test_.largest);
     test_ = {};
   }
 
+  void keep_result(const NcclRow& largest) {
+    if (test_.summaries == 0) {
+      warn("the test ends without its summary, so the log may be cut off");
+      ++endings_;
+    }
+    if (const auto job = test_.ranks.split_job(lines_->name())) add_split_job(*job, *evidence_);
+    last_name_ = name_of_test();
+    add_curve(curve(largest), evidence_->collectives, *lines_, *evidence_);
+    ++tests_;
+  }
+
+  /// A test that is followed by another's banner may have died, or may go on beside it. Only the count of summaries
+  /// tells which.
+  void report_silent_deaths() {
+    const std::int64_t missing = std::max(titles_, announcements_) - endings_;
+    if (missing <= 0) return;
+    if (unfinished_.empty()) {
+      unfinished_.emplace_back(last_name_,
+                               fmt::format("{}: {} started and never ended", lines_->name(), counted(missing, "test")));
+    }
+    for (auto& [name, detail] : unfinished_)
+      add_breakdown(Layer::Network, std::move(name), std::move(detail), *lines_, *evidence_);
+  }
+
+  std::string name_of_test() {
+    if (!test_.name.empty()) return test_.name;
+    return std::string(test_.largest ? infer_name(test_.largest->collectives(test_.ranks.ranks())) : "nccl_tests");
+  }
+
   cluster::CollectiveCurve curve(const NcclRow& row) {
-    cluster::CollectiveCurve curve{.name = test_.name,
-                                   .ranks = test_.split ? test_.listed_ranks : test_.last_rank + 1,
-                                   .nodes = static_cast<int>(test_.hosts.size()),
-                                   .device = test_.device,
-                                   .points = test_.sweep.points(),
+    const int copies = std::max(test_.ranks.copies(), test_.summaries);
+    cluster::CollectiveCurve curve{.name = name_of_test(),
+                                   .ranks = test_.ranks.ranks(),
+                                   .nodes = test_.ranks.nodes(),
+                                   .device = test_.ranks.device(),
+                                   .points = (copies > 1 ? test_.slowest : test_.fastest).points(),
                                    .source = lines_->name()};
     if (test_.wrong) curve.wrong_values = static_cast<std::int64_t>(std::clamp(*test_.wrong, 0.0, 1e18));
-    if (curve.ranks == 0 || test_.listed_ranks < curve.ranks) {
+    if (curve.nodes == 0) {
       warn("the list of ranks is not whole, so the test's nodes are unknown");
-      curve.nodes = 0;
+    } else if (copies > 1) {
+      warn(
+          fmt::format("these are {} separate runs of {} each, of which the slowest counts; the network between them "
+                      "was not tested. For one run across them, build nccl-tests with MPI=1 and the launcher's MPI",
+                      copies, counted(curve.ranks, "rank")));
     }
-    if (curve.name.empty()) curve.name = infer_name(row.collectives(curve.ranks));
     // The ratio is 2 (n - 1) / n, which two decimals settle only for a few fast ranks.
     if (curve.ranks == 0 && curve.name == "all_reduce" && row.bus_ratio() > 0.99 && row.bus_ratio() < 1.97)
       curve.ranks = static_cast<int>(std::lround(2 / (2 - row.bus_ratio())));
@@ -217,7 +258,15 @@ class Reader {
   double step_ = 2;
   std::string command_;
   std::string next_command_;
+  /// With a result or an error.
   std::int64_t tests_ = 0;
+  // Old versions print no title.
+  std::int64_t titles_ = 0;
+  std::int64_t announcements_ = 0;
+  std::int64_t endings_ = 0;
+  /// The name and the fate of each test that stopped early without an error.
+  std::vector<std::pair<std::string, std::string>> unfinished_;
+  std::string last_name_;
 };
 
 }  // namespace

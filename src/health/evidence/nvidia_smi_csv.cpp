@@ -106,7 +106,7 @@ void read(LineReader& lines, Evidence& evidence) {
   std::optional<QueryTable> table;
   Sweeps sweeps;
   while (const auto line = lines.next()) {
-    if (trim(*line).starts_with("# ") || note_lost(trim(line->substr(label_length(*line))), devices)) continue;
+    if (trim(*line).starts_with("# ") || note_lost(*line, devices)) continue;
     if (QueryTable::is_header(*line)) {
       table.emplace(*line, lines);
       sweeps = {};

@@ -170,6 +170,7 @@ void read(LineReader& lines, Evidence& evidence) {
   std::string label;
   bool open = false;
   while (const auto line = lines.next()) {
+    if (note_lost(*line, devices)) continue;
     const std::size_t start = line->find("<nvidia_smi_log");
     open = open || start != std::string_view::npos || trim(*line).starts_with("<?xml");
     if (report.empty() && start == std::string_view::npos) continue;

@@ -62,14 +62,15 @@ class Reader {
     while (const auto line = lines_->next()) {
       const Words words = untagged_words(*line);
       if (claims(*line)) {
-        if (!benchmark_.name.empty() && sweep_.empty())
-          add_warning(fmt::format("{}: the test before this line has no result", lines_->where()), *evidence_);
+        if (!benchmark_.name.empty() && sweep_.empty()) break_off("the test before this line has no result");
         finish_test();
         start_test(*line);
       } else if (contains(*line, " busbw")) {
         // The rows that follow are nccl-tests'.
         finish_test();
         benchmark_ = {};
+      } else if (!benchmark_.name.empty() && reports_crash(*line)) {
+        break_off("the test died: " + as_name(*line));
       } else if (contains(*line, "MPI startup():")) {
         read_rank(words);
       } else if (contains(*line, "mpirun ") || contains(*line, "mpiexec") || contains(*line, "srun ")) {
@@ -92,6 +93,7 @@ class Reader {
     if (rank < 0 || rank >= cluster::kMaxGpus || hosts_.size() >= cluster::kMaxGpus) return;
     if (rank == 0) hosts_.clear();
     hosts_.insert(as_name(mark[3]));
+    note_host(mark[3], *evidence_);
     ranks_ = static_cast<int>(rank) + 1;
     nodes_ = static_cast<int>(hosts_.size());
   }
@@ -146,10 +148,17 @@ class Reader {
     if (to_lower(words.back()) == "fail") curve_.wrong_values = curve_.wrong_values.value_or(0) + 1;
   }
 
+  void break_off(std::string_view cause) {
+    add_breakdown(Layer::Network, is_transfer() ? "sendrecv" : curve_.name,
+                  fmt::format("{}: {}", lines_->where(), cause), *lines_, *evidence_);
+    sweep_ = Sweep();
+    benchmark_ = {};
+  }
+
   void finish_test() {
     if (sweep_.empty()) return;
     curve_.points = sweep_.points();
-    sweep_ = {};
+    sweep_ = Sweep();
     add_curve(curve_, is_transfer() ? evidence_->transfers : evidence_->collectives, *lines_, *evidence_);
   }
 

@@ -8,13 +8,6 @@
 namespace caravan::health {
 namespace {
 
-void add_verdict(Check check, const LineReader& lines, Evidence& evidence) {
-  constexpr std::size_t kMostVerdicts = 200'000;
-  if (evidence.verdicts.size() == kMostVerdicts)
-    throw InputError("{}: the files may hold {} verdicts at most", lines.where(), kMostVerdicts);
-  evidence.verdicts.push_back(std::move(check));
-}
-
 /// Text without its quotes, and any other value as JSON.
 std::string plain(const Field& field) {
   return !field.present() ? "" : field.is_text() ? field.text() : field.to_json();

@@ -12,7 +12,10 @@ void read_step(std::string_view line, Recorder& recorder) {
   if (!number && !contains(line, "\"step_time_s\"")) return;
   const double time = value("\"step_time_s\"").value_or(0);
   if (!number || time <= 0) return recorder.unreadable_step();
-  recorder.step({.number = static_cast<std::int64_t>(*number), .time = Seconds(time)}, Recorder::Printers::OneRank);
+  recorder.step(
+      {.number = static_cast<std::int64_t>(*number), .time = Seconds(time), .loss = value("\"loss\"").value_or(0)},
+      Recorder::Printers::OneRank);
+  recorder.not_finite(not_finite_figure(line));
   if (const auto rate = value("\"tokens_per_s\"")) recorder.log().tokens_per_step = std::round(*rate * time);
   if (const auto own = value("\"predicted_step_time_s\"")) {
     recorder.log().notes = {"before its first step, the run predicted " + to_string(Seconds(*own))};

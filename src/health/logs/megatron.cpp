@@ -54,6 +54,27 @@ std::optional<double> step_number(std::string_view text) {
   return number;
 }
 
+/// Megatron leaves a loss that is not finite out of the line. In fp16 it skips a step whose gradients overflow and
+/// lowers the loss scale, which is routine until the scale can go no lower.
+std::string_view not_finite_in_step(std::string_view fields) {
+  const auto value = [&](std::string_view label) {
+    std::string_view rest = after(fields, label);
+    return take_number(rest).value_or(0);
+  };
+  if (value("number of nan iterations:") > 0) return "loss";
+  const std::string_view figure = not_finite_figure(fields);
+  const bool overflow = figure != "loss" && value("number of skipped iterations:") > 0 && value("loss scale:") > 1;
+  return overflow ? "" : figure;
+}
+
+/// What an evaluation prints, and the errors with which a rank stops on a NaN.
+std::string_view not_finite_between_steps(std::string_view line) {
+  if (contains(line, "found NaN in") || contains(line, "found Inf in") ||
+      is_not_finite(after(line, "Unexpected result ")))
+    return contains(line, "grad norm") ? "gradient norm" : "loss";
+  return contains(line, "validation loss at") ? not_finite_figure(line) : "";
+}
+
 void read_step(std::string_view before, std::string_view fields, Recorder& recorder) {
   // Primus prints "current/average".
   constexpr std::string_view kEnds = " /|";
@@ -71,9 +92,12 @@ void read_step(std::string_view before, std::string_view fields, Recorder& recor
   }
   const double tflops =
       number_after(fields, "(TFLOP/s/GPU):", kEnds).value_or(number_after(fields, " TFLOPs:", kEnds).value_or(0));
-  recorder.step(
-      {.number = static_cast<std::int64_t>(*number), .time = Seconds(time), .flop_rate = FlopRate(tflops * 1e12)},
-      Recorder::Printers::OneRank);
+  recorder.step({.number = static_cast<std::int64_t>(*number),
+                 .time = Seconds(time),
+                 .flop_rate = FlopRate(tflops * 1e12),
+                 .loss = number_after(fields, "lm loss:", kEnds).value_or(0)},
+                Recorder::Printers::OneRank);
+  recorder.not_finite(not_finite_in_step(fields));
   if (contains(before, "consumed tokens:") && contains(fields, "actual seqlen:")) {
     recorder.log().format = LogFormat::MegatronDeepSpeed;
   } else if (contains(fields.substr(0, fields.find('|')), "/")) {
@@ -105,6 +129,7 @@ void read_megatron_line(std::string_view line, Recorder& recorder) {
   if (contains(line, "-- arguments --")) return recorder.begin();
   read_dotted(line, recorder);
   read_steps(line, recorder);
+  recorder.not_finite(not_finite_between_steps(line));
   read_memory(line, recorder);
   for (const std::string_view field : split(after(line, "time (ms) |"), '|')) {
     std::string_view value = after(field, ":");

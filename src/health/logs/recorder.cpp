@@ -61,6 +61,10 @@ void Recorder::step(LoggedStep step, Printers printers) {
   steps.push_back(step);
 }
 
+void Recorder::not_finite(std::string_view figure) {
+  if (has_steps() && log_.steps.back().not_finite.empty()) log_.steps.back().not_finite = figure;
+}
+
 void Recorder::timer(std::string_view name, Seconds time) {
   constexpr std::size_t kMaxTimers = 128;
   constexpr std::size_t kLongestName = 64;

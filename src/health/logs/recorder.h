@@ -39,6 +39,8 @@ class Recorder {
 
   enum class Printers { OneRank, EveryRank };
   void step(LoggedStep step, Printers printers);
+  /// For the last step, unless `figure` is empty.
+  void not_finite(std::string_view figure);
   void unreadable_step() { ++unreadable_; }
   void timer(std::string_view name, Seconds time);
   void memory(std::optional<Bytes> TrainingLog::*peak, Bytes reading);

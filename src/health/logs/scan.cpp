@@ -1,6 +1,7 @@
 #include "health/logs/scan.h"
 
 #include <algorithm>
+#include <cctype>
 #include <charconv>
 #include <string>
 
@@ -51,6 +52,28 @@ std::optional<double> number_after(std::string_view line, std::string_view label
   std::string_view rest = after(line, label);
   const auto value = take_number(rest);
   return !rest.empty() && contains(ends, rest.substr(0, 1)) ? value : std::nullopt;
+}
+
+bool is_not_finite(std::string_view text) {
+  text.remove_prefix(std::min(text.find_first_not_of(" \t\"+-"), text.size()));
+  const std::string word =
+      to_lower({text.begin(), std::ranges::find_if(text, [](unsigned char c) { return std::isalpha(c) == 0; })});
+  return word == "nan" || word == "inf" || word == "infinity" || word == "null";
+}
+
+std::string_view not_finite_figure(std::string_view fields) {
+  constexpr std::pair<std::string_view, std::string_view> kLabels[] = {{"loss:", "loss"},
+                                                                       {"loss\":", "loss"},
+                                                                       {"loss value:", "loss"},
+                                                                       {"grad norm:", "gradient norm"},
+                                                                       {"grad_norm:", "gradient norm"},
+                                                                       {"grad_norm\":", "gradient norm"}};
+  for (const auto& [label, name] : kLabels) {
+    for (std::string_view rest = fields; !(rest = after(rest, label)).empty();) {
+      if (is_not_finite(rest)) return name;
+    }
+  }
+  return {};
 }
 
 }  // namespace caravan::health::logs

@@ -18,4 +18,11 @@ std::optional<double> take_number(std::string_view& text);
 /// The number after `label`, if one of `ends` follows it. So a number at which a file was cut off does not count.
 std::optional<double> number_after(std::string_view line, std::string_view label, std::string_view ends);
 
+/// Whether `text` starts with a NaN or an infinity, as C, Python or JSON print them.
+bool is_not_finite(std::string_view text);
+
+/// The first of a step's "loss: " and "grad norm: " figures that is not finite: "loss" or "gradient norm". Otherwise
+/// it is empty.
+std::string_view not_finite_figure(std::string_view fields);
+
 }  // namespace caravan::health::logs

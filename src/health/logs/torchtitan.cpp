@@ -50,7 +50,8 @@ Seconds timestamp(std::string_view prefix) {
 
 void read_step(std::string_view prefix, std::string_view fields, Recorder& recorder) {
   const auto number = number_after(fields, "", " \t");
-  if (!number || prefix.ends_with("validate ") || !contains(fields, "loss:") || !contains(fields, "memory:")) return;
+  if (!number || !contains(fields, "loss:") || !contains(fields, "memory:")) return;
+  if (prefix.ends_with("validate ")) return recorder.not_finite(not_finite_figure(fields));
   // Tokens per second and GPU; early versions call them words.
   const double rate = number_after(fields, contains(fields, "wps:") ? "wps:" : "tps:", " \t").value_or(0);
   if (rate <= 0) return recorder.unreadable_step();
@@ -58,8 +59,10 @@ void read_step(std::string_view prefix, std::string_view fields, Recorder& recor
                  .tokens_per_gpu_s = rate,
                  .clock = timestamp(prefix),
                  .flop_rate = FlopRate(number_after(fields, "tflops:", " \t").value_or(0) * 1e12),
-                 .mfu = number_after(fields, "mfu:", "%").value_or(0) / 100},
+                 .mfu = number_after(fields, "mfu:", "%").value_or(0) / 100,
+                 .loss = number_after(fields, "loss:", " \t").value_or(0)},
                 Recorder::Printers::EveryRank);
+  recorder.not_finite(not_finite_figure(fields));
   if (const auto size = number_after(fields, "memory:", "G"))
     recorder.memory(&TrainingLog::peak_reserved, *size * kGiB);
 }

@@ -8,6 +8,7 @@
 #include <span>
 
 #include "health/measurement.h"
+#include "health/monitor/learning.h"
 #include "health/monitor/run_files.h"
 
 namespace caravan::health {
@@ -46,6 +47,26 @@ Seconds longest(Lines lines, std::string_view key) {
 
 void alert(Job& job, Severity severity, AlertKind kind, std::string cause) {
   job.alerts.push_back({severity, kind, "job", std::move(cause), job.source});
+}
+
+void add(Job& job, std::optional<Alert> found) {
+  if (found) alert(job, found->severity, found->kind, std::move(found->cause));
+}
+
+/// JSON has null for a figure that is not finite.
+std::vector<LoggedStep> as_logged(Lines lines) {
+  constexpr std::pair<std::string_view, std::string_view> kFigures[] = {{"loss", "loss"},
+                                                                        {"aux_loss", "balancing loss"},
+                                                                        {"grad_norm", "gradient norm"},
+                                                                        {"validation_loss", "validation loss"}};
+  std::vector<LoggedStep> steps;
+  for (const Field& line : lines) {
+    const auto* const bad = std::ranges::find_if(kFigures, [&](const auto& one) { return line[one.first].is_null(); });
+    steps.push_back({.number = line["step"].integer(kSteps),
+                     .loss = number_in(line["loss"]).value_or(0),
+                     .not_finite = bad == std::end(kFigures) ? "" : bad->second});
+  }
+  return steps;
 }
 
 /// Some rank is the slowest in every step. A straggler is so in three steps of four, and by enough to matter.
@@ -92,8 +113,7 @@ void read_steps(const std::string& metrics, Lines tail, std::int64_t first_step,
   if (tail.empty()) return;
   job.step = tail.back()["step"].integer(kSteps);
   job.loss = number_in(tail.back()["loss"]);
-  if (tail.back()["loss"].is_null())
-    alert(job, Severity::Critical, AlertKind::Loss, fmt::format("the loss of step {} is not finite", job.step));
+  add(job, find_not_finite(as_logged(tail)));
   // The first step of a start warms up.
   Lines recent = tail.last(std::min(tail.size(), kRecentSteps));
   while (job.step >= first_step && recent.size() > 1 && recent.front()["step"].integer(kSteps) <= first_step)
@@ -189,6 +209,9 @@ Job read_run_folder(const std::string& folder, const JobLimits& limits, Seconds 
   const std::int64_t first_step = starts.empty() ? 1 : starts.back()["first_step"].integer(kSteps);
   read_steps(metrics, tail, first_step, job);
   read_saves(saves, job);
+  const bool records_spikes = !starts.empty() && starts.back()["unrecovered_spikes"].present();
+  add(job, records_spikes ? recorded_spike(starts.back()) : find_spike(as_logged(tail)));
+  if (const std::string loads = root / "expert_loads.csv"; is_there(loads)) add(job, find_collapse(loads));
   if (starts.empty()) return job;
 
   const Field& last = starts.back();
@@ -220,6 +243,9 @@ Job read_job_log(const std::string& path) {
   job.source = path;
   job.step = log.steps.back().number;
   if (const double mfu = log.steps.back().mfu; mfu > 0) job.mfu = mfu;
+  if (const LoggedStep& last = log.steps.back(); last.loss > 0) job.loss = last.loss;
+  add(job, find_not_finite(log.steps));
+  add(job, find_spike(log.steps));
   const std::optional<Measurement> measured = measure(log, std::nullopt);
   if (!measured) return job;
   job.step_time = measured->step_time;

@@ -1,3 +1,6 @@
+#include <fmt/chrono.h>
+#include <sys/stat.h>
+
 #include <algorithm>
 #include <map>
 
@@ -31,6 +34,23 @@ Html summary_section(const Acceptance& acceptance) {
   const std::string verdict = verdict_text(acceptance);
   return html::section("summary", acceptance.accepted() ? Html(verdict) : html::styled("span", "alarm", verdict),
                        "A skipped check says nothing of the cluster.", content);
+}
+
+std::string in_utc(std::time_t moment) { return fmt::format("{:%Y-%m-%d %H:%M} UTC", fmt::gmtime(moment)); }
+
+/// A page is filed and passed on, so it says when it was made and of which machines.
+Html scope_section(const Acceptance& acceptance, std::time_t judged_at) {
+  std::vector<std::pair<std::string, std::string>> facts{
+      {"Date", in_utc(judged_at)},
+      {acceptance.hosts.empty() ? "Hosts" : fmt::format("Hosts ({})", acceptance.hosts.size()),
+       acceptance.hosts.empty() ? "The evidence names none" : join(acceptance.hosts)}};
+  if (acceptance.files.empty()) facts.emplace_back("Evidence", "A live run");
+  for (const std::string& path : acceptance.files) {
+    struct stat status {};
+    const bool dated = stat(path.c_str(), &status) == 0;
+    facts.emplace_back("Evidence", dated ? fmt::format("{}, last changed {}", path, in_utc(status.st_mtime)) : path);
+  }
+  return html::section("scope", "What was judged", "", html::facts(facts));
 }
 
 Html layer_section(const Acceptance& acceptance, health::Layer layer) {
@@ -101,8 +121,8 @@ Html map_section(const Acceptance& acceptance) {
 
 }  // namespace
 
-std::string accept_html(const Acceptance& acceptance) {
-  Html body = summary_section(acceptance) + map_section(acceptance);
+std::string accept_html(const Acceptance& acceptance, std::time_t judged_at) {
+  Html body = summary_section(acceptance) + scope_section(acceptance, judged_at) + map_section(acceptance);
   for (const health::Layer layer : all_values<health::Layer>()) body += layer_section(acceptance, layer);
   return html::document(
       "acceptance", "Cluster acceptance",

@@ -32,7 +32,7 @@ void accept(const health::Evidence& evidence) {
   health::Acceptance acceptance = health::judge({}, evidence, std::nullopt, spec);
   health::conclude(acceptance, spec, std::nullopt);
   require(report::accept_text(acceptance).find('\x1b') == std::string::npos, "a verdict cannot steer the terminal");
-  require(report::accept_html(acceptance).find("<script>x") == std::string::npos, "a file's text stays text");
+  require(report::accept_html(acceptance, 0).find("<script>x") == std::string::npos, "a file's text stays text");
   require(!report::accept_junit(acceptance).empty(), "a verdict has JUnit XML");
   std::optional<std::size_t> saved;
   const std::string result = as_file(report::accept_json(acceptance).on_one_line(), "result.json");

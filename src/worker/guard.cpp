@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "base/checksum.h"
+
 namespace caravan::worker {
 namespace {
 
@@ -18,10 +20,20 @@ std::optional<report::Validation> validation_from(const Field& stored) {
   return report::Validation{static_cast<int>(stored["step"].integer({1, kMaxCount})), stored["loss"].number(-1, 1e300)};
 }
 
+/// The number of samples, and a few from all over them.
+std::string validation_fingerprint(const data::Dataset& data) {
+  const std::int64_t count = data.validation_samples();
+  std::string targets;
+  for (std::int64_t i = 0; i < count; i += count / 16 + 1) targets += join(data.validation_sample(i).targets);
+  return fmt::format("{}:{}", count, checksum(targets));
+}
+
 }  // namespace
 
-Watching read_watching(const cli::Arguments& arguments, int steps, bool has_validation, bool has_checkpoints) {
+Watching read_watching(const cli::Arguments& arguments, int steps, const data::Dataset& data, bool has_checkpoints) {
+  const bool has_validation = data.has_validation();
   Watching watching{.steps = steps, .target_loss = arguments.number("--target-loss", 0, 1e3)};
+  if (has_validation) watching.validation = validation_fingerprint(data);
   watching.evaluate_every =
       arguments.count("--eval-every", 0, kMaxCount).value_or(has_validation ? std::clamp(steps / 20, 10, 1000) : 0);
   watching.on_spike = arguments.choice<Reaction>("--on-spike").value_or(watching.on_spike);
@@ -59,13 +71,15 @@ Guard::Guard(const Watching& watching, const std::optional<Field>& stored) : wat
   for (const Field& spike : (*stored)["spikes"].items())
     spikes_.push_back(
         {static_cast<int>(spike["first_step"].integer({1, kMaxCount})), spike["calm_loss"].number(-1, 1e300)});
+  rollbacks_ = count("rollbacks");
+  skipped_ = count("skipped_batches");
+  // Losses on other data say nothing about these.
+  if ((*stored)["validation_data"].text(watching.validation) != watching.validation) return;
   if (const Field initial = (*stored)["initial_validation_loss"]; initial.present())
     initial_ = initial.number(-1, 1e300);
   last_ = validation_from((*stored)["last_validation"]);
   best_ = validation_from((*stored)["best_validation"]);
   worse_ = count("worse_evaluations");
-  rollbacks_ = count("rollbacks");
-  skipped_ = count("skipped_batches");
 }
 
 Json Guard::to_json() const {
@@ -76,6 +90,7 @@ Json Guard::to_json() const {
                        {"lowest_loss", lowest_},
                        {"low_step", low_step_},
                        {"spikes", report::spikes_json(spikes_)},
+                       {"validation_data", watching_.validation},
                        {"initial_validation_loss", initial_},
                        {"last_validation", report::validation_json(last_)},
                        {"best_validation", report::validation_json(best_)},

@@ -5,6 +5,7 @@
 #include "base/fields.h"
 #include "base/json_writer.h"
 #include "cli/command.h"
+#include "data/dataset.h"
 #include "report/run_report.h"
 
 namespace caravan::worker {
@@ -24,11 +25,13 @@ struct Watching {
   Reaction on_worsening = Reaction::Warn;
   int patience = 3;
   int max_rollbacks = 3;
+  /// Tells the validation data from others; empty if there is none.
+  std::string validation;
 
   bool evaluates(int step) const { return evaluate_every > 0 && (step % evaluate_every == 0 || step == steps); }
 };
 
-Watching read_watching(const cli::Arguments& arguments, int steps, bool has_validation, bool has_checkpoints);
+Watching read_watching(const cli::Arguments& arguments, int steps, const data::Dataset& data, bool has_checkpoints);
 
 /// Judges a run by its losses. Every rank has one and gives it the same numbers, so all decide alike.
 class Guard {

@@ -17,6 +17,8 @@ namespace {
 namespace fs = std::filesystem;
 using Flags = std::initializer_list<std::string_view>;
 
+constexpr Range kSteps{1, 1'000'000'000};
+
 /// They say where and how fast a run is made, and leave its result alone.
 const Flags kOfTheMachine{"--ranks",         "--threads",    "--device",  "--cluster",    "--kernels",
                           "--deterministic", "--dispatch",   "--overlap", "--timeout",    "--restarts",
@@ -233,11 +235,11 @@ void Inheritance::refuse_idle(const std::vector<Change>& changes, const TrainInp
 std::vector<int> Inheritance::kept(const TrainInput& input, const Watching& watching) const {
   std::vector<int> told;
   for (const Field& step : checkpoint_->run()["kept"].items())
-    told.push_back(static_cast<int>(step.integer({1, std::numeric_limits<int>::max()})));
-  const auto best = Guard(watching, stored_guard(&*checkpoint_)).best();
-  const bool kept_best =
-      cli::Arguments({}, earlier_).choice<Reaction>("--on-worsening").value_or(Reaction::Warn) != Reaction::Warn;
-  if (best && kept_best && watching.on_worsening == Reaction::Warn) told.push_back(best->step);
+    told.push_back(static_cast<int>(step.integer(kSteps)));
+  const Field best = checkpoint_->run()["guard"]["best_validation"];
+  const bool was_kept = cli::Arguments({}, earlier_).choice<Reaction>("--on-worsening").value_or(Reaction::Warn) != Reaction::Warn;
+  const bool still_is = watching.on_worsening != Reaction::Warn && Guard(watching, stored_guard(&*checkpoint_)).best();
+  if (best.present() && was_kept && !still_is) told.push_back(static_cast<int>(best["step"].integer(kSteps)));
 
   std::vector<int> steps = saved_steps(input.out);
   if (input.saving.keep < told_to_keep_)

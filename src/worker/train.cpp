@@ -199,7 +199,7 @@ std::shared_ptr<const Request> read_request(const cli::Arguments& typed, int ran
   Watching watching;
   try {
     input = read_train_input(arguments, ranks);
-    watching = read_watching(arguments, input.run.recipe.steps, input.data->has_validation(), input.saving.enabled());
+    watching = read_watching(arguments, input.run.recipe.steps, *input.data, input.saving.enabled());
   } catch (const InputError& error) {
     throw InputError("{}", inheritance.explain(error.what()));
   }

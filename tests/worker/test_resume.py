@@ -160,3 +160,13 @@ def test_a_start_that_saved_nothing_is_remembered_unless_it_diverged(first, agai
     run(*again("--steps 900 --lr 1e6 --clip 0 --weight-decay 1000"), code=1)
     run(*again("--steps 4"))
     assert [step["lr"] for step in read_lines(out / "metrics.jsonl")] == [1e-3, 1e-3, 5e-4, 5e-4]
+
+
+def test_other_validation_data_is_not_judged_by_the_earlier_best(first, again, out, tmp_path):
+    other = tmp_path / "other.txt"
+    other.write_bytes(bytes(range(1, 8)) * 20)
+    run(*first("--steps 6 --lr 0.01 --eval-every 3 --on-worsening stop --patience 1 --validation", TEXT))
+    result = answer(*again("--steps 30 --checkpoint-every 1 --validation", other))
+    assert column(out, "validation_loss")[6] < result["best_validation"]["loss"]
+    assert result["model_step"] >= 9
+    assert "6" in saved(out)

@@ -188,10 +188,7 @@ std::shared_ptr<const Request> read_request(const cli::Arguments& typed, int ran
   const std::string& out = typed["--out"];
   RunFolder::check(out);
   std::string state = RunFolder::state(out);
-  if (typed.has("--fresh") || saved_steps(out).empty()) {
-    refuse_foreign_results(out);
-    refuse_foreign_model(out);
-  }
+  if (typed.has("--fresh") || saved_steps(out).empty()) refuse_foreign_results(out);
   const Inheritance inheritance(typed);
   cli::Arguments arguments = inheritance.arguments();
   complete_job(arguments);

@@ -9,7 +9,10 @@ import transformers
 from transformers.models.qwen3_moe.modeling_qwen3_moe import load_balancing_loss_func
 
 SEQ, BATCH, STEPS = 24, 8, 8
-FLAGS = f"--seq {SEQ} --global-batch {BATCH} --steps {STEPS} --lr 1e-3 --lr-schedule constant --warmup 0 --no-shuffle"
+FLAGS = (
+    f"--seq {SEQ} --global-batch {BATCH} --steps {STEPS} --lr 1e-3 --lr-schedule constant --warmup 0"
+    " --weight-decay 0.1 --no-shuffle"
+)
 
 SMALL = {
     "vocab_size": 256,

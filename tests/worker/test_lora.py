@@ -65,7 +65,7 @@ def test_a_checkpoint_holds_the_adapter_alone_and_resumes_under_another_layout(t
     assert_same_steps(tune("--ranks 2 --tp 2"), unbroken)
 
     words = ["train", tmp_path / "model", "--data", TEXT, "--out", tmp_path / "out", oracle.FLAGS]
-    assert "other LoRA settings" in refusal(*words)
+    assert "other LoRA settings" in refusal(*words, "--method full")
 
 
 def test_the_planner_counts_the_same_adapters(tune, tmp_path, device):

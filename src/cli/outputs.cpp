@@ -127,6 +127,9 @@ void check_replacing(const Output& output, const Arguments& arguments, const std
   for (const Input& input : inputs) {
     if (is_same(path, input.path)) refuse(fmt::format("an input ({})", input.flag));
   }
+  // Renaming would replace it all the same.
+  if ((fs::status(path, ignored).permissions() & fs::perms::owner_write) == fs::perms::none)
+    refuse("a write-protected file");
   if (is_read_once(path) || fs::is_empty(path, ignored) || read_opening(path).find(output.mark) != std::string::npos)
     return;
   for (const Input& folder : folders_of(inputs)) {

@@ -106,6 +106,11 @@ def test_a_file_that_is_named_for_the_output_is_replaced():
     assert answer("estimate --plan a.json")["fits"]
 
 
+def test_a_write_protected_file_stays():
+    Path("a.json").chmod(0o444)
+    assert "write-protected" in refusal("estimate m", JOB, "-o a.json")
+
+
 def test_stray_files_do_not_shadow_presets():
     words = "estimate qwen3-0.6b", JOB, "--framework caravan"
     expected = answer(*words)

@@ -25,7 +25,7 @@ OptionGroup slurm_options() {
            {"--restarts", "N", "Most requeues after a failure (2)"},
            {"--nics", "NAMES", "A node's RDMA devices in the order of its GPUs, with commas (found on the node)"},
            {"--model", "MODEL", "For caravan train (the plan's folder, or else its config)"},
-           {"--data", "PATH", "For caravan train; these three may also follow sbatch job.sh"},
+           {"--data", "PATH...", "For caravan train; these three may also follow sbatch job.sh"},
            {"--out", "PATH", "For caravan train"},
            {"--steps", "N", "For caravan train"}}};
 }
@@ -69,8 +69,11 @@ launch::Submission read_submission(const Arguments& arguments, const PlanFile& s
     return for_trainer ? arguments.has(flag) : arguments.is_typed(flag);
   };
   for (const std::string flag : {"--model", "--data", "--out"}) {
-    if (arguments.text(flag) == "") throw InputError("{} is empty, but must be a path", flag);
-    if (applies(flag) && flag != "--model") submission.train_flags.push_back(flag + '=' + arguments[flag]);
+    if (!arguments.has(flag)) continue;
+    for (const std::string& path : flag == "--data" ? arguments.list(flag) : std::vector{arguments[flag]}) {
+      if (path.empty()) throw InputError("{} is empty, but must be a path", flag);
+      if (applies(flag) && flag != "--model") submission.train_flags.push_back(fmt::format("{}={}", flag, path));
+    }
   }
   if (const auto steps = arguments.count("--steps", 1, 1'000'000'000); steps && applies("--steps")) {
     submission.train_flags.push_back(fmt::format("--steps={}", *steps));

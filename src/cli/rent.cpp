@@ -59,10 +59,10 @@ void save_choice(const Arguments& arguments, const model::Config& config, const 
   const std::string plan = plan_file_text(arguments, config, problem, choice.rung->plan);
   if (const auto path = arguments.text("--output")) write_text(*path, plan);
   if (const auto path = arguments.text("--skypilot")) {
-    const report::launch::Launch task =
-        report::launch::make_sky_task({choice, answer.conditions.terms.at(choice.offer->provider).skypilot, plan,
-                                       workload.steps(), arguments.text("--data")},
-                                      problem, config);
+    const auto data = arguments.has("--data") ? std::optional(arguments.list("--data").front()) : std::nullopt;
+    const report::launch::Launch task = report::launch::make_sky_task(
+        {choice, answer.conditions.terms.at(choice.offer->provider).skypilot, plan, workload.steps(), data}, problem,
+        config);
     write_text(*path, task.text);
     for (const std::string& note : task.notes) complain(note);
     if (workload.teacher) complain("the task trains the student alone; add the teacher to its script");

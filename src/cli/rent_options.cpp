@@ -25,21 +25,25 @@ constexpr double kBytesPerToken = 4;
 constexpr double kGzipRatio = 2.7;
 
 void count_data(const Arguments& arguments, economics::Workload& workload) {
-  const std::string& path = arguments["--data"];
-  const data::Source source = data::find_source(path);
+  const std::vector<std::string> paths = arguments.list("--data");
+  if (paths.size() > 1 && arguments.has("--skypilot"))
+    throw InputError("--skypilot takes one --data to the nodes; put the files in one folder, and name that");
   double tokens = 0;
-  if (!source.shards.empty())
-    tokens = static_cast<double>(data::Corpus(path, source.shards, workload.model.vocabulary).tokens());
-  for (const std::string& text : source.texts) {
-    const bool is_packed = data::is_compressed(text) || to_lower(text).ends_with(".parquet");
-    const double bytes = static_cast<double>(InputFile(text).size()) * (is_packed ? kGzipRatio : 1);
-    tokens += workload.model.vocabulary <= 256 ? bytes : bytes / kBytesPerToken;
+  for (const data::Source& source : data::find_sources(paths, {})) {
+    if (!source.shards.empty())
+      tokens += static_cast<double>(data::Corpus(source.path, source.shards, workload.model.vocabulary).tokens());
+    for (const std::string& text : source.texts) {
+      const bool is_packed = data::is_compressed(text) || to_lower(text).ends_with(".parquet");
+      const double bytes = static_cast<double>(InputFile(text).size()) * (is_packed ? kGzipRatio : 1);
+      tokens += workload.model.vocabulary <= 256 ? bytes : bytes / kBytesPerToken;
+      workload.tokens_estimated = true;
+    }
   }
   tokens *= arguments.number("--epochs", 1e-6, 1e6).value_or(1);
   if (tokens < 1 || tokens > kMostTokens)
-    throw InputError("--data {} gives {:.0f} tokens, but must give from 1 to 1e18", quote(path), tokens);
+    throw InputError("--data {} gives {:.0f} tokens, but must give from 1 to 1e18", quote(data::some_of(paths)),
+                     tokens);
   workload.tokens = std::llround(tokens);
-  workload.tokens_estimated = !source.texts.empty();
 }
 
 /// Takes "$5,000" and "5k" too.
@@ -100,7 +104,7 @@ OptionGroup workload_options() {
   return {"Job",
           {model_option(),
            {"--tokens", "N", "To train on, such as 10B"},
-           {"--data", "PATH", "In place of --tokens: shards, which are counted, or text, which is estimated"},
+           {"--data", "PATH...", "In place of --tokens: shards, which are counted, or text, which is estimated"},
            {"--epochs", "X", "Passes over --data (1)"},
            {"--seq", "N", "Tokens in a sequence (4096)"},
            {"--global-batch", "N", "Sequences in a step (about 4M tokens' worth)"},

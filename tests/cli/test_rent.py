@@ -165,6 +165,8 @@ def test_counts_data(tmp_path):
     (tmp_path / "shard.bin").write_bytes(bytes(1000))
     found = rent(DEARER, "--data", tmp_path / "shard", job="--epochs 3")
     assert (found["tokens"], found["tokens_estimated"]) == (1500, False)
+    found = rent(DEARER, "--data", tmp_path / "shard", "--data", text, job="--epochs 3")
+    assert (found["tokens"], found["tokens_estimated"]) == (4500, True)
 
 
 @pytest.mark.parametrize(

@@ -53,7 +53,7 @@ def test_every_format_gives_the_same_documents(data):
     (data / "f.json").write_text("".join(json.dumps(row, indent=2) for row in ROWS))
     for name, delimiter in (("g.csv", ","), ("h.csv", ";"), ("i.tsv", "\t")):
         with (data / name).open("w", newline="", encoding="utf-8-sig") as file:
-            csv.writer(file, delimiter=delimiter).writerows([["id", "text"], *(row.values() for row in ROWS)])
+            csv.writer(file, delimiter=delimiter).writerows([["ID", "Text"], [" "], *(row.values() for row in ROWS)])
     run(*tokenize(data))
     assert documents(data) == TEXTS * len(list(data.iterdir()))
 

@@ -187,6 +187,13 @@ def test_several_paths_and_a_folder_train_as_their_texts_do_without_those_held_o
     assert losses_on("--data", tmp_path / "data", "--validation", tmp_path / "data/b/../held.txt") == expected
 
 
+def test_a_run_counts_its_data_at_the_start(train, tmp_path):
+    pairs = write_lines(tmp_path / "a.jsonl", [{"prompt": "ab", "completion": "c"}] * 50)
+    write_shard(tmp_path / "b", SEQUENCES[:3])
+    done = run(*train("tiny-moe", SHORT, "--data", pairs, tmp_path / "b"))
+    assert "Data: 2 files, 53 documents, 500 tokens, 400 of them with a loss" in done.stderr
+
+
 def test_shards_of_another_tokenizer_are_refused_unless_it_is_named(train, tmp_path):
     _, tokenizer = make_pretrained(tmp_path / "model")
     make_tokenizer(tmp_path / "other", kind="pieces")

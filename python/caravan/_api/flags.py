@@ -138,7 +138,7 @@ class ExportFlags(TypedDict, total=False):
     restarts: Number
     nics: Names
     model: File | None
-    data: File | None
+    data: Files
     out: File | None
     steps: Number
 
@@ -163,7 +163,7 @@ class OffersFlags(TypedDict, total=False):
 
 class RentFlags(OffersFlags, _Step, _Software, _Layout, _Run, _Page, total=False):
     offers: Files
-    data: File | None
+    data: Files
     epochs: Number
     teacher: Model | None
     experiments: Number

@@ -69,7 +69,7 @@ def report(prefix: Path) -> None:
     if facts["no-gpu-because"]:
         say(f"It has no GPU support: {facts['no-gpu-because']}")
     if importlib.util.find_spec("transformers") is None:
-        say(f"To tokenize text with a model's tokenizer: {PIP_INSTALL} transformers jinja2")
+        say(f"To tokenize text with a model's tokenizer: {PIP_INSTALL} transformers jinja2 pyarrow ijson")
 
 
 def install(prefix: Path, mpi: str, jobs: str) -> None:

@@ -96,6 +96,7 @@ class Conversation:
                 )
             question, answer = (i if turn.role == "user" else question), (i if turn.role == "assistant" else answer)
         self._copy_to(len(self.whole.text))
+        del self.messages, self.whole  # they may be long
         spans, at = [], 0
         for text, is_learnt in self.pieces:
             if is_learnt and text:
@@ -105,9 +106,9 @@ class Conversation:
 
     def _render_whole(self) -> Rendering:
         for _ in range(2):  # a template may write the time
+            plain = hash(self.template.render([*map(self.template.message, self.turns)], self.chat, marks=False))
             whole = self.template.rendering(self.messages, self.chat)
-            plain = [self.template.message(turn) for turn in self.turns]
-            if self.template.render(plain, self.chat, marks=False) == whole.text:
+            if hash(whole.text) == plain:
                 return whole
         raise InputError(
             f"the chat template {self.template.name} rewrites the messages, so that the answers cannot be found in "
@@ -134,6 +135,8 @@ class Conversation:
         return [self.messages[j] for j in chosen]
 
     def _render_last(self, i: int, excerpt: list[Record]) -> Rendering:
+        if len(excerpt) + 1 == len(self.messages):
+            return self.whole
         return self.template.rendering([*excerpt, self.messages[i]], self.chat)
 
     def _lead(self, excerpt: list[Record]) -> tuple[int | None, str]:

@@ -48,6 +48,11 @@ def as_json(value: Any) -> bytes:
     return json.dumps(value, indent=1, ensure_ascii=False).encode(errors="replace") + b"\n"
 
 
+def nothing_in(job: Job, paths: list[str]) -> InputError:
+    named = paths[0] + (f" and {len(paths) - 1:,} more" if len(paths) > 1 else "")
+    return InputError("; ".join([f"there is nothing to learn in {named}", *job.notes.lines()]))
+
+
 def write_shards(job: Job, paths: list[str], folder: Path, size: int) -> dict[str, Any]:
     """Returns their part of the manifest."""
     shards = Shards(folder, job.encoder.size, size)
@@ -56,8 +61,7 @@ def write_shards(job: Job, paths: list[str], folder: Path, size: int) -> dict[st
             shards.add(part.ids, part.mask)
         shards.end_document()
     if shards.tokens_with_loss == 0:
-        named = paths[0] + (f" and {len(paths) - 1:,} more" if len(paths) > 1 else "")
-        raise InputError("; ".join([f"there is nothing to learn in {named}", *job.notes.lines()]))
+        raise nothing_in(job, paths)
     return shards.close() | {
         "token_table": job.encoder.table,
         "stop_tokens": job.stop_tokens(),
@@ -88,6 +92,8 @@ def preview(job: Job, paths: list[str], count: int) -> dict[str, Any]:
         samples += filter(None, [shown(document, job.encoder)])
         if len(samples) == count:
             break
+    if not samples:
+        raise nothing_in(job, paths)
     return {"samples": samples, "warnings": job.notes.lines()}
 
 

@@ -9,6 +9,7 @@ from .records import Record
 Span = tuple[int, int]
 
 CHAT_KEYS = ("messages", "conversations", "conversation")
+KEYS = ("text", "prompt", "completion", "instruction", "output", *CHAT_KEYS)
 
 
 @dataclass
@@ -42,6 +43,8 @@ def read_example(record: Record, column: str) -> Example | Chat:
     if record.get("text") is None and record.get("instruction") is not None and "output" in record:
         return read_chat(record, {"instruction": alpaca_messages(record)})
     if "text" not in record:
+        if any(key.lower() in KEYS and key.lower() not in record for key in record):
+            return read_example({key.lower(): value for key, value in record.items()}, column)
         raise InputError(
             f"it has {keys_of(record)}, but needs 'text', 'messages', 'conversations', 'prompt' and 'completion', or "
             "'instruction' and 'output'; name another key with --text-column"

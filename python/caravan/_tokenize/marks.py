@@ -49,8 +49,8 @@ def marked(text: str, number: int) -> str:
 class Rendering:
     """A template's output without its marks, and where each of them first stood."""
 
-    def __init__(self, output: str) -> None:
-        pieces = MARK.split(output)
+    def __init__(self, pieces: list[str]) -> None:
+        """`pieces` is the output split by MARK, which lets the caller drop a long one."""
         self.places: dict[int, int] = {}
         #: What {% generation %} encloses.
         self.generated: list[tuple[int, int]] = []

@@ -83,12 +83,13 @@ def read_csv(path: str, notes: Notes) -> Records:
     with open_text(path, notes) as file:
         heading = next((line for line in file if line.strip()), "")
         delimiter = max("\t,;" if ending(path) == ".tsv" else ",;\t", key=heading.count)
-        rows = csv.reader(chain([heading], file), delimiter=delimiter, strict=True)
+        spaced = f"{delimiter} " in heading
+        rows = csv.reader(chain([heading], file), delimiter=delimiter, skipinitialspace=spaced, strict=True)
         try:
             names = [name.strip() for name in next(rows, [])]
             for row in rows:
                 where = f"{path}, line {rows.line_num}"
-                if not any(row):
+                if not any(map(str.strip, row)):
                     continue
                 if len(row) < len(names) or any(row[len(names) :]):
                     raise InputError(

@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import Any
 
 from .chats import Call, Chat, Turn, unpacked
-from .marks import GENERATION, GENERATION_END, Part, Rendering, mark, marked, number_of
+from .marks import GENERATION, GENERATION_END, MARK, Part, Rendering, mark, marked, number_of
 from .problems import InputError
 from .records import Record
 
@@ -102,7 +102,7 @@ class Template:
             raise InputError(f"the chat template {self.name} refuses it: {error}") from error
 
     def rendering(self, messages: list[Record], chat: Chat, prompting: bool = False) -> Rendering:
-        return Rendering(self.render(messages, chat, prompting))
+        return Rendering(MARK.split(self.render(messages, chat, prompting)))
 
     def _trial(self, answer: Record, tools: list[Record] | None = None, **options: Any) -> str:
         try:

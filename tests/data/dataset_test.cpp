@@ -1,4 +1,5 @@
 #include "data/dataset.h"
+#include "data/source.h"
 
 #include <unistd.h>
 

@@ -118,13 +118,12 @@ std::string_view pci_address(std::string_view line) {
   constexpr std::string_view kShape = "xxxx:xx:xx";
   const auto fits = [](unsigned char is, char want) { return want == 'x' ? std::isxdigit(is) != 0 : is == ':'; };
   for (std::string_view rest = line;;) {
-    const auto found = std::ranges::search(rest, kShape, fits);
-    if (found.empty()) return {};
-    rest = std::string_view(found.end(), rest.end());
+    const char* const found = std::search(rest.begin(), rest.end(), kShape.begin(), kShape.end(), fits);
+    if (found == rest.end()) return {};
+    rest = std::string_view(found + kShape.size(), rest.end());
     // A date may have this shape too, but not what follows an address.
     const bool function = rest.size() >= 2 && rest[0] == '.' && rest[1] >= '0' && rest[1] <= '7';
-    if (function || rest.starts_with(')') || rest.starts_with(": "))
-      return {found.begin(), found.end() + (function ? 2 : 0)};
+    if (function || rest.starts_with(')') || rest.starts_with(": ")) return {found, kShape.size() + (function ? 2 : 0)};
   }
 }
 

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <functional>
 
 #include "base/error.h"
 #include "base/files.h"
@@ -52,8 +51,8 @@ std::vector<Claim> claims_from(std::string_view line, LineReader& lines, const s
   if (!driver && claims.size() > 1)
     std::erase_if(claims, [](const Claim& claim) { return is_kernel_log(claim.format); });
   // A lost GPU is read beside any other format, and never in its place.
-  const auto lost = std::ranges::stable_partition(claims, std::not_fn(is_lost_gpu), &Claim::format);
-  if (!lost.empty() && reads_lost_gpus(claims.front().format)) claims.pop_back();
+  std::ranges::stable_sort(claims, {}, [](const Claim& claim) { return is_lost_gpu(claim.format); });
+  if (is_lost_gpu(claims.back().format) && reads_lost_gpus(claims.front().format)) claims.pop_back();
   return claims;
 }
 

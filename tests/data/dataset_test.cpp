@@ -1,5 +1,4 @@
 #include "data/dataset.h"
-#include "data/source.h"
 
 #include <unistd.h>
 
@@ -9,6 +8,7 @@
 #include <random>
 #include <set>
 
+#include "data/source.h"
 #include "support.h"
 
 namespace caravan::data {

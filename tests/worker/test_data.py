@@ -234,3 +234,14 @@ def test_data_that_is_rewritten_ends_the_run_and_data_that_is_touched_does_not(t
         overwrite(data, 100, "B", 1)
         assert f"{data} changed during the run" in job.communicate(timeout=120)[1]
         assert job.returncode == 1
+
+
+def test_a_resumed_run_keeps_the_tokens_that_the_first_release_made(train, tmp_path, monkeypatch):
+    data = write_lines(tmp_path / "a.jsonl", [{"text": "one two three"}] * 20)
+    words = [word for word in train("tiny-moe", SHORT, "--data", data) if word != "--fresh"]
+    run(*words)
+    (shards,) = (tmp_path / "out/tokens").iterdir()
+    shards.rename(shards.with_name("22148ca49832d329"))  # what 0.1.0 calls the shards of this file
+    monkeypatch.setenv("CARAVAN_PYTHON", str(tmp_path / "absent"))
+    run(*words, "--steps 4")
+    assert "CARAVAN_PYTHON" in run(*words, "--fresh", code=1).stderr

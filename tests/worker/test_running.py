@@ -79,7 +79,7 @@ def test_a_folder_that_cannot_be_trained_is_refused(train, tmp_path, damage, cau
 
 
 def test_a_model_too_large_for_the_machine_is_not_started(train):
-    assert not answer(*train("qwen3-30b-a3b", SHORT), code=3)["fits"]
+    assert not answer(*train("qwen3-30b-a3b", SHORT, "--tokenizer bytes"), code=3)["fits"]
 
 
 def test_divergence_fails_the_run(train):

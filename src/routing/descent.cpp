@@ -2,7 +2,6 @@
 
 #include <cmath>
 #include <numeric>
-#include <ranges>
 
 namespace caravan::routing {
 namespace {
@@ -32,8 +31,9 @@ void Descent::choose_all_partners() {
 void Descent::choose_partners(int member) {
   if (now_.members() <= kFewMembers || now_.start().slots() <= kFewSlots) return;
   const auto lightness = [&](int each) { return std::pair(now_.loads()[each], each); };
+  choose_all_partners();
+  std::ranges::partial_sort(partners_, partners_.begin() + kLightest, {}, lightness);
   partners_.resize(kLightest);
-  std::ranges::partial_sort_copy(std::views::iota(0, now_.members()), partners_, {}, lightness, lightness);
   for (int i = 0; i < kInTurn; ++i) partners_.push_back(next_in_turn_ = (next_in_turn_ + 1) % now_.members());
   for (int slot = member * now_.width(); slot < (member + 1) * now_.width(); ++slot) {
     const int expert = now_.table()[slot];

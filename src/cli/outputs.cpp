@@ -72,14 +72,22 @@ std::vector<Input> inputs_of(const Command& command, const Arguments& arguments)
   return inputs;
 }
 
-/// The folders whose files an input stands for: itself, a config's, or that of the model that a plan was made for.
+/// Named by one of its files, or by their common prefix.
+bool is_a_listed_shard(fs::path path) {
+  std::error_code ignored;
+  if (path.extension() == ".bin" || path.extension() == ".idx") path.replace_extension();
+  return fs::exists(path.string() + ".idx", ignored) && fs::exists(path.parent_path() / "manifest.json", ignored);
+}
+
+/// The folders whose files an input stands for: itself, a config's, a shard's, or that of the model that a plan was
+/// made for.
 std::vector<Input> folders_of(const std::vector<Input>& inputs) {
   std::vector<Input> folders;
   std::error_code ignored;
   for (const auto& [flag, path] : inputs) {
     if (fs::is_directory(path, ignored)) {
       folders.push_back({flag, path});
-    } else if (path.filename() == "config.json" || path.filename() == "tokenizer.json") {
+    } else if (path.filename() == "config.json" || path.filename() == "tokenizer.json" || is_a_listed_shard(path)) {
       folders.push_back({flag, fs::absolute(path).parent_path()});
     } else if (flag == "--plan" && !is_read_once(path)) {
       if (const std::string model = read_plan_file(path).config.folder; !model.empty())

@@ -2,6 +2,7 @@
 
 #include <cmath>
 #include <numeric>
+#include <regex>
 
 #include "base/checksum.h"
 
@@ -25,6 +26,14 @@ void remove_checkpoint(const fs::path& path, std::error_code& error) {
   fs::remove_all(unfinished(path), ignored);
 }
 
+/// Whoever put a file of their own into a checkpoint wants to keep both.
+bool has_foreign_files(const fs::path& checkpoint) {
+  static const std::regex kOurs(R"(\..*|checkpoint\.(json|xxh3).*|rank-\d+\.safetensors)");
+  std::error_code ignored;
+  return std::ranges::any_of(fs::directory_iterator(checkpoint, ignored),
+                             [](const fs::path& file) { return !std::regex_match(file.filename().string(), kOurs); });
+}
+
 /// Oldest first.
 std::vector<fs::path> expendable(const fs::path& folder, Retention retention) {
   std::vector<fs::path> paths;
@@ -33,7 +42,7 @@ std::vector<fs::path> expendable(const fs::path& folder, Retention retention) {
   for (const fs::path& path : list_checkpoints(folder)) {
     const int step = step_of(path);
     const bool is_reached = std::erase_if(retention.reaching, [&](int limit) { return step <= limit; }) > 0;
-    if (newer++ >= retention.newest && reaches_back && !is_reached) paths.push_back(path);
+    if (newer++ >= retention.newest && reaches_back && !is_reached && !has_foreign_files(path)) paths.push_back(path);
     reaches_back = reaches_back || step <= retention.back_to;
   }
   std::ranges::reverse(paths);
@@ -88,19 +97,30 @@ std::optional<int> make_room(const fs::path& folder, Retention retention, Bytes 
   return static_cast<int>(list_checkpoints(folder).size());
 }
 
+bool is_unfinished(const fs::path& checkpoint) {
+  static const std::regex kName(R"(step-\d{10}\.partial)");
+  return std::regex_match(checkpoint.filename().string(), kName);
+}
+
+void set_aside(const fs::path& checkpoint, std::string_view why) {
+  std::string name = fmt::format("{}.{}", checkpoint.string(), why);
+  for (int n = 2; fs::exists(fs::symlink_status(name)); ++n)
+    name = fmt::format("{}.{}-{}", checkpoint.string(), why, n);
+  fs::rename(checkpoint, name);
+}
+
 void remove_unfinished(const fs::path& folder) {
   std::error_code ignored;
   for (const fs::directory_entry& entry : fs::directory_iterator(folder, ignored)) {
-    const bool ours = entry.path().filename().string().starts_with("step-");
-    if (ours && entry.path().extension() == kUnfinished) fs::remove_all(entry.path(), ignored);
+    if (is_unfinished(entry.path())) fs::remove_all(entry.path(), ignored);
   }
 }
 
-void remove_checkpoints_after(const fs::path& folder, int step) {
+void undo_checkpoints_after(const fs::path& folder, int step, const std::function<bool(int)>& is_kept) {
   for (const fs::path& path : list_checkpoints(folder)) {
     if (step_of(path) <= step) return;
     std::error_code error;
-    remove_checkpoint(path, error);
+    is_kept(step_of(path)) || has_foreign_files(path) ? set_aside(path, "rolled-back") : remove_checkpoint(path, error);
     if (error) throw RunError("cannot remove {}: {}", path.string(), error.message());
     flush_to_disk(folder);
   }

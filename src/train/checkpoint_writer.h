@@ -33,8 +33,14 @@ std::optional<int> make_room(const std::filesystem::path& folder, Retention rete
 /// Clears away what a crash left.
 void remove_unfinished(const std::filesystem::path& folder);
 
-/// Newest first, so that after a crash the run is at a step that it once was at.
-void remove_checkpoints_after(const std::filesystem::path& folder, int step);
+/// Newest first, so that after a crash the run is at a step that it once was at. Those that are to be kept are set
+/// aside.
+void undo_checkpoints_after(const std::filesystem::path& folder, int step, const std::function<bool(int)>& is_kept);
+
+/// Adds `why` to its name, so that it is neither resumed from nor removed.
+void set_aside(const std::filesystem::path& checkpoint, std::string_view why);
+/// What a save leaves when it is killed.
+bool is_unfinished(const std::filesystem::path& checkpoint);
 
 bool all_finite(const std::map<std::string, at::Tensor>& tensors);
 

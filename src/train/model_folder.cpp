@@ -29,13 +29,13 @@ void copy_if_there(const fs::path& file, const fs::path& to) {
   fs::copy_file(file, to, fs::copy_options::overwrite_existing);
 }
 
-void copy_templates(const fs::path& from, const fs::path& folder) {
-  for (const char* const name : {"chat_template.jinja", "chat_template.json"})
-    copy_if_there(from / name, folder / name);
-  constexpr std::string_view kOthers = "additional_chat_templates";
+/// transformers would take `tool_use` for every chat with tools, in place of a template that the run was given.
+void copy_named_templates(const fs::path& from, const fs::path& folder, bool has_own_template) {
+  constexpr std::string_view kNamed = "additional_chat_templates";
   std::error_code absent;
-  for (const fs::path& file : fs::directory_iterator(from / kOthers, absent))
-    copy_if_there(file, folder / kOthers / file.filename());
+  for (const fs::path& file : fs::directory_iterator(from / kNamed, absent)) {
+    if (!has_own_template || file.stem() != "tool_use") copy_if_there(file, folder / kNamed / file.filename());
+  }
 }
 
 }  // namespace
@@ -112,15 +112,20 @@ void save_adapter(const comm::Group& world, const std::map<std::string, at::Tens
 }
 
 void save_companions(const Companions& companions, const fs::path& folder) {
+  const bool has_own_template = !companions.chat_template.empty();
   if (const fs::path from = companions.tokenizer; !from.empty()) {
     copy_if_there(from, folder / "tokenizer.json");
     for (const char* const name : {"tokenizer.json", "tokenizer.model", "tokenizer_config.json", "vocab.json",
                                    "merges.txt", "added_tokens.json", "special_tokens_map.json"}) {
       copy_if_there(from / name, folder / name);
     }
-    if (companions.chat_template.empty()) copy_templates(from, folder);
+    for (const char* const name : {"chat_template.jinja", "chat_template.json"}) {
+      if (!has_own_template) copy_if_there(from / name, folder / name);
+    }
+    if (!companions.model.empty()) copy_named_templates(companions.model, folder, has_own_template);
+    copy_named_templates(from, folder, has_own_template);
   }
-  if (!companions.chat_template.empty()) write_text(folder / "chat_template.jinja", companions.chat_template);
+  if (has_own_template) write_text(folder / "chat_template.jinja", companions.chat_template);
   if (!companions.generation_config.empty())
     write_text(folder / "generation_config.json", companions.generation_config);
 }

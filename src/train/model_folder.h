@@ -31,9 +31,11 @@ void save_adapter(const comm::Group& world, const std::map<std::string, at::Tens
 
 /// What lies beside the weights. Each is empty if there is none.
 struct Companions {
+  /// The folder of the starting model, whose named templates go along.
+  std::string model;
   /// A folder, whose templates go along, or a lone file in the form of tokenizer.json.
   std::string tokenizer;
-  /// The text that takes the place of all the tokenizer's templates.
+  /// The text that takes the place of the templates for chats with and without tools.
   std::string chat_template;
   /// The text of generation_config.json.
   std::string generation_config;

@@ -36,6 +36,16 @@ double Recipe::rate_at(int step) const {
   return learning_rate * std::lerp(anchor->share, kFloor, (fallen_at(*this, step) - before) / (1 - before));
 }
 
+std::optional<int> Recipe::warmup_after_trial(const Recipe& earlier, int step) const {
+  constexpr int kShortest = 100;
+  const int left = steps - step;
+  const bool has_decayed = warmup <= step && earlier.rate_at(step) < earlier.learning_rate / 2;
+  if (steps <= earlier.steps || schedule == LrSchedule::Constant || !has_decayed ||
+      left / 4 < std::max(step, kShortest))
+    return std::nullopt;
+  return step + std::clamp(left / 20, kShortest, 2000);
+}
+
 void Recipe::continue_from(Recipe earlier, int step) {
   anchor = earlier.anchor;
   if (steps == earlier.steps && schedule == earlier.schedule && warmup == earlier.warmup) return;

@@ -37,6 +37,9 @@ struct Recipe {
   /// Makes the rate go on from where `earlier` had it at `step`: up to the peak if the warm-up ends later, and
   /// otherwise down the rest of this schedule.
   void continue_from(Recipe earlier, int step);
+  /// A short trial that becomes a long run would otherwise spend all of it at the decayed rate. For such a run, this is
+  /// the end of a second warm-up, which is slow enough to raise the rate by less than a tenth in any step.
+  std::optional<int> warmup_after_trial(const Recipe& earlier, int step) const;
 };
 
 }  // namespace caravan::train

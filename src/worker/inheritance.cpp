@@ -88,36 +88,31 @@ std::set<std::string> read_reset(const cli::Arguments& typed) {
 
 }  // namespace
 
-Inheritance::Inheritance(const cli::Arguments& typed) : arguments_(typed), reset_(read_reset(typed)) {
-  if (typed.has("--fresh")) return;
-  for (const fs::path& path : train::list_checkpoints(RunFolder::checkpoints_path(typed["--out"]))) {
-    try {
-      checkpoint_.emplace(path);
-    } catch (const train::Damaged&) {
-      continue;  // `find_checkpoint` reports it
-    }
-    read(typed["--out"]);
-    inherit();
-    return;
-  }
+Inheritance::Inheritance(const cli::Arguments& typed)
+    : arguments_(typed),
+      reset_(read_reset(typed)),
+      checkpoint_(typed.has("--fresh") ? std::nullopt : newest_checkpoint(typed["--out"])) {
+  if (!checkpoint_) return;
+  read(typed["--out"]);
+  inherit();
 }
 
 void Inheritance::read(const std::string& out) {
   const std::vector<Field> starts = read_starts(out);
-  const auto told = [&](const Field& start) {
+  const auto remember = [&](const Field& start) {
     const cli::Values flags = stored_flags(start, checkpoint_->run(), starts);
     told_to_keep_ =
         std::max(told_to_keep_, cli::Arguments({}, flags).count("--keep-checkpoints", 1, 1'000'000).value_or(0));
     return flags;
   };
-  earlier_ = told(checkpoint_->run());
+  earlier_ = remember(checkpoint_->run());
   folder_ = checkpoint_->run()["folder"].text(".");
   // Starts that saved nothing were told things too. What made one diverge is better forgotten.
   auto start = starts.end();
   while (start != starts.begin() && start[-1]["first_step"].to_json() == std::to_string(checkpoint_->step() + 1))
     --start;
   for (; start != starts.end(); ++start) {
-    const cli::Values flags = told(*start);
+    const cli::Values flags = remember(*start);
     if ((*start)["ending"].text("") == name_of(report::Ending::Diverged)) continue;
     earlier_ = flags;
     folder_ = (*start)["folder"].text(".");
@@ -234,10 +229,10 @@ void Inheritance::refuse_idle(const std::vector<Change>& changes, const TrainInp
 
 std::vector<int> Inheritance::kept(const TrainInput& input, const Watching& watching) const {
   std::vector<int> told;
-  for (const Field& step : checkpoint_->run()["kept"].items())
-    told.push_back(static_cast<int>(step.integer(kSteps)));
+  for (const Field& step : checkpoint_->run()["kept"].items()) told.push_back(static_cast<int>(step.integer(kSteps)));
   const Field best = checkpoint_->run()["guard"]["best_validation"];
-  const bool was_kept = cli::Arguments({}, earlier_).choice<Reaction>("--on-worsening").value_or(Reaction::Warn) != Reaction::Warn;
+  const bool was_kept =
+      cli::Arguments({}, earlier_).choice<Reaction>("--on-worsening").value_or(Reaction::Warn) != Reaction::Warn;
   const bool still_is = watching.on_worsening != Reaction::Warn && Guard(watching, stored_guard(&*checkpoint_)).best();
   if (best.present() && was_kept && !still_is) told.push_back(static_cast<int>(best["step"].integer(kSteps)));
 
@@ -249,8 +244,16 @@ std::vector<int> Inheritance::kept(const TrainInput& input, const Watching& watc
 }
 
 std::vector<std::string> Inheritance::settle(TrainInput& input, const Watching& watching) const {
-  if (checkpoint_ && !arguments_.has("--warmup") && !reset_.contains("--warmup"))
-    input.run.recipe.warmup = stored_recipe(*checkpoint_, input).warmup;
+  const bool warmup_given =
+      reset_.contains("--warmup") || (arguments_.has("--warmup") && !inherited_.contains("--warmup"));
+  std::optional<int> second_warmup;
+  if (checkpoint_ && !warmup_given) {
+    train::Recipe& recipe = input.run.recipe;
+    const train::Recipe earlier = stored_recipe(*checkpoint_, input);
+    if (!arguments_.has("--warmup")) recipe.warmup = earlier.warmup;
+    second_warmup = recipe.warmup_after_trial(earlier, checkpoint_->step());
+    recipe.warmup = second_warmup.value_or(recipe.warmup);
+  }
   const cli::Values now = flags_to_store(arguments_, input, watching);
   input.flags = as_words(now);
   if (!checkpoint_) return {};
@@ -266,6 +269,9 @@ std::vector<std::string> Inheritance::settle(TrainInput& input, const Watching& 
   std::vector<std::string> lines{"Inherited: " + (texts.empty() ? "nothing" : join(texts, " "))};
   texts.clear();
   for (const Change& change : changed) texts.push_back(change.text);
+  if (second_warmup)
+    texts.push_back(
+        fmt::format("--warmup {}, since the rate had decayed and most of the run lies ahead", *second_warmup));
   lines.push_back("Changed: " + (texts.empty() ? "nothing" : join(texts)));
   if (!input.saving.kept.empty()) {
     lines.push_back(

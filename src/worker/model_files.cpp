@@ -9,6 +9,7 @@
 #include "model/hub.h"
 #include "nn/stage.h"
 #include "train/checkpoint.h"
+#include "worker/resume.h"
 #include "worker/run_folder.h"
 #include "worker/stopping.h"
 
@@ -59,12 +60,22 @@ void untie_head(TrainInput& input) {
       "the config ties the head to the embedding, but the stored ones differ; as in transformers, they stay apart");
 }
 
-void read_weights(const model::Config& config, const std::string& folder, TrainInput& input) {
+/// A run goes on as it began, and release 0.1.0 tied the head whatever was stored.
+bool began_tied(const cli::Arguments& arguments) {
+  if (arguments.has("--fresh")) return false;
+  const auto checkpoint = newest_checkpoint(arguments["--out"]);
+  if (!checkpoint) return false;
+  const Field config = checkpoint->run()["config"];
+  return Field::parse_json(config.text(), config.where())["tie_word_embeddings"].flag(true);
+}
+
+void read_weights(const cli::Arguments& arguments, const model::Config& config, const std::string& folder,
+                  TrainInput& input) {
   input.weights = train::StoredWeights::open(folder);
   if (!input.weights) return;
   train::Run& run = input.run;
   if (input.weights->holds("e_score_correction_bias")) run.settings.router_bias = true;
-  if (run.model.tied_embeddings && !input.weights->tie_head()) untie_head(input);
+  if (run.model.tied_embeddings && !input.weights->tie_head() && !began_tied(arguments)) untie_head(input);
   const std::vector<std::string> unused = check_weights(config, input);
   if (unused.empty()) return;
   input.warnings.push_back(fmt::format("the config has no use for {} in {}, such as {}",
@@ -77,8 +88,10 @@ bool looks_like_weights(const fs::path& file) {
     if (file.extension() == ending) return true;
   }
   const std::string name = file.filename();
+  std::error_code ignored;
+  const bool is_a_shard = fs::exists(fs::path(file).replace_extension(".idx"), ignored);
   return name.find(".safetensors") != std::string::npos ||
-         (file.extension() == ".bin" && name.find("model") != std::string::npos);
+         (file.extension() == ".bin" && !is_a_shard && name.find("model") != std::string::npos);
 }
 
 constexpr std::string_view kFromScratch = "To start from random weights, add --from-scratch";
@@ -151,7 +164,7 @@ std::string ModelFiles::open(const cli::Arguments& arguments, TrainInput& input)
   if (model_) data::find_sources(arguments.list("--data"), {.output = input.out});
   const std::string tokenizer = tokenizer_ ? record_.fetch(*tokenizer_, cli::HubPart::Tokenizer) : "";
   const std::string folder = this->folder();
-  if (!folder.empty() && !from_scratch_) read_weights(config_, folder, input);
+  if (!folder.empty() && !from_scratch_) read_weights(arguments, config_, folder, input);
   if (!input.weights && !from_scratch_ && !resumes(arguments)) {
     refuse_unread_weights(arguments["MODEL"]);
     if (!data::find_tokenizer({}, folder).path.empty()) {
@@ -167,7 +180,8 @@ std::string ModelFiles::open(const cli::Arguments& arguments, TrainInput& input)
 void ModelFiles::prepare_result(const cli::Arguments& arguments, TrainInput& input) const {
   input.base = model_ ? train::BaseModel{model_->repository, record_.commit(*model_, part_)}
                       : train::BaseModel{arguments["MODEL"]};
-  input.companions = {input.tokenizer, input.data->contents().chat_template, settle_generation_config(folder(), input)};
+  input.companions = {folder(), input.tokenizer, input.data->contents().chat_template,
+                      settle_generation_config(folder(), input)};
 }
 
 }  // namespace caravan::worker

@@ -30,7 +30,7 @@ void refuse_entries_but(const fs::path& folder, const std::function<bool(const f
 }
 
 bool is_checkpoint(const fs::path& path) {
-  static const std::regex kName(R"(step-\d{10}(\.partial|\.damaged(-\d+)?)?)");
+  static const std::regex kName(R"(step-\d{10}(\.partial|\.(damaged|rolled-back)(-\d+)?)?)");
   std::error_code ignored;
   const auto holds = [&](const char* name) { return fs::exists(path / name, ignored); };
   return std::regex_match(path.filename().string(), kName) &&
@@ -67,7 +67,12 @@ void refuse_foreign_results(const std::string& out) {
   const bool known = has_held_a_run(out);
   for (const std::string& result : RunFolder::results_of(out)) {
     if (!RunFolder::is_occupied(result)) continue;
-    if (fs::is_symlink(result) || (!known && result != RunFolder::draft_path(out))) refuse(result, result);
+    if (!known) refuse(result, result);
+    if (!fs::is_symlink(result)) continue;
+    throw InputError(
+        "{} is a link to what an earlier run left, which a new run would have to move. Point it at an empty folder, "
+        "or name another --out",
+        printable(result));
   }
 }
 

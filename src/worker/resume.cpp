@@ -44,7 +44,10 @@ std::optional<std::string> difference(const Field& stored, const TrainInput& inp
   for (const auto& [name, value] : identity_of(input)) {
     const std::string was = stored["identity"][name].text("null");  // a setting that came later was not in use
     if (was == value) continue;
-    const bool is_checksum = name == "--data" || (name == "starting weights" && was != "none" && value != "none");
+    const bool is_checksum = name == "starting weights" && was != "none" && value != "none";
+    if (name == "--data")
+      return "other --data: the contents differ, or else the tokenizer, the fraction of --validation or "
+             "--separate-documents";
     if (is_checksum) return fmt::format("other {}: the contents differ", name);
     return fmt::format("other {}: {}, not {}", name, printable(was), value);
   }
@@ -57,21 +60,26 @@ Json lora_json(const std::optional<nn::Lora>& lora) {
   return lora ? Json::object({{"rank", lora->rank}, {"alpha", lora->alpha}, {"targets", lora->targets}}) : Json();
 }
 
-void require_same_run(const TrainInput& input) {
-  if (input.fresh) return;
-  for (const std::filesystem::path& path : train::list_checkpoints(RunFolder::checkpoints_path(input.out))) {
+std::optional<Checkpoint> newest_checkpoint(const std::string& out) {
+  for (const std::filesystem::path& path : train::list_checkpoints(RunFolder::checkpoints_path(out))) {
     try {
-      const Checkpoint checkpoint(path);
-      constexpr std::string_view kAdvice = "Name another --out, or add --fresh to set that run aside";
-      if (const auto other = difference(checkpoint.run(), input)) {
-        throw InputError("{} is of a run with {}. {}", path.string(), *other, kAdvice);
-      }
-      if (checkpoint.step() <= input.run.recipe.steps) return;
-      throw InputError("{} is already past --steps {}. {}", path.string(), input.run.recipe.steps, kAdvice);
+      return std::optional<Checkpoint>(std::in_place, path);
     } catch (const train::Damaged&) {
-      continue;  // `find_checkpoint` reports it
+      continue;
     }
   }
+  return std::nullopt;
+}
+
+void require_same_run(const TrainInput& input) {
+  const auto checkpoint = input.fresh ? std::nullopt : newest_checkpoint(input.out);
+  if (!checkpoint) return;
+  const std::string path = train::checkpoint_path(RunFolder::checkpoints_path(input.out), checkpoint->step());
+  constexpr std::string_view kAdvice = "Name another --out, or add --fresh to set that run aside";
+  if (const auto other = difference(checkpoint->run(), input))
+    throw InputError("{} is of a run with {}. {}", path, *other, kAdvice);
+  if (checkpoint->step() > input.run.recipe.steps)
+    throw InputError("{} is already past --steps {}. {}", path, input.run.recipe.steps, kAdvice);
 }
 
 std::vector<int> saved_steps(const std::string& out) {

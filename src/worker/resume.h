@@ -13,6 +13,9 @@ namespace caravan::worker {
 /// Null without LoRA.
 Json lora_json(const std::optional<nn::Lora>& lora);
 
+/// Of those in `out` whose manifest can be read. `find_checkpoint` reports the others.
+std::optional<train::Checkpoint> newest_checkpoint(const std::string& out);
+
 /// Refuses to go on from the checkpoints in `--out` if they are of another model, other data or a later step.
 void require_same_run(const TrainInput& input);
 

@@ -15,7 +15,7 @@
 
 #include "base/error.h"
 #include "base/files.h"
-#include "train/checkpoint.h"
+#include "train/checkpoint_writer.h"
 #include "worker/launch.h"
 
 namespace caravan::worker {
@@ -116,7 +116,11 @@ std::optional<std::string> RunFolder::result_holding(const std::string& path, co
 
 bool RunFolder::is_occupied(const std::string& result) {
   std::error_code ignored;
-  return taken(result) && !(fs::is_directory(result, ignored) && fs::is_empty(result, ignored));
+  if (!fs::is_directory(result, ignored)) return taken(result);
+  const bool of_checkpoints = result == checkpoints_path(fs::path(result).parent_path());
+  return std::ranges::any_of(fs::directory_iterator(result, ignored), [&](const fs::path& entry) {
+    return !of_checkpoints || !(entry.filename().string().starts_with('.') || train::is_unfinished(entry));
+  });
 }
 
 std::string RunFolder::state(const std::string& path) {
@@ -150,12 +154,6 @@ void RunFolder::check_trace(const std::string& path, const std::string& trace) {
 
 RunFolder::RunFolder(const std::string& path, int first_step) : path_(path) {
   if (first_step == 1) set_earlier_run_aside();
-}
-
-void RunFolder::set_damaged_aside(const fs::path& checkpoint) {
-  std::string name = checkpoint.string() + ".damaged";
-  for (int n = 2; taken(name); ++n) name = fmt::format("{}.damaged-{}", checkpoint.string(), n);
-  fs::rename(checkpoint, name);
 }
 
 void RunFolder::set_earlier_run_aside() const {

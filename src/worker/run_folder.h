@@ -33,7 +33,7 @@ class RunFolder {
   static std::vector<std::string> results_of(const std::string& path);
   /// The one of those that `file` is, or lies in.
   static std::optional<std::string> result_holding(const std::string& path, const std::string& file);
-  /// An empty folder is not, and is used as it is.
+  /// An empty folder is not, nor one of checkpoints that holds none yet. Those are used as they are.
   static bool is_occupied(const std::string& result);
   /// Differs once another run has started, saved or ended in the folder.
   static std::string state(const std::string& path);
@@ -55,9 +55,6 @@ class RunFolder {
   /// The caller holds the lock. For a run from step 1, what an earlier run left moves to `earlier/N/`, except its
   /// model, which this run may start from and may never replace.
   RunFolder(const std::string& path, int first_step);
-
-  /// Renames a checkpoint, so that it is neither resumed from nor removed.
-  static void set_damaged_aside(const std::filesystem::path& checkpoint);
 
   /// Cuts off the steps from `first_step` on, which will be made again, and a line that a crash left unfinished. They
   /// are added to the file `keep_in`.

@@ -2,7 +2,9 @@
 #include <unistd.h>
 
 #include "base/progress.h"
+#include "cli/commands.h"
 #include "cli/options.h"
+#include "cli/outputs.h"
 #include "cli/plan_file.h"
 #include "report/plan_json.h"
 #include "report/plan_text.h"
@@ -131,7 +133,7 @@ ExitCode train_planned(train::Backend& backend, int threads, const Request& requ
   resumption.checkpoint.reset();  // its files would keep their room on the disk for as long as they are open
   if (leads) {
     journal = std::make_unique<Journal>(planned, input, request.watching, start);
-    for (const std::filesystem::path& path : resumption.damaged) RunFolder::set_damaged_aside(path);
+    for (const std::filesystem::path& path : resumption.damaged) train::set_aside(path, "damaged");
   }
   std::optional<ProgressNote> progress;
   if (leads) progress.emplace("training");
@@ -200,6 +202,7 @@ std::shared_ptr<const Request> read_request(const cli::Arguments& typed, int ran
   } catch (const InputError& error) {
     throw InputError("{}", inheritance.explain(error.what()));
   }
+  cli::check_outputs(cli::train_command(), arguments, std::nullopt);  // now with the inherited inputs
   refuse_inputs_among_results(arguments);
   require_same_run(input);
   std::vector<std::string> lines = inheritance.settle(input, watching);

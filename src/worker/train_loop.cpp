@@ -36,7 +36,8 @@ TrainLoop::TrainLoop(train::Backend& backend, const TrainInput& input, const Pla
       watching_(watching),
       world_(comm::Group::world(backend.transport())),
       guard_(watching, stored_guard(checkpoint)),
-      began_anew_(checkpoint == nullptr) {
+      began_anew_(checkpoint == nullptr),
+      inherited_step_(checkpoint != nullptr ? checkpoint->step() : 0) {
   load(checkpoint);
 }
 
@@ -136,7 +137,11 @@ std::optional<ExitCode> TrainLoop::roll_back(Ending ending, const std::string& c
   guard_ = guard_.rolled_back(from - step_, stored_guard(checkpoint));
   rollback_unsaved_ = true;
   if (journal_ != nullptr) {
-    train::remove_checkpoints_after(RunFolder::checkpoints_path(input_.out), step_);
+    const TrainInput::Saving& saving = input_.saving;
+    train::undo_checkpoints_after(RunFolder::checkpoints_path(input_.out), step_, [&](int step) {
+      return step <= inherited_step_ && (saving.keep_given || std::ranges::count(saving.kept, step) > 0);
+    });
+    inherited_step_ = std::min(inherited_step_, step_);
     journal_->roll_back(from, step_, cause);
     journal_->note_spikes(guard_);
   }

@@ -49,6 +49,8 @@ class TrainLoop {
   int loaded_step_ = 0;
   /// Otherwise, checkpoints that a rollback would need may have been removed.
   bool began_anew_;
+  /// Checkpoints up to it are earlier starts'.
+  int inherited_step_;
   bool rollback_unsaved_ = false;
   Journal* journal_ = nullptr;
   std::optional<train::Trainer> trainer_;

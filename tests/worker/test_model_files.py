@@ -78,6 +78,17 @@ def test_a_tied_table_is_read_as_transformers_reads_it(train, edit, tied):
     assert "no use for" not in done.stderr
 
 
+def test_a_run_that_began_tied_goes_on_tied(train):
+    """As the first release began it, whatever head was stored. A run knows its weights by their first values."""
+    save_model(tie_word_embeddings=True)
+    edit_weights(lambda tensors: tensors.update({HEAD: tensors[EMBEDDING].clone()}))
+    words = [word for word in train("model", "--seq 32 --global-batch 1") if word != "--fresh"]
+    run(*words, "--steps 1")
+    edit_weights(lambda tensors: tensors[HEAD][-1].add_(1))
+    assert "from the checkpoint of step 1" in run(*words, "--steps 2").stderr
+    assert load("out/final").config.tie_word_embeddings
+
+
 @pytest.mark.parametrize(
     ("method", "name", "kind", "message"),
     [
@@ -133,6 +144,9 @@ def test_settings_and_templates_are_kept_beside_another_tokenizer(tune):
     edit_json("model/generation_config.json", do_sample=True, temperature=0.3)
     templates = {"default": corpora.UNMARKED, "rag": corpora.MARKED}
     corpora.make_tokenizer("chat", template=templates)
+    Path("model/additional_chat_templates").mkdir()
+    Path("model/additional_chat_templates/own.jinja").write_text(corpora.MARKED)
+    templates["own"] = corpora.MARKED
     run(*tune("--steps 1 --tokenizer chat"))
     assert transformers.GenerationConfig.from_pretrained("out/final").temperature == 0.3
     assert transformers.AutoTokenizer.from_pretrained("out/final").chat_template == templates

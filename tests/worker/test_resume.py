@@ -170,3 +170,45 @@ def test_other_validation_data_is_not_judged_by_the_earlier_best(first, again, o
     assert column(out, "validation_loss")[6] < result["best_validation"]["loss"]
     assert result["model_step"] >= 9
     assert "6" in saved(out)
+
+
+def test_a_short_trial_that_becomes_a_long_run_warms_up_again(first, again, out):
+    run(*first("--steps 10"))
+    assert "--warmup 110" in line(run(*again("--steps 410")).stderr, "Changed:")
+    rates = column(out, "lr")
+    assert [rates[10], rates[110], rates[410]] == pytest.approx([1e-4, 1e-3, 1e-4])
+    assert all(rates[step + 1] < 1.1 * rates[step] for step in range(10, 410))
+
+
+def test_a_rollback_spares_what_an_earlier_start_was_told_to_keep(first, again, out):
+    run(*first("--steps 30 --lr 1e-2 --lr-schedule constant --checkpoint-every 2 --keep-checkpoints 100"))
+    last = (out / "checkpoints/step-0000000030/checkpoint.json").read_bytes()
+    run(*again("--steps 60 --lr 3 --on-spike rollback --max-rollbacks 1"), code=1)
+    assert (out / "checkpoints/step-0000000030.rolled-back/checkpoint.json").read_bytes() == last
+
+
+def test_the_users_files_among_the_checkpoints_stay(first, again, out):
+    run(*first("--steps 2 --checkpoint-every 1"))
+    own = [out / "checkpoints/step-0000000001/NOTES.md", out / "checkpoints/step-best.partial/x"]
+    for path in own:
+        path.parent.mkdir(exist_ok=True)
+        path.touch()
+    run(*again("--steps 8"))
+    assert all(path.exists() for path in own)
+    assert saved(out) == ["1", "6", "7", "8", "best.partial"]
+
+
+def test_checkpoints_may_lie_on_another_disk(first, out, tmp_path):
+    (tmp_path / "big/step-0000000001.partial").mkdir(parents=True)
+    out.mkdir()
+    (out / "checkpoints").symlink_to(tmp_path / "big")
+    run(*first("--steps 2"))
+    assert saved(out) == ["2"]
+    assert "Point it at an empty folder" in refusal(*first("--steps 2 --fresh"))
+
+
+def test_no_output_replaces_an_inherited_input(first, again, tmp_path_factory):
+    held = tmp_path_factory.mktemp("elsewhere") / "held.json"
+    held.write_text(json.dumps({"text": "held out " * 20}))
+    run(*first("--steps 1 --validation", held))
+    assert "an input (--validation)" in refusal(*again("--steps 2 --trace", held))

@@ -43,7 +43,8 @@ def test_a_model_stays_until_it_is_replaced_and_then_joins_its_metrics(train, tm
 
 
 def test_an_unfinished_model_is_kept(train, tmp_path):
-    (tmp_path / "out/final.partial").mkdir(parents=True)
+    run(*train("tiny-moe", SHORT))
+    (tmp_path / "out/final.partial").mkdir()
     (tmp_path / "out/final.partial/weights").touch()
     run(*train("tiny-moe", SHORT))
     assert (tmp_path / "out/earlier/1/final.partial/weights").exists()
@@ -68,7 +69,9 @@ def test_a_model_among_the_users_own_checkpoints_is_not_moved(train, tmp_path, m
     assert files_in(tmp_path) == before
 
 
-@pytest.mark.parametrize("name", ["final/notes.md", "tensorboard/events", "metrics.jsonl", "run.json", "report.html"])
+@pytest.mark.parametrize(
+    "name", ["final/notes.md", "final.partial/x", "tensorboard/events", "metrics.jsonl", "run.json", "report.html"]
+)
 def test_no_other_file_of_the_users_is_moved(train, tmp_path, name):
     path = tmp_path / "out" / name
     path.parent.mkdir(parents=True)

@@ -104,51 +104,80 @@ bool describes_data(const Entry& entry) {
 
 enum class Split { Unnamed, Training, Validation, Test };
 
-/// By the words of `datasets` (data_files.py). With `alone`, a name must have no other words: the-turing-test.txt is a
-/// document.
-Split split_named(const std::string& name, bool alone) {
-  std::string letters = to_lower(name);
+/// What the name of a file or a folder says.
+struct SplitName {
+  Split split = Split::Unnamed;
+  /// Without numbers and endings: "wiki" for wiki.valid.txt.
+  std::string other_words;
+};
+
+/// By the words of `datasets` (data_files.py), and their like.
+SplitName split_named(fs::path name) {
+  if (is_compressed(name)) name.replace_extension();
+  if (holds_prose(name) || holds_records(name) || is_of_a_shard(name)) name.replace_extension();
+  std::string letters = to_lower(name.string());
   std::ranges::replace_if(
       letters, [](unsigned char c) { return c < 0x80 && std::isalpha(c) == 0; }, ' ');
-  Split found = Split::Unnamed;
-  for (const std::string_view word : split(letters, ' ')) {
+  SplitName found;
+  for (std::string_view word : split(letters, ' ')) {
+    if (word.ends_with("set")) word.remove_suffix(3);
     if (is_among(word, {"train", "training"})) {
-      found = Split::Training;
+      found.split = Split::Training;
     } else if (is_among(word, {"validation", "valid", "val", "dev"})) {
-      if (found == Split::Unnamed) found = Split::Validation;
-    } else if (is_among(word, {"test", "testing", "eval", "evaluation"})) {
-      if (found == Split::Unnamed) found = Split::Test;
-    } else if (alone && !is_among(word, {"", "of", "txt", "gz", "zst", "xz", "bz"})) {
-      return Split::Unnamed;
+      if (found.split == Split::Unnamed) found.split = Split::Validation;
+    } else if (is_among(word, {"test", "testing", "eval", "evaluation", "holdout", "heldout"})) {
+      if (found.split == Split::Unnamed) found.split = Split::Test;
+    } else if (word != "of") {
+      found.other_words += word;
     }
   }
   return found;
 }
 
-/// The outermost name that has one decides.
-Split split_of(const Entry& entry, bool has_splits) {
-  const bool alone = !has_splits && !entry.is_tokenized() && !holds_records(entry.path);
-  for (const fs::path& name : entry.inner) {
-    if (const Split named = split_named(name, alone); named != Split::Unnamed) return named;
+/// Which split each of a folder's entries is of.
+class Splits {
+ public:
+  explicit Splits(const Entries& entries) {
+    for (const Entry& entry : entries) {
+      for (const fs::path& name : entry.inner) {
+        if (SplitName named = split_named(name); named.split == Split::Training)
+          beside_training_.insert(std::move(named.other_words));
+      }
+    }
   }
-  return Split::Unnamed;
-}
 
-void choose_split(const Selection& selection, Entries& entries, Source& source) {
-  const auto holds = [&](Split wanted, bool has_splits) {
-    return std::ranges::any_of(entries, [&](const Entry& entry) { return split_of(entry, has_splits) == wanted; });
-  };
-  const bool has_splits = holds(Split::Training, false);
+  /// A name surely holds its files out if it has no other words, or just those of a name for training. Otherwise it
+  /// may be a title, as the-turing-test.txt is, which it is taken for inside train/, and for text in a plain folder.
+  Split of(const Entry& entry) const {
+    const bool may_be_title = !beside_training_.contains("") && !entry.is_tokenized() && !holds_records(entry.path);
+    Split outer = Split::Unnamed;
+    for (const fs::path& name : entry.inner) {
+      const auto [split, other_words] = split_named(name);
+      if (split == Split::Unnamed) continue;
+      const bool is_sure = other_words.empty() || beside_training_.contains(other_words);
+      if (split != Split::Training && (is_sure || (outer == Split::Unnamed && !may_be_title))) return split;
+      if (split == Split::Training) outer = split;
+    }
+    return outer;
+  }
+
+  bool has_training() const { return beside_training_.contains(""); }
+
+ private:
+  std::set<std::string> beside_training_;
+};
+
+void choose_split(const Selection& selection, const Splits& splits, Entries& entries, Source& source) {
   if (selection.for_validation) {
-    if (!holds(Split::Validation, has_splits)) return;
-    const auto others =
-        take_out(entries, [&](const Entry& entry) { return split_of(entry, has_splits) != Split::Validation; });
+    if (std::ranges::none_of(entries, [&](const Entry& entry) { return splits.of(entry) == Split::Validation; }))
+      return;
+    const auto others = take_out(entries, [&](const Entry& entry) { return splits.of(entry) != Split::Validation; });
     if (!others.empty())
       source.warnings.push_back(fmt::format("--validation leaves out {}, by their names", some_of(others)));
     return;
   }
   const auto others = take_out(entries, [&](const Entry& entry) {
-    const Split named = split_of(entry, has_splits);
+    const Split named = splits.of(entry);
     return named == Split::Validation || named == Split::Test;
   });
   if (others.empty()) return;
@@ -164,13 +193,15 @@ Entries list_folder(const Selection& selection, Source& source) {
   seen.insert(selection.output);
   Entries entries;
   walk(source.path, {}, seen, entries);
-  if (std::ranges::any_of(entries,
-                          [](const Entry& entry) { return entry.is_tokenized() || holds_records(entry.path); })) {
+  const Splits splits(entries);
+  if (splits.has_training() || std::ranges::any_of(entries, [](const Entry& entry) {
+        return entry.is_tokenized() || holds_records(entry.path);
+      })) {
     if (const auto cards = take_out(entries, describes_data); !cards.empty())
       source.warnings.push_back(fmt::format("what only describes the data is left out: {}", some_of(cards)));
   }
   if (entries.empty()) throw InputError("the folder {} holds no data", source.path);
-  choose_split(selection, entries, source);
+  choose_split(selection, splits, entries, source);
   return entries;
 }
 
@@ -187,7 +218,7 @@ void warn_of_named_tests(const std::vector<std::string>& paths, const FileSet& h
   std::vector<std::string> tests;
   bool has_splits = false;
   for (const std::string& path : paths) {
-    const Split named = split_named(fs::path(path).filename(), false);
+    const Split named = split_named(fs::path(path).filename()).split;
     has_splits = has_splits || named == Split::Training;
     if ((named == Split::Validation || named == Split::Test) && !held_out.contains(path)) tests.push_back(path);
   }

@@ -109,8 +109,15 @@ def test_every_form_of_a_chat_is_read(tmp_path):
         ({"messages": json.dumps(HELLO), "tools": json.dumps(TOOLS)}, tools),
         ({"prompt": [*HELLO, user("Hi")], "completion": HELLO[1:]}, re.sub(r"\[\[|]]", "", HELLO_TEXT)),
         ([user("Hi"), says("No", weight=0), *HELLO], "<|b|>user Hi<|e|><|b|>assistant No<|e|>"),
+        ([user("Hi"), says("No", train=False), *HELLO], "<|b|>user Hi<|e|><|b|>assistant No<|e|>"),
+        ({"conversations": sharegpt, "text": "Hi Yo"}, ""),
     ]
     others = [
+        (
+            {"instruction": "Add", "context": "1 2", "reasoning": "Hm", "output": "Yo"},
+            HELLO_TEXT.replace("Hi", "Add\n\n1 2").replace("Yo", "<think>\nHm\n</think>\n\nYo"),
+        ),
+        ([user("Hi"), calls({"city": None}, refusal=None)], called.replace('"Bergen"', "null")),
         ({"instruction": "Add", "input": "1 2", "output": "Yo"}, HELLO_TEXT.replace("Hi", "Add\n\n1 2")),
         ([user("Hi"), calls('{"city":"Bergen"}')], called),
         ([user("Hi") | padding, calls({"city": "Bergen", "day": None})], called),
@@ -225,6 +232,21 @@ def test_a_long_answer_has_the_tokens_and_the_mask_of_a_short_one(tmp_path):
     ]
 
 
+def stock(name):
+    return importlib.metadata.distribution("trl").locate_file(f"trl/chat_templates/{name}.jinja").read_text()
+
+
+@pytest.mark.parametrize(
+    ("name", "eos"), [("qwen3", "<|im_end|>"), ("qwen3_8", "<|im_end|>"), ("gptoss", "<|return|>")]
+)
+def test_reasoning_is_learnt_alike_wherever_it_stands(tmp_path, name, eos):
+    model = Model(tmp_path, stock(name), eos)
+    assert "in the middle of its text" in refusal(*model.words([user("Hi"), says("Close it with </think> too")]))
+    answers = [says("Yo", reasoning_content="Hm"), says("<think>\nHm\n</think>\n\nYo"), says("Hm\n</think>\n\nYo")]
+    apart, *within = model.learn(*([user("Hi"), each] for each in answers))
+    assert within == [apart, apart]
+
+
 ROUNDS = [
     {"role": "system", "content": "Be brief"},
     user("Question1"),
@@ -251,8 +273,7 @@ DEEPSEEK_END = "<\uff5cend\u2581of\u2581sentence\uff5c>"
     ],
 )
 def test_stock_templates_teach_tools_reasoning_and_several_turns(tmp_path, name, eos, stops, endings, earlier):
-    template = importlib.metadata.distribution("trl").locate_file(f"trl/chat_templates/{name}.jinja").read_text()
-    model = Model(tmp_path, template, eos, stops)
+    model = Model(tmp_path, stock(name), eos, stops)
     text, plain = model.learn({"messages": ROUNDS, "tools": TOOLS}, HELLO)
     answers = re.findall(r"\[\[(.*?)]]", text, re.DOTALL)
     taught = [re.findall(r"Thought\d|Answer\d|rain|Bergen|Lima|Question|Result|brief", each) for each in answers]

@@ -68,6 +68,22 @@ def test_a_folder_is_read_with_its_subfolders_and_without_its_tests(data):
     assert all(name in done.stderr for name in left)
 
 
+@pytest.mark.parametrize(
+    ("read", "left"),
+    [
+        (["wiki.train.txt"], ["wiki.valid.txt", "wiki.test.txt"]),
+        (["train.md"], ["test.md", "README", "LICENSE"]),
+        (["training_data/train.jsonl"], ["training_data/test.jsonl"]),
+        (["train/a.jsonl", "train/the-turing-test.txt"], ["train/validation.jsonl"]),
+        (["sunset.jsonl", "trainset.jsonl"], ["testset.jsonl", "holdout.jsonl"]),
+    ],
+)
+def test_splits_are_known_by_their_names_at_any_level(data, read, left):
+    fill(data, *read, *left)
+    run(*tokenize(data))
+    assert documents(data) == [name + "\n" for name in read]
+
+
 def test_shards_inside_the_data_are_not_taken_for_it(data):
     fill(data, "a.txt")
     words = ["tokenize tiny-moe --data", data, "-o", data / "shards"]
@@ -106,6 +122,7 @@ def test_a_column_may_be_named(data):
         ("b.csv", b"id,text\n1,a,b\n", "line 2 has 3 cells"),
         ("b.jsonl", json.dumps({"text": "日本語の文章" * 4}, ensure_ascii=False).encode("shift_jis"), "iconv"),
         ("b", b"\x7fELF" + bytes(range(32)) * 9, "not a text file"),
+        ("b.jsonl", b'{"system": "a", "prompt": "b", "completion": "c"}', "it has 'system'"),
         ("b.jsonl", b'{"messages": [{"role": "Bob", "content": "a"}]}', "unknown role 'Bob'"),
         ("b.jsonl", b'{"messages": [{"role": "assistant", "content": "a", "weight": 0.5}]}', "must be 0 or 1"),
     ],

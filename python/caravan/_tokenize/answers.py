@@ -157,7 +157,7 @@ class Conversation:
         lost, always_lost = self._missing(i, whole), self._missing(i, alone)
         if i not in whole.bounds or i not in alone.bounds:
             self._require(i, lost | always_lost)
-        self._require(i, lost & always_lost - (set() if self.template.reasoning_keys else {REASONING}))
+        self._require(i, (lost & always_lost) - (set() if self.template.reasoning_keys else {REASONING}))
         anchor, lead = self._lead(excerpt)
         last = alone.bounds[i][1]
         tail = alone.text[last:]

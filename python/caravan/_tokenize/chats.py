@@ -16,7 +16,11 @@ ROLES = {
     **dict.fromkeys(("function", "observation", "ipython", "function_response", "tool_response"), "tool"),
 }
 REASONING_KEYS = ("reasoning_content", "thinking", "reasoning")
-READ_KEYS = {"role", "from", "content", "value", "tool_calls", "function_call", "weight", *REASONING_KEYS}
+#: 0 or false on an answer takes its loss away.
+WEIGHT_KEYS = ("weight", "train", "training", "loss", "loss_mask")
+READ_KEYS = {"role", "from", "content", "value", "tool_calls", "function_call", *WEIGHT_KEYS, *REASONING_KEYS}
+#: OpenAI's answers have these as nulls of their own.
+USUAL_NULLS = ("content", "refusal", "audio", "annotations", "function_call")
 #: They would change what is rendered, and not how.
 RESERVED = ("messages", "tools", "add_generation_prompt", "continue_final_message", "chat_template", "conversations")
 
@@ -71,7 +75,10 @@ def read_chat(record: Record, parts: Record) -> Chat:
     lists = {key: messages_in(key, value) for key, value in parts.items()}
     # Arrow gives every object the keys of all the others, as nulls. Elsewhere a null argument is meant.
     padded = any(
-        value is None and key != "content" for messages in lists.values() for m in messages for key, value in m.items()
+        value is None and key not in USUAL_NULLS
+        for messages in lists.values()
+        for m in messages
+        for key, value in m.items()
     )
     for key, messages in lists.items():
         for turn in turns:
@@ -118,10 +125,10 @@ def read_turn(message: Record, name: str, padded: bool) -> Turn:
         raise InputError(f"the reasoning of {name} is {turn.reasoning!r:.40}, but must be text")
     if content is not None or not (turn.calls or turn.reasoning):
         read_content(content, turn)
-    weight = message.get("weight", 1)
-    if weight not in (0, 1):
-        raise InputError(f"{name}.weight is {weight!r:.40}, but must be 0 or 1")
-    turn.learnt = turn.role == "assistant" and weight == 1
+    for key in WEIGHT_KEYS:
+        if message.get(key, 1) not in (0, 1):
+            raise InputError(f"{name}.{key} is {message[key]!r:.40}, but must be 0 or 1")
+    turn.learnt = turn.role == "assistant" and all(message.get(key, 1) for key in WEIGHT_KEYS)
     return turn
 
 
@@ -180,12 +187,14 @@ def alpaca_messages(record: Record) -> list[Record]:
     history = unpacked(record.get("history") or [])
     if not isinstance(history, list) or not all(isinstance(pair, list) and len(pair) == 2 for pair in history):
         raise InputError(f"history is {history!r:.40}, but must be a list of pairs of a question and its answer")
-    for key in ("instruction", "input", "output"):
+    for key in ("instruction", "context", "input", "output"):
         if not isinstance(record.get(key), str | None) or (key == "output" and record[key] is None):
             raise InputError(f"{key} is {record[key]!r:.40}, but must be a string")
-    question = "\n\n".join(filter(None, (record["instruction"], record.get("input"))))
-    return [
+    question = "\n\n".join(filter(None, (record["instruction"], record.get("context"), record.get("input"))))
+    messages: list[Record] = [
         {"role": role, "content": content}
         for pair in [*history, (question, record["output"])]
         for role, content in zip(("user", "assistant"), pair, strict=True)
     ]
+    messages[-1] |= {key: record.get(key) for key in REASONING_KEYS}
+    return messages

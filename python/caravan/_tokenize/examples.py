@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from .chats import Chat, alpaca_messages, read_chat, unpacked
+from .chats import REASONING_KEYS, Chat, alpaca_messages, read_chat, unpacked
 from .problems import InputError
 from .records import Record
 
@@ -30,11 +30,17 @@ def read_example(record: Record, column: str) -> Example | Chat:
             return read_chat(record, {column: record[column]})
         return text_in(record, column)
     for key in CHAT_KEYS:
-        if record.get(key) is not None and (key == "messages" or record.get("text") is None):
+        if record.get(key) is not None and (key == "messages" or record.get("text") is None or is_a_chat(record[key])):
             return read_chat(record, {key: record[key]})
     prompt, completion = record.get("prompt"), record.get("completion")
     if isinstance(prompt, str) and isinstance(completion, str):
         if not all(holds_messages(part) for part in (prompt, completion)):
+            for key in ("system", *REASONING_KEYS):
+                if record.get(key):
+                    raise InputError(
+                        f"it has {key!r}, for which a prompt and a completion that are plain text have no place; "
+                        "write them as messages, or name them 'instruction' and 'output'"
+                    )
             return Example(prompt + completion, [(len(prompt), len(prompt) + len(completion))] if completion else [])
     elif isinstance(prompt, str) and "completion" in record and "text" not in record:
         raise InputError(f"completion is {completion!r:.40}, but must be a string, since the prompt is one")
@@ -56,10 +62,17 @@ def read_example(record: Record, column: str) -> Example | Chat:
     return text_in(record, "text")
 
 
+def is_a_chat(value: object) -> bool:
+    return (
+        isinstance(value, list)
+        and bool(value)
+        and all(isinstance(m, dict) and m.keys() & {"role", "from"} for m in value)
+    )
+
+
 def holds_messages(text: str) -> bool:
     """A cell of CSV can hold them only as JSON."""
-    value = unpacked(text) if text.startswith("[") else None
-    return isinstance(value, list) and bool(value) and all(isinstance(m, dict) and "role" in m for m in value)
+    return text.startswith("[") and is_a_chat(unpacked(text))
 
 
 def text_in(record: Record, key: str) -> Example:

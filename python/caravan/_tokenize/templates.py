@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
-from .chats import Call, Chat, Turn, unpacked
+from .chats import REASONING_KEYS, Call, Chat, Turn, unpacked
 from .marks import GENERATION, GENERATION_END, MARK, Part, Rendering, mark, marked, number_of
 from .problems import InputError
 from .records import Record
@@ -46,6 +46,13 @@ def split_reasoning(content: str) -> tuple[str, str]:
     """The reasoning at its start, with the tags, and the rest."""
     thought, tag, rest = content.partition(THINK_END)
     return (thought + tag, rest) if tag else ("", content)
+
+
+def only_mentions_the_tag(thought: str, rest: str) -> bool:
+    """Reasoning has no opening tag if the prompt wrote that, but no sentence leads up to it or runs through its end."""
+    if thought.lstrip().startswith(THINK):
+        return False
+    return THINK in thought or (thought.endswith((f" {THINK_END}", f"`{THINK_END}")) and not rest.startswith("\n"))
 
 
 def bare(thought: str) -> str:
@@ -113,8 +120,7 @@ class Template:
     @cached_property
     def reasoning_keys(self) -> tuple[str, ...]:
         """Those of a message from which it takes reasoning, if there are any."""
-        keys = ("reasoning_content", "thinking", "reasoning")
-        answer = {"content": "trial_answer", **dict.fromkeys(keys, "trial_thought")}
+        answer = {"content": "trial_answer", **dict.fromkeys(REASONING_KEYS, "trial_thought")}
         calling = answer | {"tool_calls": [self._call(TRIAL_CALL, self.call_form)]}
         trials = (
             self._trial(each, None, **options)
@@ -122,7 +128,7 @@ class Template:
             for options in ({}, {"enable_thinking": True})
         )
         reads = any("trial_thought" in text for text in trials)
-        return keys if reads else ()
+        return REASONING_KEYS if reads else ()
 
     @property
     def knows_reasoning(self) -> bool:
@@ -160,6 +166,11 @@ class Template:
         if turn.role != "assistant":
             return turn
         thought, rest = split_reasoning(turn.content)
+        if thought and self.knows_reasoning and only_mentions_the_tag(thought, rest):
+            raise InputError(
+                f"{turn.name} has {THINK_END} in the middle of its text, where the model would take it for the end of "
+                "reasoning; reword it, or give the reasoning in reasoning_content"
+            )
         if thought and bare(thought) == turn.reasoning.strip():
             turn = replace(turn, reasoning="")
         if not (turn.reasoning or thought):
@@ -170,7 +181,7 @@ class Template:
                 if turn.reasoning
                 else turn
             )
-        if not turn.reasoning and thought.lstrip().startswith(THINK) and THINK_END not in self.source:
+        if not turn.reasoning and bare(thought):
             return replace(turn, content=rest.lstrip("\n"), reasoning=bare(thought))
         return turn
 

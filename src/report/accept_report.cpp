@@ -78,7 +78,7 @@ std::string check_title(const Check& check) {
 
 std::string verdict_text(const Acceptance& acceptance) {
   const std::int64_t skipped = tally(acceptance, Status::Skipped);
-  const bool idle = acceptance.all_skipped() && acceptance.unmet.empty();
+  const bool idle = acceptance.judged_nothing() && acceptance.unmet.empty();
   std::string text = fmt::format("{}: {} passed, {} warned, {} failed, {} skipped.",
                                  idle                    ? "Nothing was judged"
                                  : acceptance.accepted() ? "Accepted"
@@ -150,7 +150,7 @@ std::string accept_junit(const Acceptance& acceptance) {
   for (const std::string& name : acceptance.unmet)
     unmet.push_back(
         {.name = name, .status = Status::Fail, .detail = "the spec requires it, but it was skipped or inconclusive"});
-  if (unmet.empty() && acceptance.all_skipped())
+  if (unmet.empty() && acceptance.judged_nothing())
     unmet.push_back({.name = "any check", .status = Status::Fail, .detail = "nothing was judged"});
   if (!unmet.empty()) suites += suite("required", unmet);
   return fmt::format("<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n{}\n",

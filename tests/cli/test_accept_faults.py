@@ -68,6 +68,8 @@ def failures(*words):
         "n2: Test CUDA failure common.cu:100 'uncorrectable ECC error encountered'",
         "n2: Test timeout (600s) common.cu:523",
         "srun: error: n2: tasks 8-15: Killed",
+        "ORTE has lost communication with a remote daemon.",
+        "run.sh: line 5: 1234 Killed     ./build/all_reduce_perf -b 8",
         "mpirun noticed that process rank 9 with PID 7 on node n2 exited on signal 11 (Segmentation fault).",
         "slurmstepd: error: *** STEP 5.0 ON n1 CANCELLED AT 2026-01-02T03:04:05 DUE TO TIME LIMIT ***",
     ],
@@ -127,6 +129,8 @@ def test_copies_without_mpi_are_one_node_and_the_slowest_counts(save, mix):
     (check,) = named(result, "all_reduce")
     assert (check["subject"], check["measured"]) == ("8 ranks on 1 node", 460e9)
     assert "the network between nodes" in result["not_checked"]
+    spec = save("version = 1", 'required = ["network"]')
+    assert answer("accept", H100, "--spec", spec, "--evidence", log, code=1)["required_but_skipped"] == ["network"]
     assert [c["name"] for c in failures("--spec", save("version = 1", "nodes = 2"), "--evidence", log)] == [
         "node_count"
     ]
@@ -188,7 +192,15 @@ def test_a_floor_is_for_all_of_the_specs_nodes(save):
         (AMD + "{3}socket: 2, die: 0, 4 new uncorrectable hardware errors detected in umc block", "fail"),
         (AMD + "{3}socket: 2, die: 1, 0 uncorrectable hardware errors detected in total in umc block", "pass"),
         (AMD + "10 correctable hardware errors detected in umc block", "warn"),
+        (AMD + "no uncorrectable hardware errors detected in gfx", "pass"),
         (AMD + "GPU reset(2) failed", "fail"),
+        (AMD + "GPU mode1 reset failed", "fail"),
+        (AMD + "Failed to export SMU metrics table!", "warn"),
+        ("nvidia 0000:c5:00.0: Unable to change power state from D3cold to D0, device inaccessible", "fail"),
+        ("NVRM: Attempting to remove device 0000:c5:00.0 with non-zero usage count!", "fail"),
+        ("NVRM: GPU 0000:c5:00.0: some call that no table has failed", "warn"),
+        ("pcieport 0000:c5:00.0: AER: device recovery failed", "fail"),
+        ("mlx5_core 0000:c5:00.0: poll_health:819:(pid 0): Fatal error 1 detected", "fail"),
         (AMD + "GPU reset(2) succeeded!", "warn"),
         (AMD + "device lost from bus!", "fail"),
         (AMD + "RAS records:130 exceed threshold:128", "fail"),
@@ -308,3 +320,28 @@ def test_the_page_has_the_date_and_the_hosts(save, tmp_path):
     assert result["hosts"] == ["gpu-07", "n1", "n2"]
     assert all(word in scope for word in ["gpu-07, n1, n2", *map(str, logs)])
     assert any(day in scope.split("Hosts")[0] for day in days)
+
+
+def test_evidence_that_could_show_no_fault_is_not_accepted(save):
+    done = run("accept --evidence", save("[    0.000000] Linux version 6.8.0"), code=1)
+    assert "Nothing was judged" in done.stdout
+
+
+def test_the_hosts_own_faults_count(save):
+    log = save(NVIDIA, "[  512.000000] EDAC MC0: 1 UE memory read error on CPU_SrcID#0_MC#0_Chan#1_DIMM#0")
+    assert "uncorrectable error in its memory" in failures("--evidence", log)[0]["detail"]
+
+
+@pytest.mark.parametrize(("second", "status"), [("n1", "warn"), ("n2", "pass")])
+def test_two_logs_of_one_host_are_one_node(save, second, status):
+    logs = [save(f"Mar  3 10:00:00 {host} kernel: {NVIDIA}") for host in ("n1", second)]
+    result = answer(
+        "accept",
+        H100,
+        "--spec",
+        save("version = 1", "nodes = 2"),
+        "--evidence",
+        *logs,
+        save(*whole(330, "all_gather", ["n1", "n2"])),
+    )
+    assert named(result, "xid")[0]["status"] == status

@@ -166,7 +166,10 @@ def test_a_runs_other_figures_count_too(tmp_path: Path, key: str) -> None:
 
 
 @pytest.mark.parametrize("line", [megatron, torchtitan, metrics])
-@pytest.mark.parametrize(("later", "alerted"), [([7] * 30, True), ([7] * 9 + [2] * 40, False), ([7, 2, 7, 7], False)])
+@pytest.mark.parametrize(
+    ("later", "alerted"),
+    [([7] * 30, True), ([7] * 9 + [2] * 40, False), ([7, 2, 7, 7], False), ([7] * 4 + [2] * 3, False)],
+)
 def test_a_spike_in_a_log(tmp_path: Path, line: Any, later: list[int], alerted: bool) -> None:
     found = log_alerts(tmp_path, *(line(step, f"{loss}.0") for step, loss in enumerate([2] * 20 + later, 1)))
     assert found == [("critical", "the loss spiked at step 21, and has not come back to 2")] * alerted

@@ -118,6 +118,14 @@ def test_a_price_whose_unit_is_ambiguous_is_refused(sheet, command, heading, row
 
 
 @pytest.mark.parametrize(
+    ("headings", "cells"),
+    [("price per node hour,spot price", "20,1.5"), ("price per GPU hour,monthly price", ",14000")],
+)
+def test_a_column_borrows_no_unit_that_cannot_be_its_own(sheet, headings, cells):
+    assert "ambiguous" in refusal("offers", sheet(f"gpu,gpus,{headings}\nH200,8,{cells}\n"))
+
+
+@pytest.mark.parametrize(
     ("heading", "cells", "hourly"),
     [
         ("price", "1,2.5", 2.5),

@@ -49,12 +49,15 @@ bool holds_amounts(const CsvTable& table, std::size_t header, std::size_t column
   return false;
 }
 
+/// Null for a row that is skipped.
+const Chip* chip_of(const Listing& listing) {
+  return choose_chip(parse_gpu_name(listing.offer.accelerator), listing.form, listing.gpu_memories).chip;
+}
+
 /// Whether an amount that names no period can only be for an hour. Rents follow a GPU's memory closely enough that a
 /// day's lies above this range, which is $0.16 to $20 for an H100, and a minute's below it.
 bool is_surely_hourly(double dollars_for_a_gpu, const Listing& listing) {
-  const Chip* const chip =
-      choose_chip(parse_gpu_name(listing.offer.accelerator), listing.form, listing.gpu_memories).chip;
-  // Such rows are skipped.
+  const Chip* const chip = chip_of(listing);
   if (chip == nullptr || dollars_for_a_gpu == 0) return true;
   const double for_a_gib = dollars_for_a_gpu / (chip->memory / kGiB);
   return for_a_gib >= 0.002 && for_a_gib <= 0.25;
@@ -163,15 +166,23 @@ class QuoteSheet {
     if (amount < 0) refuse(row, i, "a price cannot be negative");
     std::optional<bool> per_gpu;
     std::optional<Seconds> period;
-    for (const Phrase& phrase : {words(row, i), Phrase(cell(row, Role::Unit)), headings_[i], headings_[unit_column_]}) {
+    for (const Phrase& phrase : {words(row, i), Phrase(cell(row, Role::Unit)), headings_[i]}) {
       if (!per_gpu) per_gpu = phrase.per_gpu();
       if (!period) period = phrase.price_period();
     }
+    // A column with a period of its own, such as "monthly" beside "per GPU hour", may as well be the node's total.
+    const Phrase& lender = headings_[unit_column_];
+    const bool borrows = !per_gpu && (!period || period == lender.price_period() || lender.per_gpu() != true);
+    if (borrows) per_gpu = lender.per_gpu();
+    if (!period) period = lender.price_period();
     const double rate =
         exchange.rate(row, i, {words(row, i), cell(row, Role::Currency), Phrase(cell(row, Role::Unit))});
     const double dollars =
         amount * rate * (per_gpu.value_or(false) ? gpus : 1) / (period.value_or(kBilledHour) / kBilledHour);
-    if (!per_gpu && gpus > 1 && amount > 0) {
+    // No discount is that deep, and no surcharge that high: the other column's unit is not this one's.
+    const double first = listing.prices.empty() ? dollars : listing.prices.front().dollars;
+    const bool is_far_off = borrows && first > 0 && (dollars < first / 6 || dollars > 3 * first);
+    if ((!per_gpu || is_far_off) && gpus > 1 && amount > 0 && chip_of(listing) != nullptr) {
       refuse(row, i,
              fmt::format("its unit is ambiguous: it may be for one GPU or for the node's {:g}; head the column 'price "
                          "per GPU hour' or 'price per node hour'",

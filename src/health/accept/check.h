@@ -86,11 +86,9 @@ struct Acceptance {
   /// Empty after a live run.
   std::vector<std::string> files;
 
-  bool all_skipped() const {
-    return std::ranges::all_of(checks, [](const Check& check) { return check.status == Status::Skipped; });
-  }
+  bool judged_nothing() const { return std::ranges::none_of(checks, &Check::is_judged); }
   bool accepted() const {
-    return unmet.empty() && !all_skipped() && std::ranges::count(checks, Status::Fail, &Check::status) == 0;
+    return unmet.empty() && !judged_nothing() && std::ranges::count(checks, Status::Fail, &Check::status) == 0;
   }
 };
 

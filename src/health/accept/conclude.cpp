@@ -89,8 +89,8 @@ bool has_crossed_nodes(const std::vector<Check>& checks) {
   return std::ranges::any_of(checks, [](const Check& check) { return check.between_nodes && check.is_judged(); });
 }
 
-bool is_met(const std::vector<Check>& checks, const std::string& name, const Spec& spec) {
-  if (name == name_of(Layer::Network) && spec.nodes > 1) return has_crossed_nodes(checks);
+bool is_met(const std::vector<Check>& checks, const std::string& name, std::int64_t nodes) {
+  if (name == name_of(Layer::Network) && nodes > 1) return has_crossed_nodes(checks);
   for (const Layer layer : all_values<Layer>()) {
     if (name == name_of(layer)) return has_checked(checks, layer);
   }
@@ -164,7 +164,8 @@ void conclude(Acceptance& acceptance, const Spec& spec, const std::optional<std:
   }
   list_missing(checks, spec);
   for (const std::string& name : spec.required) {
-    if (!is_met(checks, name, spec)) acceptance.unmet.push_back(name);
+    if (!is_met(checks, name, spec.nodes ? *spec.nodes : std::ssize(acceptance.hosts)))
+      acceptance.unmet.push_back(name);
   }
   // Whoever holds tests between nodes against a cluster asks about its network.
   const bool asked =

@@ -108,8 +108,10 @@ Coverage cover(const std::vector<Device>& devices, const Spec& spec, Reports rep
 Coverage cover_kernel_logs(const Evidence& evidence, const Spec& spec) {
   const std::vector<KernelLog>& logs = evidence.kernel_logs;
   Coverage coverage{.read = counted(std::ssize(logs), "kernel log")};
-  std::int64_t nodes = 0;
-  for (const KernelLog& log : logs) nodes += std::max<std::int64_t>(std::ssize(log.hosts), 1);
+  std::set<std::string> hosts;
+  for (const KernelLog& log : logs) hosts.insert(log.hosts.begin(), log.hosts.end());
+  const std::int64_t nodes =
+      std::ssize(hosts) + std::ranges::count_if(logs, [](const KernelLog& log) { return log.hosts.empty(); });
   if (const auto quiet = std::ranges::find(logs, false, &KernelLog::has_gpu_driver); quiet != logs.end()) {
     coverage.gap = fmt::format("no GPU's driver speaks in {}, so it may be of another machine or have lost its start",
                                quiet->source);

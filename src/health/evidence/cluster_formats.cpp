@@ -51,12 +51,27 @@ std::optional<double> as_number(std::string_view word) {
 }
 
 bool reports_crash(std::string_view line) {
-  // In order: nccl-tests and rccl-tests, Open MPI, MPICH and Intel MPI, UCX, and the shell.
-  constexpr auto kPhrases = std::to_array<std::string_view>(
-      {"Test NCCL failure", "Test CUDA failure", "Test HIP failure", "Test failure ", "Test timeout (",
-       "Invalid number of GPUs", "exited on signal", "exited with non-zero status", "non-zero exit code",
-       "MPI_ABORT was invoked", "Process received signal", "BAD TERMINATION", "Caught signal", "Segmentation fault",
-       "(core dumped)"});
+  // In order: nccl-tests and rccl-tests, NCCL, Open MPI, MPICH and Intel MPI, UCX, the loader and the shell.
+  constexpr auto kPhrases = std::to_array<std::string_view>({"Test NCCL failure",
+                                                             "Test CUDA failure",
+                                                             "Test HIP failure",
+                                                             "Test failure ",
+                                                             "Test timeout (",
+                                                             "Invalid number of GPUs",
+                                                             "NET/IB : Got completion",
+                                                             "NET/IB: Got completion",
+                                                             "has lost communication with",
+                                                             "exited on signal",
+                                                             "exited with non-zero status",
+                                                             "non-zero exit code",
+                                                             "MPI_ABORT was invoked",
+                                                             "Process received signal",
+                                                             "BAD TERMINATION",
+                                                             "Caught signal",
+                                                             "error while loading shared libraries",
+                                                             "Segmentation fault",
+                                                             " Killed  ",
+                                                             "(core dumped)"});
   return std::ranges::any_of(kPhrases, [&](std::string_view phrase) { return contains(line, phrase); }) ||
          contains(logs::after(line, "srun: error: "), ": task");
 }

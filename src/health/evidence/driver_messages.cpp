@@ -20,6 +20,8 @@ struct Message {
   std::string_view later;
 };
 
+constexpr std::string_view kUnknown = "the driver reports an error";
+
 // As NVIDIA/open-gpu-kernel-modules 595.45.04 prints them.
 constexpr auto kNvidia = std::to_array<Message>({
     {"RmInitAdapter failed", Critical, "the driver could not initialise it"},
@@ -39,7 +41,16 @@ constexpr auto kNvidia = std::to_array<Message>({
     {"FATAL:", Critical, "the driver met a fatal error"},
     {"probe ", Critical, "the driver could not take it", "failed with error"},
     {"GPU_IS_LOST", Critical, "the driver cannot reach it"},
+    {"device inaccessible", Critical, "it does not answer on the bus"},
+    {"with non-zero usage count", Critical, "it was taken off the bus while in use"},
+    {"GSP Timeout", Critical, "its firmware processor (GSP) does not answer"},
+    {"Failed to update Rx Detect Link mask", Critical, "its NVLinks did not come up"},
+    {"waiting for GPU progress", Critical, "it hangs"},
     {"Possible bad register read", Warning, "a register could not be read"},
+    {" failed", Warning, kUnknown},
+    {"Failed ", Warning, kUnknown},
+    {"Timeout ", Warning, kUnknown},
+    {"ERROR", Warning, kUnknown},
 });
 
 // As drivers/gpu/drm/amd of Linux 6.12 prints them.
@@ -53,8 +64,11 @@ constexpr auto kAmd = std::to_array<Message>({
     {"Saved bad pages", Critical, "it has more bad memory pages than the driver allows; replace it", "reaches"},
     {"GPU reset end with ret", Critical, "a reset failed"},
     {"GPU reset(", Critical, "a reset failed", ") failed"},
-    {"ASIC reset failed", Critical, "a reset failed"},
     {"GPU Recovery Failed", Critical, "a reset failed"},
+    {" reset failed", Critical, "a reset failed"},
+    {"device inaccessible", Critical, "it does not answer on the bus"},
+    {"response:0xFFFFFFFF", Critical, "it does not answer on the bus"},
+    {"amdgpu_device_ip_init failed", Critical, "the driver could not initialise it"},
     {"device lost from bus", Critical, "it has fallen off the bus"},
     {"Fatal error during GPU init", Critical, "the driver could not initialise it"},
     {"hw_init of IP block", Critical, "the driver could not initialise it", "failed"},
@@ -71,18 +85,32 @@ constexpr auto kAmd = std::to_array<Message>({
     {"page fault (", Warning, "memory page fault, most often a bad address in the program"},
     {"expect performance decrease", Warning, "it was throttled"},
     {"PCS ", Warning, "error on a link between GPUs", " detected"},
-    {"*ERROR*", Warning, "the driver reports an error"},
+    {"not done with your previous command", Warning, "its power controller does not answer"},
+    {"*ERROR*", Warning, kUnknown},
+    {"Failed to ", Warning, kUnknown},
 });
 
 // drivers/pci/pcie/aer.c, which older kernels word as "Uncorrected".
 constexpr auto kPcie = std::to_array<Message>({
     {"severity=Uncorrect", Critical, "fatal PCIe error", "(Fatal)"},
     {"severity=Uncorrect", Warning, "uncorrectable PCIe error"},
+    {"device recovery failed", Critical, "it did not recover from a PCIe error"},
 });
+
+// The machine checks of drivers/edac and drivers/firmware/efi/cper.c.
+constexpr auto kHost = std::to_array<Message>({
+    {"EDAC MC", Critical, "uncorrectable error in its memory", " UE "},
+    {"[Hardware Error]: event severity: fatal", Critical, "fatal hardware error"},
+});
+
+// drivers/net/ethernet/mellanox/mlx5/core/health.c
+constexpr auto kNic = std::to_array<Message>({{"Fatal error ", Critical, "its firmware failed", " detected"}});
 
 bool is_nvidia(std::string_view line) {
   return contains(line, "NVRM: ") || contains(line, "Xid (") || contains(line, "nvidia-nvswitch") ||
-         ((contains(line, "nvidia 0") || contains(line, "nvidia: ")) && contains(line, "probe "));
+         contains(line, "nvidia-modeset: ") || contains(line, "nvidia-uvm: ") ||
+         ((contains(line, "nvidia 0") || contains(line, "nvidia: ")) &&
+          (contains(line, "probe ") || contains(line, "power state")));
 }
 
 /// Programs and paths have the driver's name too, but not in these forms.
@@ -98,7 +126,7 @@ bool counts_none(std::string_view before) {
   for (const std::string_view word : {"un", "new "}) {
     if (before.ends_with(word)) before.remove_suffix(word.size());
   }
-  return before.ends_with(" 0 ") || before.ends_with("}0 ");
+  return before.ends_with(" 0 ") || before.ends_with("}0 ") || before.ends_with(" no ");
 }
 
 std::optional<DriverFault> first_of(std::span<const Message> messages, std::string_view device, std::string_view line) {
@@ -128,7 +156,9 @@ std::string_view pci_address(std::string_view line) {
 }
 
 std::optional<DriverFault> fault_in(std::string_view line) {
-  if (contains(line, "PCIe Bus Error")) return first_of(kPcie, "PCI device", line);
+  if (contains(line, "PCIe Bus Error") || contains(line, "AER: ")) return first_of(kPcie, "PCI device", line);
+  if (contains(line, "mlx5_core ")) return first_of(kNic, "NIC", line);
+  if (const auto fault = first_of(kHost, "host", line)) return fault;
   if (is_nvidia(line)) return first_of(kNvidia, contains(line, "nvswitch") ? "NVSwitch" : "GPU", line);
   return is_amd(line) ? first_of(kAmd, "GPU", line) : std::nullopt;
 }

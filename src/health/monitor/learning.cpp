@@ -61,6 +61,7 @@ std::optional<Alert> find_spike(std::span<const LoggedStep> steps) {
   double calm = 0;
   int seen = 0;
   int high = 0;
+  int low = 0;
   std::int64_t since = 0;
   for (const LoggedStep& step : steps) {
     if (step.loss <= 0) continue;
@@ -68,7 +69,9 @@ std::optional<Alert> find_spike(std::span<const LoggedStep> steps) {
       // A restart from an earlier step undoes it too.
       if (step.number < since) smoothed = step.loss;
       smoothed += (step.loss - smoothed) / kSmoothed;
-      if (step.loss <= calm + kSize && smoothed <= calm + kSize / 2) high = 0;
+      low = step.loss <= calm + kSize / 2 ? low + 1 : 0;
+      if (low == kInARow) smoothed = calm;
+      if (step.loss <= calm + kSize && smoothed <= calm + kSize / 2) high = low = 0;
     } else if (seen >= kSmoothed && step.loss > smoothed + kSize) {
       if (high++ == 0) since = step.number;
       calm = smoothed;

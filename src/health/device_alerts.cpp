@@ -41,8 +41,8 @@ bool is_called(const Device& device, std::initializer_list<std::string_view> par
   return std::ranges::any_of(parts, [&](std::string_view part) { return device.name.find(part) != std::string::npos; });
 }
 
-/// Some products wire fewer NVLinks than their chip has, and list the rest as inactive. For the H100's cards see
-/// Azure/azurehpc-health-checks, issue 162.
+/// Some products wire fewer NVLinks than their chip has, and list the rest as inactive. The count for the H100's cards
+/// is from a report to Azure/azurehpc-health-checks.
 std::optional<int> wired_nvlinks(const Device& device) {
   if (is_called(device, {"A800", "H800"})) return 8;
   if (is_called(device, {"H100"}) && is_called(device, {"PCIe", "PCIE", "NVL"})) return 12;

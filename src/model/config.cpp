@@ -1,5 +1,6 @@
 #include "model/config.h"
 
+#include <algorithm>
 #include <filesystem>
 
 #include "base/files.h"
@@ -18,6 +19,16 @@ namespace fs = std::filesystem;
 std::string name_from(const fs::path& file) {
   const fs::path whole = fs::absolute(file).lexically_normal();
   return printable((whole.filename() == "config.json" ? whole.parent_path().filename() : whole.stem()).string());
+}
+
+/// Whoever names a model's config.json means the weights beside it too.
+std::string folder_of_weights(const fs::path& file) {
+  const fs::path folder = file.has_parent_path() ? file.parent_path() : ".";
+  std::error_code ignored;
+  const auto is_weights = [](const fs::path& path) { return path.extension() == ".safetensors"; };
+  const bool has_weights =
+      file.filename() == "config.json" && std::ranges::any_of(fs::directory_iterator(folder, ignored), is_weights);
+  return has_weights ? folder.string() : "";
 }
 
 std::string path_hint(const std::string& argument) {
@@ -39,7 +50,7 @@ Config find_config(const std::string& argument) {
   const std::string extension = to_lower(file.extension().string());
   if (fs::exists(file, ignored)) {
     if (extension == ".toml") return {Field::parse_toml(read_text(file), file), name_from(file), "", true};
-    return {Field::parse_json(read_text(file), file), name_from(file), is_folder ? argument : ""};
+    return {Field::parse_json(read_text(file), file), name_from(file), is_folder ? argument : folder_of_weights(file)};
   }
   if (is_folder) throw InputError("the model folder {} holds no config.json", quote(argument));
   if (const std::optional<HubId> id = find_hub_id(argument)) {

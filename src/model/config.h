@@ -11,7 +11,7 @@ namespace caravan::model {
 struct Config {
   Field fields;
   std::string name;
-  /// The folder that the user named, which may hold weights; empty for a single file or a preset.
+  /// The folder that the user named, or whose config.json lies beside weights; empty for other files and presets.
   std::string folder;
   /// The fields are in Caravan's TOML format instead.
   bool is_description = false;

@@ -131,7 +131,10 @@ void refuse_other_results(const fs::path& model) {
 
 model::Config local_config(const std::string& argument) {
   if (!find_preset("models", argument)) refuse_other_results(argument);
-  return model::find_config(argument);
+  model::Config config = model::find_config(argument);
+  // A config alone is also how one asks for random weights, so here it does not stand for those beside it.
+  if (std::error_code ignored; !fs::is_directory(argument, ignored)) config.folder.clear();
+  return config;
 }
 
 model::Config config_at(const model::HubId& id, const std::string& commit) {

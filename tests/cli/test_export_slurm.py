@@ -180,3 +180,13 @@ def test_a_job_that_would_start_from_nothing_is_not_requeued(tmp_path, monkeypat
     said = play(tmp_path, text, *words.split(), code=1)
     assert ("requeue" in (tmp_path / "asked").read_text().split()) == requeued
     assert ("nothing turns on checkpoints" in said) != requeued
+
+
+@pytest.mark.parametrize("has_weights", [True, False])
+def test_a_job_planned_from_a_config_starts_from_the_weights_beside_it(tmp_path, has_weights):
+    folder = changed_preset(tmp_path / "model", "tiny-moe")
+    if has_weights:
+        (folder / "model.safetensors").touch()
+    plan = save(tmp_path, folder / "config.json", "--cluster", cpu_cluster(tmp_path), job=TWO_CPUS)
+    _, _, _, model, *_ = play(tmp_path, job(plan, "--data book.txt --steps 1")["text"], "--out", "run")
+    assert (model == str(folder)) == has_weights

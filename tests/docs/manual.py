@@ -1,4 +1,4 @@
-"""Reads the manual's pages: their fenced blocks, commands, links and headings.
+"""Reads the manual's pages: their fenced blocks, commands, links and headings. Runs those commands.
 
 HTML comments directly above a fence, which a reader does not see, say how to treat it:
 
@@ -8,18 +8,27 @@ HTML comments directly above a fence, which a reader does not see, say how to tr
     <!-- measured -->          the numbers in its output differ from run to run
 """
 
+import os
 import re
 import shlex
+import shutil
+import subprocess
 import textwrap
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from pathlib import Path
 
-from driver import ROOT
+from driver import CARAVAN, ROOT
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+MANUAL = sorted((ROOT / "docs").glob("*.md"))
+PAGES = [ROOT / "README.md", *MANUAL, *sorted((ROOT / "bench").rglob("*.md"))]
 
-FENCE = re.compile(r"^(?P<marks>(?: *<!--.*-->\n+)*) *(?P<fence>```+).*\n(?P<body>(?:.*\n)*?) *(?P=fence)$", re.M)
+FENCE = re.compile(
+    r"^(?P<marks>(?: *<!--.*-->\n+)*)(?P<indent> *)(?P<fence>```+).*\n(?P<body>(?:.*\n)*?) *(?P=fence)$", re.M
+)
 MARK = re.compile(r"<!-- (not run: .+|file: .+|exit: [\d ]+|measured) -->")
 CONTINUED_LINE = re.compile(r"((?:.*\\\n)*.+)")
+SESSION = re.compile(rf"^\$ {CONTINUED_LINE.pattern}\n+((?:(?!\$ ).*\n)*)", re.M)
 STARTS_CARAVAN = re.compile(r"(\w+=\S* +)*caravan( |$)")
 QUANTITY = re.compile(r"[-+]?\d[\d,.]*(e[-+]?\d+)?( ?([mun]?s|min|[kKMGT]?i?(B|FLOP)(/s)?)\b)?")
 
@@ -28,6 +37,7 @@ QUANTITY = re.compile(r"[-+]?\d[\d,.]*(e[-+]?\d+)?( ?([mun]?s|min|[kKMGT]?i?(B|F
 class Command:
     line: str
     shown: list[str]
+    shown_at: int = 0  # the line of the page, from 0
 
     @property
     def starts_caravan(self):
@@ -38,15 +48,41 @@ class Command:
 class Block:
     text: str
     marks: dict[str, str]
+    starts_at: int
+    indent: str
 
     @property
     def commands(self):
         """Behind a prompt, what follows a command is its output. Without prompts, every line is a command."""
         if not re.search(r"^\$ ", self.text, re.M):
             return [Command(joined(line), []) for line in CONTINUED_LINE.findall(self.text)]
-        sessions = re.split(r"^\$ ", self.text, flags=re.M)[1:]
-        parts = [CONTINUED_LINE.split(session, maxsplit=1) for session in sessions]
-        return [Command(joined(line), output.strip("\n").splitlines()) for _, line, output in parts]
+        return [
+            Command(
+                joined(found[1]),
+                found[2].rstrip("\n").splitlines(),
+                self.starts_at + self.text.count("\n", 0, found.start(2)),
+            )
+            for found in SESSION.finditer(self.text)
+        ]
+
+
+@dataclass
+class Outcome:
+    block: Block
+    command: Command
+    output: str
+    code: int
+
+    @property
+    def ends_well(self) -> bool:
+        return str(self.code) in self.block.marks.get("exit", "0").split()
+
+    @property
+    def is_as_shown(self) -> bool:
+        return not self.command.shown or agrees(self.command.shown, self.output, "measured" in self.block.marks)
+
+    def __str__(self) -> str:
+        return f"$ {self.command.line}\n{self.output}(exit code {self.code})"
 
 
 def joined(line):
@@ -57,7 +93,40 @@ def blocks(text):
     for found in FENCE.finditer(text):
         marks = MARK.findall(found["marks"])
         assert len(marks) == found["marks"].count("<!--"), f"unknown mark in {found['marks']}"
-        yield Block(textwrap.dedent(found["body"]), dict(mark.partition(": ")[::2] for mark in marks))
+        yield Block(
+            textwrap.dedent(found["body"]),
+            dict(mark.partition(": ")[::2] for mark in marks),
+            text.count("\n", 0, found.start("body")),
+            found["indent"],
+        )
+
+
+def outcomes(page: Iterable[Block], folder: Path) -> Iterator[Outcome]:
+    """Runs the commands in `folder`, for a reader who has the examples, an empty home and no network."""
+    shutil.copytree(ROOT / "examples", folder / "examples")
+    shutil.copy(ROOT / "LICENSE", folder)
+    environment = {name: value for name, value in os.environ.items() if not name.startswith(("HF_", "XDG_"))}
+    environment |= {"HOME": str(folder), "HF_HUB_OFFLINE": "1", "CARAVAN_PROGRESS": "off", "CUDA_VISIBLE_DEVICES": "-1"}
+    environment["PATH"] = f"{CARAVAN.parent}:{environment['PATH']}"
+    for block in page:
+        if "file" in block.marks:
+            (folder / block.marks["file"]).write_text(block.text)
+        if block.marks.keys() & {"file", "not run"}:
+            continue
+        for command in (command for command in block.commands if command.starts_caravan):
+            assert "--refresh" not in command.line, "that uses the network: mark the block as not run"
+            done = subprocess.run(
+                ["bash", "-o", "pipefail", "-c", command.line],
+                cwd=folder,
+                env=environment,
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
+                text=True,
+                timeout=600,
+                check=False,
+            )
+            yield Outcome(block, command, done.stdout, done.returncode)
 
 
 def prose(text):

@@ -2,37 +2,18 @@
 
 import functools
 import itertools
-import os
 import re
-import shutil
-import subprocess
 
 import pytest
-from driver import CARAVAN, ROOT, run
-from manual import PAGES, agrees, anchors, blocks, caravan_words, links, prose
-
-every_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+from driver import ROOT, run
+from manual import MANUAL, PAGES, agrees, anchors, blocks, caravan_words, links, outcomes, prose
 
 
-@pytest.fixture
-def shell(tmp_path):
-    """Runs a line for a reader who has the examples, an empty home and no network."""
-    shutil.copytree(ROOT / "examples", tmp_path / "examples")
-    shutil.copy(ROOT / "LICENSE", tmp_path)
-    environment = {name: value for name, value in os.environ.items() if not name.startswith(("HF_", "XDG_"))}
-    environment |= {"HOME": str(tmp_path), "HF_HUB_OFFLINE": "1", "CARAVAN_PROGRESS": "off"}
-    environment["PATH"] = f"{CARAVAN.parent}:{environment['PATH']}"
-    return lambda line: subprocess.run(
-        ["bash", "-o", "pipefail", "-c", line],
-        cwd=tmp_path,
-        env=environment,
-        stdin=subprocess.DEVNULL,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-        text=True,
-        timeout=600,
-        check=False,
-    )
+def name_of(page):
+    return str(page.relative_to(ROOT))
+
+
+every_page = pytest.mark.parametrize("page", PAGES, ids=name_of)
 
 
 def slow_if_it_measures(page):
@@ -40,22 +21,17 @@ def slow_if_it_measures(page):
         "measured" in block.marks or ("not run" not in block.marks and "caravan probe" in block.text)
         for block in blocks(page.read_text())
     )
-    return pytest.param(page, id=page.name, marks=[pytest.mark.slow] if measures else [])
+    return pytest.param(page, id=name_of(page), marks=[pytest.mark.slow] if measures else [])
 
 
 @pytest.mark.parametrize("page", [slow_if_it_measures(page) for page in PAGES])
-def test_commands_run_and_answer_as_shown(page, shell, tmp_path):
-    for block in blocks(page.read_text()):
-        if "file" in block.marks:
-            (tmp_path / block.marks["file"]).write_text(block.text)
-        if block.marks.keys() & {"file", "not run"}:
-            continue
-        for command in (command for command in block.commands if command.starts_caravan):
-            assert "--refresh" not in command.line, "that uses the network: mark the block as not run"
-            done = shell(command.line)
-            ends_well = str(done.returncode) in block.marks.get("exit", "0").split()
-            if not ends_well or (command.shown and not agrees(command.shown, done.stdout, "measured" in block.marks)):
-                pytest.fail(f"$ {command.line}\n{done.stdout}(exit code {done.returncode})", pytrace=False)
+def test_commands_run_and_answer_as_shown(page, tmp_path):
+    for outcome in outcomes(blocks(page.read_text()), tmp_path):
+        if not outcome.ends_well:
+            pytest.fail(str(outcome), pytrace=False)
+        if not outcome.is_as_shown:
+            remedy = "edit the page" if "measured" in outcome.block.marks else f"run scripts/renew-docs {name_of(page)}"
+            pytest.fail(f"{outcome}\nThe page shows other output. If this is right, {remedy}", pytrace=False)
 
 
 @functools.cache
@@ -88,7 +64,7 @@ def test_no_command_hides_in_an_indented_block(page):
     assert re.findall(r"^ {4,}(?:\$ )?caravan .*", prose(page.read_text()), re.M) == []
 
 
-@every_page
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "CHANGELOG.md"], ids=name_of)
 def test_links_resolve(page):
     broken = []
     for link in links(page.read_text()):
@@ -100,16 +76,17 @@ def test_links_resolve(page):
 
 
 def test_the_readme_lists_every_page():
-    readme, *pages = PAGES
+    readme = ROOT / "README.md"
     table = "\n".join(line for line in readme.read_text().splitlines() if line.startswith("|"))
-    assert {f"docs/{page.name}" for page in pages} - set(links(table)) == set()
+    assert set(map(name_of, MANUAL)) - set(links(table)) == set()
 
 
 def test_pages_that_the_code_names_exist():
     folders = ("bench", "examples", "presets", "python", "scripts", "src")
     files = [path for folder in folders for path in (ROOT / folder).rglob("*") if path.is_file()]
     sources = [path for path in files if path.suffix not in (".so", ".pyc")]
-    named = {name for path in sources for name in re.findall(rb"(?<![\w/])docs/[\w-]+\.md", path.read_bytes())}
+    page = rb"(?<![\w/])(?:docs|bench)/[\w/-]+\.md"
+    named = {name for path in sources for name in re.findall(page, path.read_bytes())}
     assert named
     assert [name for name in named if not (ROOT / name.decode()).exists()] == []
 

@@ -1,4 +1,4 @@
-"""A Frontier-like dragonfly, described for SimGrid and for the planner. docs/simulation.md has the reasons."""
+"""A Frontier-like dragonfly, described for SimGrid and for the planner. bench/alltoall/README.md has the reasons."""
 
 from dataclasses import dataclass
 from itertools import combinations

@@ -280,6 +280,6 @@ def test_the_example_runs():
 
 
 def test_the_manual_runs():
-    blocks = re.findall(r"^```python\n(.*?)^```", (ROOT / "docs/python.md").read_text(), re.MULTILINE | re.DOTALL)
+    blocks = re.findall(r"^```python\n(.*?)^```", (ROOT / "docs/scripting.md").read_text(), re.MULTILINE | re.DOTALL)
     assert "does not fit" in python("-c", "\n".join(blocks))
     assert answer("estimate --plan plan.json")["fits"]

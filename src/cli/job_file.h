@@ -4,7 +4,7 @@
 
 #include "cli/command.h"
 
-// A TOML file in place of flags. docs/command-line.md describes the format.
+// A TOML file in place of flags. docs/scripting.md describes the format.
 namespace caravan::cli {
 
 /// What the file gives `command`, less what `typed` settles. The keys meant for other commands are checked too.

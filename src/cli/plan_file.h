@@ -6,7 +6,7 @@
 #include "estimate/problem.h"
 #include "model/config.h"
 
-// A plan with all that it was made from, as JSON. docs/export.md describes the format.
+// A plan with all that it was made from, as JSON. docs/formats.md describes the format.
 namespace caravan::cli {
 
 struct PlanFile {

@@ -7,7 +7,7 @@
 #include "cluster/origins.h"
 #include "health/evidence/evidence.h"
 
-// From other tools' output to a cluster. docs/calibrate.md describes the rules.
+// From other tools' output to a cluster. docs/clusters.md describes the rules.
 namespace caravan::health {
 
 struct Calibration {

@@ -8,7 +8,7 @@
 #include "train/fragment.h"
 #include "train/safetensors.h"
 
-// A checkpoint is a folder of safetensors files, one from each rank, and a manifest. docs/checkpoints.md has the
+// A checkpoint is a folder of safetensors files, one from each rank, and a manifest. docs/formats.md has the
 // format.
 namespace caravan::train {
 

@@ -10,7 +10,7 @@
 namespace caravan::worker {
 
 /// `hub.json` in a run's folder: the commit that each id stood for. The first rank to need one asks the Hub, and the
-/// others, like all that resume the run, read its answer here. docs/hub.md has the format.
+/// others, like all that resume the run, read its answer here. docs/formats.md has the format.
 class HubRecord {
  public:
   /// Touches no file until an id is looked up.

@@ -8,7 +8,7 @@
 
 namespace caravan::worker {
 
-/// The flags of the run that `train` resumes. docs/checkpoints.md has the rules.
+/// The flags of the run that `train` resumes. docs/runs.md has the rules.
 class Inheritance {
  public:
   /// Reads `--out`, and writes nothing. There is nothing to inherit without a checkpoint, or with `--fresh`.

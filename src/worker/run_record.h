@@ -15,7 +15,7 @@ Seconds unix_time();
 /// The starts in a folder's record; none if it has no record that Caravan wrote and can read.
 std::vector<Field> read_starts(const std::string& out);
 
-/// `run.json`: an entry for each time that the run was started. docs/watching.md has the format.
+/// `run.json`: an entry for each time that the run was started. docs/formats.md has the format.
 class RunRecord {
  public:
   /// Reads the earlier starts in `out`, and writes nothing. The end of one that left no word is taken from

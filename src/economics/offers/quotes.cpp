@@ -1,4 +1,4 @@
-// A sheet of quotes that someone typed. docs/offers.md lists its columns.
+// A sheet of quotes that someone typed. docs/cost.md lists its columns.
 #include <algorithm>
 #include <cmath>
 #include <set>

@@ -10,7 +10,7 @@
 
 #include "base/fields.h"
 
-// The site file: what could be bought or rented, and the work to do. docs/own.md describes the format.
+// The site file: what could be bought or rented, and the work to do. docs/cost.md describes the format.
 namespace caravan::economics {
 
 inline constexpr double kHoursPerYear = 8760;

@@ -4,7 +4,7 @@
 #include "economics/rent/ladder.h"
 #include "economics/rent/terms.h"
 
-// Ranks offers by the cost of finishing. docs/rent.md describes the method.
+// Ranks offers by the cost of finishing. docs/cost.md describes the method.
 namespace caravan::economics {
 
 /// No job is given more.

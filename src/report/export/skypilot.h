@@ -5,7 +5,7 @@
 #include "economics/rent/ranking.h"
 #include "report/export/launch.h"
 
-// Turns a rented option into a task for `sky jobs launch`. docs/rent.md describes it.
+// Turns a rented option into a task for `sky jobs launch`. docs/cost.md describes it.
 namespace caravan::report::launch {
 
 struct SkyTask {

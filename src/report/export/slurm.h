@@ -4,7 +4,7 @@
 
 #include "report/export/launch.h"
 
-// Turns a plan into a job for sbatch. docs/slurm.md describes it.
+// Turns a plan into a job for sbatch. docs/export.md describes it.
 namespace caravan::report::launch {
 
 /// What a job starts. `Generic` is the user's own script under torchrun.

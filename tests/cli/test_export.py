@@ -8,7 +8,7 @@ import pytest
 from driver import ROOT, SHARED, answer, needs_shared, refusal, run
 from plans import JOB, changed_preset, export, run_script, save
 
-SAMPLE = ROOT / "tests/cli/fixtures/plan-v1.json"
+SAMPLE = ROOT / "tests/stored/plans/before-dispatch.json"
 
 
 def edited(path, change):

@@ -24,7 +24,7 @@ SHEET = ROOT / "examples/dearer_gpu.csv"
 REQUIRED = {
     "estimate": {"model": SMALL, **JOB},
     "inference": {"model": SMALL, "cluster": "dgx-h100", "context": 1024},
-    "export": {"plan": ROOT / "tests/cli/fixtures/plan-v1.json", "to": "slurm"},
+    "export": {"plan": ROOT / "tests/stored/plans/before-dispatch.json", "to": "slurm"},
 }
 
 

@@ -8,13 +8,13 @@ import shutil
 from pathlib import Path
 
 import pytest
-from driver import answer, read_lines, refusal, run
+from driver import ROOT, answer, read_lines, refusal, run
 from jobs import TEXT
 from test_checkpoints import MODEL, saved
 from test_watching import column, starts
 
 JOB = "--seq 16 --global-batch 4 --threads 1"
-STORED = Path(__file__).parent / "checkpoint_v1"
+STORED = ROOT / "tests/stored/checkpoint"
 
 
 @pytest.fixture

@@ -2,12 +2,11 @@
 
 import json
 import shutil
-from pathlib import Path
 
 import pytest
-from driver import answer, read_lines, run
+from driver import ROOT, answer, read_lines, run
 
-STORED = Path(__file__).parent / "checkpoint_v1"
+STORED = ROOT / "tests/stored/checkpoint"
 JOB = "--seq 8 --global-batch 4 --lr 0.03 --lr-schedule constant --warmup 0 --bias-rate 0.01 --threads 1"
 
 

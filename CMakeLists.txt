@@ -19,21 +19,12 @@ set(CARAVAN_PYTHON ${PROJECT_SOURCE_DIR}/.venv/bin/python CACHE FILEPATH "The Py
 include(cmake/Toolchain.cmake)
 include(cmake/Module.cmake)
 include(cmake/Dependencies.cmake)
-
-foreach(folder base model cluster layout schedule routing data estimate search economics health report cli)
-  add_subdirectory(src/${folder})
-endforeach()
-
 if(CARAVAN_RUNTIME)
   include(cmake/Torch.cmake)
   include(cmake/Mpi.cmake)
-  foreach(folder comm kernels nn train probe worker)
-    add_subdirectory(src/${folder})
-  endforeach()
-  if(CARAVAN_MPI)
-    add_subdirectory(src/preload)
-  endif()
 endif()
+
+add_subdirectory(src)
 
 if(CARAVAN_TESTS)
   enable_testing()

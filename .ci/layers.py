@@ -4,40 +4,49 @@ import re
 import sys
 from pathlib import Path
 
-CORE = ["base", "model", "cluster", "layout", "schedule", "routing", "data"]
-PLANNER = [*CORE, "estimate", "search", "economics", "health", "report", "cli"]
-RUNTIME = [*CORE, "comm", "kernels", "nn", "train", "probe"]
+CORE = ["base", "model", "cluster", "layout", "framework", "schedule", "alltoall", "placement", "data"]
+PLANNER = ["estimate", "search", "cost/goodput", "plan", "serving", "launch", "cost/offers", "cost/rent", "cost/own"]
+PLANNER += ["importers", "diagnose", "calibrate", "accept", "monitor", "probe", "bench", "run"]
+ENGINE = ["runtime/comm", "runtime/kernels", "runtime/nn", "runtime/train", "runtime/probe"]
+#: What the worker does for the commands that need both.
+WORKER = ["runtime/run", "runtime/bench", "runtime/accept"]
+
+ORDERS = [
+    [*CORE, *PLANNER, "cli"],
+    [*CORE, *ENGINE],
+    [*CORE, "runtime/comm", "runtime/preload"],
+    [*CORE, *PLANNER, "cli", *ENGINE, *WORKER, "cli/worker_main.cpp"],
+]
 
 # Libraries that only some folders may touch.
 LIBRARIES = {
-    r"ATen/|c10/|torch/": {"kernels", "nn", "train", "probe", "worker"},
-    r"mpi\.h": {"comm", "preload"},
+    r"ATen/|c10/|torch/": {*ENGINE, *WORKER} - {"runtime/comm"},
+    r"mpi\.h": {"runtime/comm", "runtime/preload"},
 }
 
 
-def allowed(folder: str) -> set[str]:
-    if folder == "worker":
-        return {folder, *PLANNER, *RUNTIME}
-    if folder == "preload":
-        return {folder, *CORE, "comm"}
-    for order in (PLANNER, RUNTIME):
-        if folder in order:
-            return set(order[: order.index(folder) + 1])
-    return set()
+def layer_of(path: str) -> str | None:
+    layers = [layer for order in ORDERS for layer in order if Path(path).is_relative_to(layer)]
+    return max(layers, key=len, default=None)
+
+
+def allowed(layer: str) -> list[str]:
+    return next(order[: order.index(layer) + 1] for order in ORDERS if layer in order)
 
 
 def faults(source: Path) -> list[str]:
     found = []
     for path in sorted([*source.rglob("*.h"), *source.rglob("*.cpp"), *source.rglob("*.cuh")]):
-        folder = path.relative_to(source).parts[0]
-        if not allowed(folder):
-            found.append(f"{path}: {folder}/ has no place in the order of folders")
+        layer = layer_of(str(path.relative_to(source)))
+        if layer is None:
+            found.append(f"{path}: {path.parent.relative_to(source)}/ has no place in the order of folders")
+            continue
         for bracket, target in re.findall(r'^\s*#\s*include\s*(["<])([^">]+)', path.read_text(), re.MULTILINE):
             top = target.split("/")[0]
             ours = top == ".." or (source / top).is_dir()
-            barred = any(re.match(pattern, target) and folder not in users for pattern, users in LIBRARIES.items())
-            if barred or (ours and (bracket == "<" or ".." in target or top not in allowed(folder))):
-                found.append(f"{path}: {folder}/ may not include {target}")
+            barred = any(re.match(pattern, target) and layer not in users for pattern, users in LIBRARIES.items())
+            if barred or (ours and (bracket == "<" or ".." in target or layer_of(target) not in allowed(layer))):
+                found.append(f"{path}: {layer}/ may not include {target}")
     return found
 
 

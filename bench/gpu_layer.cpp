@@ -12,10 +12,10 @@
 #include "base/overloaded.h"
 #include "cluster/cluster_file.h"
 #include "estimate/layer_pricer.h"
-#include "nn/expert_bank.h"
-#include "nn/stage.h"
-#include "train/gpu/device_timer.h"
-#include "train/passes.h"
+#include "runtime/nn/expert_bank.h"
+#include "runtime/nn/stage.h"
+#include "runtime/train/gpu/device_timer.h"
+#include "runtime/train/passes.h"
 
 namespace caravan {
 namespace {
@@ -168,7 +168,7 @@ Json measure_all(const std::vector<std::string>& words) {
       model::read_model(config),
       cluster::load_cluster(words[4]),
       {1, std::stoi(words[1]), std::stoi(words[2])},
-      {layout::preset_framework("caravan"), parse_name<cluster::Precision>(words[3], "PRECISION")}};
+      {framework::preset_framework("caravan"), parse_name<cluster::Precision>(words[3], "PRECISION")}};
   const nn::Settings settings = nn::read_settings(config, problem.model, problem.job.seq);
   std::map<std::string, model::Layer> parts{{"layer", problem.model.layers.back()}, {"loss", {}}};
   for (const model::Layer& layer : problem.model.layers) {

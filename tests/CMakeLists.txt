@@ -15,8 +15,8 @@ function(caravan_tests name)
   set_tests_properties(${name} PROPERTIES ENVIRONMENT RC_PARAMS=seed=1 TIMEOUT 600)
 endfunction()
 
-caravan_tests(planner-tests FOLDERS base model cluster layout schedule routing data estimate search economics health
-              LINKS caravan_economics caravan_health caravan_routing caravan_data)
+caravan_tests(planner-tests FOLDERS base model cluster layout schedule alltoall placement data estimate search diagnose accept
+              LINKS caravan_cli)
 if(CARAVAN_RUNTIME)
-  caravan_tests(runtime-tests FOLDERS comm train probe LINKS caravan_probe)
+  caravan_tests(runtime-tests FOLDERS comm train probe LINKS caravan_runtime_probe)
 endif()

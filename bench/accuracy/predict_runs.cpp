@@ -40,14 +40,14 @@ Json predict(const Field& request, const std::vector<std::unique_ptr<Run>>& runs
     replace_preset(path.substr(0, path.find('/')), path.substr(path.find('/') + 1), request["presets"][path].text());
   }
   std::map<std::string, cluster::Cluster> clusters;
-  std::map<std::string, layout::Framework> frameworks;
+  std::map<std::string, framework::Framework> frameworks;
   Json answer = Json::list();
   for (const Field& index : request["runs"].items()) {
     Run& run = *runs.at(index.integer({0, std::ssize(runs) - 1}));
     const std::string& cluster = run.arguments["--cluster"];
     const std::string& framework = run.arguments["--framework"];
     if (!clusters.contains(cluster)) clusters[cluster] = cluster::load_cluster(cluster);
-    if (!frameworks.contains(framework)) frameworks[framework] = layout::load_framework(framework);
+    if (!frameworks.contains(framework)) frameworks[framework] = framework::load_framework(framework);
     run.problem.cluster = clusters[cluster];
     run.problem.software.framework = frameworks[framework];
     run.plan = run.searched && request["search"].flag(false)

@@ -5,24 +5,24 @@
 #include <algorithm>
 #include <tuple>
 
+#include "alltoall/itinerary.h"
 #include "base/names.h"
 #include "cluster/cluster_file.h"
-#include "routing/itinerary.h"
 
 namespace caravan {
 namespace {
 
 namespace py = pybind11;
-using routing::Algorithm;
-using routing::HopPlan;
-using routing::Itinerary;
+using alltoall::Algorithm;
+using alltoall::HopPlan;
+using alltoall::Itinerary;
 
 /// Node, group and rail.
 using SeatTuple = std::tuple<int, int, int>;
 
-routing::Seats to_seats(const std::vector<SeatTuple>& tuples) {
+alltoall::Seats to_seats(const std::vector<SeatTuple>& tuples) {
   if (tuples.empty()) throw InputError("a hop plan needs at least one seat");
-  routing::Seats seats;
+  alltoall::Seats seats;
   seats.reserve(tuples.size());
   for (const auto& [node, group, rail] : tuples) seats.push_back({.node = node, .group = group, .rail = rail});
   return seats;
@@ -68,10 +68,10 @@ void bind_plans(py::module_& module) {
                               checked(destination, plan.members(), "destination"));
            })
       .def("itinerary", [](const HopPlan& plan, int member) {
-        return routing::itinerary_of(plan, checked(member, plan.members(), "member"));
+        return alltoall::itinerary_of(plan, checked(member, plan.members(), "member"));
       });
   module.def("candidates", [](const std::vector<SeatTuple>& seats, double block_bytes) {
-    return to_names(routing::candidates(to_seats(seats), Bytes(block_bytes)));
+    return to_names(alltoall::candidates(to_seats(seats), Bytes(block_bytes)));
   });
 }
 
@@ -80,7 +80,7 @@ void bind_cluster(py::module_& module) {
       .def(py::init(&cluster::load_cluster))
       .def_readonly("gpus_per_node", &cluster::Cluster::gpus_per_node)
       .def("seat", [](const cluster::Cluster& cluster, int node, int place) {
-        const routing::Seat seat = routing::seat_in(cluster, node, place);
+        const alltoall::Seat seat = alltoall::seat_in(cluster, node, place);
         return SeatTuple(seat.node, seat.group, seat.rail);
       });
 }

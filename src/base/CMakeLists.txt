@@ -1,4 +1,4 @@
-caravan_module(base LINKS fmt::fmt nlohmann_json::nlohmann_json Threads::Threads)
+caravan_module(. LINKS fmt::fmt nlohmann_json::nlohmann_json Threads::Threads)
 target_link_libraries(caravan_base PRIVATE tomlplusplus::tomlplusplus xxHash::headers)
 caravan_embed_presets(${CMAKE_CURRENT_BINARY_DIR}/presets.inc)
 target_include_directories(caravan_base PRIVATE ${CMAKE_CURRENT_BINARY_DIR})

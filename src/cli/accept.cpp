@@ -2,14 +2,14 @@
 
 #include <ctime>
 
+#include "accept/accept_report.h"
+#include "accept/judge.h"
 #include "base/files.h"
 #include "cli/commands.h"
 #include "cli/options.h"
 #include "cli/plan_file.h"
 #include "cluster/cluster_file.h"
 #include "estimate/estimator.h"
-#include "health/accept/judge.h"
-#include "report/accept_report.h"
 #include "search/search.h"
 
 namespace caravan::cli {
@@ -32,15 +32,16 @@ estimate::Problem read_job(Arguments arguments, const cluster::Cluster& cluster,
   return read_problem(arguments, model::load_model(arguments["--model"]), cluster, read_gpus(arguments, cluster));
 }
 
-health::JobCost price(estimate::Problem problem, const layout::Layout& layout, const health::Degradation& degradation) {
+importers::JobCost price(estimate::Problem problem, const layout::Layout& layout,
+                         const importers::Degradation& degradation) {
   const Seconds healthy = estimate::Estimator(problem).estimate(layout).step_time;
-  problem.cluster = health::degraded(problem.cluster, degradation);
+  problem.cluster = accept::degraded(problem.cluster, degradation);
   return {fmt::format("{} on {}", problem.model.name, counted(problem.job.gpus, problem.cluster.accelerator.noun())),
           healthy, estimate::Estimator(problem).estimate(layout).step_time};
 }
 
-std::optional<health::JobCost> price(const Arguments& arguments, const AcceptRequest& request,
-                                     const health::Acceptance& acceptance) {
+std::optional<importers::JobCost> price(const Arguments& arguments, const AcceptRequest& request,
+                                        const importers::Acceptance& acceptance) {
   if (const auto path = arguments.text("--plan")) {
     const PlanFile saved = read_plan_file(*path);
     return price(saved.problem, saved.layout, acceptance.degradation);
@@ -82,9 +83,9 @@ ExitCode run(const Arguments& arguments) {
   for (const Option& option : live.options) {
     if (arguments.has(option.name)) throw InputError("{} is for a live run, but --evidence runs nothing", option.name);
   }
-  const health::Evidence evidence = health::read_evidence(arguments.list("--evidence"));
+  const importers::Evidence evidence = importers::read_evidence(arguments.list("--evidence"));
   for (const std::string& warning : evidence.warnings) complain(warning);
-  return finish_acceptance(arguments, request, health::judge({}, evidence, request.cluster, request.spec));
+  return finish_acceptance(arguments, request, accept::judge({}, evidence, request.cluster, request.spec));
 }
 
 }  // namespace
@@ -92,26 +93,26 @@ ExitCode run(const Arguments& arguments) {
 AcceptRequest read_accept_request(const Arguments& arguments) {
   AcceptRequest request;
   if (const auto name = arguments.text("--cluster")) request.cluster = cluster::load_cluster(*name);
-  if (const auto path = arguments.text("--spec")) request.spec = health::load_spec(*path);
-  if (const auto path = arguments.text("--baseline")) request.baseline = health::load_baseline(*path);
+  if (const auto path = arguments.text("--spec")) request.spec = accept::load_spec(*path);
+  if (const auto path = arguments.text("--baseline")) request.baseline = accept::load_baseline(*path);
   check_job(arguments, request.cluster);
   return request;
 }
 
-ExitCode finish_acceptance(const Arguments& arguments, const AcceptRequest& request, health::Acceptance acceptance) {
-  health::conclude(acceptance, request.spec, request.baseline);
+ExitCode finish_acceptance(const Arguments& arguments, const AcceptRequest& request, importers::Acceptance acceptance) {
+  accept::conclude(acceptance, request.spec, request.baseline);
   try {
     acceptance.cost = price(arguments, request, acceptance);
   } catch (const InputError& error) {
     // The checks may have taken hours, and stand without it.
     complain(fmt::format("the job is not priced: {}", error.what()));
   }
-  const std::string json = report::accept_json(acceptance).indented() + '\n';
-  print(arguments.has("--json") ? json : report::accept_text(acceptance));
+  const std::string json = accept::accept_json(acceptance).indented() + '\n';
+  print(arguments.has("--json") ? json : accept::accept_text(acceptance));
   if (const auto path = arguments.text("--output")) write_text(*path, json);
-  if (const auto path = arguments.text("--junit")) write_text(*path, report::accept_junit(acceptance));
+  if (const auto path = arguments.text("--junit")) write_text(*path, accept::accept_junit(acceptance));
   if (const auto path = arguments.text("--html"))
-    write_text(*path, report::accept_html(acceptance, std::time(nullptr)));
+    write_text(*path, accept::accept_html(acceptance, std::time(nullptr)));
   return acceptance.accepted() ? ExitCode::Done : ExitCode::Failed;
 }
 

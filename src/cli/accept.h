@@ -3,9 +3,9 @@
 #include <optional>
 #include <vector>
 
+#include "accept/spec.h"
 #include "cli/command.h"
-#include "health/accept/check.h"
-#include "health/accept/spec.h"
+#include "importers/check.h"
 
 // What judging files and judging a live run share.
 namespace caravan::cli {
@@ -16,14 +16,14 @@ OptionGroup accept_live_options();
 struct AcceptRequest {
   /// `--cluster`. Without it a live run may put what it measured here, once it has judged, to price `--model` on.
   std::optional<cluster::Cluster> cluster;
-  health::Spec spec;
-  std::optional<std::vector<health::Check>> baseline;
+  accept::Spec spec;
+  std::optional<std::vector<importers::Check>> baseline;
 };
 
 /// Also refuses a bad job and outputs that cannot be written, before any work is done.
 AcceptRequest read_accept_request(const Arguments& arguments);
 
 /// Applies the spec and the baseline, prices the faults, prints the answer and writes the files. For one rank to call.
-ExitCode finish_acceptance(const Arguments& arguments, const AcceptRequest& request, health::Acceptance acceptance);
+ExitCode finish_acceptance(const Arguments& arguments, const AcceptRequest& request, importers::Acceptance acceptance);
 
 }  // namespace caravan::cli

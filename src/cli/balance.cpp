@@ -3,8 +3,8 @@
 #include "base/text.h"
 #include "cli/commands.h"
 #include "cli/options.h"
-#include "report/balance_report.h"
-#include "routing/rebalance.h"
+#include "placement/balance_report.h"
+#include "placement/rebalance.h"
 
 namespace caravan::cli {
 namespace {
@@ -24,22 +24,22 @@ void check_division(const std::string& path, int experts, int ranks) {
 }
 
 ExitCode run(const Arguments& arguments) {
-  const int ranks = *arguments.count("--ep", 1, routing::kMaxLoadExperts);
+  const int ranks = *arguments.count("--ep", 1, placement::kMaxLoadExperts);
   const int spare = arguments.count("--spare-slots", 0, kMaxSpareSlots).value_or(0);
   const double min_gain = arguments.number("--min-gain", 0, 100).value_or(kDefaultGain / ranks);
   const std::string& path = arguments["LOADS"];
-  routing::LoadFile file = routing::read_loads(CsvTable::read(path));
+  placement::LoadFile file = placement::read_loads(CsvTable::read(path));
   const int experts = static_cast<int>(file.layers.front().loads.size());
   check_division(path, experts, ranks);
   if (file.first_expert != 0) complain(path + " numbers its experts from 1; the placements number them from 0");
 
-  report::Balanced balanced{std::move(file.layers), routing::Placement::in_order(experts, ranks, spare), {}};
-  for (const routing::LayerLoads& layer : balanced.layers) {
+  placement::Balanced balanced{std::move(file.layers), placement::Placement::in_order(experts, ranks, spare), {}};
+  for (const placement::LayerLoads& layer : balanced.layers) {
     const double mean = std::accumulate(layer.loads.begin(), layer.loads.end(), 0.0) / ranks;
-    balanced.after.push_back(routing::rebalance(balanced.before, layer.loads, {.move = min_gain * mean}));
+    balanced.after.push_back(placement::rebalance(balanced.before, layer.loads, {.move = min_gain * mean}));
   }
-  print(arguments.has("--json") ? report::balance_json(balanced).indented() + '\n'
-                                : report::balance_text(balanced, arguments.has("--placement")));
+  print(arguments.has("--json") ? placement::balance_json(balanced).indented() + '\n'
+                                : placement::balance_text(balanced, arguments.has("--placement")));
   return ExitCode::Done;
 }
 

@@ -2,11 +2,11 @@
 
 #include <cmath>
 
+#include "bench/bench_report.h"
 #include "cli/commands.h"
 #include "cli/options.h"
 #include "cluster/cluster_file.h"
 #include "estimate/hop_pricer.h"
-#include "report/bench_report.h"
 
 namespace caravan::cli {
 namespace {
@@ -26,12 +26,12 @@ ExitCode predict(const Arguments& arguments) {
   const cluster::Cluster cluster = cluster::load_cluster(arguments["--cluster"]);
   const int ranks = *arguments.count("--ranks", 1, cluster.gpus > 0 ? std::min(cluster.gpus, kMaxRanks) : kMaxRanks);
   const estimate::HopPricer pricer(cluster, ranks, {ranks, 1});
-  report::AllToAllBench bench{pricer.seats(), false};
+  bench::AllToAllBench bench{pricer.seats(), false};
   for (const std::size_t size : read_sizes(arguments)) {
     const Bytes block(static_cast<double>(size));
-    const routing::Algorithm algorithm = read_algorithm(arguments).value_or(pricer.cheapest(block));
+    const alltoall::Algorithm algorithm = read_algorithm(arguments).value_or(pricer.cheapest(block));
     bench.sizes.push_back(
-        {block, algorithm, pricer.all_to_all(algorithm, block), pricer.all_to_all(routing::Algorithm::Vendor, block)});
+        {block, algorithm, pricer.all_to_all(algorithm, block), pricer.all_to_all(alltoall::Algorithm::Vendor, block)});
   }
   print(arguments.has("--json") ? all_to_all_json(bench).indented() + '\n' : all_to_all_text(bench));
   return ExitCode::Done;
@@ -53,10 +53,10 @@ std::vector<std::size_t> read_sizes(const Arguments& arguments) {
   return sizes;
 }
 
-std::optional<routing::Algorithm> read_algorithm(const Arguments& arguments) {
+std::optional<alltoall::Algorithm> read_algorithm(const Arguments& arguments) {
   const std::string name = to_lower(arguments.text("--algorithm").value_or("auto"));
   if (name == "auto") return std::nullopt;
-  return parse_name<routing::Algorithm>(name, "--algorithm, unless it is auto,");
+  return parse_name<alltoall::Algorithm>(name, "--algorithm, unless it is auto,");
 }
 
 Command bench_alltoall_command() {
@@ -66,7 +66,7 @@ Command bench_alltoall_command() {
           {{"Exchange",
             {{"--sizes", "LIST", "Bytes for each peer, with commas between (64 to 128KiB)"},
              {"--uneven", "", "Random blocks from 0 to twice the size, as MPI_Alltoallv has them"},
-             {"--algorithm", "NAME", "auto, " + values_of<routing::Algorithm>() + " (auto)"},
+             {"--algorithm", "NAME", "auto, " + values_of<alltoall::Algorithm>() + " (auto)"},
              {"--repeats", "N", "Timed batches of each; the median counts (15)"},
              {"--predict", "", "Run nothing, and give the planner's prices for --ranks of --cluster"}}},
            machine_options(),

@@ -5,17 +5,17 @@
 #include "cli/commands.h"
 #include "cli/options.h"
 #include "cluster/cluster_file.h"
-#include "layout/rules.h"
+#include "diagnose/diagnosis_report.h"
+#include "framework/rules.h"
 #include "model/config.h"
 #include "model/totals.h"
-#include "report/diagnosis_report.h"
 
 namespace caravan::cli {
 namespace {
 
-using health::TrainingLog;
-using report::Diagnosis;
-using report::Origin;
+using diagnose::Diagnosis;
+using diagnose::Origin;
+using importers::TrainingLog;
 
 /// The flags that describe the run.
 std::vector<OptionGroup> run_options() {
@@ -49,7 +49,7 @@ bool settled(const Arguments& arguments, const std::string& flag) {
 
 /// Lays the log's settings, and what follows from the cluster, underneath the user's flags.
 void fill_in(Arguments& arguments, const TrainingLog& log, Diagnosis& diagnosis) {
-  const auto add = [&](const health::Setting& setting) {
+  const auto add = [&](const importers::Setting& setting) {
     if (settled(arguments, setting.flag)) return;
     arguments.set_default(setting.flag, setting.value);
     diagnosis.inputs.push_back(
@@ -88,7 +88,7 @@ void measure(const Arguments& arguments, const TrainingLog& log, Diagnosis& diag
     if (diagnosis.measured.step_time < Seconds(1e-6)) {
       throw InputError("--step-time is {}, but must be at least 1us", quote(*typed));
     }
-  } else if (const auto measured = health::measure(log, job)) {
+  } else if (const auto measured = diagnose::measure(log, job)) {
     diagnosis.measured = *measured;
     if (measured->warm_up == 0) diagnosis.notes.emplace_back("no report follows the first, which may include warm-up");
   } else {
@@ -107,9 +107,9 @@ void compare(const Arguments& arguments, const TrainingLog& log, const model::Mo
                                           model.name, short_count(parameters)));
   }
   const estimate::Problem problem = read_problem(arguments, model);
-  const layout::Framework& framework = problem.software.framework;
+  const framework::Framework& framework = problem.software.framework;
   const layout::Layout layout = read_layout(arguments).completed(framework.rules.zero_stages.front());
-  layout::Rulebook(problem.job, problem.model, framework).require_legal(layout);
+  framework::Rulebook(problem.job, problem.model, framework).require_legal(layout);
 
   const auto assume = [&](const std::string& flag, auto value) {
     if (!arguments.has(flag))
@@ -123,13 +123,13 @@ void compare(const Arguments& arguments, const TrainingLog& log, const model::Mo
   assume("--micro-batch", layout.micro_batch);
   assume("--zero", layout.zero);
   assume("--recompute", name_of(layout.recompute));
-  diagnosis.comparison = health::compare(problem, layout, diagnosis.measured.step_time);
+  diagnosis.comparison = diagnose::compare(problem, layout, diagnosis.measured.step_time);
 }
 
 void save(const Arguments& arguments, const TrainingLog& log, Diagnosis& diagnosis) {
   if (const auto path = arguments.text("--output")) {
     if (!diagnosis.comparison) throw InputError("a calibration needs {}", join(diagnosis.missing));
-    diagnosis.calibration = health::calibrate_to_run(*diagnosis.comparison, diagnosis.measured.step_time);
+    diagnosis.calibration = diagnose::calibrate_to_run(*diagnosis.comparison, diagnosis.measured.step_time);
     diagnosis.calibration_path = *path;
   }
   if (const auto path = arguments.text("--save-model")) {
@@ -143,7 +143,7 @@ void save(const Arguments& arguments, const TrainingLog& log, Diagnosis& diagnos
 ExitCode run(const Arguments& typed) {
   if (!typed.has("LOG") && !typed.has("--step-time")) throw InputError("give a LOG, or --step-time in its place");
   const auto model = typed.has("--model") ? std::optional(model::load_model(typed["--model"])) : std::nullopt;
-  const TrainingLog log = typed.has("LOG") ? health::read_training_log(typed["LOG"]) : TrainingLog{};
+  const TrainingLog log = typed.has("LOG") ? importers::read_training_log(typed["LOG"]) : TrainingLog{};
 
   Diagnosis diagnosis{.notes = log.notes};
   if (typed.has("LOG")) diagnosis.format = log.format;
@@ -160,7 +160,7 @@ ExitCode run(const Arguments& typed) {
   const bool json = typed.has("--json");
   if (json && typed.has("--cluster") && !diagnosis.comparison)
     complain("a prediction needs " + join(diagnosis.missing));
-  print(json ? report::diagnosis_json(diagnosis).indented() + '\n' : report::diagnosis_text(diagnosis));
+  print(json ? diagnose::diagnosis_json(diagnosis).indented() + '\n' : diagnose::diagnosis_text(diagnosis));
   return ExitCode::Done;
 }
 

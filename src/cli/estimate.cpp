@@ -3,45 +3,45 @@
 #include "cli/plan_file.h"
 #include "cli/report_files.h"
 #include "cli/run_options.h"
+#include "cost/goodput/goodput_report.h"
 #include "estimate/estimator.h"
-#include "layout/rules.h"
-#include "report/findings.h"
-#include "report/goodput_report.h"
-#include "report/plan_json.h"
-#include "report/plan_text.h"
+#include "framework/rules.h"
+#include "plan/findings.h"
+#include "plan/plan_json.h"
+#include "plan/plan_text.h"
 
 namespace caravan::cli {
 namespace {
 
 ExitCode answer(const Arguments& arguments, const estimate::Problem& problem, const estimate::Plan& plan,
-                const std::optional<economics::RunTerms>& terms) {
+                const std::optional<goodput::RunTerms>& terms) {
   const auto remedies = plan.fits() ? std::vector<search::Remedy>() : search::find_remedies(problem);
   const search::Explanation explanation = search::explain(problem, {plan});
 
   if (arguments.has("--json")) {
-    Json json = report::estimate_json(problem, plan, remedies, explanation);
-    if (terms) json.set("run", report::goodput_json(plan, problem.job, *terms));
+    Json json = plan::estimate_json(problem, plan, remedies, explanation);
+    if (terms) json.set("run", goodput::goodput_json(plan, problem.job, *terms));
     print(json.indented() + '\n');
   } else if (arguments.has("--csv")) {
-    print(report::plans_csv({plan}, problem.job, terms));
+    print(goodput::plans_csv({plan}, problem.job, terms));
   } else {
-    print(report::estimate_text(problem, plan, remedies, explanation));
-    if (terms) print(report::goodput_text(plan, problem.job, *terms));
+    print(plan::estimate_text(problem, plan, remedies, explanation));
+    if (terms) print(goodput::goodput_text(plan, problem.job, *terms));
   }
   write_report_files(arguments, read_layout(arguments),
                      {.problem = problem,
                       .plans = {plan},
                       .remedies = remedies,
-                      .findings = report::findings(problem, {plan}, explanation),
+                      .findings = plan::findings(problem, {plan}, explanation),
                       .searched = false,
                       .run = terms});
   return plan.fits() ? ExitCode::Done : ExitCode::NothingFits;
 }
 
 estimate::Plan estimate_typed(const Arguments& arguments, const estimate::Problem& problem) {
-  const layout::Framework& framework = problem.software.framework;
+  const framework::Framework& framework = problem.software.framework;
   const layout::Layout layout = read_layout(arguments).completed(framework.rules.zero_stages.front());
-  layout::Rulebook(problem.job, problem.model, framework).require_legal(layout);
+  framework::Rulebook(problem.job, problem.model, framework).require_legal(layout);
   return estimate::Estimator(problem).estimate(layout);
 }
 

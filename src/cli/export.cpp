@@ -4,12 +4,11 @@
 #include "cli/commands.h"
 #include "cli/options.h"
 #include "cli/plan_file.h"
-#include "report/export/slurm.h"
+#include "launch/slurm.h"
 
 namespace caravan::cli {
 namespace {
 
-namespace launch = report::launch;
 using launch::Target;
 
 OptionGroup slurm_options() {

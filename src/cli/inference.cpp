@@ -4,33 +4,33 @@
 #include "cli/run_options.h"
 #include "cluster/cluster_file.h"
 #include "model/config.h"
-#include "report/inference_report.h"
+#include "serving/inference_report.h"
 
 namespace caravan::cli {
 namespace {
 
-using economics::NumberFormat;
-using economics::Replica;
+using serving::NumberFormat;
+using serving::Replica;
 
-economics::Requests read_requests(const Arguments& arguments) {
+serving::Requests read_requests(const Arguments& arguments) {
   refuse_together(arguments, "--concurrency", "--request-rate");
   const int context = arguments.count("--context", 2, model::kMaxSequence).value_or(2);
   const int output = arguments.count("--output-tokens", 1, context - 1).value_or(std::min(512, context / 2));
-  economics::Requests requests{.prompt = context - output,
-                               .output = output,
-                               .formats = {arguments.choice<NumberFormat>("--weights").value_or(NumberFormat::Bf16),
-                                           arguments.choice<NumberFormat>("--kv-cache").value_or(NumberFormat::Bf16)},
-                               .first_token = read_positive_time(arguments, "--time-to-first-token"),
-                               .per_token = read_positive_time(arguments, "--time-per-token"),
-                               .concurrency = arguments.count("--concurrency", 1, 1 << 28),
-                               .rate = arguments.number("--request-rate", 1e-6, 1e9)};
+  serving::Requests requests{.prompt = context - output,
+                             .output = output,
+                             .formats = {arguments.choice<NumberFormat>("--weights").value_or(NumberFormat::Bf16),
+                                         arguments.choice<NumberFormat>("--kv-cache").value_or(NumberFormat::Bf16)},
+                             .first_token = read_positive_time(arguments, "--time-to-first-token"),
+                             .per_token = read_positive_time(arguments, "--time-per-token"),
+                             .concurrency = arguments.count("--concurrency", 1, 1 << 28),
+                             .rate = arguments.number("--request-rate", 1e-6, 1e9)};
   requests.max_batch = arguments.count("--max-batch", 1, 1 << 16).value_or(requests.max_batch);
   return requests;
 }
 
-std::vector<Replica> read_replicas(const Arguments& arguments, const economics::InferencePricer& pricer,
+std::vector<Replica> read_replicas(const Arguments& arguments, const serving::InferencePricer& pricer,
                                    const model::Model& model, const cluster::Cluster& cluster) {
-  if (!arguments.has("--tp") && !arguments.has("--pp")) return economics::usual_replicas(pricer, model, cluster);
+  if (!arguments.has("--tp") && !arguments.has("--pp")) return serving::usual_replicas(pricer, model, cluster);
   const Replica replica{arguments.count("--tp", 1, model::kMaxHeads).value_or(1),
                         arguments.count("--pp", 1, model.layer_count()).value_or(1)};
   if (!pricer.suits(replica.tp)) throw InputError("--tp {} does not divide the heads of {}", replica.tp, model.name);
@@ -45,24 +45,24 @@ ExitCode run(const Arguments& arguments) {
   const auto page = arguments.text("--html");
   const model::Model model = model::load_model(arguments["MODEL"]);
   const cluster::Cluster cluster = cluster::load_cluster(arguments["--cluster"]);
-  const economics::Requests requests = read_requests(arguments);
-  const economics::InferencePricer pricer(model, cluster, requests.formats);
+  const serving::Requests requests = read_requests(arguments);
+  const serving::InferencePricer pricer(model, cluster, requests.formats);
 
-  report::Serving serving{model, cluster, pricer, requests};
+  serving::Serving serving{model, cluster, pricer, requests};
   serving.tariff = read_tariff(arguments, cluster.accelerator, serving.assumed);
   if (!requests.concurrency && !requests.rate)
     serving.assumed.emplace_back("One replica is kept as full as it can be (--concurrency, --request-rate).");
   if (model.context > 0 && requests.context() > model.context)
     serving.assumed.push_back(fmt::format("The model's config provides for only {}.", counted(model.context, "token")));
   serving.deployments =
-      economics::rank_deployments(pricer, cluster, requests, read_replicas(arguments, pricer, model, cluster));
+      serving::rank_deployments(pricer, cluster, requests, read_replicas(arguments, pricer, model, cluster));
 
   if (arguments.has("--json")) {
-    print(report::inference_json(serving).indented() + '\n');
+    print(serving::inference_json(serving).indented() + '\n');
   } else {
-    print(arguments.has("--csv") ? report::inference_csv(serving) : report::inference_text(serving));
+    print(arguments.has("--csv") ? serving::inference_csv(serving) : serving::inference_text(serving));
   }
-  if (page) write_text(*page, report::inference_html(serving));
+  if (page) write_text(*page, serving::inference_html(serving));
   return serving.deployments.front().serves() ? ExitCode::Done : ExitCode::NothingFits;
 }
 

@@ -1,7 +1,7 @@
 #include "cli/commands.h"
 #include "cli/options.h"
 #include "model/config.h"
-#include "report/model_report.h"
+#include "model/model_report.h"
 
 namespace caravan::cli {
 namespace {
@@ -9,7 +9,7 @@ namespace {
 ExitCode run(const Arguments& arguments) {
   const model::Model model = model::load_model(arguments["MODEL"]);
   const int seq = read_seq(arguments, model);
-  print(arguments.has("--json") ? report::model_json(model, seq).indented() + '\n' : report::model_text(model, seq));
+  print(arguments.has("--json") ? model::model_json(model, seq).indented() + '\n' : model::model_text(model, seq));
   return ExitCode::Done;
 }
 

@@ -7,13 +7,13 @@
 #include "base/presets.h"
 #include "base/progress.h"
 #include "cli/commands.h"
-#include "health/monitor/endpoint.h"
-#include "report/monitor_report.h"
+#include "monitor/endpoint.h"
+#include "monitor/monitor_report.h"
 
 namespace caravan::cli {
 namespace {
 
-using health::Snapshot;
+using monitor::Snapshot;
 
 std::optional<Seconds> read_time(const Arguments& arguments, const std::string& flag, Seconds least) {
   if (!arguments.has(flag)) return std::nullopt;
@@ -23,8 +23,8 @@ std::optional<Seconds> read_time(const Arguments& arguments, const std::string& 
   return time;
 }
 
-health::Monitor::Sources read_sources(const Arguments& arguments) {
-  health::JobLimits limits{read_time(arguments, "--stall-after", Seconds(1))};
+monitor::Monitor::Sources read_sources(const Arguments& arguments) {
+  monitor::JobLimits limits{read_time(arguments, "--stall-after", Seconds(1))};
   limits.low_mfu = arguments.number("--low-mfu", 0, 1).value_or(limits.low_mfu);
   return {arguments.list("--from"), arguments.text("--run"), limits};
 }
@@ -34,7 +34,7 @@ class AlertLog {
  public:
   void update(const Snapshot& snapshot) {
     std::set<std::string> now;
-    for (const health::Alert& alert : snapshot.alerts) {
+    for (const importers::Alert& alert : snapshot.alerts) {
       const std::string key = fmt::format("{} {} of {}", name_of(alert.severity), name_of(alert.kind), alert.subject);
       if (!raised_.contains(key)) complain(printable(fmt::format("{}: {}", key, alert.cause)));
       now.insert(key);
@@ -54,30 +54,31 @@ void redraw(const Snapshot& snapshot, const std::string& footer) {
   std::string notes;
   for (const std::string& note : snapshot.notes) notes += printable(note) + '\n';
   write_styled(stdout, kHomeAndClear);
-  print(fmt::format("{}\n{}{}\n", report::monitor_text(snapshot), notes, footer));
+  print(fmt::format("{}\n{}{}\n", monitor::monitor_text(snapshot), notes, footer));
 }
 
-[[noreturn]] void watch(const Arguments& arguments, health::Monitor& monitor, const Snapshot& first, Seconds interval) {
+[[noreturn]] void watch(const Arguments& arguments, monitor::Monitor& monitor, const Snapshot& first,
+                        Seconds interval) {
   // Nothing is written that could be left half done, so it ends at once, even inside a driver that hangs.
   for (const int signal : {SIGINT, SIGTERM}) static_cast<void>(std::signal(signal, [](int) { _exit(0); }));
-  std::optional<health::Endpoint> endpoint;
+  std::optional<monitor::Endpoint> endpoint;
   std::string footer = fmt::format("Every {}; Ctrl-C ends it.", to_string(interval));
   if (const auto address = arguments.text("--listen")) {
-    const std::string url = endpoint.emplace(*address, report::monitor_metrics(first)).url();
+    const std::string url = endpoint.emplace(*address, monitor::monitor_metrics(first)).url();
     complain(fmt::format("serving {}", url));
     footer += fmt::format(" Serving {}", url);
   }
   AlertLog log;
   for (const Snapshot* snapshot = &first;; snapshot = &monitor.look()) {
-    if (endpoint) endpoint->publish(report::monitor_metrics(*snapshot));
+    if (endpoint) endpoint->publish(monitor::monitor_metrics(*snapshot));
     if (isatty(STDOUT_FILENO) != 0 && !arguments.has("--json")) {
       redraw(*snapshot, footer);
     } else if (endpoint) {
       log.update(*snapshot);
     } else {
-      print(
-          (arguments.has("--json") ? report::monitor_json(*snapshot).on_one_line() : report::monitor_text(*snapshot)) +
-          '\n');
+      print((arguments.has("--json") ? monitor::monitor_json(*snapshot).on_one_line()
+                                     : monitor::monitor_text(*snapshot)) +
+            '\n');
     }
     std::this_thread::sleep_for(std::chrono::duration<double>(interval.value()));
   }
@@ -92,19 +93,19 @@ ExitCode run(const Arguments& arguments) {
     if (arguments.has("--metrics") && arguments.has(other)) throw InputError("--metrics does not go with {}", other);
   }
   const std::optional<Seconds> interval = read_time(arguments, "--interval", Seconds(0.01));
-  health::Monitor monitor(read_sources(arguments));
+  monitor::Monitor monitor(read_sources(arguments));
   const Snapshot& snapshot = monitor.look();
   for (const std::string& note : snapshot.notes) complain(printable(note));
   const bool json = arguments.has("--json");
   const bool live_view = isatty(STDOUT_FILENO) != 0 && !json && !arguments.has("--from") &&
                          !arguments.has("--metrics") && (snapshot.job || !snapshot.devices.empty());
-  if (json && arguments.has("--listen")) print(report::monitor_json(snapshot).indented() + '\n');
+  if (json && arguments.has("--listen")) print(monitor::monitor_json(snapshot).indented() + '\n');
   if (live_view || interval || arguments.has("--listen"))
     watch(arguments, monitor, snapshot, interval.value_or(Seconds(2)));
   if (arguments.has("--metrics")) {
-    print(report::monitor_metrics(snapshot));
+    print(monitor::monitor_metrics(snapshot));
   } else {
-    print(json ? report::monitor_json(snapshot).indented() + '\n' : report::monitor_text(snapshot));
+    print(json ? monitor::monitor_json(snapshot).indented() + '\n' : monitor::monitor_text(snapshot));
   }
   return ExitCode::Done;
 }

@@ -2,14 +2,14 @@
 
 #include <charconv>
 
-#include "economics/offers/currencies.h"
-#include "economics/offers/refresh.h"
+#include "cost/offers/currencies.h"
+#include "cost/offers/refresh.h"
 
 namespace caravan::cli {
 namespace {
 
-economics::ExchangeRates read_rates(const Arguments& arguments) {
-  economics::ExchangeRates rates;
+offers::ExchangeRates read_rates(const Arguments& arguments) {
+  offers::ExchangeRates rates;
   for (const std::string& text : arguments.list("--exchange-rate")) {
     const std::size_t equals = text.find('=');
     const char* const end = text.data() + text.size();
@@ -20,7 +20,7 @@ economics::ExchangeRates read_rates(const Arguments& arguments) {
       throw InputError("--exchange-rate is {}, but must be a currency and its worth in US dollars, as in EUR=1.08",
                        quote(text));
     }
-    rates[economics::as_code(text.substr(0, equals))] = rate;
+    rates[offers::as_code(text.substr(0, equals))] = rate;
   }
   return rates;
 }
@@ -35,15 +35,15 @@ OptionGroup offer_options() {
        {"--exchange-rate", "CODE=USD...", "What a sheet's currency is worth, as in EUR=1.08"}}};
 }
 
-economics::Catalog read_catalog(const Arguments& arguments, std::vector<std::string> paths) {
-  const economics::ExchangeRates rates = read_rates(arguments);
+offers::Catalog read_catalog(const Arguments& arguments, std::vector<std::string> paths) {
+  const offers::ExchangeRates rates = read_rates(arguments);
   for (const std::string& path : arguments.list("--offers")) paths.push_back(path);
   std::vector<std::string> warnings;
-  if (arguments.has("--refresh")) warnings = economics::refresh_catalogs();
+  if (arguments.has("--refresh")) warnings = offers::refresh_catalogs();
   if (paths.empty() || arguments.has("--refresh")) {
-    if (const auto usual = economics::usual_catalogs()) paths.push_back(*usual);
+    if (const auto usual = offers::usual_catalogs()) paths.push_back(*usual);
   }
-  economics::Catalog catalog = paths.empty() ? economics::example_offers() : economics::read_offers(paths, rates);
+  offers::Catalog catalog = paths.empty() ? offers::example_offers() : offers::read_offers(paths, rates);
   catalog.warnings.insert(catalog.warnings.begin(), warnings.begin(), warnings.end());
   return catalog;
 }

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "cli/command.h"
-#include "economics/offers/offer.h"
+#include "cost/offers/offer.h"
 
 namespace caravan::cli {
 
@@ -9,6 +9,6 @@ OptionGroup offer_options();
 
 /// Reads --offers, and with --refresh the downloaded catalogs too. With neither it takes the catalogs of an earlier
 /// refresh, or else SkyPilot's own, or else the examples. `paths` count as more of --offers.
-economics::Catalog read_catalog(const Arguments& arguments, std::vector<std::string> paths = {});
+offers::Catalog read_catalog(const Arguments& arguments, std::vector<std::string> paths = {});
 
 }  // namespace caravan::cli

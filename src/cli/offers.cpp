@@ -4,30 +4,30 @@
 #include "cli/offer_options.h"
 #include "cli/options.h"
 #include "cli/run_options.h"
-#include "report/catalog_report.h"
+#include "cost/offers/catalog_report.h"
 
 namespace caravan::cli {
 namespace {
 
 ExitCode run(const Arguments& arguments) {
   refuse_together(arguments, "--json", "--csv");
-  economics::Catalog catalog = read_catalog(arguments, arguments.list("PATH"));
-  std::ranges::stable_sort(catalog.offers, {}, [](const economics::Offer& offer) {
+  offers::Catalog catalog = read_catalog(arguments, arguments.list("PATH"));
+  std::ranges::stable_sort(catalog.offers, {}, [](const offers::Offer& offer) {
     return std::pair<std::string_view, double>(offer.machine->chip,
                                                offer.price_per_hour / offer.machine->cluster.gpus_per_node);
   });
   if (arguments.has("--json")) {
-    print(report::offers_json(catalog).indented() + '\n');
+    print(offers::offers_json(catalog).indented() + '\n');
   } else if (arguments.has("--csv")) {
-    print(report::offers_csv(catalog));
-    for (const economics::Catalog::Source& source : catalog.sources) {
+    print(offers::offers_csv(catalog));
+    for (const offers::Catalog::Source& source : catalog.sources) {
       for (const auto& [reason, skipped] : source.skipped) {
         complain(fmt::format("skipped {}: {} ({})", counted(skipped.rows, "row"), reason, printable(skipped.example)));
       }
     }
     for (const std::string& warning : catalog.warnings) complain(warning);
   } else {
-    print(report::offers_text(catalog, arguments.has("--all")));
+    print(offers::offers_text(catalog, arguments.has("--all")));
   }
   return ExitCode::Done;
 }

@@ -17,8 +17,8 @@ OptionGroup layout_options(const std::string& unset);
 layout::LayoutChoices read_layout(const Arguments& arguments);
 
 OptionGroup software_options();
-layout::Software read_software(const Arguments& arguments, const cluster::Accelerator& device,
-                               const model::Model& model);
+framework::Software read_software(const Arguments& arguments, const cluster::Accelerator& device,
+                                  const model::Model& model);
 
 /// "a, b or c", for the help.
 template <Named Enum>

@@ -7,21 +7,21 @@
 #include "cli/options.h"
 #include "cli/run_options.h"
 #include "cluster/cluster_file.h"
-#include "economics/inference.h"
+#include "cost/own/own_report.h"
 #include "model/config.h"
-#include "report/own_report.h"
 #include "search/fewest.h"
 #include "search/search.h"
+#include "serving/inference.h"
 
 namespace caravan::cli {
 namespace {
 
-using economics::ModelWork;
-using economics::NumberFormat;
+using own::ModelWork;
+using serving::NumberFormat;
 
 Arguments as_flags(const Field& table) {
   std::map<std::string, std::string> flags;
-  for (const std::string_view name : economics::kTrainingKeys) {
+  for (const std::string_view name : own::kTrainingKeys) {
     const Field value = table[name];
     std::string key(name);
     std::ranges::replace(key, '_', '-');
@@ -47,7 +47,7 @@ double training_speed(const ModelWork& work) {
   return ranking.plans.front().tokens_per_s / gpus;
 }
 
-economics::Requests read_requests(const Field& table) {
+serving::Requests read_requests(const Field& table) {
   const auto target = [&](std::string_view key) {
     return table[key].present() ? std::optional(table[key].seconds()) : std::nullopt;
   };
@@ -62,9 +62,9 @@ economics::Requests read_requests(const Field& table) {
           .per_token = target("time_per_token")};
 }
 
-double serving_speed(const ModelWork& work, const economics::Requests& requests) {
+double serving_speed(const ModelWork& work, const serving::Requests& requests) {
   const auto rate =
-      economics::requests_per_gpu_second(model::load_model(work.model), cluster::load_cluster(work.cluster), requests);
+      serving::requests_per_gpu_second(model::load_model(work.model), cluster::load_cluster(work.cluster), requests);
   if (!rate) throw InputError("no deployment fits and meets the targets; `caravan inference` says why");
   return *rate * static_cast<double>(requests.output);
 }
@@ -78,11 +78,11 @@ double predict_speed(const ModelWork& work) {
   }
 }
 
-std::optional<economics::AccountedUse> read_usage(const Arguments& arguments) {
+std::optional<own::AccountedUse> read_usage(const Arguments& arguments) {
   const auto gpus = arguments.count("--sacct-gpus", 1, cluster::kMaxGpus);
   if (arguments.has("--sacct") != gpus.has_value()) throw InputError("--sacct and --sacct-gpus go together");
   if (!gpus) return std::nullopt;
-  const economics::AccountedUse usage = economics::read_sacct(arguments["--sacct"], *gpus);
+  const own::AccountedUse usage = own::read_sacct(arguments["--sacct"], *gpus);
   if (usage.failed_share() > 0.99) {
     throw InputError("{}: {:.1f}% of the GPU-hours went to failed jobs, which leaves no work to price",
                      arguments["--sacct"], 100 * usage.failed_share());
@@ -97,28 +97,28 @@ std::optional<economics::AccountedUse> read_usage(const Arguments& arguments) {
 ExitCode run(const Arguments& arguments) {
   if (arguments.has("--template")) {
     if (arguments.words().size() > 2) throw InputError("--template stands alone: caravan own --template > site.toml");
-    print(economics::site_template());
+    print(own::site_template());
     return ExitCode::Done;
   }
   if (!arguments.has("SITE")) throw InputError("name a site file; `caravan own --template` prints one to start from");
   refuse_together(arguments, "--json", "--csv");
   const auto page = arguments.text("--html");
 
-  report::Ownership answer{.usage = read_usage(arguments)};
-  economics::Site& site = answer.site = economics::read_site(arguments["SITE"], predict_speed);
+  own::Ownership answer{.usage = read_usage(arguments)};
+  own::Site& site = answer.site = own::read_site(arguments["SITE"], predict_speed);
   if (answer.usage) {
     site.utilisation = answer.usage->utilisation;
     site.failed_share = answer.usage->failed_share();
     std::erase_if(site.defaults, [](const std::string& key) { return key == "utilisation" || key == "failed_share"; });
   }
-  answer.comparison = economics::compare(site);
+  answer.comparison = own::compare(site);
 
   if (arguments.has("--json")) {
-    print(report::ownership_json(answer).indented() + '\n');
+    print(own::ownership_json(answer).indented() + '\n');
   } else {
-    print(arguments.has("--csv") ? report::ownership_csv(answer) : report::ownership_text(answer));
+    print(arguments.has("--csv") ? own::ownership_csv(answer) : own::ownership_text(answer));
   }
-  if (page) write_text(*page, report::ownership_html(answer));
+  if (page) write_text(*page, own::ownership_html(answer));
   return ExitCode::Done;
 }
 

@@ -6,12 +6,12 @@
 #include "cli/report_files.h"
 #include "cli/run_options.h"
 #include "cluster/cluster_file.h"
+#include "cost/goodput/goodput_report.h"
 #include "model/config.h"
-#include "report/findings.h"
-#include "report/goodput_report.h"
-#include "report/plan_json.h"
-#include "report/plan_text.h"
-#include "report/scaling_report.h"
+#include "plan/findings.h"
+#include "plan/plan_json.h"
+#include "plan/plan_text.h"
+#include "plan/scaling_report.h"
 #include "search/fewest.h"
 
 namespace caravan::cli {
@@ -53,11 +53,10 @@ SizedJob choose_size(const Arguments& arguments, model::Model model) {
   return sized;
 }
 
-Json plans_with_runs(const std::vector<estimate::Plan>& plans, const layout::Job& job,
-                     const economics::RunTerms& terms) {
+Json plans_with_runs(const std::vector<estimate::Plan>& plans, const layout::Job& job, const goodput::RunTerms& terms) {
   Json list = Json::list();
   for (const estimate::Plan& plan : plans)
-    list.push(report::plan_json(plan, job).set("run", report::goodput_json(plan, job, terms)));
+    list.push(plan::plan_json(plan, job).set("run", goodput::goodput_json(plan, job, terms)));
   return list;
 }
 
@@ -79,24 +78,24 @@ ExitCode run(const Arguments& arguments) {
   if (versus) explanation.versus = search::attempt(problem, *versus);
 
   if (arguments.has("--json")) {
-    Json answer = report::ranking_json(problem, ranking, remedies, explanation);
+    Json answer = plan::ranking_json(problem, ranking, remedies, explanation);
     if (terms) answer.set("plans", plans_with_runs(ranking.plans, problem.job, *terms));
-    if (!scaling.empty()) answer.set("scaling", report::scaling_json(problem, scaling));
+    if (!scaling.empty()) answer.set("scaling", plan::scaling_json(problem, scaling));
     if (fewest) answer.set("fewest_gpus", fits ? Json(problem.job.gpus) : Json());
     print(answer.indented() + '\n');
   } else if (arguments.has("--csv")) {
-    print(report::plans_csv(ranking.plans, problem.job, terms));
+    print(goodput::plans_csv(ranking.plans, problem.job, terms));
   } else {
-    if (!scaling.empty()) print(report::scaling_text(problem, scaling));
-    if (fewest) print(report::fewest_text(problem, fits, fixed.offload.value_or(layout::Offload::None)));
-    print(report::ranking_text(problem, ranking, remedies, explanation));
-    if (terms && fits) print(report::goodput_text(ranking.plans.front(), problem.job, *terms));
+    if (!scaling.empty()) print(plan::scaling_text(problem, scaling));
+    if (fewest) print(plan::fewest_text(problem, fits, fixed.offload.value_or(layout::Offload::None)));
+    print(plan::ranking_text(problem, ranking, remedies, explanation));
+    if (terms && fits) print(goodput::goodput_text(ranking.plans.front(), problem.job, *terms));
   }
   write_report_files(arguments, fixed,
                      {.problem = problem,
                       .plans = ranking.plans,
                       .remedies = remedies,
-                      .findings = report::findings(problem, ranking.plans, explanation),
+                      .findings = plan::findings(problem, ranking.plans, explanation),
                       .scaling = scaling,
                       .run = terms});
   return fits ? ExitCode::Done : ExitCode::NothingFits;

@@ -11,8 +11,8 @@
 #include "cli/options.h"
 #include "cluster/cluster_file.h"
 #include "estimate/estimator.h"
-#include "layout/rules.h"
-#include "report/plan_json.h"
+#include "framework/rules.h"
+#include "plan/plan_json.h"
 
 namespace caravan::cli {
 namespace {
@@ -42,7 +42,7 @@ std::optional<std::string> own_profile(const Arguments& arguments) {
   return read_text(*path);
 }
 
-Json software_json(const layout::Software& software, const std::optional<std::string>& profile) {
+Json software_json(const framework::Software& software, const std::optional<std::string>& profile) {
   return Json::object({{"framework", software.framework.name},
                        {"profile", profile},
                        {"precision", name_of(software.precision)},
@@ -62,32 +62,32 @@ Json software_json(const layout::Software& software, const std::optional<std::st
                        {"token_size_bytes", software.token_size.value()}});
 }
 
-layout::Software software_from(const Field& table, const cluster::Accelerator& device) {
+framework::Software software_from(const Field& table, const cluster::Accelerator& device) {
   const Field profile = table["profile"];
   const std::string typed = printable(table["framework"].text());
   const std::string name = profile.present() ? typed : to_lower(typed);
   if (!profile.present() && !find_preset("frameworks", name)) {
     table["framework"].refuse(fmt::format("there is no such preset{}", preset_hint("frameworks", name)));
   }
-  layout::Software software{profile.present() ? layout::parse_framework(profile.text(), profile.where())
-                                              : layout::preset_framework(name)};
+  framework::Software software{profile.present() ? framework::parse_framework(profile.text(), profile.where())
+                                                 : framework::preset_framework(name)};
   software.framework.name = name;
   software.precision =
-      layout::choose_precision(software.framework, device, table["precision"].choice<cluster::Precision>());
-  software.attention = table["attention"].choice<layout::AttentionKernel>();
+      framework::choose_precision(software.framework, device, table["precision"].choice<cluster::Precision>());
+  software.attention = table["attention"].choice<framework::AttentionKernel>();
   software.overlap = table["overlap"].flag();
-  software.method = table["method"].choice<layout::Method>();
+  software.method = table["method"].choice<framework::Method>();
   if (std::ranges::count(software.framework.rules.methods, software.method) == 0) {
     table["method"].refuse(fmt::format("{} has only {}", name, join_names(software.framework.rules.methods)));
   }
   software.lora_rank = count(table["lora_rank"], 1, 1 << 16);
   for (const Field& item : table["lora_targets"].items()) software.lora_targets.push_back(printable(item.text()));
-  software.selective = table["selective"].choice<layout::Selective>();
-  software.routing = table["routing"].choice<layout::Routing>();
+  software.selective = table["selective"].choice<framework::Selective>();
+  software.routing = table["routing"].choice<framework::Routing>();
   if (const Field skew = table["routing_skew"]; skew.present()) software.routing_skew = skew.number(1, 1e6);
-  software.dispatch = optional_choice<layout::Dispatch>(table["dispatch"]);
-  software.optimizer = table["optimizer"].choice<layout::Optimizer>();
-  software.state_precision = optional_choice<layout::StatePrecision>(table["state_precision"]);
+  software.dispatch = optional_choice<framework::Dispatch>(table["dispatch"]);
+  software.optimizer = table["optimizer"].choice<framework::Optimizer>();
+  software.state_precision = optional_choice<framework::StatePrecision>(table["state_precision"]);
   software.gradient_precision = optional_choice<cluster::Precision>(table["gradient_precision"]);
   if (software.gradient_precision == cluster::Precision::Fp8) table["gradient_precision"].refuse("must not be fp8");
   if (const Field chunks = table["loss_chunks"]; chunks.present()) software.loss_chunks = count(chunks, 1, 1 << 20);
@@ -182,7 +182,7 @@ PlanFile read_plan_file(const std::string& path) {
   saved.layout = layout_from(file["layout"]);
   saved.predicted_step_time = Seconds(file["prediction"]["step_time_s"].number(1e-12, 1e300));
   if (const auto rule =
-          layout::Rulebook(problem.job, problem.model, problem.software.framework).broken_by(saved.layout)) {
+          framework::Rulebook(problem.job, problem.model, problem.software.framework).broken_by(saved.layout)) {
     throw InputError("{}: impossible layout: {}", printable(path), *rule);
   }
   return saved;
@@ -217,7 +217,7 @@ std::string plan_file_text(const Arguments& arguments, const model::Config& conf
                     {"job", Json::object({{"gpus", job.gpus}, {"seq", job.seq}, {"global_batch", job.global_batch}})},
                     {"software", software_json(problem.software, own_profile(arguments))},
                     {"layout", layout_json(plan.layout)},
-                    {"prediction", report::plan_json(plan, job)}});
+                    {"prediction", plan::plan_json(plan, job)}});
   return file.indented() + '\n';
 }
 

@@ -4,12 +4,10 @@
 
 #include "cli/commands.h"
 #include "cli/options.h"
-#include "report/presets_report.h"
+#include "cli/presets_report.h"
 
 namespace caravan::cli {
 namespace {
-
-using report::PresetKind;
 
 std::vector<std::string> kinds_and_presets() {
   std::vector<std::string> known;
@@ -40,7 +38,7 @@ ExitCode run(const Arguments& arguments) {
   if (kinds.empty()) {
     show_one(typed, arguments.has("--json"));
   } else {
-    print(arguments.has("--json") ? report::presets_json(kinds).indented() + '\n' : report::presets_text(kinds));
+    print(arguments.has("--json") ? presets_json(kinds).indented() + '\n' : presets_text(kinds));
   }
   return ExitCode::Done;
 }

@@ -7,25 +7,25 @@
 #include "cli/plan_file.h"
 #include "cli/rent_options.h"
 #include "cli/run_options.h"
-#include "report/catalog_report.h"
-#include "report/export/skypilot.h"
-#include "report/rent_report.h"
+#include "cost/offers/catalog_report.h"
+#include "cost/rent/rent_report.h"
+#include "cost/rent/skypilot.h"
 
 namespace caravan::cli {
 namespace {
 
-report::RentCase read_case(const Arguments& arguments, const model::Config& config) {
-  report::RentCase read{.workload = read_workload(arguments, model::read_model(config))};
-  const economics::Workload& workload = read.workload;
+rent::RentCase read_case(const Arguments& arguments, const model::Config& config) {
+  rent::RentCase read{.workload = read_workload(arguments, model::read_model(config))};
+  const rent::Workload& workload = read.workload;
   read.label = printable(fmt::format("{}, {}{}", workload.model.name, name_of(workload.software.method),
                                      workload.teacher ? ", taught by " + workload.teacher->name : ""));
   return read;
 }
 
-report::RentCase read_variation(const Arguments& arguments, const model::Config& config, const std::string& change) {
+rent::RentCase read_variation(const Arguments& arguments, const model::Config& config, const std::string& change) {
   try {
     const Arguments varied = vary(arguments, change);
-    report::RentCase read =
+    rent::RentCase read =
         read_case(varied, varied["MODEL"] == arguments["MODEL"] ? config : model::find_config(varied["MODEL"]));
     read.label = printable(trim(change).starts_with('-') ? fmt::format("{} {}", config.name, trim(change)) : change);
     return read;
@@ -43,24 +43,24 @@ int read_choice(const Arguments& arguments) {
   return arguments.count("--choose", 1, 1'000'000'000).value();
 }
 
-const economics::Option* choose(const economics::RentRanking& ranking, int row) {
+const rent::Option* choose(const rent::RentRanking& ranking, int row) {
   if (ranking.options.empty()) return nullptr;
   if (row > std::ssize(ranking.options))
     throw InputError("--choose is {}, but the ranking has {}", row, counted(std::ssize(ranking.options), "row"));
   return row == 0 ? &ranking.frontier.back() : &ranking.options[row - 1];
 }
 
-void save_choice(const Arguments& arguments, const model::Config& config, const report::RentAnswer& answer) {
+void save_choice(const Arguments& arguments, const model::Config& config, const rent::RentAnswer& answer) {
   if (!arguments.has("--output") && !arguments.has("--skypilot")) return;
   if (answer.choice == nullptr) return complain("no offer is feasible, so no plan or task is written");
-  const economics::Option& choice = *answer.choice;
-  const economics::Workload& workload = answer.first().workload;
+  const rent::Option& choice = *answer.choice;
+  const rent::Workload& workload = answer.first().workload;
   const estimate::Problem problem = problem_on(workload, *choice.offer->machine, choice.rung->nodes);
   const std::string plan = plan_file_text(arguments, config, problem, choice.rung->plan);
   if (const auto path = arguments.text("--output")) write_text(*path, plan);
   if (const auto path = arguments.text("--skypilot")) {
     const auto data = arguments.has("--data") ? std::optional(arguments.list("--data").front()) : std::nullopt;
-    const report::launch::Launch task = report::launch::make_sky_task(
+    const launch::Launch task = rent::make_sky_task(
         {choice, answer.conditions.terms.at(choice.offer->provider).skypilot, plan, workload.steps(), data}, problem,
         config);
     write_text(*path, task.text);
@@ -71,7 +71,7 @@ void save_choice(const Arguments& arguments, const model::Config& config, const 
 
 /// The usual batch is one for pretraining, and leaves a small fine-tune with few steps. That hardly changes its
 /// price, but a task that was launched so would learn little.
-void check_for_few_steps(const Arguments& arguments, const economics::Workload& workload) {
+void check_for_few_steps(const Arguments& arguments, const rent::Workload& workload) {
   constexpr int kFewSteps = 100;
   if (arguments.has("--global-batch") || workload.steps() >= kFewSteps) return;
   const std::string message =
@@ -88,37 +88,37 @@ ExitCode run(const Arguments& arguments) {
   const std::optional<std::size_t> top = arguments.count("--top", 1, 1'000'000'000);
   const int row = read_choice(arguments);
   const model::Config config = model::find_config(arguments["MODEL"]);
-  std::vector<report::RentCase> cases{read_case(arguments, config)};
+  std::vector<rent::RentCase> cases{read_case(arguments, config)};
   for (const std::string& change : arguments.list("--compare"))
     cases.push_back(read_variation(arguments, config, change));
 
-  economics::Catalog catalog = read_catalog(arguments);
+  offers::Catalog catalog = read_catalog(arguments);
   if (const auto spot = arguments.toggle("--spot")) {
     std::erase_if(catalog.offers,
-                  [&](const economics::Offer& offer) { return (offer.market == economics::Market::Spot) != *spot; });
+                  [&](const offers::Offer& offer) { return (offer.market == offers::Market::Spot) != *spot; });
     if (catalog.offers.empty()) complain(*spot ? "--spot leaves no offer" : "--no-spot leaves no offer");
   }
-  const economics::Conditions conditions = read_conditions(arguments, catalog.offers);
+  const rent::Conditions conditions = read_conditions(arguments, catalog.offers);
   check_for_few_steps(arguments, cases.front().workload);
-  for (report::RentCase& each : cases) each.ranking = rank_offers(catalog.offers, each.workload, conditions);
-  report::RentAnswer answer{conditions, std::move(cases)};
+  for (rent::RentCase& each : cases) each.ranking = rank_offers(catalog.offers, each.workload, conditions);
+  rent::RentAnswer answer{conditions, std::move(cases)};
   answer.choice = choose(answer.first().ranking, row);
   answer.top = top.value_or(kRowsForPeople);
 
   save_choice(arguments, config, answer);
   if (const auto path = arguments.text("--html"))
-    write_text(*path, report::rent_html(answer, report::sources_text(catalog)));
+    write_text(*path, rent::rent_html(answer, offers::sources_text(catalog)));
   if (arguments.has("--json")) {
     answer.top = top.value_or(kRowsOfJson);
-    report::write_rent_json(answer, report::sources_json(catalog), print);
+    rent::write_rent_json(answer, offers::sources_json(catalog), print);
   } else if (arguments.has("--csv")) {
     answer.top = top.value_or(std::numeric_limits<std::size_t>::max());
-    print(report::rent_csv(answer));
+    print(rent::rent_csv(answer));
     for (const std::string& warning : catalog.warnings) complain(warning);
   } else {
     if (catalog.sources.front().examples)
       print("No catalog was found, so the prices are only examples. Give --offers or --refresh.\n");
-    print(fmt::format("{}\n{}", report::rent_text(answer), report::sources_summary(catalog)));
+    print(fmt::format("{}\n{}", rent::rent_text(answer), offers::sources_summary(catalog)));
   }
   return answer.choice != nullptr ? ExitCode::Done : ExitCode::NothingFits;
 }

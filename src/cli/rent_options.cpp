@@ -7,11 +7,11 @@
 #include "cli/parser.h"
 #include "cli/planning_options.h"
 #include "cli/run_options.h"
+#include "cost/goodput/run_needs.h"
+#include "cost/goodput/traces.h"
 #include "data/corpus.h"
 #include "data/file_kinds.h"
 #include "data/source.h"
-#include "economics/run_needs.h"
-#include "economics/traces.h"
 #include "model/config.h"
 
 namespace caravan::cli {
@@ -24,7 +24,7 @@ constexpr double kBytesPerToken = 4;
 /// What gzip usually makes of prose. It stands for the other kinds of compression too.
 constexpr double kGzipRatio = 2.7;
 
-void count_data(const Arguments& arguments, economics::Workload& workload) {
+void count_data(const Arguments& arguments, rent::Workload& workload) {
   const std::vector<std::string> paths = arguments.list("--data");
   if (paths.size() > 1 && arguments.has("--skypilot"))
     throw InputError("--skypilot takes one --data to the nodes; put the files in one folder, and name that");
@@ -56,29 +56,28 @@ std::optional<double> read_budget(const Arguments& arguments) {
   return is_count ? static_cast<double>(parse_count(typed, "--budget")) : bare.number("--budget", 0, 1e15);
 }
 
-economics::Quota read_quota(const std::string& typed, const std::vector<economics::Offer>& offers) {
+rent::Quota read_quota(const std::string& typed, const std::vector<offers::Offer>& offers) {
   const std::size_t equals = typed.rfind('=');
-  economics::Quota quota{
+  rent::Quota quota{
       .gpus = Arguments({}, {{"--quota", typed.substr(equals + 1)}}).count("--quota", 0, cluster::kMaxGpus).value()};
   if (equals == std::string::npos) return quota;
   for (const std::string_view word : split(std::string_view(typed).substr(0, equals), '/'))
     quota.words.emplace_back(word);
-  if (std::ranges::none_of(offers, [&](const economics::Offer& offer) { return quota.binds(offer); }))
+  if (std::ranges::none_of(offers, [&](const offers::Offer& offer) { return quota.binds(offer); }))
     complain(fmt::format("--quota {} binds no offer; it takes providers, regions, instances, accelerators and markets",
                          quote(typed)));
   return quota;
 }
 
-std::map<std::string, economics::Terms> read_terms(const Arguments& arguments,
-                                                   const std::vector<economics::Offer>& offers) {
+std::map<std::string, rent::Terms> read_terms(const Arguments& arguments, const std::vector<offers::Offer>& offers) {
   std::optional<Seconds> lifetime = read_positive_time(arguments, "--spot-lifetime");
   std::optional<Seconds> wait = read_time(arguments, "--spot-wait");
   if (const auto path = arguments.text("--spot-trace")) {
-    const economics::SpotTrace trace = economics::read_spot_trace(*path);
+    const goodput::SpotTrace trace = goodput::read_spot_trace(*path);
     lifetime = lifetime.value_or(Seconds(trace.instances / trace.preemption_rate()));
     wait = wait.value_or(trace.capacity_wait());
   }
-  using economics::Terms;
+  using rent::Terms;
   const std::array<std::pair<Seconds Terms::*, std::optional<Seconds>>, 6> times{
       {{&Terms::billing_unit, read_time(arguments, "--billing-unit")},
        {&Terms::minimum, read_time(arguments, "--billing-minimum")},
@@ -89,9 +88,9 @@ std::map<std::string, economics::Terms> read_terms(const Arguments& arguments,
   const auto storage = arguments.number("--storage-price", 0, 1e6);
 
   std::map<std::string, Terms> all;
-  for (const economics::Offer& offer : offers) {
+  for (const offers::Offer& offer : offers) {
     if (all.contains(offer.provider)) continue;
-    Terms& terms = all[offer.provider] = economics::provider_terms(offer.provider);
+    Terms& terms = all[offer.provider] = rent::provider_terms(offer.provider);
     for (const auto& [field, typed] : times) terms.*field = typed.value_or(terms.*field);
     terms.storage_usd_per_gb_month = storage.value_or(terms.storage_usd_per_gb_month);
   }
@@ -113,19 +112,19 @@ OptionGroup workload_options() {
            {"--headroom", "X", "The share of each GPU's memory to keep free (0.05)"}}};
 }
 
-economics::Workload read_workload(const Arguments& arguments, model::Model model) {
+rent::Workload read_workload(const Arguments& arguments, model::Model model) {
   // With every precision, so that only the flags can be at fault here.
   cluster::Cluster any;
   for (const auto precision : all_values<cluster::Precision>()) any.accelerator.peak[precision] = FlopRate(1);
   estimate::Problem problem = read_problem(arguments, std::move(model), any, 1);
-  economics::Workload workload{.model = std::move(problem.model),
-                               .seq = problem.job.seq,
-                               .global_batch = problem.job.global_batch,
-                               .software = std::move(problem.software),
-                               .precision = arguments.choice<cluster::Precision>("--precision"),
-                               .fixed = read_layout(arguments),
-                               .headroom = arguments.number("--headroom", 0, 0.9).value_or(0.05),
-                               .experiments = arguments.count("--experiments", 1, 1'000'000).value_or(1)};
+  rent::Workload workload{.model = std::move(problem.model),
+                          .seq = problem.job.seq,
+                          .global_batch = problem.job.global_batch,
+                          .software = std::move(problem.software),
+                          .precision = arguments.choice<cluster::Precision>("--precision"),
+                          .fixed = read_layout(arguments),
+                          .headroom = arguments.number("--headroom", 0, 0.9).value_or(0.05),
+                          .experiments = arguments.count("--experiments", 1, 1'000'000).value_or(1)};
   if (const auto teacher = arguments.text("--teacher")) workload.teacher = model::load_model(*teacher);
   if (arguments.has("--tokens") == arguments.has("--data"))
     throw InputError(
@@ -153,7 +152,7 @@ Arguments vary(const Arguments& arguments, const std::string& change) {
   std::vector<std::string> dropped;
   if (varied.has("--tokens")) dropped = {"--data", "--epochs"};
   if (varied.has("--data")) dropped = {"--tokens"};
-  if (varied.choice<layout::Method>("--method") == layout::Method::Full)
+  if (varied.choice<framework::Method>("--method") == framework::Method::Full)
     dropped.insert(dropped.end(), {"--lora-rank", "--lora-targets"});
   for (const Option& option : options) {
     if (option.is_negatable()) {
@@ -181,20 +180,20 @@ std::vector<OptionGroup> condition_options() {
             {"--spot-wait", "TIME", "For capacity after a preemption (2.4h)"},
             {"--spot-trace", "FILE", "Take those two from a trace of live instances"},
             {"--spot-notice", "TIME", "The warning before a preemption"},
-            {"--failure-rate", "X", fmt::format("Failures in 1,000 node-days ({})", economics::kUsualFailureRate)},
+            {"--failure-rate", "X", fmt::format("Failures in 1,000 node-days ({})", goodput::kUsualFailureRate)},
             {"--checkpoint-time", "TIME", "For which a checkpoint holds up training (from its size)"},
             {"--restart-time", "TIME", "From a failure until training goes on (10min)"}}}};
 }
 
-economics::Conditions read_conditions(const Arguments& arguments, const std::vector<economics::Offer>& offers) {
-  economics::Conditions conditions{
+rent::Conditions read_conditions(const Arguments& arguments, const std::vector<offers::Offer>& offers) {
+  rent::Conditions conditions{
       .budget_usd = read_budget(arguments),
       .terms = read_terms(arguments, offers),
-      .failure_rate = arguments.number("--failure-rate", 0, 1e6).value_or(economics::kUsualFailureRate),
-      .restart_time = read_time(arguments, "--restart-time").value_or(economics::kUsualRestartTime),
+      .failure_rate = arguments.number("--failure-rate", 0, 1e6).value_or(goodput::kUsualFailureRate),
+      .restart_time = read_time(arguments, "--restart-time").value_or(goodput::kUsualRestartTime),
       .checkpoint_time = read_time(arguments, "--checkpoint-time")};
   if (const auto typed = arguments.text("--deadline"))
-    conditions.deadline = economics::parse_deadline(*typed, "--deadline", std::time(nullptr));
+    conditions.deadline = rent::parse_deadline(*typed, "--deadline", std::time(nullptr));
   for (const std::string& typed : arguments.list("--quota")) conditions.quotas.push_back(read_quota(typed, offers));
   return conditions;
 }

@@ -5,7 +5,7 @@
 
 #include "base/files.h"
 #include "cli/options.h"
-#include "report/trace.h"
+#include "plan/trace.h"
 #include "search/search.h"
 
 namespace caravan::cli {
@@ -97,10 +97,10 @@ OptionGroup report_file_options() {
            {"--trace", "FILE", "Write the predicted step as a trace for Perfetto"}}};
 }
 
-void write_report_files(const Arguments& arguments, const LayoutChoices& fixed, report::PlanPage page) {
+void write_report_files(const Arguments& arguments, const LayoutChoices& fixed, plan::PlanPage page) {
   const Plan& best = page.plans.front();
   if (const auto path = arguments.text("--trace")) {
-    const report::Trace trace = report::plan_trace(page.problem, best);
+    const plan::Trace trace = plan::plan_trace(page.problem, best);
     write_text(*path, trace.json);
     if (!trace.cut.empty()) complain("the trace is " + trace.cut);
   }
@@ -109,7 +109,7 @@ void write_report_files(const Arguments& arguments, const LayoutChoices& fixed, 
     if (page.scaling.empty())
       page.scaling = scale_around(page.problem, page.searched ? fixed : pinned(fixed, best.layout));
     if (page.searched) page.leaner = leaner_plans(page.problem, fixed, best);
-    write_text(*path, report::plan_html(page));
+    write_text(*path, plan::plan_html(page));
   }
 }
 

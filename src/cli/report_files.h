@@ -1,7 +1,7 @@
 #pragma once
 
 #include "cli/command.h"
-#include "report/html/plan_page.h"
+#include "plan/plan_page.h"
 
 // `--html` and `--trace`, which `plan` and `estimate` share.
 namespace caravan::cli {
@@ -9,6 +9,6 @@ namespace caravan::cli {
 OptionGroup report_file_options();
 
 /// Writes those that were asked for. The page's curves take more searches, so they are added here, and only for it.
-void write_report_files(const Arguments& arguments, const layout::LayoutChoices& fixed, report::PlanPage page);
+void write_report_files(const Arguments& arguments, const layout::LayoutChoices& fixed, plan::PlanPage page);
 
 }  // namespace caravan::cli

@@ -2,12 +2,12 @@
 
 #include "base/math.h"
 #include "base/text.h"
-#include "economics/traces.h"
+#include "cost/goodput/traces.h"
 
 namespace caravan::cli {
 namespace {
 
-using economics::RunTerms;
+using goodput::RunTerms;
 
 void require_beside(const Arguments& arguments, const std::string& flag, const std::string& needed) {
   if (arguments.has(flag) && !arguments.has(needed)) throw InputError("{} needs {}", flag, needed);
@@ -18,10 +18,10 @@ void read_failures(const Arguments& arguments, RunTerms& terms) {
   require_beside(arguments, "--fault-trace", "--fault-trace-nodes");
   require_beside(arguments, "--fault-trace-nodes", "--fault-trace");
   std::optional<Seconds> repair_time = read_time(arguments, "--repair-time");
-  terms.failure_rate = arguments.number("--failure-rate", 0, 1e7).value_or(economics::kUsualFailureRate);
+  terms.failure_rate = arguments.number("--failure-rate", 0, 1e7).value_or(goodput::kUsualFailureRate);
   if (const auto path = arguments.text("--fault-trace")) {
-    const economics::FaultTrace trace =
-        economics::read_fault_trace(*path, arguments.count("--fault-trace-nodes", 1, cluster::kMaxGpus).value_or(1));
+    const goodput::FaultTrace trace =
+        goodput::read_fault_trace(*path, arguments.count("--fault-trace-nodes", 1, cluster::kMaxGpus).value_or(1));
     terms.failure_rate = trace.failure_rate;
     if (!repair_time) repair_time = trace.repair_time;
     terms.assumed.push_back(fmt::format("Nodes fail as in the trace: {} in {:.0f} days. Each stops the job.",
@@ -29,8 +29,8 @@ void read_failures(const Arguments& arguments, RunTerms& terms) {
   } else if (!arguments.has("--failure-rate")) {
     terms.assumed.emplace_back("Nodes fail as often as in Llama 3's training (--failure-rate).");
   }
-  terms.hazards.failure_rate = economics::failure_rate(terms.failure_rate, terms.nodes);
-  terms.hazards.restart_time = read_time(arguments, "--restart-time").value_or(economics::kUsualRestartTime);
+  terms.hazards.failure_rate = goodput::failure_rate(terms.failure_rate, terms.nodes);
+  terms.hazards.restart_time = read_time(arguments, "--restart-time").value_or(goodput::kUsualRestartTime);
   if (!arguments.has("--restart-time"))
     terms.assumed.push_back(fmt::format("A restart takes {} (--restart-time).", to_string(terms.hazards.restart_time)));
 
@@ -42,28 +42,28 @@ void read_failures(const Arguments& arguments, RunTerms& terms) {
 }
 
 void read_checkpoints(const Arguments& arguments, const estimate::Problem& problem, RunTerms& terms) {
-  terms.checkpoint_size = economics::checkpoint_size(problem);
+  terms.checkpoint_size = goodput::checkpoint_size(problem);
   terms.hazards.checkpoint_time =
       read_time(arguments, "--checkpoint-time")
-          .value_or(economics::checkpoint_time(terms.checkpoint_size, problem.cluster, terms.nodes));
+          .value_or(goodput::checkpoint_time(terms.checkpoint_size, problem.cluster, terms.nodes));
   terms.hazards.interval = read_positive_time(arguments, "--checkpoint-interval");
   if (arguments.has("--checkpoint-time")) return;
   terms.assumed.push_back(fmt::format(
       "Training waits while a checkpoint is written, at {} (--checkpoint-time).",
       problem.cluster.storage_bandwidth
           ? "the cluster's storage_bandwidth"
-          : to_string(economics::kAssumedStoragePerNode) + " a node, since the cluster gives no storage_bandwidth"));
+          : to_string(goodput::kAssumedStoragePerNode) + " a node, since the cluster gives no storage_bandwidth"));
 }
 
 void read_waits(const Arguments& arguments, RunTerms& terms) {
   require_beside(arguments, "--queue-wait", "--time-limit");
   require_beside(arguments, "--spot-notice", "--spot-trace");
-  economics::Hazards& hazards = terms.hazards;
+  goodput::Hazards& hazards = terms.hazards;
   hazards.time_limit = read_positive_time(arguments, "--time-limit");
   hazards.queue_wait = read_time(arguments, "--queue-wait").value_or(Seconds(0));
   hazards.notice = read_time(arguments, "--spot-notice").value_or(Seconds(0));
   if (const auto path = arguments.text("--spot-trace")) {
-    const economics::SpotTrace trace = economics::read_spot_trace(*path);
+    const goodput::SpotTrace trace = goodput::read_spot_trace(*path);
     hazards.preemption_rate = trace.preemption_rate();
     hazards.capacity_wait = trace.capacity_wait();
     terms.assumed.push_back(fmt::format("The job fares as the trace's {} did: all up {:.0f}% of {}, with {}.",
@@ -102,12 +102,12 @@ std::vector<Option> tariff_options() {
       {"--gpu-power", "WATTS", "For one GPU, with as much of its host and cooling as you count (the chip's rating)"}};
 }
 
-economics::Tariff read_tariff(const Arguments& arguments, const cluster::Accelerator& device,
-                              std::vector<std::string>& assumed) {
-  const std::optional<double> rating = economics::rated_watts(device);
-  const economics::Tariff tariff{
+goodput::Tariff read_tariff(const Arguments& arguments, const cluster::Accelerator& device,
+                            std::vector<std::string>& assumed) {
+  const std::optional<double> rating = goodput::rated_watts(device);
+  const goodput::Tariff tariff{
       .usd_per_hour = arguments.number("--gpu-price", 0, 1e6).value_or(2),
-      .watts = arguments.number("--gpu-power", 1, 1e6).value_or(rating.value_or(economics::kAssumedWatts))};
+      .watts = arguments.number("--gpu-power", 1, 1e6).value_or(rating.value_or(goodput::kAssumedWatts))};
   if (!arguments.has("--gpu-price"))
     assumed.emplace_back("The price of $2 a GPU-hour is an example, the same for every GPU (--gpu-price).");
   if (!arguments.has("--gpu-power")) {

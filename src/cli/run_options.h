@@ -1,21 +1,21 @@
 #pragma once
 
 #include "cli/command.h"
-#include "economics/run_forecast.h"
+#include "cost/goodput/run_forecast.h"
 
 // `--tokens` and its companions, which `plan` and `estimate` share.
 namespace caravan::cli {
 
 OptionGroup run_options();
 /// Nothing without `--tokens`.
-std::optional<economics::RunTerms> read_run_terms(const Arguments& arguments, const estimate::Problem& problem);
+std::optional<goodput::RunTerms> read_run_terms(const Arguments& arguments, const estimate::Problem& problem);
 
 Option csv_rows_option(const std::string& row);
 
 std::vector<Option> tariff_options();
 /// Adds a sentence to `assumed` for each part that was left out.
-economics::Tariff read_tariff(const Arguments& arguments, const cluster::Accelerator& device,
-                              std::vector<std::string>& assumed);
+goodput::Tariff read_tariff(const Arguments& arguments, const cluster::Accelerator& device,
+                            std::vector<std::string>& assumed);
 
 /// Of at most 100 years.
 std::optional<Seconds> read_time(const Arguments& arguments, const std::string& name);

@@ -23,8 +23,8 @@ std::vector<std::string> projection_names(const model::Model& model) {
   return {names.begin(), names.end()};
 }
 
-void read_lora(const Arguments& arguments, const model::Model& model, layout::Software& software) {
-  if (software.method == layout::Method::Full) {
+void read_lora(const Arguments& arguments, const model::Model& model, framework::Software& software) {
+  if (software.method == framework::Method::Full) {
     for (const char* const flag : {"--lora-rank", "--lora-targets"}) {
       if (arguments.has(flag)) throw InputError("{} needs --method lora or qlora", flag);
     }
@@ -50,41 +50,41 @@ OptionGroup software_options() {
   return {"Software",
           {{"--framework", "NAME", join(preset_names("frameworks")) + ", or a profile (generic; caravan on a CPU)"},
            one_of<Precision>("--precision", "TYPE", "{} (the first that the chip has)"),
-           one_of<layout::AttentionKernel>("--attention", "KERNEL", "{} (flash)"),
+           one_of<framework::AttentionKernel>("--attention", "KERNEL", "{} (flash)"),
            {"--dispatch", "KIND",
             "flat, dedup (once to each node), as-routed, or auto for the cheaper (the framework's own)"},
            {"--[no-]overlap", "", "Use the framework's overlaps of communication and compute (on)"},
-           one_of<layout::Selective>("--selective", "PARTS", "What --recompute selective redoes: {} (as-needed)"),
-           one_of<layout::Method>("--method", "NAME", "{} (full)"),
+           one_of<framework::Selective>("--selective", "PARTS", "What --recompute selective redoes: {} (as-needed)"),
+           one_of<framework::Method>("--method", "NAME", "{} (full)"),
            {"--lora-rank", "N", "Of each adapter (16)"},
            {"--lora-targets", "LIST", "Such as q_proj,v_proj, or all (the framework's usual ones)"},
-           one_of<layout::Routing>("--routing", "KIND", "{} (balanced)"),
+           one_of<framework::Routing>("--routing", "KIND", "{} (balanced)"),
            {"--routing-skew", "X", "The busiest expert rank's rows over the mean, if you know it"},
-           one_of<layout::Optimizer>("--optimizer", "NAME", "{} (adamw)"),
-           one_of<layout::StatePrecision>("--state-precision", "TYPE", "Of the optimizer's moments: {}"),
+           one_of<framework::Optimizer>("--optimizer", "NAME", "{} (adamw)"),
+           one_of<framework::StatePrecision>("--state-precision", "TYPE", "Of the optimizer's moments: {}"),
            {"--gradient-precision", "TYPE", "Of the stored gradients: fp32 or bf16"},
            {"--loss-chunks", "N", "Compute the logits in this many parts"},
            {"--no-mtp", "", "Train without the config's multi-token-prediction layers"},
            {"--token-size", "SIZE", "Read from storage for each token (4B)"}}};
 }
 
-layout::Software read_software(const Arguments& arguments, const cluster::Accelerator& device,
-                               const model::Model& model) {
+framework::Software read_software(const Arguments& arguments, const cluster::Accelerator& device,
+                                  const model::Model& model) {
   const bool on_cpu = device.kind == cluster::DeviceKind::Cpu;
-  layout::Software software{
-      layout::load_framework(arguments.text("--framework").value_or(on_cpu ? "caravan" : "generic"))};
-  const layout::Framework& framework = software.framework;
+  framework::Software software{
+      framework::load_framework(arguments.text("--framework").value_or(on_cpu ? "caravan" : "generic"))};
+  const framework::Framework& framework = software.framework;
   for (const char* const flag :
        {"--optimizer", "--state-precision", "--gradient-precision", "--loss-chunks", "--selective"}) {
     const bool usual = to_lower(arguments.text(flag).value_or("adamw")) == "adamw";
     if (framework.rules.fixed_settings && !usual) throw InputError("{} has no choice of {}", framework.name, flag);
   }
-  software.precision = layout::choose_precision(framework, device, arguments.choice<Precision>("--precision"));
-  software.attention = arguments.choice<layout::AttentionKernel>("--attention").value_or(software.attention);
-  software.dispatch = arguments.choice<layout::Dispatch>("--dispatch");
+  software.precision = framework::choose_precision(framework, device, arguments.choice<Precision>("--precision"));
+  software.attention = arguments.choice<framework::AttentionKernel>("--attention").value_or(software.attention);
+  software.dispatch = arguments.choice<framework::Dispatch>("--dispatch");
   software.overlap = arguments.toggle("--overlap").value_or(true);
-  software.selective = arguments.choice<layout::Selective>("--selective").value_or(software.selective);
-  software.method = arguments.choice<layout::Method>("--method").value_or(software.method);
+  software.selective = arguments.choice<framework::Selective>("--selective").value_or(software.selective);
+  software.method = arguments.choice<framework::Method>("--method").value_or(software.method);
   if (std::ranges::count(framework.rules.methods, software.method) == 0) {
     throw InputError("{} has no --method {}; it has {}", framework.name, name_of(software.method),
                      join_names(framework.rules.methods));
@@ -95,13 +95,13 @@ layout::Software read_software(const Arguments& arguments, const cluster::Accele
   if (!software.routing_skew && !arguments.has("--routing") && framework.speed.balanced_skew > 1) {
     software.routing_skew = framework.speed.balanced_skew;
   }
-  software.routing = arguments.choice<layout::Routing>("--routing")
-                         .value_or(software.routing_skew ? layout::Routing::Dropless : software.routing);
-  if (software.routing_skew && software.routing != layout::Routing::Dropless) {
+  software.routing = arguments.choice<framework::Routing>("--routing")
+                         .value_or(software.routing_skew ? framework::Routing::Dropless : software.routing);
+  if (software.routing_skew && software.routing != framework::Routing::Dropless) {
     throw InputError("--routing-skew needs --routing dropless, not {}", name_of(software.routing));
   }
-  software.optimizer = arguments.choice<layout::Optimizer>("--optimizer").value_or(software.optimizer);
-  software.state_precision = arguments.choice<layout::StatePrecision>("--state-precision");
+  software.optimizer = arguments.choice<framework::Optimizer>("--optimizer").value_or(software.optimizer);
+  software.state_precision = arguments.choice<framework::StatePrecision>("--state-precision");
   software.gradient_precision = arguments.choice<Precision>("--gradient-precision");
   if (software.gradient_precision == Precision::Fp8)
     throw InputError("--gradient-precision must be fp32, bf16 or fp16");

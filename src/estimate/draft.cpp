@@ -54,7 +54,7 @@ Seconds with_overheads(const Problem& problem, Seconds work) {
 }
 
 Message pipeline_message(const Problem& problem, const Layout& layout, int from, int to) {
-  const layout::Software& software = problem.software;
+  const framework::Software& software = problem.software;
   const bool scattered = layout.sequence_parallel || software.framework.design.scatters_pipeline_messages;
   const double tokens =
       static_cast<double>(layout.micro_batch) * problem.job.seq / layout.cp / (scattered ? layout.tp : 1);
@@ -92,7 +92,7 @@ Draft::Draft(const Problem& problem, const Inventory& inventory, const Layout& l
   if (problem.model.tied_embeddings && rank_of_chunk_.back() != 0) {
     // The last stage keeps its own copy of the table.
     chunks.back().dense.add(parts.embedding.dense, 1);
-    const Bytes gradient = parts.embedding.dense.trained * layout::state_bytes(problem.software).gradient_message();
+    const Bytes gradient = parts.embedding.dense.trained * framework::state_bytes(problem.software).gradient_message();
     const int last = rank_of_chunk_.back() * layout::Grid(layout, problem.job).pipeline().stride;
     tied_exchange_ = cluster::Fabric(problem.cluster, problem.job.gpus).send(0, last, gradient);
   }
@@ -171,7 +171,7 @@ std::optional<RoutingMargin> Draft::routing_margin(double growth) const {
   const auto* const moe = problem_.model.find<model::Moe>();
   if (moe == nullptr) return std::nullopt;
   const double tokens = static_cast<double>(layout_.micro_batch) * problem_.job.seq / layout_.cp / layout_.tp;
-  const bool capped = problem_.software.routing == layout::Routing::Capacity;
+  const bool capped = problem_.software.routing == framework::Routing::Capacity;
   RoutingMargin margin{tokens * static_cast<double>(moe->top_k) * layout_.etp, routing_skew(problem_, layout_),
                        capped ? 1 : worst_routing_skew(problem_.model, layout_)};
   const double limit = growth * margin.assumed_skew;
@@ -226,7 +226,7 @@ Plan Draft::finish() const {
   add_step_overheads(problem_, plan);
   add_range(problem_, plan);
   plan.tokens_per_s = static_cast<double>(job.tokens_per_step()) / plan.step_time.value();
-  const FlopRate peak = layout::peak_rate(software, cluster.accelerator) * job.gpus;
+  const FlopRate peak = framework::peak_rate(software, cluster.accelerator) * job.gpus;
   plan.mfu = plan.tokens_per_s * inventory_.flops_per_token.value() / peak.value();
   return plan;
 }

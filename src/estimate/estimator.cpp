@@ -7,13 +7,13 @@ using layout::Layout;
 using schedule::Phase;
 
 std::vector<Redo> Estimator::meanings(layout::Recompute recompute) const {
-  const layout::Software& software = problem_.software;
+  const framework::Software& software = problem_.software;
   if (recompute == layout::Recompute::None) return {Redo::Nothing};
   if (recompute == layout::Recompute::Full) return {Redo::Everything};
   if (software.framework.design.selective_by_operation) return {Redo::AlternateProducts};
-  if (software.selective == layout::Selective::FeedForward || software.framework.design.selective_feed_forward)
+  if (software.selective == framework::Selective::FeedForward || software.framework.design.selective_feed_forward)
     return {Redo::FeedForward};
-  if (software.selective == layout::Selective::CheapParts || software.attention == layout::AttentionKernel::Eager)
+  if (software.selective == framework::Selective::CheapParts || software.attention == framework::AttentionKernel::Eager)
     return {Redo::CheapParts};
   return {Redo::CheapParts, Redo::FeedForward};
 }
@@ -28,7 +28,7 @@ PartCosts Estimator::price_parts(const Layout& layout, Redo redo) const {
                   .redo = redo};
   for (const model::Operations& kind : inventory_.kinds) parts.layers.push_back(price(kind, redo));
   if (redo == Redo::Everything &&
-      problem_.software.framework.rules.partial_recompute != layout::PartialRecompute::None) {
+      problem_.software.framework.rules.partial_recompute != framework::PartialRecompute::None) {
     for (const model::Operations& kind : inventory_.kinds) parts.kept_layers.push_back(price(kind, Redo::Nothing));
   }
   if (!inventory_.predictors.empty()) {

@@ -1,10 +1,10 @@
+#include "alltoall/dispatch.h"
 #include "estimate/hop_pricer.h"
 #include "estimate/operation_pricer.h"
-#include "routing/dispatch.h"
 
 namespace caravan::estimate {
 
-using layout::Dispatch;
+using framework::Dispatch;
 
 Seconds OperationPricer::all_to_all(const model::Exchange& work, const model::Operation& operation,
                                     bool deduplicated) const {
@@ -28,7 +28,7 @@ Seconds OperationPricer::all_to_all(const model::Exchange& work, const model::Op
 
 bool OperationPricer::deduplicates(const model::Exchange& work, const model::Operation& operation) const {
   // Padded rows have no common destination to share.
-  if (software_.routing == layout::Routing::Capacity && !design_.hop_plans) return false;
+  if (software_.routing == framework::Routing::Capacity && !design_.hop_plans) return false;
   const Dispatch dispatch = software_.dispatch.value_or(design_.dispatch);
   if (dispatch == Dispatch::Auto) return all_to_all(work, operation, true) < all_to_all(work, operation, false);
   return dispatch == Dispatch::Dedup || (dispatch == Dispatch::AsRouted && work.groups.chosen < work.groups.count);
@@ -38,7 +38,7 @@ double OperationPricer::copied_share(std::int64_t width, const model::Operation&
   if (!design_.hop_plans || !design_.fused_experts || !deduplicates({width}, operation)) return 1;
   const auto experts = static_cast<int>(operation.experts);
   const auto top_k = static_cast<int>(operation.top_k);
-  return layout_.ep * routing::chance_of_any(static_cast<double>(experts) / layout_.ep, experts, top_k) / top_k;
+  return layout_.ep * alltoall::chance_of_any(static_cast<double>(experts) / layout_.ep, experts, top_k) / top_k;
 }
 
 bool deduplicates(const Problem& problem, const layout::Layout& layout) {

@@ -5,14 +5,14 @@
 #include <map>
 #include <numeric>
 
+#include "alltoall/dispatch.h"
+#include "alltoall/itinerary.h"
 #include "base/math.h"
-#include "routing/dispatch.h"
-#include "routing/itinerary.h"
 
 namespace caravan::estimate {
 namespace {
 
-using routing::Algorithm;
+using alltoall::Algorithm;
 
 /// A message, without the names of its blocks.
 struct Outline {
@@ -24,12 +24,12 @@ struct Outline {
 using Hops = std::vector<std::vector<Outline>>;
 
 /// What the first node sends, which stands for all of them.
-Hops outline(const routing::HopPlan& plan) {
+Hops outline(const alltoall::HopPlan& plan) {
   Hops hops(plan.hops());
   for (const int member : plan.members_of(0)) {
-    const routing::Itinerary itinerary = itinerary_of(plan, member);
+    const alltoall::Itinerary itinerary = itinerary_of(plan, member);
     for (int hop = 0; hop < plan.hops(); ++hop) {
-      for (const routing::Itinerary::Message& message : itinerary.hops[hop].sends) {
+      for (const alltoall::Itinerary::Message& message : itinerary.hops[hop].sends) {
         std::map<int, int> destinations;
         for (const int block : message.blocks) ++destinations[itinerary.blocks[block].source];
         Outline& outline = hops[hop].emplace_back(Outline{member, message.peer});
@@ -41,8 +41,8 @@ Hops outline(const routing::HopPlan& plan) {
 }
 
 /// A search prices the same few groups thousands of times.
-const Hops& cached_outline(Algorithm algorithm, const routing::Seats& seats) {
-  thread_local std::map<std::pair<Algorithm, routing::Seats>, Hops> known;
+const Hops& cached_outline(Algorithm algorithm, const alltoall::Seats& seats) {
+  thread_local std::map<std::pair<Algorithm, alltoall::Seats>, Hops> known;
   auto found = known.find({algorithm, seats});
   if (found == known.end()) found = known.emplace(std::pair{algorithm, seats}, outline({algorithm, seats})).first;
   return found->second;
@@ -53,13 +53,13 @@ const Hops& cached_outline(Algorithm algorithm, const routing::Seats& seats) {
 HopPricer::HopPricer(const cluster::Cluster& cluster, int gpus, cluster::GroupShape group)
     : fabric_(cluster, gpus), group_(group) {
   for (int gpu = 0; gpu < group.size * group.stride; gpu += group.stride) {
-    seats_.push_back(routing::seat_in(cluster, gpu / cluster.gpus_per_node, gpu % cluster.gpus_per_node));
+    seats_.push_back(alltoall::seat_in(cluster, gpu / cluster.gpus_per_node, gpu % cluster.gpus_per_node));
   }
 }
 
 std::vector<Seconds> HopPricer::hop_times(Algorithm algorithm, const Load& load) const {
   std::map<int, int> on_rail;
-  for (const routing::Seat& seat : seats_) on_rail[seat.rail] += seat.node == 0 ? 1 : 0;
+  for (const alltoall::Seat& seat : seats_) on_rail[seat.rail] += seat.node == 0 ? 1 : 0;
   std::vector<Seconds> times;
   for (const std::vector<Outline>& messages : cached_outline(algorithm, seats_)) {
     // A member issues its messages one after another. Their bytes queue at its own port, or at the NIC that it shares.
@@ -97,14 +97,14 @@ std::vector<Seconds> HopPricer::hop_times(Algorithm algorithm, const Load& load)
 }
 
 Seconds HopPricer::all_to_all(Algorithm algorithm, Bytes block) const {
-  const Bytes chunk(static_cast<double>(routing::chunk_size(group_.size)));
-  const double chunks = routing::hops_of(algorithm) == 1 ? 1 : std::max(1.0, std::ceil(block / chunk));
+  const Bytes chunk(static_cast<double>(alltoall::chunk_size(group_.size)));
+  const double chunks = alltoall::hops_of(algorithm) == 1 ? 1 : std::max(1.0, std::ceil(block / chunk));
   const auto times = hop_times(algorithm, [&](int destinations) { return block * destinations / chunks; });
   return std::accumulate(times.begin(), times.end(), Seconds()) + (chunks - 1) * std::ranges::max(times);
 }
 
 Algorithm HopPricer::cheapest(Bytes block) const {
-  return std::ranges::min(routing::candidates(seats_, block), {},
+  return std::ranges::min(alltoall::candidates(seats_, block), {},
                           [&](Algorithm each) { return all_to_all(each, block); });
 }
 
@@ -115,11 +115,11 @@ Seconds HopPricer::dispatch(const Tokens& tokens, bool deduplicated) const {
     const Bytes block = tokens.size * tokens.top_k * tokens.slices / group_.size;
     return all_to_all(cheapest(block), block) + kSmallExchanges * all_to_all(cheapest({}), {});
   }
-  const Algorithm algorithm = routing::dispatch_algorithm(seats_, true);
+  const Algorithm algorithm = alltoall::dispatch_algorithm(seats_, true);
   const double experts_each = static_cast<double>(tokens.experts) * tokens.slices / group_.size;
   const auto times = hop_times(algorithm, [&](int destinations) {
     return tokens.size *
-           routing::chance_of_any(ceil_div(destinations, tokens.slices) * experts_each, tokens.experts, tokens.top_k);
+           alltoall::chance_of_any(ceil_div(destinations, tokens.slices) * experts_each, tokens.experts, tokens.top_k);
   });
   return std::accumulate(times.begin(), times.end(), kSmallExchanges * all_to_all(algorithm, {}));
 }

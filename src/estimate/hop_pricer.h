@@ -2,8 +2,8 @@
 
 #include <functional>
 
+#include "alltoall/hop_plan.h"
 #include "cluster/collectives.h"
-#include "routing/hop_plan.h"
 
 namespace caravan::estimate {
 
@@ -12,12 +12,12 @@ class HopPricer {
  public:
   HopPricer(const cluster::Cluster& cluster, int gpus, cluster::GroupShape group);
 
-  const routing::Seats& seats() const { return seats_; }
+  const alltoall::Seats& seats() const { return seats_; }
 
   /// Every member has `block` for every member. The vendor's is priced as the direct plan.
-  Seconds all_to_all(routing::Algorithm algorithm, Bytes block) const;
+  Seconds all_to_all(alltoall::Algorithm algorithm, Bytes block) const;
   /// The candidate with the lowest price.
-  routing::Algorithm cheapest(Bytes block) const;
+  alltoall::Algorithm cheapest(Bytes block) const;
 
   /// Tokens that are routed uniformly.
   struct Tokens {
@@ -34,11 +34,11 @@ class HopPricer {
  private:
   /// The bytes that one source has in a message, from the number of destinations that the message serves for it.
   using Load = std::function<Bytes(int destinations)>;
-  std::vector<Seconds> hop_times(routing::Algorithm algorithm, const Load& load) const;
+  std::vector<Seconds> hop_times(alltoall::Algorithm algorithm, const Load& load) const;
 
   cluster::Fabric fabric_;
   cluster::GroupShape group_;
-  routing::Seats seats_;
+  alltoall::Seats seats_;
 };
 
 }  // namespace caravan::estimate

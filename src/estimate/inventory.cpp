@@ -41,7 +41,7 @@ Inventory::Inventory(const Problem& problem)
   for (std::size_t kind = 0; kind < kinds.size(); ++kind) {
     for (const std::size_t each : kind_of_layer) before_[kind].push_back(before_[kind].back() + (each == kind ? 1 : 0));
   }
-  if (problem.software.method == layout::Method::Full) return;
+  if (problem.software.method == framework::Method::Full) return;
   flops_per_token -= saved_by_freezing(head);
   for (std::size_t kind = 0; kind < kinds.size(); ++kind)
     flops_per_token -= before_[kind].back() * saved_by_freezing(kinds[kind]);

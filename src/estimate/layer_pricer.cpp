@@ -46,7 +46,7 @@ void keep_only(Cost& cost, Bytes kept) {
 
 void redo_cheap_part(const Problem& problem, const OperationPricer& pricer, Block block, std::size_t i, Cost& cost) {
   const Operation& operation = block[i];
-  if (problem.software.attention == layout::AttentionKernel::Eager) {
+  if (problem.software.attention == framework::AttentionKernel::Eager) {
     const auto* attend = std::get_if<model::Attend>(&operation.work);
     if (attend == nullptr) return;
     repeat_forward(cost);
@@ -103,10 +103,10 @@ void hide_all_to_all(Cost& layer, double share, double hideable) {
 }
 
 void add_sharding(Cost& layer, const Problem& problem, const layout::Layout& layout) {
-  const layout::Software& software = problem.software;
+  const framework::Software& software = problem.software;
   const cluster::Fabric fabric(problem.cluster, problem.job.gpus);
   const layout::Grid grid(layout, problem.job);
-  const Bytes gradient = layout::state_bytes(software).gradient_message();
+  const Bytes gradient = framework::state_bytes(software).gradient_message();
   Seconds gather;
   Seconds reduce;
   for (const auto& [holding, copies] : {std::pair{layer.dense, grid.data()}, {layer.expert, grid.expert_data()}}) {
@@ -130,7 +130,7 @@ Seconds wait_for_host(Seconds device, Seconds host) {
 
 }  // namespace
 
-Bytes working_weights(const Holding& holding, const layout::Software& software) {
+Bytes working_weights(const Holding& holding, const framework::Software& software) {
   return holding.frozen + holding.trained * cluster::value_size(cluster::outside_products(software.precision));
 }
 
@@ -159,7 +159,7 @@ bool runs_paired(const Problem& problem, const layout::Layout& layout) {
 }
 
 double expert_overlap(const Problem& problem, const layout::Layout& layout, Redo redo) {
-  const layout::Software& software = problem.software;
+  const framework::Software& software = problem.software;
   if (!software.overlap) return 0;
   if (layout.schedule == layout::ScheduleKind::DualPipeV) return software.framework.overlap.paired;
   if (software.framework.design.pairs_passes) {
@@ -172,12 +172,12 @@ double expert_overlap(const Problem& problem, const layout::Layout& layout, Redo
   // experts that are not recomputed.
   const bool pairs = (layout.pp == 1 || layout.schedule == layout::ScheduleKind::Interleaved) &&
                      layout.micro_batches(problem.job) > 1 && layout.recompute != layout::Recompute::Full &&
-                     redo != Redo::FeedForward && software.routing != layout::Routing::Capacity;
+                     redo != Redo::FeedForward && software.routing != framework::Routing::Capacity;
   return pairs ? software.framework.overlap.expert : 0;
 }
 
 double best_expert_overlap(const Problem& problem) {
-  const layout::Framework& framework = problem.software.framework;
+  const framework::Framework& framework = problem.software.framework;
   const bool dual = std::ranges::count(framework.rules.schedules, layout::ScheduleKind::DualPipeV) > 0;
   return problem.software.overlap ? std::max(framework.overlap.expert, dual ? framework.overlap.paired : 0) : 0;
 }

@@ -36,15 +36,15 @@ double best_expert_overlap(const Problem& problem);
 inline bool shards_each_pass(const layout::Layout& layout) { return layout.zero >= 2 && layout.pp == 1; }
 
 // What ZeRO has sharded can follow the optimizer to the host, a layer at a time.
-inline bool offloads_gradients(const layout::Layout& layout, const layout::Software& software) {
+inline bool offloads_gradients(const layout::Layout& layout, const framework::Software& software) {
   return software.framework.design.offloads_shards && shards_each_pass(layout) &&
          layout.offloads(layout::Offload::Optimizer);
 }
-inline bool offloads_weights(const layout::Layout& layout, const layout::Software& software) {
+inline bool offloads_weights(const layout::Layout& layout, const framework::Software& software) {
   return offloads_gradients(layout, software) && layout.zero == 3 && layout.offload == layout::Offload::All;
 }
 
 /// In the precision that they are used and gathered in.
-Bytes working_weights(const Holding& holding, const layout::Software& software);
+Bytes working_weights(const Holding& holding, const framework::Software& software);
 
 }  // namespace caravan::estimate

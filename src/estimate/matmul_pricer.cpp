@@ -55,14 +55,14 @@ void OperationPricer::add_tensor_collectives(const model::Matmul& work, bool inp
   // In units of one all-gather, which costs what a reduce-scatter does, and half an all-reduce.
   const Seconds one =
       fabric_.all_gather(grid_.tensor(), tokens_ * static_cast<double>(starts ? work.in : work.out) * value_);
-  const bool gathers_again = software_.method == layout::Method::Full && !design_.saves_gathered_inputs;
+  const bool gathers_again = software_.method == framework::Method::Full && !design_.saves_gathered_inputs;
   double forward = starts ? 0 : 2;
   double backward = starts ? 2 : 0;
   if (layout_.sequence_parallel) {
     forward = 1;
     backward = starts && gathers_again ? 2 : 1;
   }
-  const layout::Overlap& overlap = software_.framework.overlap;
+  const framework::Overlap& overlap = software_.framework.overlap;
   // Products and collectives are fused through peer memory, which a network does not offer.
   const bool fusible =
       layout_.sequence_parallel && fabric_.outermost(grid_.tensor())->kind != cluster::LinkKind::Network;
@@ -110,7 +110,7 @@ Cost OperationPricer::price(const model::Matmul& work, const Operation& operatio
   Holding own = holding((in + (work.bias ? 1 : 0)) * out);
   if (own.trained > 0) {
     // Adding to the stored gradient reads and writes it, which a fused product does as it goes.
-    const Bytes stored = 2 * weights * layout::state_bytes(software_).gradient;
+    const Bytes stored = 2 * weights * framework::state_bytes(software_).gradient;
     cost.weight_gradients = accumulates ? std::max(gemm(out, in, rows), stream(stored, 1))
                                         : gemm(out, in, rows) + stream(stored + weights * value_, 1);
     backward += cost.weight_gradients;
@@ -127,14 +127,14 @@ Cost OperationPricer::price(const model::Matmul& work, const Operation& operatio
     forward += stream(2 * input, speed_.cast_passes);
     backward += stream(2 * output, speed_.cast_passes);
   }
-  if (software_.method == layout::Method::Qlora && inner) {
+  if (software_.method == framework::Method::Qlora && inner) {
     own.frozen = in * out * kQuantized;
     const Seconds unpack = stream(weights * (kQuantized + value_), speed_.dequantize_passes);
     forward += unpack;
     backward += unpack;
     cost.workspace = weights * value_;
   }
-  if (software_.method != layout::Method::Full && (design_.adapts_experts || !operation.routed()))
+  if (software_.method != framework::Method::Full && (design_.adapts_experts || !operation.routed()))
     add_adapters(work, shape, cost, own);
 
   // Attention's backward pass needs its output, whether or not the next product is trained.

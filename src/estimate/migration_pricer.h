@@ -2,12 +2,12 @@
 
 #include "estimate/plan.h"
 #include "estimate/problem.h"
-#include "routing/load_history.h"
+#include "placement/load_history.h"
 
 namespace caravan::estimate {
 
 /// What the trainer weighs a migration by. The model has experts, and the layout spreads them.
-routing::MigrationPrices migration_prices(const Problem& problem, const layout::Layout& layout);
+placement::MigrationPrices migration_prices(const Problem& problem, const layout::Layout& layout);
 
 /// The plan with the weights and gradients of so many spare slots in each layer.
 Plan with_spare_slots(const Problem& problem, Plan plan, int slots);

@@ -29,8 +29,8 @@ double worst_routing_skew(const model::Model& model, const layout::Layout& layou
 }
 
 double routing_skew(const Problem& problem, const layout::Layout& layout) {
-  const layout::Software& software = problem.software;
-  if (layout.ep == 1 || (software.routing != layout::Routing::Dropless && !software.routing_skew)) return 1;
+  const framework::Software& software = problem.software;
+  if (layout.ep == 1 || (software.routing != framework::Routing::Dropless && !software.routing_skew)) return 1;
   // Few experts stay evenly loaded: Mixtral's busiest of 8 gets 1.1 times the mean, and OLMoE's of 64 gets 2.5 to 3.
   constexpr double kManyExperts = 128;
   const double experts = problem.model.experts();
@@ -55,7 +55,7 @@ OperationPricer::OperationPricer(const Problem& problem, const layout::Layout& l
       tokens_(static_cast<double>(layout.micro_batch) * problem.job.seq / layout.cp),
       skew_(routing_skew(problem, layout)),
       own_gpu_kernels_(design_.own_gpu_kernels && device_.kind == cluster::DeviceKind::Gpu),
-      slowdown_(device_.peak.at(software_.precision) / layout::peak_rate(software_, device_)) {}
+      slowdown_(device_.peak.at(software_.precision) / framework::peak_rate(software_, device_)) {}
 
 Bytes OperationPricer::size(std::int64_t width, const Operation& operation, bool split) const {
   const Bytes whole = tokens_ * static_cast<double>(operation.top_k * width) * value_;
@@ -69,7 +69,7 @@ Bytes OperationPricer::saved_input(Bytes input) const {
 }
 
 Holding OperationPricer::holding(double parameters) const {
-  return software_.method == layout::Method::Full ? Holding{parameters} : Holding{0, parameters * value_};
+  return software_.method == framework::Method::Full ? Holding{parameters} : Holding{0, parameters * value_};
 }
 
 Cost OperationPricer::price(const Operation& operation, bool input_gathered) const {
@@ -112,7 +112,7 @@ Cost OperationPricer::eager_attention(const model::Attend& work) const {
 Cost OperationPricer::price(const model::Attend& work, const Operation& operation) const {
   const int seq = problem_.job.seq;
   Cost cost;
-  if (software_.attention == layout::AttentionKernel::Eager) {
+  if (software_.attention == framework::AttentionKernel::Eager) {
     cost = eager_attention(work);
   } else {
     const double speed = speed_.attention * (layout_.cp > 1 ? speed_.ring_attention : 1);
@@ -189,7 +189,7 @@ Cost OperationPricer::price(const model::Stream& work, const Operation& operatio
   // The backward pass reads the saved values and one gradient, and writes the other.
   Cost cost = computing(stream(values(work.read + work.written), passes),
                         stream(values(work.read + work.written + work.saved), passes));
-  const layout::Footprint& footprint = software_.framework.footprint;
+  const framework::Footprint& footprint = software_.framework.footprint;
   cost.saved = values(work.saved) * (work.kind == Kind::Norm         ? footprint.norm
                                      : work.kind == Kind::Activation ? footprint.activation
                                                                      : 1);

@@ -77,9 +77,9 @@ class OperationPricer {
 
   const Problem& problem_;
   const cluster::Accelerator& device_;
-  const layout::Software& software_;
-  const layout::Design& design_;
-  const layout::Speed& speed_;
+  const framework::Software& software_;
+  const framework::Design& design_;
+  const framework::Speed& speed_;
   layout::Layout layout_;
   layout::Grid grid_;
   cluster::Fabric fabric_;

@@ -1,8 +1,8 @@
 #pragma once
 
 #include "cluster/cluster.h"
+#include "framework/software.h"
 #include "layout/layout.h"
-#include "layout/software.h"
 #include "model/model.h"
 
 namespace caravan::estimate {
@@ -12,7 +12,7 @@ struct Problem {
   model::Model model;
   cluster::Cluster cluster;
   layout::Job job;
-  layout::Software software;
+  framework::Software software;
 };
 
 }  // namespace caravan::estimate

@@ -39,7 +39,7 @@ Seconds orthogonalize(const Problem& problem, double parameters) {
 Update price_update(const Problem& problem, const layout::Layout& layout, const Cost& rank) {
   const auto& [model, cluster, job, software] = problem;
   const cluster::Fabric fabric(cluster, job.gpus);
-  const layout::StateBytes state = layout::state_bytes(software);
+  const framework::StateBytes state = framework::state_bytes(software);
   const Bytes value = cluster::value_size(cluster::outside_products(software.precision));
   Update update;
   double owned = 0;
@@ -78,14 +78,14 @@ Update price_update(const Problem& problem, const layout::Layout& layout, const 
   } else {
     update.optimizer = cluster.accelerator.stream_time(traffic * software.framework.speed.optimizer_passes);
   }
-  if (software.optimizer == layout::Optimizer::Muon) update.optimizer += orthogonalize(problem, owned);
+  if (software.optimizer == framework::Optimizer::Muon) update.optimizer += orthogonalize(problem, owned);
   return update;
 }
 
 StageMemory price_memory(const Problem& problem, const layout::Layout& layout, const Cost& rank, double held) {
-  const layout::Software& software = problem.software;
-  const layout::Footprint& footprint = software.framework.footprint;
-  const layout::StateBytes state = layout::state_bytes(software);
+  const framework::Software& software = problem.software;
+  const framework::Footprint& footprint = software.framework.footprint;
+  const framework::StateBytes state = framework::state_bytes(software);
   StageMemory memory{.activations = held * rank.saved,
                      .logits = rank.logits,
                      .workspace = std::max(rank.workspace - rank.logits, rank.workspace / 2),

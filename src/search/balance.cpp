@@ -208,7 +208,7 @@ class Balancer {
       const Cell& rank = ranks[rank_of_chunk_[chunk]];
       if (counts[chunk] > 0) recomputed[chunk] = ceil_div(rank.recomputed * counts[chunk], rank.layers);
     }
-    if (problem_.software.framework.rules.partial_recompute != layout::PartialRecompute::Uniform) return recomputed;
+    if (problem_.software.framework.rules.partial_recompute != framework::PartialRecompute::Uniform) return recomputed;
     const int most = std::ranges::max(recomputed);
     for (std::size_t chunk = 0; chunk < counts.size(); ++chunk) recomputed[chunk] = std::min(most, counts[chunk]);
     return recomputed;

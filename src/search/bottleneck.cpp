@@ -5,8 +5,8 @@
 
 #include "base/names.h"
 #include "estimate/estimator.h"
+#include "framework/rules.h"
 #include "layout/grid.h"
-#include "layout/rules.h"
 
 namespace caravan::search {
 namespace {
@@ -35,7 +35,7 @@ Seconds recomputation_time(const Problem& problem, const estimate::Estimator& es
   layout::Layout plain = plan.layout;
   plain.recompute = layout::Recompute::None;
   plain.recomputed_per_chunk.clear();
-  if (layout::Rulebook(problem.job, problem.model, problem.software.framework).broken_by(plain)) return {};
+  if (framework::Rulebook(problem.job, problem.model, problem.software.framework).broken_by(plain)) return {};
   const auto passes = [](const Plan& each) { return each.phases[Phase::Forward] + each.phases[Phase::Backward]; };
   return passes(plan) - passes(estimator.estimate(plain));
 }

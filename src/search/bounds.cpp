@@ -35,7 +35,7 @@ Bounds::Bounds(const estimate::Problem& instant, const estimate::Estimator& esti
 
 int Bounds::fewest_layers(const Layout& layout) const {
   const int layers = problem_.model.layer_count();
-  const layout::Framework& framework = problem_.software.framework;
+  const framework::Framework& framework = problem_.software.framework;
   if (!layout.layers_per_chunk.empty() || framework.design.splits_by_flops) return 0;
   return framework.rules.uneven_chunks ? fewest_layers_in_a_chunk(layers, layout) : layers / layout.chunks();
 }

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "base/names.h"
-#include "layout/rules.h"
+#include "framework/rules.h"
 #include "search/attempt.h"
 #include "search/bottleneck.h"
 
@@ -69,7 +69,7 @@ std::string largest_growth(const Sized& before, const Sized& now) {
 std::string cause_of_drop(const Sized& before, const Sized& now) {
   const auto& [model, cluster, job, software] = now.problem;
   const layout::Layout& old = before.plan.layout;
-  const layout::Rulebook rulebook(job, model, software.framework);
+  const framework::Rulebook rulebook(job, model, software.framework);
   std::string text = largest_growth(before, now);
   if (const auto rule = rulebook.broken_by_degrees(old)) return text + "; the layout before is ruled out: " + *rule;
   if (job.global_batch % (std::int64_t{old.dp(job)} * old.micro_batch) == 0) return text;

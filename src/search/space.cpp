@@ -9,7 +9,7 @@
 namespace caravan::search {
 namespace {
 
-using layout::Axis;
+using framework::Axis;
 using layout::Layout;
 using layout::Order;
 using layout::ScheduleKind;
@@ -91,7 +91,7 @@ std::vector<layout::Recompute> Space::recomputations() const {
 
 Freedom Space::freedom(layout::Recompute recompute) const {
   // To ask for full recomputation is to ask for it in every layer.
-  const bool partial = rules_.partial_recompute != layout::PartialRecompute::None && !fixed_.recompute;
+  const bool partial = rules_.partial_recompute != framework::PartialRecompute::None && !fixed_.recompute;
   return {rules_.uneven_chunks && !fixed_.layers_per_chunk && !fixed_.recomputed_per_chunk,
           recompute == layout::Recompute::Full && partial && !fixed_.recomputed_per_chunk};
 }
@@ -172,7 +172,7 @@ void Space::require_layouts() const {
   if (!empty()) return;
   // The rule to name is the one that stops the layout which gets furthest. The batch comes last, since the search
   // could have mended it with other degrees.
-  using layout::Rulebook;
+  using framework::Rulebook;
   constexpr std::array kRules{&Rulebook::broken_by_degrees,       &Rulebook::broken_by_order,
                               &Rulebook::broken_by_memory_savers, &Rulebook::broken_by_chunks,
                               &Rulebook::broken_by_pipeline,      &Rulebook::broken_by_batch};

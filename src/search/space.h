@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "estimate/problem.h"
-#include "layout/rules.h"
+#include "framework/rules.h"
 #include "search/balance.h"
 
 namespace caravan::search {
@@ -41,12 +41,12 @@ class Space {
   void require_layouts() const;
 
  private:
-  std::vector<int> degrees(layout::Axis axis, std::optional<int> fixed, int ranks, std::int64_t most) const;
+  std::vector<int> degrees(framework::Axis axis, std::optional<int> fixed, int ranks, std::int64_t most) const;
 
   const estimate::Problem& problem_;
-  const layout::Rules& rules_;
+  const framework::Rules& rules_;
   layout::LayoutChoices fixed_;
-  layout::Rulebook rulebook_;
+  framework::Rulebook rulebook_;
   std::vector<int> depths_;
 };
 

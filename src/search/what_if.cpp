@@ -4,7 +4,7 @@
 
 #include "cluster/collectives.h"
 #include "estimate/estimator.h"
-#include "layout/rules.h"
+#include "framework/rules.h"
 #include "search/balance.h"
 #include "search/search.h"
 
@@ -44,7 +44,7 @@ std::vector<Layout> hungrier_neighbours(const Problem& problem, const Layout& fr
     next.tp /= 2;
     next.sequence_parallel = from.sequence_parallel && next.tp > 1;
   }
-  const layout::Rulebook rulebook(problem.job, problem.model, problem.software.framework);
+  const framework::Rulebook rulebook(problem.job, problem.model, problem.software.framework);
   std::erase_if(layouts, [&](const Layout& layout) { return rulebook.broken_by(layout).has_value(); });
   return layouts;
 }
@@ -53,7 +53,7 @@ std::vector<Layout> hungrier_neighbours(const Problem& problem, const Layout& fr
 std::optional<Layout> recomputing_fewer(const Problem& problem, const estimate::Estimator& estimator, Layout layout,
                                         const layout::LayoutChoices& fixed) {
   if (layout.recompute != Recompute::Full || fixed.recompute || fixed.recomputed_per_chunk ||
-      problem.software.framework.rules.partial_recompute == layout::PartialRecompute::None)
+      problem.software.framework.rules.partial_recompute == framework::PartialRecompute::None)
     return std::nullopt;
   layout.recomputed_per_chunk.clear();
   const auto parts = estimator.in_context(estimator.price_parts(layout, estimate::Redo::Everything), layout);

@@ -19,7 +19,7 @@ def compile_with_nvml(*words: str | Path) -> None:
 
 
 def test_declarations_agree_with_the_header(tmp_path: Path) -> None:
-    api = (ROOT / "src/health/nvml_api.h").read_text()
+    api = (ROOT / "src/importers/nvml_api.h").read_text()
     functions = re.findall(r'(k\w+)\{\s*"(nvml\w+)"\}', api)
     assert len(functions) == api.count("constexpr Function<")
     source = tmp_path / "agreement.cpp"

@@ -1,14 +1,14 @@
-#include "comm/all_to_all.h"
+#include "runtime/comm/all_to_all.h"
 
 #include "base/names.h"
-#include "comm/thread_transport.h"
+#include "runtime/comm/thread_transport.h"
 #include "seats.h"
 #include "support.h"
 
 namespace caravan::comm {
 namespace {
 
-using routing::Algorithm;
+using alltoall::Algorithm;
 using testing::HasSubstr;
 using testing::ThrowsMessage;
 

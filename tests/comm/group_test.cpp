@@ -1,10 +1,10 @@
-#include "comm/group.h"
+#include "runtime/comm/group.h"
 
 #include <numeric>
 #include <thread>
 
 #include "base/math.h"
-#include "comm/thread_transport.h"
+#include "runtime/comm/thread_transport.h"
 #include "support.h"
 
 namespace caravan::comm {

@@ -64,15 +64,15 @@ TEST(Estimator, EachSettingMovesTheStepTheRightWay) {
   };
   const layout::Layout dense{.tp = 2, .cp = 2, .zero = 1, .sequence_parallel = true};
   EXPECT_LT(step("qwen3-8b", dense, [](auto& s) { s.precision = cluster::Precision::Fp8; }), 0.9);
-  EXPECT_LT(step("qwen3-8b", {.zero = 1}, [](auto& s) { s.method = layout::Method::Lora; }), 1);
-  EXPECT_GT(step("qwen3-8b", dense, [](auto& s) { s.attention = layout::AttentionKernel::Eager; }), 1.2);
+  EXPECT_LT(step("qwen3-8b", {.zero = 1}, [](auto& s) { s.method = framework::Method::Lora; }), 1);
+  EXPECT_GT(step("qwen3-8b", dense, [](auto& s) { s.attention = framework::AttentionKernel::Eager; }), 1.2);
   EXPECT_GT(step("qwen3-8b", dense, [](auto& s) { s.overlap = false; }), 1.02);
-  EXPECT_GT(step("qwen3-30b-a3b", {.ep = 16}, [](auto& s) { s.routing = layout::Routing::Dropless; }), 1.05);
+  EXPECT_GT(step("qwen3-30b-a3b", {.ep = 16}, [](auto& s) { s.routing = framework::Routing::Dropless; }), 1.05);
 }
 
 TEST(Estimator, MegatronCannotHideTheAllToAllOfRecomputedExperts) {
   Problem job = problem("qwen3-30b-a3b", {16, 4096, 64}, "dgx-h100", "megatron");
-  job.software.selective = layout::Selective::FeedForward;
+  job.software.selective = framework::Selective::FeedForward;
   const auto exchange = [&](Recompute recompute) {
     return plan_for(job, {.ep = 16, .recompute = recompute}).phases[Phase::AllToAll];
   };

@@ -6,7 +6,7 @@
 namespace caravan::estimate {
 namespace {
 
-using routing::Algorithm;
+using alltoall::Algorithm;
 
 cluster::Cluster nodes_of_four(std::string_view latency) {
   return cluster::parse_cluster(fmt::format(R"(version = 1

@@ -7,9 +7,9 @@
 #include <numeric>
 
 #include "base/names.h"
-#include "economics/inference.h"
 #include "estimate/estimator.h"
 #include "model/totals.h"
+#include "serving/inference.h"
 
 namespace caravan::laws {
 namespace {
@@ -58,7 +58,7 @@ void require_whole_state(const Problem& problem, const Plan& plan) {
   const auto routed = static_cast<double>(body.routed + predictors.routed);
   const double dense =
       static_cast<double>(body.total + predictors.total + (two_tables ? model.vocabulary * model.hidden : 0)) - routed;
-  const layout::StateBytes each = layout::state_bytes(problem.software);
+  const framework::StateBytes each = framework::state_bytes(problem.software);
   const auto require = [&](Bytes StageMemory::*part, Bytes size, int sharded_from) {
     const bool sharded = layout.zero >= sharded_from;
     const double dense_part = dense / (sharded ? layout.dp(problem.job) * layout.cp : 1) * size.value();
@@ -75,7 +75,7 @@ void require_whole_state(const Problem& problem, const Plan& plan) {
 TEST(EstimateLaws, StagesSumToTheModel) {
   EXPECT_TRUE(holds(300, [] {
     Problem problem = any_problem();
-    problem.software.method = layout::Method::Full;
+    problem.software.method = framework::Method::Full;
     layout::Layout layout = any_layout(problem);
     layout.offload = layout::Offload::None;
     const Plan plan = Estimator(problem).estimate(layout);
@@ -112,8 +112,8 @@ TEST(EstimateLaws, EveryFigureIsFiniteAndNotNegative) {
 }
 
 /// Of the best deployment; 0 if none serves.
-double requests_per_gpu(const Problem& problem, const economics::Requests& requests) {
-  return economics::requests_per_gpu_second(problem.model, problem.cluster, requests).value_or(0);
+double requests_per_gpu(const Problem& problem, const serving::Requests& requests) {
+  return serving::requests_per_gpu_second(problem.model, problem.cluster, requests).value_or(0);
 }
 
 TEST(InferenceLaws, NeitherAFasterLinkNorMoreMemoryServesLess) {
@@ -121,7 +121,7 @@ TEST(InferenceLaws, NeitherAFasterLinkNorMoreMemoryServesLess) {
     Problem problem = any_problem();
     problem.cluster.accelerator.memory =
         2.0 * static_cast<double>(count_parameters(problem.model).total) * Bytes(between(0.02, 2));
-    economics::Requests requests{.prompt = pick(1, 500, 30'000), .output = pick(1, 200)};
+    serving::Requests requests{.prompt = pick(1, 500, 30'000), .output = pick(1, 200)};
     if (draw(2) == 1) requests.per_token = Seconds(between(1e-3, 0.1));
     if (draw(3) == 1) requests.rate = between(0.1, 1e4);
     const double before = requests_per_gpu(problem, requests);

@@ -120,7 +120,7 @@ TEST(Memory, ActivationsFollowThePublishedClosedForms) {
   const auto each_layer = [](const Layout& layout) {
     const auto saved = [&](int layers) {
       Problem job = megatron("gpt3-175b", {8, 2048, 1});
-      job.software.attention = layout::AttentionKernel::Eager;
+      job.software.attention = framework::AttentionKernel::Eager;
       job.model.layers.resize(layers);
       return first_stage(job, layout).activations.value();
     };
@@ -136,12 +136,12 @@ TEST(Memory, ActivationsFollowThePublishedClosedForms) {
 
 TEST(Memory, LoraTrainsOnlyItsAdapters) {
   Problem job = problem("llama-3.1-8b", {1, 2048, 1});
-  job.software.method = layout::Method::Lora;
+  job.software.method = framework::Method::Lora;
   job.software.lora_rank = 8;
   job.software.lora_targets = {"q_proj", "v_proj"};
   const StageMemory lora = first_stage(job, {});
   EXPECT_DOUBLE_EQ(lora.optimizer.value(), 12.0 * 32 * 8 * (4096 + 4096 + 4096 + 1024));
-  job.software.method = layout::Method::Qlora;
+  job.software.method = framework::Method::Qlora;
   EXPECT_LT(first_stage(job, {}).weights, 0.4 * lora.weights);
 }
 

@@ -8,7 +8,7 @@ namespace caravan::estimate {
 
 inline Problem problem(const std::string& model, layout::Job job, const std::string& cluster = "dgx-h100",
                        const std::string& framework = "generic") {
-  return {model::load_model(model), cluster::load_cluster(cluster), job, {layout::load_framework(framework)}};
+  return {model::load_model(model), cluster::load_cluster(cluster), job, {framework::load_framework(framework)}};
 }
 
 inline Plan plan_for(const Problem& problem, const layout::Layout& layout) {

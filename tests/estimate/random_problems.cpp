@@ -7,7 +7,7 @@
 #include "cluster/cluster_file.h"
 #include "estimate/estimator.h"
 #include "estimate/laws.h"
-#include "layout/rules.h"
+#include "framework/rules.h"
 
 namespace caravan::laws {
 namespace {
@@ -84,28 +84,28 @@ cluster::Cluster any_cluster() {
   return cluster;
 }
 
-const layout::Framework& any_framework() {
-  static std::map<std::string, layout::Framework> loaded;
+const framework::Framework& any_framework() {
+  static std::map<std::string, framework::Framework> loaded;
   // These three have the most choices.
   const std::string name =
       one_in(3) ? std::string(one_of(preset_names("frameworks"))) : pick("generic", "megatron", "caravan");
-  if (!loaded.contains(name)) loaded.emplace(name, layout::preset_framework(name));
+  if (!loaded.contains(name)) loaded.emplace(name, framework::preset_framework(name));
   return loaded.at(name);
 }
 
-layout::Software any_software(const cluster::Accelerator& device) {
-  layout::Software software{any_framework()};
-  const layout::Rules& rules = software.framework.rules;
+framework::Software any_software(const cluster::Accelerator& device) {
+  framework::Software software{any_framework()};
+  const framework::Rules& rules = software.framework.rules;
   if (const auto precision = one_of(rules.precisions); device.peak.contains(precision)) software.precision = precision;
-  if (one_in(5)) software.attention = layout::AttentionKernel::Eager;
+  if (one_in(5)) software.attention = framework::AttentionKernel::Eager;
   software.overlap = !one_in(4);
   if (one_in(4)) software.method = one_of(rules.methods);
-  software.routing = any_value<layout::Routing>();
-  if (one_in(3)) software.dispatch = any_value<layout::Dispatch>();
+  software.routing = any_value<framework::Routing>();
+  if (one_in(3)) software.dispatch = any_value<framework::Dispatch>();
   if (rules.fixed_settings || !one_in(3)) return software;
-  software.selective = any_value<layout::Selective>();
-  software.optimizer = any_value<layout::Optimizer>();
-  software.state_precision = any_value<layout::StatePrecision>();
+  software.selective = any_value<framework::Selective>();
+  software.optimizer = any_value<framework::Optimizer>();
+  software.state_precision = any_value<framework::StatePrecision>();
   software.loss_chunks = pick(1, 8);
   return software;
 }
@@ -132,8 +132,8 @@ estimate::Problem any_problem() {
 }
 
 Layout any_layout(const estimate::Problem& problem) {
-  const layout::Rules& rules = problem.software.framework.rules;
-  const layout::Rulebook rulebook(problem.job, problem.model, problem.software.framework);
+  const framework::Rules& rules = problem.software.framework.rules;
+  const framework::Rulebook rulebook(problem.job, problem.model, problem.software.framework);
   Layout layout{.zero = one_of(rules.zero_stages)};
   // Each change stays if it is legal.
   const auto change = [&](const std::function<void(Layout&)>& edit) {

@@ -24,7 +24,7 @@ elseif(CARAVAN_TESTS)
 endif()
 
 add_executable(gpu-layer ${PROJECT_SOURCE_DIR}/bench/gpu_layer.cpp)
-target_link_libraries(gpu-layer PRIVATE caravan_train caravan_estimate)
+target_link_libraries(gpu-layer PRIVATE caravan_runtime_train caravan_estimate)
 
 file(GLOB sources CONFIGURE_DEPENDS *.cpp ../kernels/*.cpp)
 list(FILTER sources EXCLUDE REGEX "/compiler_test\\.cpp$")
@@ -32,7 +32,7 @@ list(FILTER sources EXCLUDE REGEX "/compiler_test\\.cpp$")
 add_executable(gpu-tests ${sources})
 target_include_directories(gpu-tests PRIVATE ${PROJECT_SOURCE_DIR}/tests)
 target_compile_options(gpu-tests PRIVATE -O0)
-target_link_libraries(gpu-tests PRIVATE caravan_probe GTest::gmock)
+target_link_libraries(gpu-tests PRIVATE caravan_runtime_probe GTest::gmock)
 
 if(NOT CARAVAN_TESTS)
   return()

@@ -7,12 +7,12 @@
 #include <filesystem>
 
 #include "base/math.h"
-#include "comm/thread_transport.h"
 #include "gpu/gpu_under_test.h"
-#include "kernels/cpu.h"
-#include "probe/device.h"
-#include "train/gpu/device_backend.h"
-#include "train/trainer.h"
+#include "runtime/comm/thread_transport.h"
+#include "runtime/kernels/cpu.h"
+#include "runtime/probe/device.h"
+#include "runtime/train/gpu/device_backend.h"
+#include "runtime/train/trainer.h"
 
 namespace caravan::train::gpu {
 namespace {

@@ -1,4 +1,4 @@
-#include "kernels/gpu/compiler.h"
+#include "runtime/kernels/gpu/compiler.h"
 
 #include <gtest/gtest.h>
 #include <unistd.h>

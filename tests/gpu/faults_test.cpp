@@ -5,8 +5,8 @@
 
 #include "base/environment.h"
 #include "gpu/gpu_under_test.h"
-#include "kernels/permutation.h"
-#include "kernels/transfer.h"
+#include "runtime/kernels/permutation.h"
+#include "runtime/kernels/transfer.h"
 
 namespace caravan {
 namespace {

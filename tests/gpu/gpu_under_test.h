@@ -1,6 +1,6 @@
 #pragma once
 
-#include "train/gpu/device.h"
+#include "runtime/train/gpu/device.h"
 
 namespace caravan {
 

@@ -3,11 +3,11 @@
 #include <gmock/gmock.h>
 
 #include "base/names.h"
-#include "kernels/experts.h"
-#include "kernels/router.h"
-#include "kernels/swiglu.h"
-#include "kernels/transfer.h"
 #include "kernels/twins.h"
+#include "runtime/kernels/experts.h"
+#include "runtime/kernels/router.h"
+#include "runtime/kernels/swiglu.h"
+#include "runtime/kernels/transfer.h"
 
 namespace caravan::kernels {
 namespace {
@@ -136,7 +136,7 @@ TEST(Twins, LogitsThatAreNotNumbersStillChooseDifferentExperts) {
 }
 
 TEST(Twins, CopiesOfAnExpertTakeTokensInTurnAndSlicesTakeThemAll) {
-  const routing::Placement placement({{ExpertId(0)}, {ExpertId(1), ExpertId(0)}}, 2, 1);
+  const placement::Placement placement({{ExpertId(0)}, {ExpertId(1), ExpertId(0)}}, 2, 1);
   const auto kernel = [&](Trial& trial) {
     const at::Tensor choices = upload(std::vector{0, 0, 1, 0, -1}, trial.device).unsqueeze(1);
     const auto slots = [&](int member, int slices) {

@@ -5,7 +5,7 @@
 #include <hwy/targets.h>
 
 #include "gpu/gpu_under_test.h"
-#include "kernels/cpu.h"
+#include "runtime/kernels/cpu.h"
 
 namespace caravan::kernels {
 namespace {

@@ -6,7 +6,7 @@
 #include <functional>
 #include <vector>
 
-#include "kernels/path.h"
+#include "runtime/kernels/path.h"
 
 namespace caravan::kernels {
 

@@ -4,12 +4,12 @@
 
 #include <gtest/gtest.h>
 
-#include "kernels/adamw.h"
-#include "kernels/linear.h"
-#include "kernels/loss.h"
-#include "kernels/permutation.h"
-#include "kernels/rope.h"
-#include "kernels/transfer.h"
+#include "runtime/kernels/adamw.h"
+#include "runtime/kernels/linear.h"
+#include "runtime/kernels/loss.h"
+#include "runtime/kernels/permutation.h"
+#include "runtime/kernels/rope.h"
+#include "runtime/kernels/transfer.h"
 
 namespace caravan::kernels {
 namespace {

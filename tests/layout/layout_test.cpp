@@ -1,7 +1,7 @@
 #include <rapidcheck.h>
 
+#include "framework/rules.h"
 #include "layout/grid.h"
-#include "layout/rules.h"
 #include "layout/split.h"
 #include "model/config.h"
 #include "support.h"
@@ -42,7 +42,9 @@ TEST(Grid, KeepsExpertGroupsOnNeighbouringRanks) {
 }
 
 std::string verdict(const Layout& layout, const model::Model& model, const std::string& framework) {
-  return Rulebook({48, 4096, 96}, model, load_framework(framework)).broken_by(layout).value_or("legal");
+  return framework::Rulebook({48, 4096, 96}, model, framework::load_framework(framework))
+      .broken_by(layout)
+      .value_or("legal");
 }
 
 model::Model with_heads(std::int64_t heads, std::int64_t kv_heads) {

@@ -1,13 +1,13 @@
-#include "probe/survey.h"
+#include "runtime/probe/survey.h"
 
 #include <gmock/gmock.h>
 
 #include <set>
 
-#include "comm/thread_transport.h"
-#include "kernels/cpu.h"
-#include "probe/tournament.h"
-#include "train/backend.h"
+#include "runtime/comm/thread_transport.h"
+#include "runtime/kernels/cpu.h"
+#include "runtime/probe/tournament.h"
+#include "runtime/train/backend.h"
 
 namespace caravan::probe {
 namespace {

@@ -4,7 +4,7 @@
 
 #include "estimate/estimator.h"
 #include "estimate/problems.h"
-#include "layout/rules.h"
+#include "framework/rules.h"
 #include "search/remedies.h"
 #include "support.h"
 
@@ -24,11 +24,11 @@ TEST(Search, PruningNeverChangesTheAnswer) {
                        pick("generic", "megatron", "torchtitan", "nanotron", "deepspeed"));
     job.model.layers.resize(std::min(pick(2, 4, 7), job.model.layer_count()));
     job.cluster.accelerator.memory = pick(4, 12, 80) * kGiB;
-    job.software.routing = pick(layout::Routing::Balanced, layout::Routing::Dropless);
+    job.software.routing = pick(framework::Routing::Balanced, framework::Routing::Dropless);
     const auto layouts = [&](Mode mode) {
       std::vector<std::string> flags;
       for (const estimate::Plan& plan : search(job, {.etp = 1}, 3, mode).plans) {
-        RC_ASSERT(!layout::Rulebook(job.job, job.model, job.software.framework).broken_by(plan.layout));
+        RC_ASSERT(!framework::Rulebook(job.job, job.model, job.software.framework).broken_by(plan.layout));
         flags.push_back(as_flags(plan.layout));
       }
       return flags;

@@ -1,4 +1,4 @@
-#include "train/feeder.h"
+#include "runtime/train/feeder.h"
 
 #include <unistd.h>
 

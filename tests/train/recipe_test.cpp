@@ -1,4 +1,4 @@
-#include "train/recipe.h"
+#include "runtime/train/recipe.h"
 
 #include "support.h"
 

@@ -1,4 +1,4 @@
-#include "train/trainer.h"
+#include "runtime/train/trainer.h"
 
 #include <ATen/ops/zeros.h>
 #include <gtest/gtest.h>
@@ -8,8 +8,8 @@
 #include <mutex>
 
 #include "base/math.h"
-#include "comm/thread_transport.h"
-#include "kernels/cpu.h"
+#include "runtime/comm/thread_transport.h"
+#include "runtime/kernels/cpu.h"
 
 namespace caravan::train {
 namespace {

@@ -2,10 +2,10 @@
 #include <ATen/ops/zeros.h>
 #include <gtest/gtest.h>
 
-#include "kernels/cpu.h"
-#include "nn/expert_bank.h"
-#include "nn/stage.h"
-#include "train/passes.h"
+#include "runtime/kernels/cpu.h"
+#include "runtime/nn/expert_bank.h"
+#include "runtime/nn/stage.h"
+#include "runtime/train/passes.h"
 
 namespace caravan::nn {
 namespace {

@@ -113,7 +113,7 @@ def test_our_declarations_of_nccl_match_its_header():
     if not header.exists():
         pytest.skip("this PyTorch brings no nccl.h")
     theirs = header.read_text()
-    ours = (ROOT / "src/train/gpu/nccl.h").read_text()
+    ours = (ROOT / "src/runtime/train/gpu/nccl.h").read_text()
     constants = re.findall(r"(\w+) = (\d+)", ours)
     functions = re.findall(r"Result \(\*(\w+)\)\((.*)\);", ours)
     assert constants

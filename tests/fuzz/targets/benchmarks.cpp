@@ -2,13 +2,13 @@
 
 #include <cmath>
 
+#include "accept/accept_report.h"
+#include "accept/judge.h"
 #include "base/error.h"
+#include "calibrate/calibration_report.h"
 #include "cluster/cluster_file.h"
 #include "fuzz/support.h"
-#include "health/accept/judge.h"
-#include "health/curves.h"
-#include "report/accept_report.h"
-#include "report/calibration_report.h"
+#include "importers/curves.h"
 
 namespace caravan::fuzz {
 namespace {
@@ -20,12 +20,12 @@ void check_curve(const cluster::CollectiveCurve& curve, const cluster::Cluster& 
     require(point.time > Seconds(0) && std::isfinite(point.time.value()), "a measured time is finite");
     require(point.bus >= Bandwidth(0) && std::isfinite(point.bus.value()), "a measured rate is finite");
   }
-  const auto time = health::predict_time(cluster, curve, curve.points.back().size);
+  const auto time = importers::predict_time(cluster, curve, curve.points.back().size);
   require(std::isfinite(time.value_or(Seconds()).value()), "a predicted time is finite");
 }
 
-void check_calibration(const health::Evidence& evidence, const std::optional<std::string>& base) {
-  report::CalibrationReport report{.evidence = evidence, .calibration = health::calibrate(evidence, base)};
+void check_calibration(const importers::Evidence& evidence, const std::optional<std::string>& base) {
+  calibrate::CalibrationReport report{.evidence = evidence, .calibration = calibrate::calibrate(evidence, base)};
   try {
     report.calibration.cluster = cluster::parse_cluster(report.calibration.text(), "the result");
   } catch (const InputError& refusal) {
@@ -33,25 +33,25 @@ void check_calibration(const health::Evidence& evidence, const std::optional<std
   }
   for (const auto& curve : evidence.collectives) check_curve(curve, report.calibration.cluster);
   for (const auto& curve : evidence.transfers) check_curve(curve, report.calibration.cluster);
-  require(!report::calibration_text(report).empty(), "a calibration has a report");
-  require(!report::calibration_json(report).on_one_line().empty(), "a calibration has JSON");
+  require(!calibrate::calibration_text(report).empty(), "a calibration has a report");
+  require(!calibrate::calibration_json(report).on_one_line().empty(), "a calibration has JSON");
 }
 
 }  // namespace
 
 void consume(std::string_view input) {
   static const cluster::Cluster kCluster = cluster::load_cluster("dgx-h100");
-  const health::Evidence evidence = health::read_evidence({as_file(input, "output")});
+  const importers::Evidence evidence = importers::read_evidence({as_file(input, "output")});
   // The input's length picks the base, since one calibration costs more than all the reading.
   const std::array<std::optional<std::string>, 3> bases{std::nullopt, "dgx-h100", "gb200-nvl72"};
   may_refuse([&] { check_calibration(evidence, bases.at(input.size() % bases.size())); });
 
-  const health::Spec spec{.nodes = 2, .gpus_per_node = 8, .gpu = "H100"};
-  health::Acceptance acceptance = health::judge({}, evidence, kCluster, spec);
-  health::conclude(acceptance, spec, std::nullopt);
-  for (const health::Check& check : acceptance.checks)
+  const accept::Spec spec{.nodes = 2, .gpus_per_node = 8, .gpu = "H100"};
+  importers::Acceptance acceptance = accept::judge({}, evidence, kCluster, spec);
+  accept::conclude(acceptance, spec, std::nullopt);
+  for (const importers::Check& check : acceptance.checks)
     require(std::isfinite(check.measured.value_or(0) + check.expected.value_or(0)), "a check's figures are finite");
-  require(!report::accept_text(acceptance).empty(), "a verdict has a report");
+  require(!accept::accept_text(acceptance).empty(), "a verdict has a report");
 }
 
 }  // namespace caravan::fuzz

@@ -3,23 +3,23 @@
 #include <algorithm>
 #include <cmath>
 
+#include "accept/accept_report.h"
+#include "accept/judge.h"
 #include "base/error.h"
 #include "base/text.h"
 #include "fuzz/support.h"
-#include "health/accept/judge.h"
-#include "report/accept_report.h"
-#include "report/monitor_report.h"
+#include "monitor/monitor_report.h"
 
 namespace caravan::fuzz {
 namespace {
 
-void watch(const health::Evidence& evidence) {
-  const health::Snapshot snapshot{.devices = evidence.devices,
-                                  .kernel_logs = evidence.kernel_logs,
-                                  .alerts = health::hardware_alerts(evidence.devices, evidence.kernel_logs)};
-  require(report::monitor_text(snapshot).find('\x1b') == std::string::npos, "a file cannot steer the terminal");
-  require(!report::monitor_json(snapshot).on_one_line().empty(), "a snapshot has JSON");
-  const std::string metrics = report::monitor_metrics(snapshot);
+void watch(const importers::Evidence& evidence) {
+  const monitor::Snapshot snapshot{.devices = evidence.devices,
+                                   .kernel_logs = evidence.kernel_logs,
+                                   .alerts = importers::hardware_alerts(evidence.devices, evidence.kernel_logs)};
+  require(monitor::monitor_text(snapshot).find('\x1b') == std::string::npos, "a file cannot steer the terminal");
+  require(!monitor::monitor_json(snapshot).on_one_line().empty(), "a snapshot has JSON");
+  const std::string metrics = monitor::monitor_metrics(snapshot);
   for (const std::string_view line : split(metrics, '\n')) {
     if (line.starts_with("# ")) continue;
     require(line.starts_with("caravan_"), "a file cannot add a line to the metrics");
@@ -27,23 +27,23 @@ void watch(const health::Evidence& evidence) {
   }
 }
 
-void accept(const health::Evidence& evidence) {
-  const health::Spec spec{.gpus_per_node = 2, .gpu = "H100", .versions = {{"driver", ">=550.54"}, {"dcgm", "4"}}};
-  health::Acceptance acceptance = health::judge({}, evidence, std::nullopt, spec);
-  health::conclude(acceptance, spec, std::nullopt);
-  require(report::accept_text(acceptance).find('\x1b') == std::string::npos, "a verdict cannot steer the terminal");
-  require(report::accept_html(acceptance, 0).find("<script>x") == std::string::npos, "a file's text stays text");
-  require(!report::accept_junit(acceptance).empty(), "a verdict has JUnit XML");
+void accept(const importers::Evidence& evidence) {
+  const accept::Spec spec{.gpus_per_node = 2, .gpu = "H100", .versions = {{"driver", ">=550.54"}, {"dcgm", "4"}}};
+  importers::Acceptance acceptance = accept::judge({}, evidence, std::nullopt, spec);
+  accept::conclude(acceptance, spec, std::nullopt);
+  require(accept::accept_text(acceptance).find('\x1b') == std::string::npos, "a verdict cannot steer the terminal");
+  require(accept::accept_html(acceptance, 0).find("<script>x") == std::string::npos, "a file's text stays text");
+  require(!accept::accept_junit(acceptance).empty(), "a verdict has JUnit XML");
   std::optional<std::size_t> saved;
-  const std::string result = as_file(report::accept_json(acceptance).on_one_line(), "result.json");
-  may_refuse([&] { saved = health::load_baseline(result).size(); });
+  const std::string result = as_file(accept::accept_json(acceptance).on_one_line(), "result.json");
+  may_refuse([&] { saved = accept::load_baseline(result).size(); });
   require(saved == acceptance.checks.size(), "a saved result serves as a baseline");
 }
 
 }  // namespace
 
 void consume(std::string_view input) {
-  const health::Evidence evidence = health::read_evidence({as_file(input, "output")});
+  const importers::Evidence evidence = importers::read_evidence({as_file(input, "output")});
   watch(evidence);
   accept(evidence);
 }

@@ -1,9 +1,9 @@
 // What a cluster has been through: sacct's output, and traces of faults and of spot instances.
 #include <cmath>
 
-#include "economics/goodput.h"
-#include "economics/own/sacct.h"
-#include "economics/traces.h"
+#include "cost/goodput/goodput.h"
+#include "cost/goodput/traces.h"
+#include "cost/own/sacct.h"
 #include "fuzz/support.h"
 
 namespace caravan::fuzz {
@@ -12,22 +12,22 @@ namespace {
 constexpr int kSize = 1'000'000;
 
 void check_accounts(const std::string& path) {
-  const economics::AccountedUse usage = economics::read_sacct(path, kSize);
+  const own::AccountedUse usage = own::read_sacct(path, kSize);
   require(usage.utilisation > 0 && usage.utilisation <= 1, "utilisation is a share");
   require(usage.failed_share() >= 0 && usage.failed_share() <= 1, "failed jobs are a share");
   require(usage.span > Seconds(0) && usage.completed_jobs <= usage.jobs, "accounts cover some time");
 }
 
-void check_run(const economics::Hazards& hazards) {
+void check_run(const goodput::Hazards& hazards) {
   constexpr Seconds kWork{86400};
-  const economics::Progress progress = economics::expect_progress(kWork, hazards);
+  const goodput::Progress progress = goodput::expect_progress(kWork, hazards);
   require(progress.duration >= 0.999 * kWork, "interruptions never shorten a run");
 }
 
 void check_spot_trace(const std::string& path) {
-  const economics::SpotTrace trace = economics::read_spot_trace(path);
+  const goodput::SpotTrace trace = goodput::read_spot_trace(path);
   require(trace.availability() > 0 && trace.availability() <= 1, "availability is a share");
-  economics::Hazards hazards;
+  goodput::Hazards hazards;
   hazards.checkpoint_time = Seconds(10);
   hazards.preemption_rate = trace.preemption_rate();
   hazards.capacity_wait = trace.capacity_wait();
@@ -35,12 +35,12 @@ void check_spot_trace(const std::string& path) {
 }
 
 void check_fault_trace(const std::string& path) {
-  const economics::FaultTrace trace = economics::read_fault_trace(path, kSize);
+  const goodput::FaultTrace trace = goodput::read_fault_trace(path, kSize);
   require(std::isfinite(trace.failure_rate), "a rate is finite");
   require(trace.repair_time.value_or(Seconds(0)) >= Seconds(0), "a repair follows its fault");
-  economics::Hazards hazards;
+  goodput::Hazards hazards;
   hazards.checkpoint_time = Seconds(10);
-  hazards.failure_rate = economics::failure_rate(trace.failure_rate, 1000);
+  hazards.failure_rate = goodput::failure_rate(trace.failure_rate, 1000);
   check_run(hazards);
 }
 

@@ -4,33 +4,34 @@
 #include <filesystem>
 
 #include "base/text.h"
+#include "diagnose/diagnosis.h"
+#include "diagnose/diagnosis_report.h"
 #include "fuzz/support.h"
-#include "health/diagnosis.h"
 #include "model/totals.h"
-#include "report/diagnosis_report.h"
-#include "report/monitor_report.h"
+#include "monitor/monitor_report.h"
 
 namespace caravan::fuzz {
 namespace {
 
-void show(const health::Job& job) {
-  const health::Snapshot snapshot{.job = job, .alerts = job.alerts};
-  require(report::monitor_text(snapshot).find('\x1b') == std::string::npos, "a file cannot steer the terminal");
-  const std::string metrics = report::monitor_metrics(snapshot);
+void show(const monitor::Job& job) {
+  const monitor::Snapshot snapshot{.job = job, .alerts = job.alerts};
+  require(monitor::monitor_text(snapshot).find('\x1b') == std::string::npos, "a file cannot steer the terminal");
+  const std::string metrics = monitor::monitor_metrics(snapshot);
   for (const std::string_view line : split(metrics, '\n'))
     require(!line.ends_with("nan") && !line.ends_with("inf"), "every metric is finite");
 }
 
 void diagnose(const std::string& path) {
-  const health::TrainingLog log = health::read_training_log(path);
+  const importers::TrainingLog log = importers::read_training_log(path);
   require(!log.steps.empty(), "a log has a step");
-  const health::Measurement measured = health::measure(log, layout::Job{8, 4096, 64}).value_or(health::Measurement());
+  const diagnose::Measurement measured =
+      diagnose::measure(log, layout::Job{8, 4096, 64}).value_or(diagnose::Measurement());
   require(measured.step_time > Seconds(0) && std::isfinite(measured.step_time.value()), "a step takes a finite time");
   require(measured.reports > 0 && measured.warm_up >= 0 && measured.restarts >= 0, "the reports add up");
   require(std::isfinite(measured.drift) && measured.spikes.lost >= 0 && measured.spikes.lost <= 1, "shares are finite");
-  const report::Diagnosis diagnosis{.format = log.format, .measured = measured, .notes = log.notes};
-  require(report::diagnosis_text(diagnosis).find('\x1b') == std::string::npos, "a log cannot steer the terminal");
-  show(health::read_job_log(path));
+  const diagnose::Diagnosis diagnosis{.format = log.format, .measured = measured, .notes = log.notes};
+  require(diagnose::diagnosis_text(diagnosis).find('\x1b') == std::string::npos, "a log cannot steer the terminal");
+  show(monitor::read_job_log(path));
   if (log.model) require(model::count_parameters(log.model->load()).total > 0, "a logged model has parameters");
 }
 
@@ -42,7 +43,7 @@ void watch_folder(std::string_view input) {
     file = as_file(part, name);
     if (part.empty()) std::filesystem::remove(file);
   }
-  show(health::read_run_folder(file.parent_path(), {}, Seconds(4e9)));
+  show(monitor::read_run_folder(file.parent_path(), {}, Seconds(4e9)));
 }
 
 }  // namespace

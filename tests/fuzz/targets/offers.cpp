@@ -1,15 +1,15 @@
 // Catalogs and sheets of quotes, through to a bill and the reports.
 #include <cmath>
 
-#include "economics/rent/deadline.h"
-#include "economics/rent/terms.h"
+#include "cost/offers/catalog_report.h"
+#include "cost/rent/deadline.h"
+#include "cost/rent/terms.h"
 #include "fuzz/support.h"
-#include "report/catalog_report.h"
 
 namespace caravan::fuzz {
 namespace {
 
-void check_offer(const economics::Offer& offer) {
+void check_offer(const offers::Offer& offer) {
   require(offer.price_per_hour > 0 && offer.price_per_hour <= 1e6, "a price is above zero and bounded");
   require(std::isfinite(offer.commitment.value_or(Seconds(0)).value()), "a commitment is finite");
   require(offer.nodes_available.value_or(1) >= 1, "an offer has a node");
@@ -18,31 +18,31 @@ void check_offer(const economics::Offer& offer) {
     require(link.bandwidth > Bandwidth(0) && std::isfinite(link.bandwidth.value()), "a link has a rate");
 }
 
-void check_bill(const economics::Offer& offer) {
-  const economics::Rental rental{.market = offer.market, .work = Seconds(3600)};
-  const economics::Usage usage = expect_usage(rental, economics::provider_terms(offer.provider), {});
+void check_bill(const offers::Offer& offer) {
+  const rent::Rental rental{.market = offer.market, .work = Seconds(3600)};
+  const rent::Usage usage = expect_usage(rental, rent::provider_terms(offer.provider), {});
   require(usage.billed() >= rental.work && std::isfinite(usage.billed().value()), "the work is paid for");
 }
 
 void check_deadline(std::string_view text) {
   constexpr std::time_t kNow = 1'800'000'000;
-  const economics::Deadline deadline = economics::parse_deadline(text, "--deadline", kNow);
+  const rent::Deadline deadline = rent::parse_deadline(text, "--deadline", kNow);
   require(deadline.left > Seconds(0), "a deadline lies ahead");
   if (!deadline.moment) return;
-  const std::string written = economics::moment_in_iso_8601(*deadline.moment);
-  require(economics::parse_deadline(written, "--deadline", kNow).moment == deadline.moment, "a moment is read back");
+  const std::string written = rent::moment_in_iso_8601(*deadline.moment);
+  require(rent::parse_deadline(written, "--deadline", kNow).moment == deadline.moment, "a moment is read back");
 }
 
 }  // namespace
 
 void consume(std::string_view input) {
   may_refuse([&] { check_deadline(input.substr(0, input.find('\n'))); });
-  const economics::Catalog catalog = economics::read_offers({as_file(input, "aws/prices.csv")}, {{"EUR", 1.1}});
-  for (const economics::Offer& offer : catalog.offers) check_offer(offer);
+  const offers::Catalog catalog = offers::read_offers({as_file(input, "aws/prices.csv")}, {{"EUR", 1.1}});
+  for (const offers::Offer& offer : catalog.offers) check_offer(offer);
   check_bill(catalog.offers.front());
-  require(report::offers_text(catalog, true).find('\x1b') == std::string::npos, "a file cannot steer the terminal");
-  report::offers_json(catalog).on_one_line();
-  report::offers_csv(catalog);
+  require(offers::offers_text(catalog, true).find('\x1b') == std::string::npos, "a file cannot steer the terminal");
+  offers::offers_json(catalog).on_one_line();
+  offers::offers_csv(catalog);
 }
 
 }  // namespace caravan::fuzz

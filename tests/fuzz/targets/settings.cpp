@@ -44,7 +44,7 @@ void consume(std::string_view input) {
   const std::string text = decode_text(input);
   if (trim(text).starts_with('{')) return read_plan(input);
   cluster::read_origins(text);
-  may_refuse([&] { layout::parse_framework(text, "framework.toml"); });
+  may_refuse([&] { framework::parse_framework(text, "framework.toml"); });
   read_cluster(text);
 }
 

@@ -4,8 +4,8 @@
 
 #include "base/files.h"
 #include "fuzz/support.h"
-#include "routing/load_file.h"
-#include "routing/rebalance.h"
+#include "placement/load_file.h"
+#include "placement/rebalance.h"
 
 namespace caravan::fuzz {
 
@@ -13,18 +13,19 @@ void consume(std::string_view input) {
   const CsvTable table(decode_text(input), "loads.csv");
   for (const CsvRow& row : table.rows()) require(!row.cells.back().empty(), "a row ends with a filled cell");
 
-  const routing::LoadFile file = routing::read_loads(table);
+  const placement::LoadFile file = placement::read_loads(table);
   const std::vector<double>& first = file.layers.at(0).loads;
   const int experts = static_cast<int>(first.size());
   require(experts > 0, "a layer has experts");
-  for (const routing::LayerLoads& layer : file.layers) {
+  for (const placement::LayerLoads& layer : file.layers) {
     require(layer.loads.size() == first.size(), "all layers have the same experts");
     for (const double load : layer.loads) require(std::isfinite(load) && load >= 0, "a load is a finite amount");
   }
   if (experts % 2 != 0 || experts > 16) return;
-  const auto before = routing::Placement::in_order(experts, 2, 1);
-  const double imbalance = routing::imbalance(routing::rebalance(before, first, {}), first);
-  require(std::isfinite(imbalance) && imbalance <= routing::imbalance(before, first) + 1e-9, "balancing does no harm");
+  const auto before = placement::Placement::in_order(experts, 2, 1);
+  const double imbalance = placement::imbalance(placement::rebalance(before, first, {}), first);
+  require(std::isfinite(imbalance) && imbalance <= placement::imbalance(before, first) + 1e-9,
+          "balancing does no harm");
 }
 
 }  // namespace caravan::fuzz

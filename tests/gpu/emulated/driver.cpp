@@ -1,5 +1,5 @@
 // The module that CARAVAN_GPU=emulated loads in place of libcaravan_gpu.so.
-#include "train/gpu/driver.h"
+#include "runtime/train/gpu/driver.h"
 
 #include <ATen/Context.h>
 #include <ATen/detail/PrivateUse1HooksInterface.h>

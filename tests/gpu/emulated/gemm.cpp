@@ -3,7 +3,7 @@
 
 #include "gpu/emulated/settings.h"
 #include "gpu/emulated/work.h"
-#include "kernels/torch_version.h"
+#include "runtime/kernels/torch_version.h"
 
 namespace caravan::emulated {
 namespace {

@@ -122,7 +122,7 @@ float rsqrtf(float value) { return 1 / sqrtf(value); }
 }  // namespace
 }  // namespace caravan::kernels::gpu
 
-#include "kernels/gpu/kernels.cuh"
+#include "runtime/kernels/gpu/kernels.cuh"
 
 namespace caravan::emulated {
 namespace {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "kernels/gpu/catalog.h"
+#include "runtime/kernels/gpu/catalog.h"
 
 namespace caravan::emulated {
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "train/gpu/nccl.h"
+#include "runtime/train/gpu/nccl.h"
 
 namespace caravan::emulated {
 

@@ -4,7 +4,7 @@
 
 #include "gpu/emulated/streams.h"
 #include "gpu/emulated/trace.h"
-#include "kernels/gpu/launch.h"
+#include "runtime/kernels/gpu/launch.h"
 
 namespace caravan::emulated {
 

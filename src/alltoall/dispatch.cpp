@@ -1,0 +1,18 @@
+#include "alltoall/dispatch.h"
+
+#include <algorithm>
+
+namespace caravan::alltoall {
+
+Algorithm dispatch_algorithm(const Seats& seats, bool deduplicate) {
+  const int nodes = count_nodes(seats);
+  return deduplicate && nodes > 1 && nodes < std::ssize(seats) ? Algorithm::TwoLevel : Algorithm::Direct;
+}
+
+double chance_of_any(double some, int experts, int top_k) {
+  double none = 1;
+  for (int i = 0; i < top_k; ++i) none *= std::max(experts - some - i, 0.0) / (experts - i);
+  return 1 - none;
+}
+
+}  // namespace caravan::alltoall

@@ -1,0 +1,23 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "base/json_writer.h"
+#include "calibrate/calibration.h"
+
+namespace caravan::calibrate {
+
+struct CalibrationReport {
+  importers::Evidence evidence;
+  Calibration calibration;
+  /// Tests that the fit did not see, to set beside their prediction.
+  std::vector<cluster::CollectiveCurve> held_out;
+  /// Where the cluster file was saved; may be empty.
+  std::string path;
+};
+
+std::string calibration_text(const CalibrationReport& report);
+Json calibration_json(const CalibrationReport& report);
+
+}  // namespace caravan::calibrate

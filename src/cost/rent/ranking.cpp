@@ -1,0 +1,122 @@
+#include "cost/rent/ranking.h"
+
+#include <algorithm>
+#include <atomic>
+#include <future>
+#include <utility>
+
+#include "base/machine.h"
+#include "base/names.h"
+#include "base/progress.h"
+#include "cost/rent/sizer.h"
+
+namespace caravan::rent {
+namespace {
+
+/// The offers of one machine.
+struct Lot {
+  Sizer sizer;
+  std::vector<const offers::Offer*> offers;
+  std::vector<Option> options;
+};
+
+/// Ties fall to the order of the catalogs.
+bool cheaper(const Option& a, const Option& b) {
+  return std::tie(a.cost_usd, a.usage.duration, a.offer) < std::tie(b.cost_usd, b.usage.duration, b.offer);
+}
+
+void size_all(std::vector<Lot>& lots) {
+  ProgressNote progress("pricing kinds of machine", std::ssize(lots));
+  std::atomic<std::size_t> next = 0;
+  const auto work = [&] {
+    for (std::size_t i = next++; i < lots.size(); i = next++) {
+      for (const offers::Offer* offer : lots[i].offers) {
+        if (auto option = lots[i].sizer.cheapest(*offer)) lots[i].options.push_back(std::move(*option));
+      }
+      progress.advance();
+    }
+  };
+  std::vector<std::future<void>> others;
+  for (std::size_t i = 1; i < std::min<std::size_t>(share_of_cores(1), lots.size()); ++i)
+    others.push_back(std::async(std::launch::async, work));
+  work();
+  for (std::future<void>& other : others) other.get();
+}
+
+class Frontier {
+ public:
+  bool admits(double cost_usd, Seconds duration) const {
+    return std::ranges::none_of(
+        points_, [&](const Option& point) { return point.cost_usd <= cost_usd && point.usage.duration <= duration; });
+  }
+
+  void offer(const Option& option) {
+    if (!admits(option.cost_usd, option.usage.duration)) return;
+    std::erase_if(points_, [&](const Option& point) {
+      return option.cost_usd <= point.cost_usd && option.usage.duration <= point.usage.duration;
+    });
+    points_.insert(std::ranges::upper_bound(points_, option, cheaper), option);
+  }
+
+  std::vector<Option> take() { return std::move(points_); }
+
+ private:
+  std::vector<Option> points_;
+};
+
+/// Cheap offers go first, since their points spare the most searches.
+std::vector<Option> find_frontier(const std::vector<Option>& options,
+                                  const std::function<Sizer&(const offers::Offer&)>& sizer) {
+  Frontier frontier;
+  for (const Option& option : options) frontier.offer(option);
+  // Of offers that differ only in price, a dearer one matters only if it may have more nodes.
+  std::map<std::tuple<const offers::Machine*, std::string_view, offers::Market, std::optional<Seconds>>, int> covered;
+  const auto matters = [&](double cost_usd, Seconds duration) { return frontier.admits(cost_usd, duration); };
+  for (const Option& option : options) {
+    const offers::Offer& offer = *option.offer;
+    const int most = sizer(offer).most_nodes(offer);
+    int& known = covered[{offer.machine.get(), offer.provider, offer.market, offer.commitment}];
+    if (most <= known) continue;
+    known = most;
+    for (const Option& larger : sizer(offer).faster(option, matters)) frontier.offer(larger);
+  }
+  return frontier.take();
+}
+
+}  // namespace
+
+bool Quota::binds(const offers::Offer& offer) const {
+  return std::ranges::all_of(words, [&](const std::string& word) {
+    const std::array<std::string_view, 6> facts{offer.provider,    offer.region,        offer.instance,
+                                                offer.accelerator, offer.machine->chip, name_of(offer.market)};
+    return std::ranges::any_of(
+        facts, [&](std::string_view fact) { return fact.size() == word.size() && to_lower(fact) == to_lower(word); });
+  });
+}
+
+RentRanking rank_offers(const std::vector<offers::Offer>& offers, const Workload& workload,
+                        const Conditions& conditions) {
+  std::vector<Lot> lots;
+  std::map<const offers::Machine*, std::size_t> lot_of;
+  for (const offers::Offer& offer : offers) {
+    const auto [place, is_new] = lot_of.try_emplace(offer.machine.get(), lots.size());
+    if (is_new) lots.push_back({Sizer(workload, conditions, *offer.machine)});
+    lots[place->second].offers.push_back(&offer);
+  }
+  size_all(lots);
+
+  RentRanking ranking;
+  for (Lot& lot : lots) {
+    for (Option& option : std::exchange(lot.options, {})) ranking.options.push_back(std::move(option));
+    for (const auto& [obstacle, rejection] : lot.sizer.rejections()) ranking.rejections.push_back(rejection);
+  }
+  std::ranges::sort(ranking.options, cheaper);
+  std::ranges::stable_sort(ranking.rejections, {},
+                           [](const Rejection& each) { return std::pair(each.obstacle, -each.offers); });
+  ranking.frontier = find_frontier(ranking.options, [&](const offers::Offer& offer) -> Sizer& {
+    return lots[lot_of.at(offer.machine.get())].sizer;
+  });
+  return ranking;
+}
+
+}  // namespace caravan::rent

@@ -1,0 +1,51 @@
+#pragma once
+
+#include <functional>
+#include <tuple>
+
+#include "cost/rent/ranking.h"
+
+namespace caravan::rent {
+
+/// Chooses node counts for the offers of one machine. All that it is given must outlive it.
+class Sizer {
+ public:
+  Sizer(const Workload& workload, const Conditions& conditions, const offers::Machine& machine);
+
+  /// The cheapest that meets the conditions. If there is none, the offer joins `rejections()`.
+  std::optional<Option> cheapest(const offers::Offer& offer);
+  const std::map<Obstacle, Rejection>& rejections() const { return rejections_; }
+
+  /// The same offer on more nodes, while that pays. `matters` is asked about the least cost and duration that a size
+  /// could have, before it is planned.
+  std::vector<Option> faster(const Option& start, const std::function<bool(double, Seconds)>& matters);
+
+  int most_nodes(const offers::Offer& offer) const;
+
+ private:
+  Usage usage(const offers::Offer& offer, int nodes, Seconds work) const;
+  Option price(const offers::Offer& offer, const std::shared_ptr<const Rung>& rung);
+  std::vector<Option> thrifty_sizes(const offers::Offer& offer, int most);
+  /// On that many nodes, with perfect scaling.
+  Seconds least_duration(const Option& start, int nodes);
+  /// Adds sizes until one is in time. Returns the least duration that it met.
+  Seconds hurry(std::vector<Option>& priced, int most);
+  bool in_time(Seconds duration) const;
+  const std::string& broken_rule(int most);
+  std::nullopt_t reject(const offers::Offer& offer, Obstacle obstacle, std::string detail);
+
+  const Workload& workload_;
+  const Conditions& conditions_;
+  const offers::Machine& machine_;
+  int most_nodes_;
+  Ladder ladder_;
+  /// Empty if the chip has the precision.
+  std::string lacking_;
+  Bytes checkpoint_size_;
+  std::map<int, std::string> broken_rules_;
+  std::map<std::tuple<const Terms*, offers::Market, int>, Usage> usages_;
+  std::map<std::tuple<const Terms*, offers::Market, int, int>, Seconds> floors_;
+  std::map<Obstacle, Rejection> rejections_;
+};
+
+}  // namespace caravan::rent

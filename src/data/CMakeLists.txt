@@ -1,1 +1,0 @@
-caravan_module(data USES base)

@@ -1,1 +1,0 @@
-caravan_module(estimate USES schedule routing)

@@ -1,0 +1,227 @@
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "cluster/accelerator.h"
+#include "layout/layout.h"
+
+namespace caravan::framework {
+
+enum class Method { Full, Lora, Qlora };
+constexpr auto names(Method /*tag*/) { return std::to_array<std::string_view>({"full", "lora", "qlora"}); }
+
+enum class Axis { Tp, Cp, Pp, Ep, Etp };
+constexpr auto names(Axis /*tag*/) { return std::to_array<std::string_view>({"tp", "cp", "pp", "ep", "etp"}); }
+
+enum class Dispatch {
+  /// One copy of a token travels for each of its experts.
+  Flat,
+  /// A token crosses to a node once, however many of its experts live there.
+  Dedup,
+  /// Dedup for a model whose router limits each token to a few nodes, since that is what the limit is for.
+  AsRouted,
+  /// Whichever of flat and dedup is priced lower.
+  Auto
+};
+constexpr auto names(Dispatch /*tag*/) {
+  return std::to_array<std::string_view>({"flat", "dedup", "as-routed", "auto"});
+}
+
+/// Whether full recomputation can apply to only some layers of a chunk, and whether their number may differ by chunk.
+enum class PartialRecompute { None, Uniform, Any };
+constexpr auto names(PartialRecompute /*tag*/) { return std::to_array<std::string_view>({"none", "uniform", "any"}); }
+
+/// Which layouts a framework can run.
+struct Rules {
+  std::vector<Axis> axes;
+  /// The first that the accelerator has is the default.
+  std::vector<cluster::Precision> precisions;
+  /// Takes their place on a CPU, unless it is empty.
+  std::vector<cluster::Precision> cpu_precisions;
+  /// The first is the default.
+  std::vector<int> zero_stages;
+  std::vector<layout::Recompute> recompute;
+  std::vector<layout::Offload> offload;
+  std::vector<layout::ScheduleKind> schedules;
+  std::vector<Method> methods;
+  /// The model families that it implements; empty for all.
+  std::vector<std::string> families;
+  /// It has no choice of optimizer, of the state's types, of the loss's chunks or of what selective recomputation
+  /// takes.
+  bool fixed_settings = false;
+  int highest_zero_with_pipeline = 3;
+  /// Tensor parallelism may exceed the heads of keys and values, by copying them.
+  bool copies_kv_heads = true;
+  bool moe_needs_sequence_parallel = false;
+  bool needs_sequence_parallel = false;
+  bool pipelines_tied_embeddings = true;
+  /// Interleaving needs at least as many micro-batches as pipeline ranks.
+  bool interleaves_full_pipelines_only = false;
+  bool splits_experts_with_bias = true;
+  /// ZeRO-3 with expert parallelism can go with tensor or context parallelism.
+  bool mixes_zero3_experts = true;
+  bool offloads_activations_with_pipeline = true;
+  /// The embedding and the loss may each have a chunk to themselves.
+  bool chunks_without_layers = true;
+  /// The user can say how many layers each chunk has.
+  bool uneven_chunks = false;
+  PartialRecompute partial_recompute = PartialRecompute::None;
+  /// It can place the pipeline inside data parallelism.
+  bool reorders = false;
+  bool offloads_unsharded_optimizer = true;
+  bool pipelines_predictors = true;
+  /// Experts spread over the tensor-parallel ranks first, and then only over ranks that shard the weights.
+  bool experts_on_shards = false;
+  /// 1F1B must fill the pipeline, and interleaving must split the micro-batches into equal rounds.
+  bool pytorch_schedules = false;
+};
+
+/// For each parameter.
+struct StateBytes {
+  Bytes weight{2};
+  Bytes gradient{4};
+  /// What the optimizer keeps beside its moments: an fp32 copy of the weight, and perhaps of the gradient.
+  Bytes master{4};
+  Bytes moments{8};
+  /// On the wire, at most.
+  Bytes reduced{4};
+
+  Bytes gradient_message() const { return std::min(gradient, reduced); }
+};
+
+/// How a framework goes about its work.
+struct Design {
+  /// `--recompute selective` saves every other product's output, instead of redoing named modules.
+  bool selective_by_operation = false;
+  /// `--recompute selective` redoes each feed-forward block, and nothing else.
+  bool selective_feed_forward = false;
+  /// Gradients are summed and weights gathered a layer at a time, so the embedding's are never hidden.
+  bool reduces_by_layer = false;
+  /// To overlap, it runs the schedule with paired passes.
+  bool pairs_passes = false;
+  /// It splits layers by their FLOPs, instead of by their number.
+  bool splits_by_flops = false;
+  /// Tensor-parallel ranks each send only their part of the hidden states down the pipeline.
+  bool scatters_pipeline_messages = true;
+  /// Its attention kernel is written for the chip, as cuDNN's and FlashAttention-3 are.
+  bool native_attention = true;
+  /// Weight gradients are added where they lie, by the product itself.
+  bool fused_accumulation = true;
+  /// The experts read tokens where they lie, add their results in place, and recompute their activation.
+  bool fused_experts = false;
+  /// On a GPU it runs Caravan's kernels. Those experts save no more, but work on copies of the tokens.
+  bool own_gpu_kernels = false;
+  /// GEMMs in fp32 use TF32.
+  bool tf32 = true;
+  Dispatch dispatch = Dispatch::Flat;
+  /// Rows follow Caravan's hop plans.
+  bool hop_plans = false;
+  /// ZeRO's shards of gradients and weights can follow the optimizer to the host.
+  bool offloads_shards = true;
+  /// In fp8, products save their input in fp8.
+  bool saves_fp8_inputs = true;
+  /// Under sequence parallelism, products save their gathered input instead of gathering it again.
+  bool saves_gathered_inputs = false;
+  /// Logits exist for at most this many tokens at a time; 0 for no limit.
+  int loss_chunk_tokens = 0;
+  int gpu_loss_chunk_tokens = 0;
+  int loss_chunks = 1;
+  /// The projections that LoRA adapts unless told otherwise; empty for all.
+  std::vector<std::string> lora_targets;
+  /// Off, routed experts take no adapter.
+  bool adapts_experts = true;
+
+  int loss_chunk_tokens_on(cluster::DeviceKind kind) const {
+    return kind == cluster::DeviceKind::Gpu ? gpu_loss_chunk_tokens : loss_chunk_tokens;
+  }
+};
+
+/// Its speed, against ideal kernels. docs/resource-model.md defines each figure.
+struct Speed {
+  double gemm = 1;
+  double expert_gemm = 1;
+  double attention = 1;
+  double ring_attention = 1;
+  double dispatch = 1;
+  // Passes over memory, as multiples of what one fused kernel needs.
+  double stream_passes = 1;
+  double permute_passes = 1;
+  double score_passes = 1;
+  double logit_passes = 1;
+  double cast_passes = 1;
+  double expert_bias_passes = 1;
+  /// The share of the passes over routed rows that is left in fp8, whose kernels are fused further.
+  double fp8_expert_passes = 1;
+  double dequantize_passes = 1;
+  double optimizer_passes = 1;
+  // The host's time to issue one operation, one collective, one pass of a pipeline, and the rest of a step.
+  Seconds operation;
+  Seconds routed_operation;
+  Seconds collective;
+  Seconds pipeline_pass;
+  Seconds step;
+  /// The standard deviation of 128 or more experts' loads over their mean, under dropless routing.
+  double load_spread = 1.2;
+  /// The share of a layer's computing that CPU ranks lose to waiting for each other, if they exchange within the layer.
+  double lockstep = 0;
+  /// The busiest rank's rows over the mean, for a framework that balances its experts; 1 for one that does not.
+  double balanced_skew = 1;
+  /// Half the width of the range of a step time, as a logarithm, for the best-known kind of job.
+  double uncertainty = 0.1;
+};
+
+/// The share of each kind of communication that hides behind compute, where there is enough of it.
+struct Overlap {
+  double tensor = 0;
+  /// Input gradients reduced behind the weight-gradient product, which needs no switch.
+  double tensor_backward = 0;
+  double context = 0.8;
+  double expert = 0;
+  /// Of the all-to-all under DualPipeV. DeepSeek-V3's report (arXiv 2412.19437) calls it fully hidden.
+  double paired = 0.9;
+  double pipeline = 0;
+  double gradients = 0;
+  double sharded = 0.9;
+};
+
+struct Footprint {
+  // What these save for the backward pass, as multiples of what a fused kernel saves.
+  double norm = 1;
+  double activation = 1;
+  /// Copies of the routed rows that are saved beyond the experts' input.
+  double routed_copies = 0;
+  /// At the peak of the loss.
+  Bytes logit{6};
+  /// Layers' worth of 16-bit weights that stay in buffers for gradients and communication.
+  double buffer_layers = 0;
+  Bytes buffers;
+  // What the allocator holds beyond what is in use, as shares of the short-lived tensors and of the state.
+  double slack = 0.1;
+  double state_slack = 0;
+};
+
+/// A training framework, as data. Each is a file in presets/frameworks/.
+struct Framework {
+  std::string name;
+  Rules rules;
+  StateBytes state;
+  StateBytes fp16_state;
+  Design design;
+  Speed speed;
+  Overlap overlap;
+  Footprint footprint;
+  /// Something that its users should read with every plan.
+  std::string note;
+};
+
+/// `argument` is a preset, or a TOML file that may start from one.
+Framework load_framework(const std::string& argument);
+Framework parse_framework(std::string_view text, const std::string& source);
+/// The preset, even if a file has its name.
+Framework preset_framework(const std::string& name);
+
+}  // namespace caravan::framework

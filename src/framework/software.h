@@ -1,0 +1,77 @@
+#pragma once
+
+#include <array>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "cluster/accelerator.h"
+#include "framework/framework.h"
+
+namespace caravan::framework {
+
+enum class AttentionKernel { Flash, Eager };
+constexpr auto names(AttentionKernel /*tag*/) { return std::to_array<std::string_view>({"flash", "eager"}); }
+
+enum class Routing {
+  /// Every expert gets the same number of rows, as in a benchmark or after a long run with a balancing bias.
+  Balanced,
+  /// Loads are uneven, and every rank waits for the busiest.
+  Dropless,
+  /// Each expert's rows are cut or padded to the mean.
+  Capacity
+};
+constexpr auto names(Routing /*tag*/) { return std::to_array<std::string_view>({"balanced", "dropless", "capacity"}); }
+
+enum class Optimizer { AdamW, Muon, Sgd };
+constexpr auto names(Optimizer /*tag*/) { return std::to_array<std::string_view>({"adamw", "muon", "sgd"}); }
+
+/// What `--recompute selective` takes in, where the framework lets its user name modules.
+enum class Selective { AsNeeded, CheapParts, FeedForward };
+constexpr auto names(Selective /*tag*/) {
+  return std::to_array<std::string_view>({"as-needed", "cheap", "feed-forward"});
+}
+
+/// Of the optimizer's moments.
+enum class StatePrecision { Fp32, Bf16, Int8 };
+constexpr auto names(StatePrecision /*tag*/) { return std::to_array<std::string_view>({"fp32", "bf16", "int8"}); }
+
+/// A framework and how it is set up: all that the planner knows of the software.
+struct Software {
+  Framework framework;
+  cluster::Precision precision = cluster::Precision::Bf16;
+  AttentionKernel attention = AttentionKernel::Flash;
+  /// Off, the framework's optional overlaps of communication are not used.
+  bool overlap = true;
+  Selective selective = Selective::AsNeeded;
+  Method method = Method::Full;
+  int lora_rank = 16;
+  /// Names of projections; empty for all.
+  std::vector<std::string> lora_targets;
+  Routing routing = Routing::Balanced;
+  /// The framework's own, if left out.
+  std::optional<Dispatch> dispatch;
+  /// The busiest expert rank's rows over the mean, if it is known.
+  std::optional<double> routing_skew;
+  Optimizer optimizer = Optimizer::AdamW;
+  /// The framework's own, if left out.
+  std::optional<StatePrecision> state_precision;
+  std::optional<cluster::Precision> gradient_precision;
+  /// The logits of a micro-batch exist in this many parts, one at a time.
+  std::optional<int> loss_chunks;
+  /// Read from storage for each token.
+  Bytes token_size{4};
+};
+
+/// Refuses a precision that the framework or the accelerator lacks; without one, takes the first that both have.
+cluster::Precision choose_precision(const Framework& framework, const cluster::Accelerator& accelerator,
+                                    std::optional<cluster::Precision> wanted);
+
+/// Of the arithmetic that this software really uses.
+FlopRate peak_rate(const Software& software, const cluster::Accelerator& accelerator);
+
+/// For each parameter that is trained, with the software's settings applied to the framework's figures.
+StateBytes state_bytes(const Software& software);
+
+}  // namespace caravan::framework

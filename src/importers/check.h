@@ -1,0 +1,95 @@
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "cluster/survey.h"
+
+namespace caravan::importers {
+
+enum class Layer { Hardware, Network, Storage, Training };
+constexpr auto names(Layer /*tag*/) {
+  return std::to_array<std::string_view>({"hardware", "network", "storage", "training"});
+}
+
+/// From the best to the worst. What could not run is skipped.
+enum class Status { Pass, Skipped, Warn, Fail };
+constexpr auto names(Status /*tag*/) { return std::to_array<std::string_view>({"pass", "skipped", "warn", "fail"}); }
+
+/// Times are better when lower; rates and ratios when higher. A count is never compared with a baseline.
+enum class Unit { None, Count, Ratio, Time, ByteRate, FlopsRate, Rate };
+constexpr auto names(Unit /*tag*/) {
+  return std::to_array<std::string_view>({"", "count", "ratio", "s", "bytes_per_s", "flops_per_s", "per_s"});
+}
+
+struct Check {
+  Layer layer = Layer::Hardware;
+  /// What a spec calls it. spec.cpp lists every name.
+  std::string name;
+  Status status = Status::Skipped;
+  std::optional<double> measured;
+  std::optional<double> expected;
+  Unit unit = Unit::None;
+  /// Why it has this status. It names whatever is at fault.
+  std::string detail;
+  /// Tells checks of one name apart, in the same words from run to run: "16 ranks on 2 nodes". May be empty.
+  std::string subject;
+  /// It warns because its evidence could have missed a fault, and so it meets no requirement of a spec.
+  bool inconclusive = false;
+  /// It would show a slow network between nodes.
+  bool between_nodes = false;
+
+  /// For a pass that its evidence cannot bear out.
+  void doubt(std::string_view why) {
+    if (status != Status::Pass) return;
+    status = Status::Warn;
+    inconclusive = true;
+    detail.append(", but ").append(why);
+  }
+  bool is_judged() const { return status != Status::Skipped && !inconclusive; }
+};
+
+/// The speed of the slowest part that was found at fault, over that of a healthy one.
+struct Degradation {
+  double gemm = 1;
+  double memory = 1;
+  /// Inside a node.
+  double interconnect = 1;
+  /// Between nodes.
+  double network = 1;
+
+  bool operator==(const Degradation&) const = default;
+};
+
+/// What the faults cost one job, as the planner predicts it.
+struct JobCost {
+  std::string job;
+  Seconds healthy_step;
+  Seconds degraded_step;
+};
+
+struct Acceptance {
+  std::vector<Check> checks;
+  /// Those of a live run, which `pairs` index, or those that the evidence names.
+  std::vector<std::string> hosts;
+  std::vector<cluster::Survey::Pair> pairs;
+  Degradation degradation;
+  std::optional<JobCost> cost;
+  /// Why the cluster is refused though no check failed: required checks that did not run.
+  std::vector<std::string> unmet;
+  /// The parts of a cluster that the verdict says nothing of, such as "storage".
+  std::vector<std::string> unchecked;
+  /// Empty after a live run.
+  std::vector<std::string> files;
+
+  bool judged_nothing() const { return std::ranges::none_of(checks, &Check::is_judged); }
+  bool accepted() const {
+    return unmet.empty() && !judged_nothing() && std::ranges::count(checks, Status::Fail, &Check::status) == 0;
+  }
+};
+
+}  // namespace caravan::importers

@@ -1,0 +1,184 @@
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <chrono>
+#include <cmath>
+
+#include "base/presets.h"
+#include "importers/logs/formats.h"
+#include "importers/logs/scan.h"
+
+namespace caravan::importers::logs {
+namespace {
+
+constexpr auto kNone = std::string_view::npos;
+
+/// Banner lines that each amount to a flag.
+constexpr std::array<std::array<const char*, 3>, 10> kPhrases{
+    {{"Applied selective activation", "--recompute", "selective"},
+     {"Applied SelectiveAC", "--recompute", "selective"},
+     {"Applied full activation", "--recompute", "full"},
+     {"Applied FullAC", "--recompute", "full"},
+     {"Applied FSDP", "--zero", "3"},
+     {"Applied HSDP", "--zero", "3"},
+     {"Applied DDP", "--zero", "0"},
+     {"Applied CPU Offloading", "--offload", "optimizer"},
+     {"Swapped to Float8Linear", "--precision", "fp8"},
+     {"Using pipeline schedule GPipe", "--schedule", "gpipe"}}};
+
+/// Each is followed by its value.
+constexpr std::array kSizes{"local batch size", "global batch size", "sequence length", "maximum context length"};
+
+constexpr std::array kAxes{"pp", "dp", "dp_replicate", "dp_shard", "dp_shard_mod_ep", "dp_shard_in_ep", "cp", "tp"};
+
+/// From the last "2025-03-04 00:44:44,441" in `prefix`.
+Seconds timestamp(std::string_view prefix) {
+  constexpr std::string_view kShape = "0000-00-00 00:00:00";
+  const auto fits = [](char c, char shape) { return shape == '0' ? c >= '0' && c <= '9' : c == shape; };
+  const auto* const found = std::find_end(prefix.begin(), prefix.end(), kShape.begin(), kShape.end(), fits);
+  if (found == prefix.end()) return {};
+  const std::string_view text(found, prefix.end());
+  const auto part = [&](std::size_t at, std::size_t length) {
+    std::string_view digits = text.substr(std::min(at, text.size()), length);
+    return static_cast<int>(take_number(digits).value_or(0));
+  };
+  const std::chrono::sys_days day(std::chrono::year(part(0, 4)) / part(5, 2) / part(8, 2));
+  const bool has_fraction = text.substr(kShape.size()).find_first_of(",.") == 0;
+  return Seconds(86400.0 * static_cast<double>(day.time_since_epoch().count()) + 3600 * part(11, 2) + 60 * part(14, 2) +
+                 part(17, 2) + (has_fraction ? part(20, 3) / 1e3 : 0));
+}
+
+void read_step(std::string_view prefix, std::string_view fields, Recorder& recorder) {
+  const auto number = number_after(fields, "", " \t");
+  if (!number || !contains(fields, "loss:") || !contains(fields, "memory:")) return;
+  if (prefix.ends_with("validate ")) return recorder.not_finite(not_finite_figure(fields));
+  // Tokens per second and GPU; early versions call them words.
+  const double rate = number_after(fields, contains(fields, "wps:") ? "wps:" : "tps:", " \t").value_or(0);
+  if (rate <= 0) return recorder.unreadable_step();
+  recorder.step({.number = static_cast<std::int64_t>(*number),
+                 .tokens_per_gpu_s = rate,
+                 .clock = timestamp(prefix),
+                 .flop_rate = FlopRate(number_after(fields, "tflops:", " \t").value_or(0) * 1e12),
+                 .mfu = number_after(fields, "mfu:", "%").value_or(0) / 100,
+                 .loss = number_after(fields, "loss:", " \t").value_or(0)},
+                Recorder::Printers::EveryRank);
+  recorder.not_finite(not_finite_figure(fields));
+  if (const auto size = number_after(fields, "memory:", "G"))
+    recorder.memory(&TrainingLog::peak_reserved, *size * kGiB);
+}
+
+/// "['dp_shard', 'tp'], [4, 2]", or "parallelism: dp_shard=4, tp=2"
+void read_mesh(std::string_view text, Recorder& recorder) {
+  const auto state = [&](std::string_view axis, std::string_view size) {
+    if (axis == "ep" || axis == "etp" || std::ranges::count(kAxes, axis) > 0) recorder.state(axis, size);
+  };
+  for (const std::string_view pair : split(after(text, "parallelism:"), ',')) {
+    state(pair.substr(0, pair.find('=')), after(pair, "="));
+  }
+  const std::string_view second = after(text, "], [");
+  const auto axes = split(after(text.substr(0, text.find(']')), "["), ',');
+  const auto sizes = split(second.substr(0, second.find(']')), ',');
+  for (std::size_t i = 0; i < std::min(axes.size(), sizes.size()); ++i) {
+    if (axes[i].size() > 2) state(axes[i].substr(1, axes[i].size() - 2), sizes[i]);
+  }
+}
+
+void read_banner(std::string_view line, Recorder& recorder) {
+  const auto state = [&](std::string_view key, std::optional<double> value) {
+    if (value) recorder.state(key, fmt::format("{:.0f}", *value));
+  };
+  if (contains(line, "Starting job:")) recorder.begin();
+  for (const auto& [phrase, flag, value] : kPhrases) {
+    if (contains(line, phrase)) recorder.state(phrase, "True");
+  }
+  if (contains(line, "Trainer is initialized") || contains(line, "Training starts at step")) {
+    for (const char* const size : kSizes) state(size, number_after(line, size, ", "));
+    state("tokens per train step", number_after(line, "tokens per DP rank,", " "));
+  }
+  const std::string_view schedule = after(line, "Using pipeline schedule");
+  state("microbatches", number_after(schedule, " with", " "));
+  state("stages", number_after(schedule, "microbatches and", " "));
+  const std::string_view built = after(line, "Building ");
+  read_mesh(after(built, "device mesh with"), recorder);
+  const std::string_view size = after(line, " - Model ");
+  if (const auto count = number_after(size, "size:", " "); count && contains(size, "total parameters")) {
+    recorder.state("model", trim(size.substr(0, size.find("size:"))));
+    state("parameters", count);
+  } else if (contains(built, "ModelArgs(")) {
+    recorder.state("model", built.substr(0, built.find(" with")));
+  }
+}
+
+/// From a name and a flavour, such as "llama3 8B".
+std::optional<LoggedModel> find_model(std::string_view logged) {
+  constexpr std::pair<std::string_view, std::string_view> kSpellings[] = {{"llama2 ", "llama-2-"},
+                                                                          {"llama3 ", "llama-3.1-"},
+                                                                          {"llama4 17bx16e", "llama-4-scout"},
+                                                                          {"llama4 17bx128e", "llama-4-maverick"},
+                                                                          {"deepseek_v3 671b", "deepseek-v3"},
+                                                                          {"deepseek_v3 236b", "deepseek-v2"}};
+  std::string name = to_lower(logged);
+  for (const auto& [theirs, ours] : kSpellings) {
+    if (name.starts_with(theirs)) name.replace(0, theirs.size(), ours);
+  }
+  std::ranges::replace_if(
+      name, [](char c) { return c == ' ' || c == '_'; }, '-');
+  if (!find_preset("models", name)) return std::nullopt;
+  return LoggedModel{.preset = name, .source = "the flavour " + quote(logged)};
+}
+
+void add_sizes(const Statements& stated, std::vector<Setting>& settings) {
+  const auto size = [&](const char* key) { return stated.number(key).value_or(0); };
+  const auto degree = [&](const char* axis) { return std::max(1.0, size(axis)); };
+  const auto add = [&](const char* flag, double value, const char* source, bool assumed = false) {
+    if (value >= 1 && std::isfinite(value)) settings.push_back({flag, fmt::format("{:.0f}", value), source, assumed});
+  };
+  constexpr const char* kMesh = "the device mesh";
+  if (std::ranges::any_of(kAxes, [&](const char* axis) { return stated.has(axis); })) {
+    double gpus = 1;
+    for (const char* const axis : kAxes) gpus *= degree(axis);
+    add("--gpus", gpus, kMesh);
+    add("--tp", degree("tp"), kMesh);
+    add("--cp", degree("cp"), kMesh);
+    add("--pp", degree("pp"), kMesh);
+    add("--ep", size("ep"), kMesh);
+    if (size("ep") > 1) add("--etp", size("etp"), kMesh);
+    add("--ep", size("dp_shard_in_ep") * degree("cp") * degree("tp"), "the mesh, if experts are not split", true);
+    add("--vpp", size("stages") / degree("pp"), "the pipeline schedule");
+  }
+  const double seq = std::max(size("sequence length"), size("maximum context length"));
+  add("--seq", seq, "sequence length");
+  add("--global-batch", size("global batch size"), "global batch size");
+  if (seq > 0) add("--global-batch", size("tokens per train step") / seq, "tokens per train step");
+  add("--micro-batch", size("local batch size") / degree("microbatches"), "local batch size");
+}
+
+}  // namespace
+
+void read_torchtitan_line(std::string_view line, Recorder& recorder) {
+  constexpr std::string_view kLabel = "step:";
+  std::size_t at = line.find(kLabel);
+  if (at == kNone) read_banner(line, recorder);
+  while (at != kNone) {
+    const std::string_view prefix = line.substr(0, at);
+    line.remove_prefix(at + kLabel.size());
+    at = line.find(kLabel);
+    read_step(prefix, line.substr(0, at), recorder);
+  }
+}
+
+void interpret_torchtitan(const Statements& stated, TrainingLog& log) {
+  log.format = LogFormat::Torchtitan;
+  log.settings.push_back({"--framework", "torchtitan", "its format"});
+  add_sizes(stated, log.settings);
+  for (const auto& [phrase, flag, value] : kPhrases) {
+    if (stated.on(phrase)) log.settings.push_back({flag, value, quote(phrase)});
+  }
+  if (stated.on("Applied HSDP")) log.notes.emplace_back("HSDP is priced as sharding over all data-parallel ranks");
+  log.parameters = stated.number("parameters");
+  if (!stated.has("model")) return;
+  log.model = find_model(stated.text("model"));
+  if (!log.model) log.notes.push_back("no preset matches the flavour " + quote(stated.text("model")));
+}
+
+}  // namespace caravan::importers::logs

@@ -1,0 +1,224 @@
+#include "launch/megatron.h"
+
+#include <algorithm>
+
+namespace caravan::launch {
+namespace {
+
+using cluster::Precision;
+using layout::Offload;
+using layout::Recompute;
+
+/// E is the embedding, t a layer, m a predictor and L the loss.
+std::string pipeline_layout(const Subject& subject) {
+  std::vector<std::string> chunks;
+  for (const int layers : subject.plan.layers_per_chunk) {
+    chunks.push_back(layers > 1 ? fmt::format("t*{}", layers) : std::string(layers, 't'));
+  }
+  return 'E' + join(chunks, "|") + std::string(subject.model.predictors.size(), 'm') + 'L';
+}
+
+void add_pipeline(const Subject& subject, Flags& flags) {
+  const layout::Layout& layout = subject.layout;
+  const std::vector<int>& chunks = subject.plan.layers_per_chunk;
+  flags.add("--pipeline-model-parallel-size", layout.pp);
+  if (layout.pp == 1) return;
+  // Its other ways to ask for an uneven split have lost layers without a word.
+  if (std::ranges::count(chunks, chunks.front()) != std::ssize(chunks)) {
+    flags.add("--pipeline-model-parallel-layout", pipeline_layout(subject));
+  } else {
+    flags.add_if(layout.vpp > 1, "--num-virtual-stages-per-pipeline-rank", layout.vpp);
+  }
+  flags.add_if(layout.order == layout::Order::DataLast, "--use-tp-pp-dp-mapping");
+  if (layout.vpp == 1) return;
+  const int micro_batches = layout.micro_batches(subject.job);
+  // The last group of micro-batches must fill the pipeline too.
+  int group = layout.pp;
+  while (micro_batches % group != 0 && micro_batches % group < layout.pp) ++group;
+  flags.add_if(group > layout.pp, "--microbatch-group-size-per-virtual-pipeline-stage", group);
+  flags.add_if(!subject.software.overlap && layout.pp > 2, "--no-overlap-p2p-communication");
+}
+
+void add_degrees(const Subject& subject, const Architecture& architecture, Flags& flags) {
+  const layout::Layout& layout = subject.layout;
+  flags.add("--seq-length", subject.job.seq);
+  flags.add("--global-batch-size", subject.job.global_batch);
+  flags.add("--micro-batch-size", layout.micro_batch);
+  flags.add("--tensor-model-parallel-size", layout.tp);
+  flags.add_if(layout.sequence_parallel, "--sequence-parallel");
+  flags.add("--context-parallel-size", layout.cp);
+  add_pipeline(subject, flags);
+  if (!architecture.moe) return;
+  flags.add("--expert-model-parallel-size", layout.ep);
+  flags.add("--expert-tensor-parallel-size", layout.etp);
+  flags.add("--moe-token-dispatcher-type", "alltoall");
+  flags.add("--moe-grouped-gemm");
+  flags.add("--moe-permute-fusion");
+  const bool capacity = subject.software.routing == framework::Routing::Capacity;
+  flags.add_if(capacity, "--moe-expert-capacity-factor", 1);
+  flags.add_if(capacity, "--moe-pad-expert-input-to-capacity");
+}
+
+void add_full_recomputation(const Subject& subject, Flags& flags) {
+  // The block method takes one count, and stops at the end of a shorter chunk.
+  const int most = std::ranges::max(subject.plan.recomputed_per_chunk());
+  if (most == 0) return;
+  flags.add("--recompute-granularity", "full");
+  flags.add("--recompute-method", subject.recomputes_partly() ? "block" : "uniform");
+  flags.add("--recompute-num-layers", subject.recomputes_partly() ? most : 1);
+}
+
+std::vector<std::string> recomputed_modules(const Subject& subject, const Architecture& architecture) {
+  if (subject.software.attention == framework::AttentionKernel::Eager) return {"core_attn"};
+  std::vector<std::string> modules{"layernorm"};
+  const bool whole = subject.plan.recomputes_feed_forward;
+  if (architecture.latent) modules.emplace_back("mla_up_proj");
+  if (architecture.moe) modules.emplace_back(whole ? "moe" : "moe_act");
+  if (architecture.mlp && whole) modules.emplace_back("mlp");
+  return modules;
+}
+
+void add_recomputation(const Subject& subject, const Architecture& architecture, Flags& flags) {
+  if (subject.layout.recompute == Recompute::Full) add_full_recomputation(subject, flags);
+  if (subject.layout.recompute != Recompute::Selective) return;
+  flags.add("--recompute-granularity", "selective");
+  flags.add("--recompute-modules");
+  for (const std::string& module : recomputed_modules(subject, architecture)) flags.lines.back().push_back(module);
+}
+
+void add_precision(const Subject& subject, Flags& flags) {
+  const framework::Software& software = subject.software;
+  const bool fp8 = software.precision == Precision::Fp8;
+  const bool bf16 = fp8 || software.precision == Precision::Bf16;
+  flags.add_if(bf16, "--bf16");
+  flags.add_if(software.precision == Precision::Fp16, "--fp16");
+  flags.add_if(fp8, "--fp8-format", "hybrid");
+  // Its default recipe, delayed scaling, rules out selective recomputation.
+  flags.add_if(fp8, "--fp8-recipe", "tensorwise");
+  const bool short_gradients = framework::state_bytes(software).gradient < Bytes(4);
+  subject.refuse_if(short_gradients && software.precision == Precision::Fp32, "16-bit gradients of fp32 weights",
+                    "--gradient-precision fp32");
+  flags.add_if(bf16 && short_gradients, "--grad-reduce-in-bf16");
+  flags.add_if(software.precision == Precision::Fp16 && !short_gradients, "--accumulate-allreduce-grads-in-fp32");
+
+  const bool eager = software.attention == framework::AttentionKernel::Eager;
+  subject.refuse_if(eager && subject.layout.cp > 1, "--cp above 1 with --attention eager", "--cp 1");
+  flags.add_if(eager, "--attention-backend", "unfused");
+  subject.refuse_if(software.loss_chunks.value_or(1) > 1, "--loss-chunks above 1", "--loss-chunks 1");
+  flags.add("--cross-entropy-loss-fusion");
+}
+
+void add_optimizer(const Subject& subject, Flags& flags) {
+  const layout::Layout& layout = subject.layout;
+  const framework::Software& software = subject.software;
+  const auto moments = software.state_precision.value_or(framework::StatePrecision::Fp32);
+  subject.refuse_if(software.optimizer != framework::Optimizer::AdamW,
+                    fmt::format("--optimizer {}", name_of(software.optimizer)), "--optimizer adamw");
+  subject.refuse_if(moments == framework::StatePrecision::Int8, "--state-precision int8", "--state-precision bf16");
+  const bool short_moments = moments == framework::StatePrecision::Bf16;
+  const bool on_host = layout.offloads(Offload::Optimizer);
+  subject.refuse_if(short_moments && layout.zero == 0, "--state-precision bf16 with --zero 0", "--zero 1");
+  const bool distributed = layout.zero > 0;
+  flags.add_if(distributed, "--use-distributed-optimizer");
+  flags.add_if(short_moments || on_host, "--use-precision-aware-optimizer");
+  flags.add_if(short_moments, "--exp-avg-dtype", "bf16");
+  flags.add_if(short_moments, "--exp-avg-sq-dtype", "bf16");
+  flags.add_if(on_host, "--optimizer-cpu-offload");
+  flags.add_if(on_host, "--optimizer-offload-fraction", 1);
+  // It keeps at least one layer on the GPU.
+  flags.add_if(layout.offloads(Offload::Activations), "--cpu-offloading-num-layers", subject.model.layer_count() - 1);
+
+  const bool fsdp = layout.zero >= 2;
+  flags.add_if(fsdp, "--use-megatron-fsdp");
+  flags.add_if(fsdp, "--data-parallel-sharding-strategy", layout.zero == 2 ? "optim_grads" : "optim_grads_params");
+  flags.add("--ckpt-format", fsdp ? "fsdp_dtensor" : "torch_dist");
+  // Otherwise the optimizer's state loads only into the layout that saved it.
+  flags.add_if(distributed && !fsdp, "--dist-ckpt-optim-fully-reshardable");
+}
+
+/// Where the estimator counts on one micro-batch's all-to-all hiding behind another's compute.
+bool overlaps_experts(const Subject& subject) {
+  const layout::Layout& layout = subject.layout;
+  const framework::Software& software = subject.software;
+  return software.overlap && software.framework.overlap.expert > 0 && layout.ep > 1 &&
+         (layout.pp == 1 || layout.vpp > 1) && layout.micro_batches(subject.job) > 1 &&
+         layout.recompute != Recompute::Full && software.routing != framework::Routing::Capacity;
+}
+
+/// Returns whether the all-to-all overlaps.
+bool add_overlaps(const Subject& subject, Flags& flags, std::vector<std::string>& notes) {
+  if (!subject.software.overlap) return false;
+  flags.add("--overlap-grad-reduce");
+  flags.add_if(subject.layout.zero > 0, "--overlap-param-gather");
+  flags.add_if(subject.layout.sequence_parallel && subject.software.framework.overlap.tensor > 0, "--tp-comm-overlap");
+  if (!overlaps_experts(subject) || subject.plan.recomputes_feed_forward) return false;
+  const bool possible = subject.software.precision != Precision::Fp32 && subject.model.predictors.size() <= 1;
+  flags.add_if(possible, "--overlap-moe-expert-parallel-comm");
+  if (!possible) {
+    notes.emplace_back(
+        "Megatron-LM cannot overlap the all-to-all in fp32 or with several predictors, so "
+        "expect a slower step than predicted");
+  }
+  return possible;
+}
+
+/// No value holds users' text, and so none holds a quote.
+std::string shell_word(const std::string& word) {
+  return word.find_first_of("*|[(") == std::string::npos ? word : '\'' + word + '\'';
+}
+
+constexpr std::string_view kScript = R"(#!/usr/bin/env bash
+{heading}#
+# Run it on every node, in a checkout of Megatron-LM. Its arguments are passed on: give the data, the tokenizer, the
+# learning rate and --train-iters. With none, it trains for 20 steps on random tokens.
+set -euo pipefail
+(($#)) || set -- --mock-data --tokenizer-type NullTokenizer --train-iters 20 --lr 1e-5 --log-interval 1 --log-throughput \
+  --eval-iters 0 --eval-interval 1000
+export CUDA_DEVICE_MAX_CONNECTIONS={connections}
+exec {torchrun} \
+  pretrain_gpt.py \
+{flags}  "$@"
+)";
+
+}  // namespace
+
+Launch to_megatron(const Subject& subject) {
+  if (subject.software.method != framework::Method::Full) {
+    subject.refuse(fmt::format("--method {}, which Megatron-LM has no arguments for", name_of(subject.software.method)),
+                   "use --to trl");
+  }
+  const Architecture architecture = read_architecture(subject);
+  Launch launch;
+  Flags flags;
+  add_model(subject, architecture, flags);
+  add_degrees(subject, architecture, flags);
+  add_recomputation(subject, architecture, flags);
+  add_precision(subject, flags);
+  add_optimizer(subject, flags);
+  // One connection keeps collectives ahead of the compute that hides them; FSDP and the all-to-all need more.
+  const int connections = add_overlaps(subject, flags, launch.notes) || subject.layout.zero >= 2 ? 32 : 1;
+
+  const bool deduplicated =
+      subject.software.dispatch.value_or(subject.software.framework.design.dispatch) == framework::Dispatch::Dedup;
+  if (deduplicated && subject.layout.ep > 1 && subject.software.routing != framework::Routing::Capacity) {
+    launch.notes.emplace_back(
+        "the prediction assumes that a token crosses to each node once, as with DeepEP. The launch uses the alltoall "
+        "dispatcher, which needs no extra package; with DeepEP installed, pass --moe-token-dispatcher-type flex");
+  }
+
+  std::vector<std::string> words;
+  std::string lines;
+  for (const std::vector<std::string>& line : flags.lines) {
+    words.insert(words.end(), line.begin(), line.end());
+    lines += ' ';
+    for (const std::string& word : line) lines += ' ' + shell_word(word);
+    lines += " \\\n";
+  }
+  launch.text = fmt::format(kScript, fmt::arg("heading", subject.heading()), fmt::arg("connections", connections),
+                            fmt::arg("torchrun", subject.torchrun()), fmt::arg("flags", lines));
+  launch.parts.set("arguments", words)
+      .set("environment", Json::object({{"CUDA_DEVICE_MAX_CONNECTIONS", std::to_string(connections)}}));
+  return launch;
+}
+
+}  // namespace caravan::launch

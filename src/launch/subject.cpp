@@ -1,0 +1,55 @@
+#include "launch/subject.h"
+
+#include <algorithm>
+
+#include "base/names.h"
+
+namespace caravan::launch {
+
+void Subject::refuse(std::string_view what, std::string_view advice) const {
+  throw InputError("the export to {} cannot express {}; {}", name_of(target), what, advice);
+}
+
+void Subject::refuse_if(bool condition, std::string_view what, std::string_view flags) const {
+  if (condition) refuse(what, fmt::format("plan again with {}", flags));
+}
+
+void Subject::refuse_model_if(bool condition, std::string_view what) const {
+  if (!condition) return;
+  refuse(fmt::format("{}, as in {}", what, quote(model.name)),
+         "--to deepspeed and --to trl run any model that transformers has");
+}
+
+bool Subject::is_family(std::initializer_list<std::string_view> families) const {
+  return std::ranges::count(families, model.family) > 0;
+}
+
+bool Subject::recomputes_partly() const {
+  return layout.recompute == layout::Recompute::Full && plan.recomputed_per_chunk() != plan.layers_per_chunk;
+}
+
+int Subject::ranks_per_node() const {
+  int ranks = std::min(job.gpus, cluster.gpus_per_node);
+  while (job.gpus % ranks != 0) --ranks;
+  return ranks;
+}
+
+std::string Subject::torchrun() const {
+  const int nodes = job.gpus / ranks_per_node();
+  return fmt::format(
+      "torchrun --nnodes {} --nproc-per-node {} {}", nodes, ranks_per_node(),
+      nodes == 1 ? "--standalone" : R"(--rdzv-backend c10d --rdzv-endpoint "${MASTER_ADDR:?}:${MASTER_PORT:-29500}")");
+}
+
+// Python reads an encoding from the first two lines, so users' text starts on the third.
+std::string Subject::heading() const {
+  return fmt::format(
+      "# Planned by Caravan: {}.\n# Predicted: {} a step; PyTorch reserves up to {} on each GPU.\n# {} on {} of {}.\n",
+      layout::describe(layout, job), to_string(plan.step_time), to_string(plan.peak(&estimate::StageMemory::reserved)),
+      printable(model.name), counted(job.gpus, "GPU"), printable(cluster.name));
+}
+
+// A JSON string is a Python string too.
+std::string python_text(std::string_view text) { return Json(text).on_one_line(); }
+
+}  // namespace caravan::launch

@@ -1,1 +1,0 @@
-caravan_module(layout USES model cluster)

@@ -1,1 +1,0 @@
-caravan_module(nn USES kernels layout)

@@ -1,0 +1,150 @@
+#include "plan/findings.h"
+
+#include <algorithm>
+
+#include "base/names.h"
+#include "base/report/table.h"
+
+namespace caravan::plan {
+namespace {
+
+using estimate::Plan;
+using estimate::Problem;
+using schedule::Phase;
+using search::phase_label;
+
+/// A smaller share of the step is not worth a figure.
+constexpr double kNegligible = 0.0005;
+
+std::string ties_sentence(const std::vector<Plan>& plans, const std::vector<int>& ties) {
+  if (ties.empty()) {
+    return fmt::format("No plan shown ties with the best: the next is {} slower.",
+                       percent(plans[1].step_time / plans[0].step_time - 1));
+  }
+  std::vector<int> numbers;
+  numbers.reserve(ties.size());
+  for (const int tie : ties) numbers.push_back(tie + 1);
+  const bool unbroken = ties.size() > 2 && ties.back() == std::ssize(ties);
+  return fmt::format(
+      "{} {} {} with the best: the gap is within {} of the step plus the likely error ({}) on the time "
+      "that they spend differently.",
+      ties.size() == 1 ? "Plan" : "Plans", unbroken ? fmt::format("2 to {}", numbers.back()) : join(numbers),
+      ties.size() == 1 ? "ties" : "tie", percent(search::kTieFloor, 0),
+      percent(plans[0].slowest_likely / plans[0].step_time - 1, 0));
+}
+
+std::string bottleneck_sentence(const Plan& plan, const search::Bottleneck& worst) {
+  if (worst.time / plan.step_time < kNegligible) return "The step is all plain compute.";
+  // A pipeline waits mostly for other stages' compute, so its link is not put as the cause.
+  const std::string where = worst.link.empty()                   ? ""
+                            : worst.phase == Phase::PipelineWait ? ", between stages joined by " + worst.link
+                                                                 : " across " + worst.link;
+  return fmt::format("The largest loss beyond plain compute is {}{}: {}, or {} of the step.",
+                     worst.phase ? phase_label(*worst.phase) : "recomputation", where, to_string(worst.time),
+                     percent(worst.time / plan.step_time));
+}
+
+std::string stages_sentence(const Plan& plan, const search::Bottleneck& worst) {
+  const std::string slowest = worst.imbalance - 1 < kNegligible
+                                  ? "The stages are equally busy"
+                                  : fmt::format("Stage {} is the slowest, with {} more work than the mean",
+                                                worst.slowest_stage, percent(worst.imbalance - 1));
+  return fmt::format("{}; stage {} is the fullest, at {}.", slowest, worst.fullest_stage,
+                     to_string(plan.stages[worst.fullest_stage].memory.total()));
+}
+
+std::string what_if_sentence(const Problem& problem, const Plan& best, const search::WhatIf& what_if) {
+  const cluster::Accelerator& device = problem.cluster.accelerator;
+  const std::string change =
+      what_if.link ? fmt::format("With {:g} times the bandwidth on {}", what_if.factor, *what_if.link)
+                   : fmt::format("With {} on each {} in place of {}", to_string(device.memory * what_if.factor),
+                                 device.noun(), to_string(device.memory));
+  const double saved = 1 - what_if.plan.step_time / best.step_time;
+  if (saved < kNegligible) return change + ", no faster step was found.";
+  return fmt::format("{}, a step would take {}, {} less{}.", change, to_string(what_if.plan.step_time), percent(saved),
+                     what_if.plan.layout == best.layout ? "" : ", as " + describe(what_if.plan.layout, problem.job));
+}
+
+std::string effort_sentence(const std::vector<Plan>& plans, search::Effort effort) {
+  if (effort == search::Effort::Search) return "Each of these what-ifs is a whole new search.";
+  return fmt::format("These what-ifs price only {} and a few neighbours; plan --what-if searches again for each.",
+                     plans.size() == 1 ? "this layout" : "the first plans");
+}
+
+/// "1.20 s more in pipeline wait", for the phases in which `slower` loses most.
+std::string largest_gaps(const Plan& faster, const Plan& slower) {
+  constexpr std::size_t kMostNamed = 3;
+  const auto gap = [&](Phase phase) { return slower.phases[phase] - faster.phases[phase]; };
+  std::vector<Phase> phases = all_values<Phase>();
+  std::ranges::stable_sort(phases, std::greater(), gap);
+  std::vector<std::string> parts;
+  for (const Phase phase : phases) {
+    if (parts.size() == kMostNamed || (!parts.empty() && gap(phase) / slower.step_time < kNegligible)) break;
+    parts.push_back(fmt::format("{} more in {}", to_string(gap(phase)), phase_label(phase)));
+  }
+  return join(parts);
+}
+
+std::string versus_sentence(const Problem& problem, const Plan& best, const search::Attempt& versus) {
+  if (!versus.plan) return fmt::format("The layout that you named cannot run: {}.", versus.rule);
+  const Plan& rival = *versus.plan;
+  if (rival.fits() && rival.layout == best.layout) return "The layout that you named is the best.";
+  const std::string subject = fmt::format("The layout that you named, at its best ({}),", as_flags(rival.layout));
+  if (rival.headroom < Bytes(0)) {
+    return fmt::format("{} does not fit: its fullest stage needs {}, which is {} over.", subject,
+                       to_string(rival.peak(&estimate::StageMemory::total)), to_string(rival.headroom * -1));
+  }
+  if (!rival.fits())
+    return fmt::format("{} does not fit: what each {} offloads is {} over its share of the host.", subject,
+                       problem.cluster.accelerator.noun(), to_string(rival.shortfall()));
+  const std::string takes = fmt::format("{} takes {} a step", subject, to_string(rival.step_time));
+  if (search::ties(best, rival)) return takes + ", which ties with the best.";
+  if (!best.fits() || rival.step_time < best.step_time)
+    return takes + ". It beats every plan that the other layout flags allow.";
+  return fmt::format("{}, {} longer. It spends {}.", takes, percent(rival.step_time / best.step_time - 1),
+                     largest_gaps(best, rival));
+}
+
+std::string versus_table(const Problem& problem, const Plan& best, const Plan& rival) {
+  Table table({"<Phase", "The best", "Yours", "Difference", "<Yours crosses"});
+  const auto add = [&](const std::string& name, Seconds ours, Seconds theirs, const std::string& link) {
+    const std::string gap = to_string(theirs - ours);
+    table.add({name, to_string(ours), to_string(theirs), theirs > ours ? '+' + gap : gap, link});
+  };
+  for (const Phase phase : all_values<Phase>()) {
+    if (best.phases[phase] + rival.phases[phase] > Seconds(0))
+      add(phase_label(phase), best.phases[phase], rival.phases[phase],
+          search::link_crossed(problem, rival.layout, phase));
+  }
+  add("step", best.step_time, rival.step_time, "");
+  return table.render();
+}
+
+}  // namespace
+
+std::vector<std::string> findings(const Problem& problem, const std::vector<Plan>& plans,
+                                  const search::Explanation& explanation) {
+  const Plan& best = plans.front();
+  std::vector<std::string> sentences;
+  if (best.fits() && plans.size() > 1) sentences.push_back(ties_sentence(plans, explanation.ties));
+  sentences.push_back(bottleneck_sentence(best, explanation.bottleneck));
+  if (best.stages.size() > 1) sentences.push_back(stages_sentence(best, explanation.bottleneck));
+  for (const search::WhatIf& what_if : explanation.what_ifs)
+    sentences.push_back(what_if_sentence(problem, best, what_if));
+  if (!explanation.what_ifs.empty()) sentences.push_back(effort_sentence(plans, explanation.effort));
+  if (explanation.versus) sentences.push_back(versus_sentence(problem, best, *explanation.versus));
+  return sentences;
+}
+
+std::string findings_text(const Problem& problem, const std::vector<Plan>& plans,
+                          const search::Explanation& explanation) {
+  std::string text = "\nFindings:\n";
+  for (const std::string& sentence : findings(problem, plans, explanation)) text += "  " + sentence + '\n';
+  if (!explanation.versus || !explanation.versus->plan) return text;
+  const Plan& best = plans.front();
+  const Plan& rival = *explanation.versus->plan;
+  if (!best.fits() || !rival.fits() || rival.layout == best.layout) return text;
+  return text + '\n' + versus_table(problem, best, rival);
+}
+
+}  // namespace caravan::plan

@@ -1,1 +1,0 @@
-caravan_module(probe USES train cluster)

@@ -1,1 +1,0 @@
-caravan_module(report USES search economics health)

@@ -1,0 +1,50 @@
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <vector>
+
+#include "importers/check.h"
+#include "runtime/run/train_input.h"
+
+// The parts of a live acceptance. All ranks call each one together, and rank 0's answer counts.
+namespace caravan::accept {
+
+using Checks = std::vector<importers::Check>;
+
+/// A new folder in `parent`, which goes with this object.
+class ScratchFolder {
+ public:
+  explicit ScratchFolder(const std::filesystem::path& parent = std::filesystem::temp_directory_path());
+  ScratchFolder(const ScratchFolder&) = delete;
+  ScratchFolder& operator=(const ScratchFolder&) = delete;
+  ~ScratchFolder();
+
+  const std::filesystem::path& path() const { return path_; }
+
+ private:
+  std::filesystem::path path_;
+};
+
+struct HardwareOptions {
+  /// For each rank.
+  std::optional<Bytes> memory;
+  /// The ranks on which a self-test flips a bit.
+  std::vector<int> spoiled_memory;
+  std::vector<int> spoiled_products;
+};
+
+HardwareOptions read_hardware_options(const cli::Arguments& arguments, int ranks);
+/// Each `round` has other patterns and matrices.
+Checks check_hardware(train::Backend& backend, int threads, const HardwareOptions& options, int round);
+
+/// Writes at least `bytes` of text to train on into `folder`, and returns the file's path.
+std::string write_sample_text(const std::filesystem::path& folder, std::size_t bytes);
+/// Trains a built-in model, and holds it against the prediction for `cluster`. Its checkpoint goes into `storage`.
+Checks check_training(train::Backend& backend, int threads, const cluster::Cluster& cluster,
+                      const std::filesystem::path& storage);
+
+/// Rank 0 starts a training job of as many ranks, kills one of them, and times the recovery.
+importers::Check run_drill(train::Backend& backend, int threads, const cluster::Cluster& cluster, Seconds timeout);
+
+}  // namespace caravan::accept

@@ -1,0 +1,41 @@
+#include "runtime/bench/bench.h"
+
+#include <algorithm>
+
+#include "base/machine.h"
+#include "cluster/cluster_file.h"
+#include "runtime/probe/probe.h"
+
+namespace caravan::bench {
+
+std::optional<cluster::Cluster> read_bench_cluster(const cli::Arguments& arguments, int ranks) {
+  if (!arguments.has("--cluster")) return std::nullopt;
+  cluster::Cluster cluster = cluster::load_cluster(arguments["--cluster"]);
+  if (cluster.gpus > 0 && cluster.gpus < ranks) {
+    throw InputError("{} describes {}, but the job has {}", arguments["--cluster"], counted(cluster.gpus, "rank"),
+                     ranks);
+  }
+  return cluster;
+}
+
+void require_memory(const comm::Group& world, Bytes each) {
+  const Bytes needed = each * probe::Hosts(world).ranks_here();
+  if (needed > machine_memory()) {
+    throw InputError("the ranks of this machine would need {}, but it has {}", to_string(needed),
+                     to_string(machine_memory()));
+  }
+}
+
+Seconds time_together(const comm::Group& world, const std::function<void()>& work) {
+  world.barrier();
+  const Stopwatch stopwatch;
+  work();
+  return std::ranges::max(world.collect(stopwatch.elapsed()));
+}
+
+Seconds median(std::vector<Seconds> times) {
+  std::ranges::sort(times);
+  return (times[times.size() / 2] + times[(times.size() - 1) / 2]) / 2;
+}
+
+}  // namespace caravan::bench

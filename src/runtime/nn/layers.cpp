@@ -1,0 +1,42 @@
+#include "runtime/nn/layers.h"
+
+namespace caravan::nn {
+
+std::string in_layer(int layer, std::string_view suffix) { return fmt::format("model.layers.{}.{}", layer, suffix); }
+
+Norm::Norm(const Context& context, const std::string& name, std::int64_t width, std::optional<float> epsilon)
+    : weight_(&context.parameters.declare({name + ".weight", {width}, Init::Ones})),
+      path_(context.path),
+      epsilon_(epsilon.value_or(context.settings.norm_epsilon)) {}
+
+at::Tensor Norm::backward(const at::Tensor& dy, const at::Tensor& x, const at::Tensor& residual) const {
+  kernel().backward(dy, x, residual, dy);
+  return dy;
+}
+
+Segment normalize(const Context& context, const std::string& name) {
+  return {[norm = Norm(context, name, context.model.hidden)](Flow& flow, const MicroBatch& /*batch*/) -> Backward {
+    const bool adds = flow.rows.defined();
+    flow = adds ? Flow{flow.rows, norm.forward(flow.rows, flow.hidden)} : Flow{flow.hidden, norm.forward(flow.hidden)};
+    return [norm, adds, x = flow.hidden](Flow& gradient, WeightQueue& /*later*/) {
+      const at::Tensor dx = norm.backward(gradient.rows, x, gradient.hidden);
+      gradient = {dx, adds ? dx : at::Tensor()};
+    };
+  }};
+}
+
+Segment project(const Linear& linear) {
+  return {[linear](Flow& flow, const MicroBatch& /*batch*/) -> Backward {
+    const at::Tensor x = std::exchange(flow.rows, linear.forward(flow.rows));
+    return [=](Flow& gradient, WeightQueue& later) { gradient.rows = linear.backward(gradient.rows, x, later); };
+  }};
+}
+
+Segment add_to_residual() {
+  return {[](Flow& flow, const MicroBatch& /*batch*/) -> Backward {
+    flow = {flow.hidden.defined() ? flow.rows.add_(flow.hidden) : flow.rows};
+    return [](Flow& gradient, WeightQueue& /*later*/) { gradient.rows = gradient.hidden; };
+  }};
+}
+
+}  // namespace caravan::nn

@@ -1,0 +1,100 @@
+#pragma once
+
+#include <deque>
+#include <string>
+
+#include "model/model.h"
+#include "runtime/kernels/norm.h"
+#include "runtime/kernels/path.h"
+#include "runtime/kernels/rope.h"
+#include "runtime/nn/linear.h"
+#include "runtime/nn/parameters.h"
+#include "runtime/nn/segment.h"
+#include "runtime/nn/settings.h"
+
+// Each function here declares a block's parameters, under Hugging Face's names, and returns the segments that use them.
+// Under tensor parallelism a rank has a share of the tokens between blocks, and a share of the width inside them.
+namespace caravan::nn {
+
+class ExpertBank;
+
+/// The trainer's segments, which are all the communication that layers need. Each is empty if its group is one rank.
+struct Exchanges {
+  /// From this rank's tokens' rows to those of all tensor-parallel ranks.
+  Segment gather;
+  /// Sums all tokens' rows over those ranks, and keeps this rank's.
+  Segment scatter;
+  /// Sums the flow's `sums` over them, in the forward pass alone.
+  Segment sum;
+  /// Rows to their experts' ranks, and back.
+  Segment dispatch;
+  Segment combine;
+};
+
+/// What all the layers of a rank share. The parameters and the banks must outlive the segments.
+struct Context {
+  const model::Model& model;
+  const Settings& settings;
+  Parameters& parameters;
+  /// Gains one for each layer with experts.
+  std::deque<ExpertBank>& banks;
+  kernels::Path path{};
+  at::Device device = at::kCPU;
+  int seq = 0;
+  /// Losses are means over this many sequences, so gradients need only be summed over the ranks.
+  int global_batch = 1;
+  /// Tokens whose logits exist at a time.
+  int loss_chunk = 1;
+  std::uint64_t seed = 0;
+
+  /// This rank's place among the tensor-parallel, the expert-parallel and the expert-tensor-parallel ranks.
+  Share tensor;
+  Share expert;
+  Share expert_tensor;
+  /// For copies of experts, on each rank.
+  int spare_slots = 0;
+  Exchanges exchanges;
+
+  kernels::Rope rope;
+};
+
+/// An RMS norm with its weight.
+class Norm {
+ public:
+  /// Without an `epsilon` it takes the config's.
+  Norm(const Context& context, const std::string& name, std::int64_t width, std::optional<float> epsilon = {});
+
+  /// A `residual` is first added to x, in place.
+  at::Tensor forward(const at::Tensor& x, const at::Tensor& residual = {}) const {
+    return kernel().forward(x, residual);
+  }
+  /// Replaces `dy` by the gradient of x, plus `residual` if that is given, and returns it.
+  at::Tensor backward(const at::Tensor& dy, const at::Tensor& x, const at::Tensor& residual = {}) const;
+  kernels::RmsNorm kernel() const { return {path_, weight_->value, epsilon_, weight_->gradient}; }
+
+ private:
+  const Parameter* weight_;
+  kernels::Path path_;
+  float epsilon_;
+};
+
+/// Starts a block: the rows become the normalised hidden states. Rows that the block before has left are added first.
+Segment normalize(const Context& context, const std::string& name);
+/// The rows pass through `linear`.
+Segment project(const Linear& linear);
+/// Ends a block that no other follows at once: the rows are added to the hidden states.
+Segment add_to_residual();
+
+Segments embedding(const Context& context);
+// These leave their output in the rows.
+Segments attention(const Context& context, int layer, const model::Attention& block);
+Segments attention(const Context& context, int layer, const model::LatentAttention& block);
+Segments feed_forward(const Context& context, int layer, const model::Mlp& block);
+Segments feed_forward(const Context& context, int layer, const model::Moe& block);
+/// The final norm, the logits and the loss. Its backward pass needs no incoming gradient.
+Segments head(const Context& context);
+
+/// "model.layers.3.SUFFIX"
+std::string in_layer(int layer, std::string_view suffix);
+
+}  // namespace caravan::nn

@@ -1,0 +1,87 @@
+#include "runtime/nn/router.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "runtime/kernels/router.h"
+
+namespace caravan::nn {
+namespace {
+
+int sparse_layers(const model::Model& model) {
+  return static_cast<int>(std::ranges::count_if(
+      model.layers, [](const model::Layer& layer) { return std::holds_alternative<model::Moe>(layer.back()); }));
+}
+
+class Router {
+ public:
+  Router(const Context& context, const ExpertBank& bank, const model::Moe& shape)
+      : gate_(context,
+              {{in_layer(bank.layer(), fmt::format("{}.gate", context.settings.moe_names.block)), shape.experts,
+                in_layer(bank.layer(), "mlp.gate")}},
+              context.model.hidden, false, Linear::Cut::Nothing),
+        bank_(&bank),
+        tokens_(context.tensor),
+        slices_(context.expert_tensor.of),
+        capacity_factor_(context.settings.capacity_factor),
+        balancing_{static_cast<double>(shape.experts) / context.seq / context.seq / context.global_batch /
+                       sparse_layers(context.model),
+                   context.settings.aux_loss} {
+    const Gating& gating = context.settings.gating;
+    kernel_ = {.path = context.path,
+               .top_k = static_cast<int>(shape.top_k),
+               .sigmoid = gating.sigmoid,
+               .normalize = gating.normalize,
+               .scale = static_cast<float>(gating.scale),
+               .groups = static_cast<int>(gating.groups.count),
+               .open_groups = static_cast<int>(gating.groups.chosen),
+               .seq = context.seq};
+  }
+
+  Backward operator()(Flow& flow, const MicroBatch& batch) const {
+    const at::Tensor x = flow.rows;
+    kernels::Router kernel = kernel_;
+    kernel.sequences = batch.tokens_T.numel() / kernel.seq;
+    kernel.first_token = tokens_.first(batch.tokens_T.numel());
+    const kernels::Router::Routed routed =
+        kernel.forward(gate_.forward_to_fp32(x), bank_->bias() != nullptr ? bank_->bias()->value : at::Tensor());
+    flow.routes = bank_->slot_table().routes_of(kernel.path, within_capacity(routed));
+    flow.weights =
+        slices_ == 1 ? routed.weights : routed.weights.unsqueeze(2).expand({-1, -1, slices_}).contiguous().flatten(1);
+    flow.sums = routed.counts_BE;
+
+    // The tally waits for the backward pass: by then the counts are whole, and a recomputed pass counts once.
+    return [=, this, tally = batch.tally, loads = routed.counts_BE.sum(0)](Flow& gradient, WeightQueue& later) {
+      if (const auto [known, fresh] = tally->loads.emplace(bank_->layer(), loads); !fresh) known->second.add_(loads);
+      const at::Tensor dweights = slices_ == 1 ? gradient.weights : gradient.weights.unflatten(1, {-1, slices_}).sum(2);
+      const auto [dlogits, balance_T] = kernel.backward(routed, dweights, balancing_, x.scalar_type());
+      tally->balance.add_(balance_T.sum());
+      gate_.backward(dlogits, x, later, gradient.rows);
+    };
+  }
+
+ private:
+  at::Tensor within_capacity(const kernels::Router::Routed& routed) const {
+    if (!capacity_factor_) return routed.choices;
+    // A sequence at a time, so that what is dropped does not depend on the micro-batch.
+    const int stretch = kernel_.seq / tokens_.of;
+    const double capacity = std::ceil(*capacity_factor_ * (stretch * kernel_.top_k) / bank_->placement().experts());
+    return kernels::drop_over_capacity(kernel_.path, routed, stretch, static_cast<std::int64_t>(capacity));
+  }
+
+  Linear gate_;
+  const ExpertBank* bank_;
+  Share tokens_;
+  int slices_;
+  std::optional<double> capacity_factor_;
+  kernels::Router::Balancing balancing_;
+  kernels::Router kernel_{};
+};
+
+}  // namespace
+
+Segment router(const Context& context, const ExpertBank& bank, const model::Moe& block) {
+  return {Router(context, bank, block)};
+}
+
+}  // namespace caravan::nn

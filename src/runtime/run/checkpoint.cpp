@@ -1,0 +1,82 @@
+#include <ATen/ops/empty.h>
+
+#include "base/progress.h"
+#include "runtime/nn/stage.h"
+#include "runtime/run/commands.h"
+#include "runtime/run/run_folder.h"
+#include "runtime/train/checkpoint.h"
+
+namespace caravan::run {
+namespace {
+
+namespace fs = std::filesystem;
+
+/// Restores every weight and moment of the model through the reader that `train` resumes with, one tensor at a time.
+/// Returns the number of parameters.
+std::int64_t restore_all(train::Checkpoint& checkpoint) {
+  const Field run = checkpoint.run();
+  const model::Config config{Field::parse_json(run["config"].text(), run["config"].where())};
+  const model::Model model = model::read_model(config);
+  nn::Settings settings =
+      nn::read_settings(config, model, static_cast<int>(run["seq"].integer({1, model::kMaxSequence})));
+  settings.router_bias = run["router_bias"].flag();
+  if (const Field lora = run["lora"]; lora.present()) {
+    settings.lora = nn::Lora{static_cast<int>(lora["rank"].integer({1, 1 << 16}))};
+    for (const Field& target : lora["targets"].items()) settings.lora->targets.push_back(target.text());
+  }
+  nn::Parameters parameters;
+  nn::declare_whole_model(model, settings, parameters);
+
+  std::int64_t count = 0;
+  parameters.for_each_piece([&](const nn::Piece& piece, const nn::Parameter& parameter, const at::Tensor& /*values*/) {
+    if (parameter.frozen) return;
+    const bool trained = parameter.sharing != nn::Sharing::Untrained;
+    const at::Tensor values = at::empty({nn::element_count(piece.shape)});
+    for (const auto kind : trained ? all_values<train::StateKind>() : std::vector{train::StateKind::Weights}) {
+      checkpoint.read({kind, piece, 0, values});
+      if (values.isfinite().all().item<bool>()) continue;
+      throw train::Damaged("{}/{} has values that are not finite", name_of(kind), piece.name);
+    }
+    if (trained) count += values.numel();
+  });
+  return count;
+}
+
+std::vector<fs::path> checkpoints_at(const std::string& argument) {
+  const fs::path path = (fs::path(argument) / "").parent_path();
+  for (const fs::path& folder : {fs::path(RunFolder::checkpoints_path(path)), path}) {
+    if (auto found = train::list_checkpoints(folder); !found.empty()) return found;
+  }
+  std::error_code ignored;
+  const bool is_one = path.filename().string().starts_with("step-") || fs::exists(path / "checkpoint.json", ignored);
+  if (is_one && fs::is_directory(path, ignored)) return {path};
+  throw InputError("{} is no checkpoint, and holds none", quote(argument));
+}
+
+}  // namespace
+
+ExitCode run_checkpoint_verify(const cli::Arguments& arguments) {
+  Json list = Json::list();
+  std::string text;
+  bool all_sound = true;
+  for (const fs::path& path : checkpoints_at(arguments["PATH"])) {
+    const ProgressNote progress(fmt::format("restoring {}", path.filename().string()));
+    Json entry = Json::object({{"path", path.string()}});
+    try {
+      train::Checkpoint checkpoint(path);
+      checkpoint.check();
+      const std::int64_t parameters = restore_all(checkpoint);
+      list.push(entry.set("status", "pass").set("step", checkpoint.step()).set("parameters", parameters));
+      text += fmt::format("{}: restored {} parameters with their optimizer state\n", printable(path.string()),
+                          with_commas(parameters));
+    } catch (const train::Damaged& error) {
+      all_sound = false;
+      list.push(entry.set("status", "fail").set("cause", error.what()));
+      text += fmt::format("{}: damaged: {}\n", printable(path.string()), printable(error.what()));
+    }
+  }
+  cli::print(arguments.has("--json") ? Json::object({{"checkpoints", list}}).indented() + '\n' : text);
+  return all_sound ? ExitCode::Done : ExitCode::Failed;
+}
+
+}  // namespace caravan::run

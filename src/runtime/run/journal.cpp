@@ -1,0 +1,276 @@
+#include "runtime/run/journal.h"
+
+#include "base/files.h"
+#include "base/machine.h"
+#include "base/version.h"
+#include "cli/plan_file.h"
+#include "plan/trace.h"
+#include "runtime/run/launch.h"
+#include "runtime/run/resume.h"
+#include "runtime/run/stored_flags.h"
+
+namespace caravan::run {
+namespace {
+
+/// With the defaults filled in, which the command does not show.
+Json settings_json(const train::Run& run, const Watching& watching, bool on_gpu) {
+  const train::Recipe& recipe = run.recipe;
+  return Json::object({{"model", run.model.name},
+                       {"steps", recipe.steps},
+                       {"seq", run.job.seq},
+                       {"global_batch", run.job.global_batch},
+                       {"layout", cli::layout_json(run.layout)},
+                       {"overlap", run.overlap},
+                       {"kernels", name_of(recipe.path)},
+                       {"precision", run.type == at::kBFloat16 ? "bf16" : "fp32"},
+                       {"device", on_gpu ? "cuda" : "cpu"},
+                       {"lora", lora_json(run.settings.lora)},
+                       {"lr", recipe.learning_rate},
+                       {"lr_schedule", name_of(recipe.schedule)},
+                       {"warmup", recipe.warmup},
+                       {"weight_decay", recipe.weight_decay},
+                       {"clip", recipe.clip},
+                       {"aux_loss", run.settings.aux_loss},
+                       {"bias_rate", run.balance.bias_rate},
+                       {"seed", static_cast<std::int64_t>(recipe.seed)},
+                       {"eval_every", watching.evaluate_every},
+                       {"target_loss", watching.target_loss},
+                       {"on_spike", name_of(watching.on_spike)},
+                       {"on_worsening", name_of(watching.on_worsening)}});
+}
+
+Json start_json(const PlannedRun& planned, const TrainInput& input, const Watching& watching,
+                const Journal::Start& start) {
+  return Json::object({{"started_unix_s", start.time},
+                       {"ready_unix_s", unix_time()},
+                       {"first_step", start.first_step},
+                       {"caravan_version", version()},
+                       {"command", input.words},
+                       {"flags", input.flags},
+                       {"folder", working_folder()},
+                       {"settings", settings_json(planned.run, watching, input.on_gpu)},
+                       {"data_fingerprint", input.data->fingerprint()},
+                       {"machine", Json::object({{"host", host_name()},
+                                                 {"cpu", cpu_name()},
+                                                 {"memory_bytes", machine_memory()},
+                                                 {"device", planned.problem.cluster.accelerator.name},
+                                                 {"nodes", alltoall::count_nodes(planned.run.seats)},
+                                                 {"ranks", planned.run.job.gpus},
+                                                 {"threads", start.threads}})},
+                       {"rollbacks", Json::list()},
+                       {"unrecovered_spikes", Json::list()},
+                       {"warnings", Json::list()},
+                       {"model_files", Json::list()}});
+}
+
+}  // namespace
+
+Journal::Journal(const PlannedRun& planned, const TrainInput& input, const Watching& watching, const Start& start)
+    : planned_(planned),
+      input_(input),
+      started_(start.time),
+      folder_(input.out, start.first_step),
+      record_(input.out),
+      entry_(start_json(planned, input, watching, start)),
+      saves_(RunFolder::saves_path(input.out)) {
+  sums_.steps = start.first_step - 1;
+  sums_.outcome.warnings = record_.warnings();
+  for (const std::string& trouble : start.warnings) keep_warning(trouble);
+  if (!record_.damage().empty()) warn("the record of earlier starts is set aside: " + record_.damage());
+  record_.write(entry_);
+  rewind(start.first_step, std::nullopt);
+  sums_.model_folder = RunFolder::model_path(input.out);
+  sums_.report_file = RunFolder::report_path(input.out);
+}
+
+void Journal::keep_warning(const std::string& trouble) {
+  constexpr std::size_t kMost = 200;
+  if (warned_.size() >= kMost || !warned_.insert(trouble).second) return;
+  add_warning(sums_.outcome.warnings, {sums_.steps, trouble});
+  entry_.set("warnings",
+             warnings_.push(Json::object({{"at_unix_s", unix_time()}, {"step", sums_.steps}, {"text", trouble}})));
+}
+
+void Journal::warn(const std::string& trouble) {
+  if (warned_.contains(trouble)) return;
+  say("Warning: " + trouble);
+  keep_warning(trouble);
+  record_.write(entry_);
+}
+
+void Journal::note_spikes(const Guard& guard) {
+  guard.describe(sums_.outcome, saved_steps(input_.out));
+  record_.write(entry_.set("unrecovered_spikes", spikes_json(sums_.outcome.spikes)));
+}
+
+void Journal::rewind(int first_step, const std::optional<std::string>& keep_in) {
+  if (metrics_) metrics_flusher()();
+  folder_.cut_metrics(first_step, keep_in);
+  metrics_.emplace(RunFolder::metrics_path(input_.out)).add("");
+  board_.emplace(RunFolder::tensorboard_path(input_.out), first_step);
+  sums_.steps = first_step - 1;
+}
+
+void Journal::add_initial(const Evaluation& evaluation) {
+  sums_.outcome.initial_validation = evaluation.loss;
+  sums_.outcome.evaluation_time += evaluation.time;
+  record_.write(entry_.set("initial_validation_loss", evaluation.loss));
+  say(fmt::format("Validation loss before the first step: {:.4f}", evaluation.loss.value()));
+}
+
+void Journal::add(int step, const train::StepResult& result, const Evaluation& evaluation) {
+  const train::Run& run = planned_.run;
+  const double tokens_per_s = static_cast<double>(run.job.tokens_per_step()) / result.time.value();
+  Json line = Json::object({{"step", step},
+                            {"loss", result.loss},
+                            {"aux_loss", result.balance_loss},
+                            {"grad_norm", result.gradient_norm},
+                            {"lr", run.recipe.rate_at(step)},
+                            {"step_time_s", result.time},
+                            {"predicted_step_time_s", planned_.plan.step_time},
+                            {"tokens_per_s", tokens_per_s},
+                            {"mfu", planned_.plan.mfu * (planned_.plan.step_time / result.time)},
+                            {"slowest_rank", result.slowest_rank},
+                            {"slowest_rank_lag_s", result.lag},
+                            {"peak_memory_bytes", result.peak_memory},
+                            {"imbalance", result.imbalance},
+                            {"experts_moved", result.experts_moved},
+                            {"balance_time_s", result.phases[schedule::Phase::Balance]}});
+  TensorBoard::Scalars scalars{{"train/loss", result.loss},
+                               {"train/grad_norm", result.gradient_norm},
+                               {"train/lr", run.recipe.rate_at(step)},
+                               {"system/step_time_s", result.time.value()},
+                               {"system/tokens_per_s", tokens_per_s},
+                               {"system/peak_memory_bytes", result.peak_memory.value()}};
+  if (run.model.experts() > 0)
+    scalars.insert(scalars.end(), {{"experts/aux_loss", result.balance_loss}, {"experts/imbalance", result.imbalance}});
+  if (evaluation.loss) {
+    line.set("validation_loss", evaluation.loss).set("evaluation_time_s", evaluation.time);
+    scalars.emplace_back("validation/loss", *evaluation.loss);
+    sums_.outcome.evaluation_time += evaluation.time;
+  }
+  if (step == 1 && sums_.outcome.initial_validation)
+    line.set("initial_validation_loss", sums_.outcome.initial_validation);
+  metrics_->add(line.on_one_line() + '\n');
+  board_->add(step, scalars);
+
+  if (++steps_made_ == 2) sums_.step_time = {}, sums_.phases = {};
+  last_time_ = result.time;
+  sums_.steps = step;
+  sums_.step_time += result.time;
+  sums_.phases += result.phases;
+  sums_.peak_memory = result.peak_memory;
+  show_progress(step, result, evaluation.loss);
+}
+
+void Journal::show_progress(int step, const train::StepResult& result, std::optional<double> validation_loss) {
+  const int steps = planned_.run.recipe.steps;
+  const bool notable = steps_made_ == 1 || step == steps || step % std::max(steps / 20, 1) == 0 || validation_loss;
+  if (!notable && quiet_.elapsed() < Seconds(10)) return;
+  quiet_.lap();
+  say(fmt::format("step {:>{}}/{}  loss {:.4f}  grad norm {:.3f}  {} tokens/s  {} left{}", step,
+                  std::to_string(steps).size(), steps, result.loss, result.gradient_norm,
+                  short_count(static_cast<double>(planned_.run.job.tokens_per_step()) / result.time.value()),
+                  to_string(summary().step_time * (steps - step)),
+                  validation_loss ? fmt::format("  validation loss {:.4f}", *validation_loss) : ""));
+}
+
+void Journal::add_checkpoint(const train::CheckpointWriter::Outcome& outcome, Seconds stall) {
+  const bool failed = !outcome.failure.empty();
+  if (failed)
+    warn(fmt::format("step {} was not saved, but earlier checkpoints are whole: {}", outcome.step, outcome.failure));
+  if (outcome.cramped)
+    warn(fmt::format("the disk has no room for {}, so fewer are kept", counted(input_.saving.keep, "checkpoint")));
+  const Json line = Json::object({{"step", outcome.step},
+                                  {"stall_s", stall},
+                                  {"write_time_s", outcome.time},
+                                  {"failure", failed ? Json(outcome.failure) : Json()}});
+  saves_.add(line.on_one_line() + '\n');
+  sums_.outcome.stall_time += stall;
+}
+
+std::function<void()> Journal::metrics_flusher() {
+  metrics_->add("");
+  return [failure = metrics_->failure(), path = RunFolder::metrics_path(input_.out)] {
+    if (!failure.empty()) throw RunError("{}", failure);
+    flush_to_disk(path);
+  };
+}
+
+void Journal::roll_back(int from_step, int to_step, const std::string& cause) {
+  warn(fmt::format("{}. Rolled back to step {}, to go on with the data that follows", cause, to_step));
+  rewind(to_step + 1, RunFolder::rolled_back_path(input_.out));
+  rollbacks_.push(
+      Json::object({{"at_unix_s", unix_time()}, {"from_step", from_step}, {"to_step", to_step}, {"cause", cause}}));
+  record_.write(entry_.set("rollbacks", rollbacks_));
+}
+
+void Journal::publish_model() {
+  std::vector<std::string> names;
+  for (const auto& entry : std::filesystem::directory_iterator(RunFolder::draft_path(input_.out)))
+    names.push_back(entry.path().filename());
+  std::ranges::sort(names);
+  record_.write(entry_.set("model_files", names));
+  folder_.publish_model();
+}
+
+void Journal::reach_target() { sums_.outcome.time_to_target = record_.earlier_time() + (unix_time() - started_); }
+
+void Journal::record_end(Ending ending, const std::string& cause) {
+  record_.write(entry_.set("ended_unix_s", unix_time())
+                    .set("ending", name_of(ending))
+                    .set("cause", cause.empty() ? Json() : Json(cause))
+                    .set("last_step", sums_.steps)
+                    .set("model_step", sums_.outcome.model_step)
+                    .set("stall_s", sums_.outcome.stall_time)
+                    .set("evaluation_time_s", sums_.outcome.evaluation_time)
+                    .set("time_to_target_s", sums_.outcome.time_to_target));
+}
+
+void Journal::close(Closing closing) {
+  metrics_flusher()();
+  note_spikes(closing.guard);
+  sums_.outcome.ending = closing.ending;
+  sums_.outcome.model_step = closing.model_step;
+  // The record comes last, so a run that it calls complete has its reports.
+  if (made_steps() || !record_.ended(closing.ending, sums_.steps) || !std::filesystem::exists(sums_.report_file)) {
+    write_loads(closing.loads);
+    write_reports({std::move(closing.last_step), closing.cause.empty() ? last_time_ : Seconds(0)},
+                  std::move(closing.loads), closing.cause);
+  }
+  record_end(closing.ending, closing.cause);
+}
+
+void Journal::write_loads(const ExpertLoads& loads) const {
+  if (loads.empty()) return;
+  std::string text = "layer,expert,tokens\n";
+  for (const auto& [layer, rows] : loads) {
+    for (std::size_t expert = 0; expert < rows.size(); ++expert)
+      text += fmt::format("{},{},{}\n", layer, expert, rows[expert]);
+  }
+  write_text(RunFolder::loads_path(input_.out), text);
+}
+
+void Journal::write_reports(plan::LastStep last, ExpertLoads loads, const std::string& failure) {
+  if (input_.trace && (made_steps() || !failure.empty())) {
+    const plan::Trace trace = plan::run_trace(planned_.problem, planned_.plan, last);
+    write_text(*input_.trace, trace.json);
+    if (!trace.cut.empty()) say("The trace is " + trace.cut);
+  }
+  History history = read_history(RunFolder::metrics_path(input_.out));
+  sums_.first_loss = history.first_loss;
+  sums_.last_loss = history.last_loss;
+  write_text(sums_.report_file, run_html({planned_.problem, planned_.plan, summary(), std::move(history),
+                                          std::move(last), std::move(loads), input_.out, failure, made_steps()}));
+  if (!failure.empty()) say("The report is " + sums_.report_file);
+}
+
+RunSummary Journal::summary() const {
+  RunSummary means = sums_;
+  const int timed_steps = std::max(steps_made_ - 1, 1);
+  means.step_time = sums_.step_time / timed_steps;
+  means.phases = sums_.phases * (1.0 / timed_steps);
+  return means;
+}
+
+}  // namespace caravan::run

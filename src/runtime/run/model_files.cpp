@@ -1,0 +1,190 @@
+#include "runtime/run/model_files.h"
+
+#include <algorithm>
+#include <filesystem>
+
+#include "base/presets.h"
+#include "data/source.h"
+#include "data/tokenizer.h"
+#include "model/hub.h"
+#include "runtime/nn/stage.h"
+#include "runtime/run/resume.h"
+#include "runtime/run/run_folder.h"
+#include "runtime/run/stopping.h"
+#include "runtime/train/checkpoint.h"
+
+namespace caravan::run {
+namespace {
+
+namespace fs = std::filesystem;
+
+/// "with AWQ", or nothing if the config does not say.
+std::string quantiser(const Field& config) {
+  const Field settings = config["quantization_config"];
+  if (!settings.is_table() || !settings["quant_method"].is_text()) return "";
+  std::string method = printable(settings["quant_method"].text());
+  constexpr std::size_t kLongestAcronym = 5;
+  if (method.size() <= kLongestAcronym)
+    std::ranges::transform(method, method.begin(), [](unsigned char c) { return std::toupper(c); });
+  return " with " + method;
+}
+
+/// Returns the stored tensors that the model has no use for.
+std::vector<std::string> check_weights(const model::Config& config, const TrainInput& input) {
+  const auto refuse_quantised = [&] {
+    throw InputError(
+        "{} is quantised{}, and the trainer reads only F32, BF16, F16 and F64. Name the model that it was "
+        "made from",
+        config.name, quantiser(config.fields));
+  };
+  for (const char* const ending :
+       {".qweight", ".weight_packed", ".weight_scale", ".weight_scale_inv", ".scales", ".absmax", ".SCB"}) {
+    if (input.weights->holds(ending)) refuse_quantised();
+  }
+  nn::Parameters whole_model;
+  nn::declare_whole_model(input.run.model, input.run.settings, whole_model);
+  try {
+    return input.weights->check(whole_model);
+  } catch (const InputError&) {
+    // Weights that were converted back often keep their config, so that alone proves nothing.
+    if (config.fields["quantization_config"].present()) refuse_quantised();
+    throw;
+  }
+}
+
+void untie_head(TrainInput& input) {
+  input.run.model.tied_embeddings = false;
+  const Field config = Field::parse_json(input.config_json, "MODEL");
+  input.config_json = Field::parse_json(R"({"tie_word_embeddings": false})", "changes").over(config).to_json();
+  input.warnings.emplace_back(
+      "the config ties the head to the embedding, but the stored ones differ; as in transformers, they stay apart");
+}
+
+/// A run goes on as it began, and release 0.1.0 tied the head whatever was stored.
+bool began_tied(const cli::Arguments& arguments) {
+  if (arguments.has("--fresh")) return false;
+  const auto checkpoint = newest_checkpoint(arguments["--out"]);
+  if (!checkpoint) return false;
+  const Field config = checkpoint->run()["config"];
+  return Field::parse_json(config.text(), config.where())["tie_word_embeddings"].flag(true);
+}
+
+void read_weights(const cli::Arguments& arguments, const model::Config& config, const std::string& folder,
+                  TrainInput& input) {
+  input.weights = train::StoredWeights::open(folder);
+  if (!input.weights) return;
+  train::Run& run = input.run;
+  if (input.weights->holds("e_score_correction_bias")) run.settings.router_bias = true;
+  if (run.model.tied_embeddings && !input.weights->tie_head() && !began_tied(arguments)) untie_head(input);
+  const std::vector<std::string> unused = check_weights(config, input);
+  if (unused.empty()) return;
+  input.warnings.push_back(fmt::format("the config has no use for {} in {}, such as {}",
+                                       counted(std::ssize(unused), "tensor"), folder, quote(unused.front())));
+}
+
+/// Also those of a download that was cut short, such as model.safetensors.part.
+bool looks_like_weights(const fs::path& file) {
+  for (const char* const ending : {".pt", ".pth", ".ckpt", ".gguf", ".h5", ".msgpack"}) {
+    if (file.extension() == ending) return true;
+  }
+  const std::string name = file.filename();
+  std::error_code ignored;
+  const bool is_a_shard = fs::exists(fs::path(file).replace_extension(".idx"), ignored);
+  return name.find(".safetensors") != std::string::npos ||
+         (file.extension() == ".bin" && !is_a_shard && name.find("model") != std::string::npos);
+}
+
+constexpr std::string_view kFromScratch = "To start from random weights, add --from-scratch";
+
+void refuse_unread_weights(const fs::path& model) {
+  std::error_code ignored;
+  const bool is_file = !find_preset("models", model.string()) && fs::is_regular_file(model, ignored);
+  // A config of another name may share a working folder with anything.
+  const bool owns_folder = !is_file || model.filename() == "config.json";
+  for (const fs::path& file : fs::directory_iterator(is_file ? fs::absolute(model).parent_path() : model, ignored)) {
+    if (!looks_like_weights(file) || !(owns_folder || file.filename().string().find("model") != std::string::npos))
+      continue;
+    throw InputError(
+        "{} would not be read. To start from stored weights, name a folder that holds config.json and safetensors. {}",
+        file.string(), kFromScratch);
+  }
+}
+
+/// What a run leaves beside its model is easily taken for one.
+void refuse_other_results(const fs::path& model) {
+  std::error_code ignored;
+  const auto holds = [&](const fs::path& name) { return fs::exists(model / name, ignored); };
+  if (holds("config.json")) return;
+  if (holds("adapter_config.json")) {
+    throw InputError(
+        "MODEL {} is an adapter, not a whole model. To train it further, repeat its command with more --steps; to "
+        "start from it, merge it into its base with PEFT's merge_and_unload",
+        model.string());
+  }
+  if (holds("checkpoint.json") || fs::exists(RunFolder::record_path(model), ignored)) {
+    throw InputError(
+        "MODEL {} is a run or a checkpoint, not a model. To resume the run, repeat its command; to start from its "
+        "result, name its final/ folder",
+        model.string());
+  }
+}
+
+model::Config local_config(const std::string& argument) {
+  if (!find_preset("models", argument)) refuse_other_results(argument);
+  model::Config config = model::find_config(argument);
+  // A config alone is also how one asks for random weights, so here it does not stand for those beside it.
+  if (std::error_code ignored; !fs::is_directory(argument, ignored)) config.folder.clear();
+  return config;
+}
+
+model::Config config_at(const model::HubId& id, const std::string& commit) {
+  return {model::find_config(id.at(commit).text()).fields, id.text()};
+}
+
+bool resumes(const cli::Arguments& arguments) {
+  return !arguments.has("--fresh") && !train::list_checkpoints(RunFolder::checkpoints_path(arguments["--out"])).empty();
+}
+
+cli::HubPart part_to_fetch(const cli::Arguments& arguments) {
+  if (arguments.has("--from-scratch")) return cli::HubPart::ModelTokenizer;
+  return arguments.has("--tokenizer") ? cli::HubPart::Weights : cli::HubPart::WeightsAndTokenizer;
+}
+
+}  // namespace
+
+ModelFiles::ModelFiles(const cli::Arguments& arguments)
+    : model_(model::find_hub_id(arguments["MODEL"])),
+      tokenizer_(cli::tokenizer_id(arguments)),
+      from_scratch_(arguments.has("--from-scratch")),
+      part_(part_to_fetch(arguments)),
+      record_(arguments["--out"], (model_ || tokenizer_) && resumes(arguments)),
+      config_(model_ ? config_at(*model_, record_.commit(*model_, part_)) : local_config(arguments["MODEL"])) {}
+
+std::string ModelFiles::folder() const { return model_ ? record_.fetch(*model_, part_) : config_.folder; }
+
+std::string ModelFiles::open(const cli::Arguments& arguments, TrainInput& input) const {
+  // A slip in --data is better found before a long download.
+  if (model_) data::find_sources(arguments.list("--data"), {.output = input.out});
+  const std::string tokenizer = tokenizer_ ? record_.fetch(*tokenizer_, cli::HubPart::Tokenizer) : "";
+  const std::string folder = this->folder();
+  if (!folder.empty() && !from_scratch_) read_weights(arguments, config_, folder, input);
+  if (!input.weights && !from_scratch_ && !resumes(arguments)) {
+    refuse_unread_weights(arguments["MODEL"]);
+    if (!data::find_tokenizer({}, folder).path.empty()) {
+      throw InputError("{} has a tokenizer but no weights, as when a download is cut short. {}", arguments["MODEL"],
+                       kFromScratch);
+    }
+    if (model_)
+      input.warnings.push_back(fmt::format("{} has no weights, so the run starts from random ones", config_.name));
+  }
+  return tokenizer_ ? tokenizer : folder;
+}
+
+void ModelFiles::prepare_result(const cli::Arguments& arguments, TrainInput& input) const {
+  input.base = model_ ? train::BaseModel{model_->repository, record_.commit(*model_, part_)}
+                      : train::BaseModel{arguments["MODEL"]};
+  input.companions = {folder(), input.tokenizer, input.data->contents().chat_template,
+                      settle_generation_config(folder(), input)};
+}
+
+}  // namespace caravan::run

@@ -1,0 +1,36 @@
+#pragma once
+
+#include "model/config.h"
+#include "runtime/run/hub_record.h"
+#include "runtime/run/train_input.h"
+
+namespace caravan::run {
+
+/// MODEL and --tokenizer, either of which may be on the Hub.
+class ModelFiles {
+ public:
+  /// Fetches no more than the config.
+  explicit ModelFiles(const cli::Arguments& arguments);
+
+  const model::Config& config() const { return config_; }
+
+  /// Opens the weights, and returns the folder to look for a tokenizer in.
+  std::string open(const cli::Arguments& arguments, TrainInput& input) const;
+
+  /// Once the data is read, settles what is saved beside the weights. Refuses a run whose model could not learn to
+  /// stop.
+  void prepare_result(const cli::Arguments& arguments, TrainInput& input) const;
+
+ private:
+  /// MODEL's, if it has one.
+  std::string folder() const;
+
+  std::optional<model::HubId> model_;
+  std::optional<model::HubId> tokenizer_;
+  bool from_scratch_;
+  cli::HubPart part_;
+  HubRecord record_;
+  model::Config config_;
+};
+
+}  // namespace caravan::run

@@ -1,0 +1,174 @@
+#include "runtime/run/resume.h"
+
+#include <set>
+
+#include "base/machine.h"
+#include "cli/plan_file.h"
+#include "framework/rules.h"
+#include "runtime/run/run_folder.h"
+#include "runtime/run/stored_flags.h"
+
+namespace caravan::run {
+namespace {
+
+using train::Checkpoint;
+
+/// All that fixes the model's start and the order of the data, by what a user would call it.
+std::vector<std::pair<std::string_view, std::string>> identity_of(const TrainInput& input) {
+  const train::Run& run = input.run;
+  return {{"starting weights", input.weights ? input.weights->fingerprint() : "none"},
+          {"--data", input.data->fingerprint()},
+          {"--seq", std::to_string(run.job.seq)},
+          {"--global-batch", std::to_string(run.job.global_batch)},
+          {"--seed", std::to_string(run.recipe.seed)},
+          {"--no-shuffle", input.data->shuffled() ? "off" : "on"},
+          {"router bias (--bias-rate)", run.settings.router_bias ? "on" : "off"},
+          {"LoRA settings", lora_json(run.settings.lora).on_one_line()}};
+}
+
+std::optional<std::string> difference(const Field& stored, const TrainInput& input) {
+  const Field before = Field::parse_json(stored["config"].text(), stored["config"].where());
+  const Field now = Field::parse_json(input.config_json, "MODEL");
+  std::set<std::string> keys;
+  for (const Field* config : {&before, &now}) {
+    for (const std::string& key : config->keys()) keys.insert(key);
+  }
+  for (const char* const cosmetic : {"_name_or_path", "transformers_version", "dtype", "torch_dtype"})
+    keys.erase(cosmetic);
+  const auto shown = [](const Field& value) { return value.present() ? value.to_json() : "left out"; };
+  for (const std::string& key : keys) {
+    if (shown(before[key]) == shown(now[key])) continue;
+    return fmt::format("another model: {} was {}, and is {}", printable(key), quote(shown(before[key])),
+                       quote(shown(now[key])));
+  }
+  for (const auto& [name, value] : identity_of(input)) {
+    const std::string was = stored["identity"][name].text("null");  // a setting that came later was not in use
+    if (was == value) continue;
+    const bool is_checksum = name == "starting weights" && was != "none" && value != "none";
+    if (name == "--data")
+      return "other --data: the contents differ, or else the tokenizer, the fraction of --validation or "
+             "--separate-documents";
+    if (is_checksum) return fmt::format("other {}: the contents differ", name);
+    return fmt::format("other {}: {}, not {}", name, printable(was), value);
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
+Json lora_json(const std::optional<nn::Lora>& lora) {
+  return lora ? Json::object({{"rank", lora->rank}, {"alpha", lora->alpha}, {"targets", lora->targets}}) : Json();
+}
+
+std::optional<Checkpoint> newest_checkpoint(const std::string& out) {
+  for (const std::filesystem::path& path : train::list_checkpoints(RunFolder::checkpoints_path(out))) {
+    try {
+      return std::optional<Checkpoint>(std::in_place, path);
+    } catch (const train::Damaged&) {
+      continue;
+    }
+  }
+  return std::nullopt;
+}
+
+void require_same_run(const TrainInput& input) {
+  const auto checkpoint = input.fresh ? std::nullopt : newest_checkpoint(input.out);
+  if (!checkpoint) return;
+  const std::string path = train::checkpoint_path(RunFolder::checkpoints_path(input.out), checkpoint->step());
+  constexpr std::string_view kAdvice = "Name another --out, or add --fresh to set that run aside";
+  if (const auto other = difference(checkpoint->run(), input))
+    throw InputError("{} is of a run with {}. {}", path, *other, kAdvice);
+  if (checkpoint->step() > input.run.recipe.steps)
+    throw InputError("{} is already past --steps {}. {}", path, input.run.recipe.steps, kAdvice);
+}
+
+std::vector<int> saved_steps(const std::string& out) {
+  std::vector<int> steps;
+  for (const auto& path : train::list_checkpoints(RunFolder::checkpoints_path(out)))
+    steps.push_back(train::step_of(path));
+  return steps;
+}
+
+Resumption find_checkpoint(const comm::Group& world, const TrainInput& input, int last_step) {
+  const std::filesystem::path folder = RunFolder::checkpoints_path(input.out);
+  const std::vector<int> steps = world.index() == 0 ? saved_steps(input.out) : std::vector<int>();
+  Resumption found;
+  for (const int step : world.collect_lists(steps)) {
+    if (step > last_step) continue;
+    const std::filesystem::path path = train::checkpoint_path(folder, step);
+    std::string own;
+    try {
+      found.checkpoint = std::make_unique<Checkpoint>(path);
+      if (const int held = found.checkpoint->step(); held != step)
+        throw train::Damaged("it holds step {}, not the one in its name", held);
+      found.checkpoint->check({world.index(), world.size()});
+    } catch (const train::Damaged& error) {
+      own = error.what();
+    }
+    const std::string fault = std::ranges::max(world.collect_text(own));
+    if (fault.empty()) break;
+    found.checkpoint.reset();
+    found.damaged.push_back(path);
+    found.warnings.push_back(
+        fmt::format("the checkpoint {} is damaged: {}", path.filename().string(), printable(fault)));
+  }
+  return found;
+}
+
+Json describe_run(const TrainInput& input, const train::Run& run, const Json& balance, const Json& guard) {
+  Json identity = Json::object();
+  for (const auto& [name, value] : identity_of(input)) identity.set(name, value);
+  const auto& prices = run.balance.prices;
+  return Json::object({{"command", input.words},
+                       {"flags", input.flags},
+                       {"folder", working_folder()},
+                       {"schedule", schedule_json(run.recipe)},
+                       {"kept", input.saving.kept},
+                       {"host", host_name()},
+                       {"cpu", cpu_name()},
+                       {"config", input.config_json},
+                       {"identity", identity},
+                       {"seq", run.job.seq},
+                       {"router_bias", run.settings.router_bias},
+                       {"lora", lora_json(run.settings.lora)},
+                       {"guard", guard},
+                       {"ranks", run.job.gpus},
+                       {"layout", cli::layout_json(run.layout)},
+                       {"deduplicate", run.deduplicate},
+                       {"spare_slots", run.spare_slots},
+                       {"row_s", prices ? Json(prices->row) : Json()},
+                       {"transfer_s", prices ? Json(prices->transfer) : Json()},
+                       {"balance", balance}});
+}
+
+std::optional<Field> stored_guard(const Checkpoint* checkpoint) {
+  return checkpoint != nullptr ? std::optional(checkpoint->run()["guard"]) : std::nullopt;
+}
+
+std::optional<layout::Layout> stored_layout(const Checkpoint& checkpoint, const TrainInput& input) {
+  const train::Run& run = input.run;
+  if (checkpoint.run()["ranks"].integer({1, cluster::kMaxGpus}) != run.job.gpus) return std::nullopt;
+  const layout::Layout layout = cli::layout_from(checkpoint.run()["layout"]);
+  if (framework::Rulebook(run.job, run.model, input.software.framework).broken_by(layout)) return std::nullopt;
+  return layout;
+}
+
+std::optional<Field> stored_balance(const Checkpoint& checkpoint, const TrainInput& input, const train::Run& run) {
+  const bool suits = stored_layout(checkpoint, input) == run.layout &&
+                     checkpoint.run()["spare_slots"].integer({0, 64}) == run.spare_slots;
+  return suits ? std::optional(checkpoint.run()["balance"]) : std::nullopt;
+}
+
+void adopt_decisions(const Checkpoint& checkpoint, const TrainInput& input, train::Run& run) {
+  if (stored_layout(checkpoint, input) != run.layout) return;
+  const Field stored = checkpoint.run();
+  if (input.software.dispatch.value_or(framework::Dispatch::Auto) == framework::Dispatch::Auto) {
+    run.deduplicate = stored["deduplicate"].flag();
+  }
+  if (run.balance.prices && stored["row_s"].present()) {
+    run.balance.prices = {Seconds(stored["row_s"].number(1e-300, 1e300)),
+                          Seconds(stored["transfer_s"].number(0, 1e300))};
+  }
+}
+
+}  // namespace caravan::run

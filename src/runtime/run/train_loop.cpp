@@ -1,0 +1,240 @@
+#include "runtime/run/train_loop.h"
+
+#include <cmath>
+
+#include "runtime/run/disk_room.h"
+#include "runtime/run/launch.h"
+#include "runtime/run/signals.h"
+#include "runtime/train/model_folder.h"
+
+namespace caravan::run {
+namespace {
+
+std::string explain_divergence(int step, const train::StepResult& result) {
+  const auto cause = fmt::format("step {} has loss {} and gradient norm {}", step, result.loss, result.gradient_norm);
+  if (step == 1) return cause + ", before any update; check the starting weights and the config";
+  return "training diverged: " + cause + "; try a lower --lr";
+}
+
+/// A rank saves its share of the weights and of both moments, which is at most what it holds of them.
+bool has_room_for_a_copy(const PlannedRun& planned, const TrainInput& input) {
+  const estimate::Plan& plan = planned.plan;
+  return input.on_gpu || std::ranges::all_of(plan.stages, [&](const estimate::Stage& stage) {
+           return stage.memory.weights + stage.memory.optimizer < plan.headroom;
+         });
+}
+
+}  // namespace
+
+TrainLoop::TrainLoop(train::Backend& backend, const TrainInput& input, const PlannedRun& planned,
+                     const Watching& watching, train::Checkpoint* checkpoint)
+    : backend_(backend),
+      input_(input),
+      planned_(planned),
+      watching_(watching),
+      world_(comm::Group::world(backend.transport())),
+      guard_(watching, stored_guard(checkpoint)),
+      began_anew_(checkpoint == nullptr),
+      inherited_step_(checkpoint != nullptr ? checkpoint->step() : 0) {
+  load(checkpoint);
+}
+
+void TrainLoop::load(train::Checkpoint* checkpoint) {
+  if (trainer_) trainer_->await_updates();
+  train::Trainer& trainer = trainer_.emplace(backend_, planned_.run, *input_.data);
+  if (checkpoint != nullptr) {
+    trainer.restore(*checkpoint, stored_balance(*checkpoint, input_, planned_.run), input_.weights.get());
+  } else {
+    trainer.initialize(input_.weights.get());
+  }
+  step_ = loaded_step_ = checkpoint != nullptr ? checkpoint->step() : 0;
+  world_.barrier();
+}
+
+ExitCode TrainLoop::run(Journal* journal) try {
+  journal_ = journal;
+  saver_.emplace(world_.transport(), input_, planned_.run, journal, has_room_for_a_copy(planned_, input_));
+  world_.barrier();  // rank 0 has put the folder in order
+  if (journal != nullptr) journal->note_spikes(guard_);
+  if (step_ == 0 && watching_.evaluate_every > 0) evaluate_start();
+  catch_stop_requests();
+  while (true) {
+    if (const auto ending = guard_.completion(step_)) return complete(*ending);
+    if (const auto code = advance()) return *code;
+  }
+} catch (const std::exception& error) {
+  if (journal != nullptr) journal->record_end(Ending::Failed, error.what());
+  throw;
+}
+
+void TrainLoop::warn(const std::string& trouble) const {
+  if (journal_ != nullptr) journal_->warn(trouble);
+}
+
+Resumption TrainLoop::find_earlier(int last_step) const {
+  Resumption earlier = find_checkpoint(world_, input_, last_step);
+  for (const std::string& trouble : earlier.warnings) warn(trouble);
+  return earlier;
+}
+
+void TrainLoop::evaluate_start() {
+  const Stopwatch stopwatch;
+  const std::optional<double> loss = trainer_->evaluate();
+  if (!loss || !std::isfinite(*loss)) return;  // the first step names the fault
+  guard_.observe_initial(*loss);
+  if (journal_ != nullptr) journal_->add_initial({loss, stopwatch.elapsed()});
+}
+
+std::optional<ExitCode> TrainLoop::advance() {
+  const int last_sound_step = guard_.before_spike(step_);
+  const train::StepResult result = trainer_->step(++step_, guard_.skipped());
+  if (!std::isfinite(result.loss + result.gradient_norm))
+    return react_to_spike(Ending::Diverged, explain_divergence(step_, result), last_sound_step);
+
+  const Stopwatch stopwatch;
+  const std::optional<double> validation = watching_.evaluates(step_) ? trainer_->evaluate() : std::nullopt;
+  if (validation && !std::isfinite(*validation)) {
+    const auto cause = fmt::format("training diverged: step {} has validation loss {}", step_, *validation);
+    return react_to_spike(Ending::Diverged, cause, last_sound_step);
+  }
+  const int spikes = guard_.unrecovered_spikes();
+  guard_.observe(step_, result.loss, validation);
+  if (journal_ != nullptr) journal_->add(step_, result, {validation, stopwatch.elapsed()});
+  if (journal_ != nullptr && guard_.unrecovered_spikes() != spikes) journal_->note_spikes(guard_);
+
+  if (const auto spike = guard_.spike(step_)) {
+    if (watching_.on_spike != Reaction::Warn) return react_to_spike(Ending::Spiked, *spike, last_sound_step);
+    warn(*spike);
+  }
+  if (const auto rise = guard_.slow_rise(step_)) warn(*rise);
+  if (const auto worsening = guard_.worsening(step_)) {
+    if (watching_.on_worsening == Reaction::Rollback && guard_.may_roll_back())
+      return roll_back(Ending::Failed, *worsening, guard_.best().value().step);
+    warn(*worsening);
+  }
+  return guard_.completion(step_) ? std::nullopt : save_if_due();
+}
+
+std::optional<ExitCode> TrainLoop::react_to_spike(Ending ending, const std::string& cause, int last_sound_step) {
+  if (watching_.on_spike != Reaction::Rollback) return end_early(ending, cause);
+  if (guard_.may_roll_back()) return roll_back(ending, cause, last_sound_step);
+  return end_early(ending, fmt::format("{}. The run has had its {} (--max-rollbacks)", cause,
+                                       counted(guard_.rollbacks(), "rollback")));
+}
+
+std::optional<ExitCode> TrainLoop::roll_back(Ending ending, const std::string& cause, int last_sound_step) {
+  saver_->settle();
+  const Resumption earlier = find_earlier(last_sound_step);
+  train::Checkpoint* const checkpoint = earlier.checkpoint.get();
+  if (checkpoint == nullptr && (!began_anew_ || !earlier.damaged.empty())) {
+    return end_early(ending, fmt::format("{}. There is no sound checkpoint of step {} or before to roll back to", cause,
+                                         last_sound_step));
+  }
+  const int from = step_;
+  load(checkpoint);
+  guard_ = guard_.rolled_back(from - step_, stored_guard(checkpoint));
+  rollback_unsaved_ = true;
+  if (journal_ != nullptr) {
+    const TrainInput::Saving& saving = input_.saving;
+    train::undo_checkpoints_after(RunFolder::checkpoints_path(input_.out), step_, [&](int step) {
+      return step <= inherited_step_ && (saving.keep_given || std::ranges::count(saving.kept, step) > 0);
+    });
+    inherited_step_ = std::min(inherited_step_, step_);
+    journal_->roll_back(from, step_, cause);
+    journal_->note_spikes(guard_);
+  }
+  world_.barrier();
+  return std::nullopt;
+}
+
+train::Retention TrainLoop::retention() const {
+  const TrainInput::Saving& saving = input_.saving;
+  train::Retention retention{saving.keep, saving.keep_given ? saving.keep : 1, {}, guard_.steps_before_spikes(step_)};
+  if (watching_.on_spike != Reaction::Warn) retention.back_to = guard_.before_spike(step_);
+  if (const auto best = guard_.best(); best && watching_.on_worsening != Reaction::Warn)
+    retention.reaching.push_back(best->step);
+  std::ranges::copy(saving.kept, std::back_inserter(retention.reaching));
+  return retention;
+}
+
+bool TrainLoop::save(bool wait) {
+  const ExpertLoads loads = trainer_->recent_loads();
+  try {
+    if (journal_ != nullptr) journal_->write_loads(loads);
+  } catch (const Error& error) {
+    warn(error.what());
+  }
+  rollback_unsaved_ = false;
+  return saver_->save(*trainer_, {step_, guard_.to_json(), retention()}, wait);
+}
+
+std::optional<ExitCode> TrainLoop::save_if_due() {
+  const auto [due, stop] = saver_->due(step_);
+  const auto best = guard_.best();
+  const bool keeps_best = watching_.on_worsening != Reaction::Warn && best && best->step == step_;
+  const bool saved = (due || keeps_best || rollback_unsaved_) && save(stop);
+  if (!stop) return std::nullopt;
+  return end_early(Ending::Stopped,
+                   fmt::format("the run was stopped after step {}{}", step_,
+                               saved ? "; the same command resumes it" : ", which was not saved"),
+                   due && !saved ? ExitCode::Failed : ExitCode::Stopped);
+}
+
+Journal::Closing TrainLoop::closing(Ending ending, std::string cause) {
+  saver_->settle();
+  trainer_->await_updates();
+  return {ending, std::move(cause), guard_, trainer_->last_step(), trainer_->recent_loads()};
+}
+
+ExitCode TrainLoop::end_early(Ending ending, const std::string& cause, ExitCode code) {
+  Journal::Closing last = closing(ending, cause);
+  if (journal_ == nullptr) return code;
+  cli::complain(cause);
+  journal_->close(std::move(last));
+  return code;
+}
+
+int TrainLoop::load_best() {
+  const int best = guard_.best().value().step;
+  const Resumption earlier = find_earlier(best);
+  if (earlier.checkpoint && earlier.checkpoint->step() == best) {
+    load(earlier.checkpoint.get());
+  } else {
+    warn(fmt::format("step {} has no sound checkpoint, so the model is that of step {}", best, step_));
+  }
+  return step_;
+}
+
+bool TrainLoop::write_model() {
+  const std::map<std::string, at::Tensor> tensors = trainer_->tensors_to_save();
+  if (std::ranges::min(world_.collect(train::all_finite(tensors) ? 1 : 0)) == 0) return false;
+  const std::string folder = RunFolder::draft_path(input_.out);
+  if (const auto& lora = input_.run.settings.lora) {
+    train::save_adapter(world_, tensors, *lora, input_.base, folder);
+  } else {
+    train::save_model(world_, tensors, input_.run.type, input_.config_json, folder);
+  }
+  if (journal_ == nullptr) return true;
+  train::save_companions(input_.companions, folder);
+  journal_->publish_model();
+  return true;
+}
+
+ExitCode TrainLoop::complete(Ending ending) {
+  if (journal_ != nullptr && ending == Ending::Target) journal_->reach_target();
+  // The checkpoint comes first, since the model can be made from it.
+  const bool saved = !input_.saving.enabled() || step_ == loaded_step_ || save(true);
+  Journal::Closing last = closing(ending, "");
+  if (const auto regression = guard_.regression(); regression && ending != Ending::Worsened) warn(*regression);
+  if (journal_ != nullptr && input_.saving.enabled())
+    train::make_room(RunFolder::checkpoints_path(input_.out), retention(), result_sizes(input_).model);
+  last.model_step = ending == Ending::Worsened ? load_best() : step_;
+  if (!write_model()) {
+    return end_early(Ending::Diverged,
+                     fmt::format("training diverged: step {} left weights that are not finite", step_));
+  }
+  if (journal_ != nullptr) journal_->close(std::move(last));
+  return saved ? ExitCode::Done : ExitCode::Failed;
+}
+
+}  // namespace caravan::run

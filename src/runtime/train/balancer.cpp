@@ -1,0 +1,98 @@
+#include "runtime/train/balancer.h"
+
+#include <ATen/ops/stack.h>
+
+#include "placement/rebalance.h"
+#include "runtime/kernels/transfer.h"
+#include "runtime/train/migration.h"
+
+namespace caravan::train {
+
+Balancer::Balancer(std::deque<nn::ExpertBank>& banks, comm::Group stage, std::shared_ptr<Channel> expert_group,
+                   int expert_groups, const Options& options)
+    : banks_(banks),
+      stage_(std::move(stage)),
+      expert_group_(std::move(expert_group)),
+      expert_groups_(expert_groups),
+      options_(options),
+      histories_(banks.size()) {}
+
+Balancer::Outcome Balancer::after_step(const nn::Tally& tally, int steps_left, Optimizer& optimizer) {
+  Outcome outcome{static_cast<int>(banks_.size())};
+  if (banks_.empty()) return outcome;
+  std::vector<at::Tensor> own;
+  for (const nn::ExpertBank& bank : banks_) own.push_back(tally.loads.at(bank.layer()));
+  const at::Tensor loads_LE = at::stack(own).cpu();
+  Channel(stage_).all_reduce(loads_LE);
+
+  for (int i = 0; i < outcome.layers; ++i) {
+    nn::ExpertBank& bank = banks_[i];
+    const at::Tensor loads = loads_LE[i].to(at::kDouble);
+    if (options_.bias_rate > 0) {
+      const at::Tensor& bias = bank.bias()->value;
+      // In whole numbers, so that rounding cannot move an expert that is exactly at the mean.
+      bias.add_(kernels::upload(loads.sum().sub(loads, loads.numel()).sign_().to(at::kFloat), bias.device()),
+                options_.bias_rate);
+    }
+    loads.div_(expert_groups_);
+    const std::vector<double> values(loads.data_ptr<double>(), loads.data_ptr<double>() + loads.numel());
+    outcome.imbalance += placement::imbalance(bank.placement(), values);
+    histories_[i].record(values);
+    if (!options_.prices) continue;
+    if (const auto next = histories_[i].propose(bank.placement(), *options_.prices, steps_left)) {
+      outcome.experts_moved += placement::experts_moved(bank.placement(), *next);
+      migrate(*expert_group_, bank, *next, optimizer);
+    }
+  }
+  return outcome;
+}
+
+std::map<int, std::vector<double>> Balancer::recent_loads() const {
+  std::map<int, std::vector<double>> all;
+  for (std::size_t i = 0; i < banks_.size(); ++i) {
+    std::vector<double>& loads = all[banks_[i].layer()] = histories_[i].mean();
+    for (double& load : loads) load *= expert_groups_;
+  }
+  return all;
+}
+
+Json Balancer::to_json() const {
+  Json layers = Json::list();
+  // Loads matter only to migration, and are most of the text.
+  const bool migrates = options_.prices.has_value();
+  for (std::size_t i = 0; i < banks_.size(); ++i) {
+    const placement::Placement& placement = banks_[i].placement();
+    std::vector<std::vector<int>> lists(placement.members());
+    for (int member = 0; member < placement.members(); ++member) {
+      for (const ExpertId expert : placement.experts_of(member)) lists[member].push_back(expert.value());
+    }
+    const auto& steps = histories_[i].steps();
+    layers.push(Json::object({{"placement", lists},
+                              {"recorded", histories_[i].recorded()},
+                              {"loads", std::vector(steps.begin(), migrates ? steps.end() : steps.begin())}}));
+  }
+  return Json::object({{"layers", layers}});
+}
+
+void Balancer::restore(const Field& layers) {
+  const std::vector<Field> stored = layers["layers"].items();
+  for (std::size_t i = 0; i < banks_.size(); ++i) {
+    const placement::Placement& now = banks_[i].placement();
+    std::vector<std::vector<ExpertId>> lists;
+    for (const Field& list : stored.at(i)["placement"].items()) {
+      auto& experts = lists.emplace_back();
+      for (const Field& expert : list.items())
+        experts.emplace_back(static_cast<int>(expert.integer({0, now.experts() - 1})));
+    }
+    banks_[i].place({lists, now.experts(), now.spare_per_member()});
+    std::deque<std::vector<double>> steps;
+    for (const Field& step : stored[i]["loads"].items()) {
+      auto& loads = steps.emplace_back();
+      for (const Field& load : step.items()) loads.push_back(load.number(0, 1e18));
+    }
+    if (!steps.empty())
+      histories_[i] = {std::move(steps), static_cast<int>(stored[i]["recorded"].integer({0, 1 << 30}))};
+  }
+}
+
+}  // namespace caravan::train

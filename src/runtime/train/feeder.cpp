@@ -1,0 +1,86 @@
+#include "runtime/train/feeder.h"
+
+#include <ATen/ops/empty.h>
+
+#include <algorithm>
+
+#include "base/math.h"
+#include "runtime/kernels/transfer.h"
+
+namespace caravan::train {
+
+Feeder::Batches Feeder::assemble(std::int64_t first, std::int64_t counted_targets,
+                                 const std::function<data::Sample(std::int64_t)>& sample_at) const {
+  const std::int64_t size = share_.micro_batch;
+  const std::int64_t seq = share_.seq;
+  Batches batches;
+  for (std::int64_t place = size * share_.position; place < share_.global_batch; place += size * share_.ranks) {
+    nn::MicroBatch& batch = batches.emplace_back();
+    batch.first_sample = first + place;
+    batch.token_weight = counted_targets > 0 ? 1 / static_cast<double>(counted_targets) : 0;
+    std::vector<std::int32_t> positions;
+    for (std::int64_t i = 0; i < size; ++i) {
+      const auto put = [&](const std::vector<std::int32_t>& values, at::Tensor& tensor) {
+        if (!tensor.defined()) tensor = at::empty({size * seq}, at::kLong);
+        std::ranges::copy(values, tensor.data_ptr<std::int64_t>() + i * seq);
+      };
+      const data::Sample sample = sample_at(batch.first_sample + i);
+      put(sample.tokens, batch.tokens_T);
+      put(sample.targets, batch.targets_T);
+      positions.insert(positions.end(), sample.positions.begin(), sample.positions.end());
+    }
+    if (!positions.empty()) batch.documents = kernels::Documents::of(positions);
+  }
+  return batches;
+}
+
+Feeder::Batches Feeder::on_device(Batches batches) const {
+  for (nn::MicroBatch& batch : batches) {
+    for (at::Tensor* tensor : {&batch.tokens_T, &batch.targets_T, &batch.documents.starts}) {
+      if (tensor->defined()) *tensor = kernels::upload(*tensor, device_);
+    }
+  }
+  return batches;
+}
+
+Feeder::Batches Feeder::read(int step) const {
+  const std::int64_t first = std::int64_t{step - 1} * share_.global_batch;
+  std::int64_t counted = 0;
+  for (int i = 0; i < share_.global_batch; ++i) counted += data_.counted_targets(first + i);
+  return assemble(first, counted, [&](std::int64_t position) { return data_.sample(position); });
+}
+
+std::vector<nn::MicroBatch> Feeder::take(int step) {
+  if (step != next_step_) ahead_.clear();
+  while (std::ssize(ahead_) <= data_.read_ahead()) {
+    const int later = step + static_cast<int>(ahead_.size());
+    const auto task = std::make_shared<std::packaged_task<Batches()>>([this, later] { return read(later); });
+    ahead_.push_back(task->get_future());
+    reader_.submit([task] { (*task)(); });
+  }
+  std::future<Batches> batches = std::move(ahead_.front());
+  ahead_.pop_front();
+  next_step_ = step + 1;
+  return on_device(batches.get());
+}
+
+int Feeder::validation_batches() const {
+  return static_cast<int>(ceil_div<std::int64_t>(data_.validation_samples(), share_.global_batch));
+}
+
+std::vector<nn::MicroBatch> Feeder::validation_batch(int index) const {
+  const std::int64_t samples = data_.validation_samples();
+  const std::int64_t first = std::int64_t{index} * share_.global_batch;
+  std::int64_t counted = 0;
+  for (std::int64_t i = first; i < std::min(samples, first + share_.global_batch); ++i)
+    counted += data_.counted_validation_targets(i);
+  Batches batches = assemble(first, counted, [&](std::int64_t i) {
+    data::Sample sample = data_.validation_sample(i % samples);
+    if (i >= samples) std::ranges::fill(sample.targets, data::Sample::kNoLoss);
+    return sample;
+  });
+  for (nn::MicroBatch& batch : batches) batch.training = false;
+  return on_device(std::move(batches));
+}
+
+}  // namespace caravan::train

@@ -1,0 +1,151 @@
+#include "runtime/train/gpu/channels.h"
+
+#include "base/error.h"
+#include "base/math.h"
+
+namespace caravan::train::gpu {
+namespace {
+
+Nccl::Type type_of(const at::Tensor& tensor) {
+  switch (tensor.scalar_type()) {
+    case at::kFloat: return Nccl::Float32;
+    case at::kBFloat16: return Nccl::Bfloat16;
+    case at::kHalf: return Nccl::Float16;
+    default: throw RunError("no collective for tensors of {}", c10::toString(tensor.scalar_type()));
+  }
+}
+
+/// Those of `comm::Group`. The last ones may be shorter, or empty.
+std::vector<at::Tensor> shards_of(const at::Tensor& data, int members) {
+  const std::int64_t each = ceil_div(data.numel(), std::int64_t{members});
+  std::vector<at::Tensor> shards;
+  for (int i = 0; i < members; ++i) shards.push_back(data.view(-1).slice(0, each * i, each * (i + 1)));
+  return shards;
+}
+
+Communicators::Communicator& join(const comm::Group& group, Communicators& all) {
+  // Joining has no deadline, but this exchange has, and it ends only if every member has come.
+  const Nccl::UniqueId id = group.collect(group.index() == 0 ? all.new_id() : Nccl::UniqueId{}).front();
+  return all.join(id, group.size(), group.index());
+}
+
+}  // namespace
+
+NcclChannel::NcclChannel(comm::Group group, Communicators& communicators)
+    : Channel(std::move(group)), all_(communicators), nccl_(all_.nccl()), own_(join(this->group(), all_)) {}
+
+void NcclChannel::launch(const char* what, const at::Tensor& data, const Communicators::Calls& calls) {
+  TORCH_CHECK(data.is_contiguous(), what, " needs a contiguous tensor");
+  if (data.numel() == 0) return;
+  all_.launch(own_, what, data, calls);
+}
+
+// NCCL's own reduce-scatter and all-gather need equal shards. Others take one rooted collective each, in one group.
+
+void NcclChannel::reduce_scatter(const at::Tensor& data) {
+  const std::vector<at::Tensor> shards = shards_of(data, group().size());
+  const Nccl::Type type = type_of(data);
+  launch("reduce-scatter", data, [&](Nccl::Comm comm, Nccl::Queue queue) {
+    if (data.numel() % group().size() == 0) {
+      const at::Tensor& own = shards[group().index()];
+      all_.require(nccl_.reduce_scatter(data.data_ptr(), own.data_ptr(), own.numel(), type, Nccl::Sum, comm, queue));
+      return;
+    }
+    for (int root = 0; root < group().size() && shards[root].numel() > 0; ++root) {
+      void* const values = shards[root].data_ptr();
+      all_.require(nccl_.reduce(values, values, shards[root].numel(), type, Nccl::Sum, root, comm, queue));
+    }
+  });
+}
+
+void NcclChannel::all_gather(const at::Tensor& data) {
+  const std::vector<at::Tensor> shards = shards_of(data, group().size());
+  launch("all-gather", data, [&](Nccl::Comm comm, Nccl::Queue queue) {
+    if (data.numel() % group().size() == 0) {
+      const at::Tensor& own = shards[group().index()];
+      all_.require(nccl_.all_gather(own.data_ptr(), data.data_ptr(), own.nbytes(), Nccl::Uint8, comm, queue));
+      return;
+    }
+    for (int root = 0; root < group().size() && shards[root].numel() > 0; ++root) {
+      void* const values = shards[root].data_ptr();
+      all_.require(nccl_.broadcast(values, values, shards[root].nbytes(), Nccl::Uint8, root, comm, queue));
+    }
+  });
+}
+
+void NcclChannel::all_reduce(const at::Tensor& data) {
+  const Nccl::Type type = type_of(data);
+  launch("all-reduce", data, [&](Nccl::Comm comm, Nccl::Queue queue) {
+    all_.require(nccl_.all_reduce(data.data_ptr(), data.data_ptr(), data.numel(), type, Nccl::Sum, comm, queue));
+  });
+}
+
+void NcclChannel::all_to_all(const at::Tensor& rows, std::span<const std::int64_t> sent, const at::Tensor& arrived,
+                             std::span<const std::int64_t> received) {
+  const std::vector<at::Tensor> leaving = rows.split_with_sizes({sent.data(), sent.size()});
+  const std::vector<at::Tensor> coming = arrived.split_with_sizes({received.data(), received.size()});
+  std::vector<Parcel> out;
+  std::vector<Parcel> in;
+  for (int peer = 0; peer < group().size(); ++peer) {
+    if (peer == group().index()) {
+      coming[peer].copy_(leaving[peer]);
+    } else {
+      out.push_back({peer, leaving[peer]});
+      in.push_back({peer, coming[peer]});
+    }
+  }
+  exchange(out, in);
+}
+
+void NcclChannel::exchange(const std::vector<Parcel>& out, const std::vector<Parcel>& in) {
+  // Both ends know which parcels are empty, and skip them.
+  std::vector<std::pair<const Parcel*, bool>> filled;
+  std::vector<at::Tensor> tensors;
+  for (const std::vector<Parcel>* parcels : {&out, &in}) {
+    for (const Parcel& parcel : *parcels) {
+      if (parcel.tensor.numel() == 0) continue;
+      TORCH_CHECK(parcel.tensor.is_contiguous(), "an exchange needs contiguous tensors");
+      tensors.push_back(parcel.tensor);
+      filled.emplace_back(&parcel, parcels == &out);
+    }
+  }
+  if (filled.empty()) return;
+  all_.launch(own_, "exchange", tensors, [&](Nccl::Comm comm, Nccl::Queue queue) {
+    for (const auto& [parcel, sending] : filled) {
+      const std::span<std::byte> bytes = bytes_of(parcel->tensor);
+      all_.require(sending ? nccl_.send(bytes.data(), bytes.size(), Nccl::Uint8, parcel->peer, comm, queue)
+                           : nccl_.recv(bytes.data(), bytes.size(), Nccl::Uint8, parcel->peer, comm, queue));
+    }
+  });
+}
+
+at::Tensor room_on_host(const at::Tensor& like) {
+  return like.new_empty(like.sizes(), like.options().device(at::kCPU));
+}
+
+at::Tensor copy_on_host(const at::Tensor& tensor) { return room_on_host(tensor).copy_(tensor); }
+
+void StagedChannel::in_place(void (Channel::*collective)(const at::Tensor&), const at::Tensor& data) {
+  if (group().size() == 1) return;
+  const at::Tensor staged = copy_on_host(data);
+  (host_.*collective)(staged);
+  data.copy_(staged);
+}
+
+void StagedChannel::all_to_all(const at::Tensor& rows, std::span<const std::int64_t> sent, const at::Tensor& arrived,
+                               std::span<const std::int64_t> received) {
+  const at::Tensor room = room_on_host(arrived);
+  host_.all_to_all(copy_on_host(rows), sent, room, received);
+  arrived.copy_(room);
+}
+
+void StagedChannel::exchange(const std::vector<Parcel>& out, const std::vector<Parcel>& in) {
+  std::vector<Parcel> leaving = out;
+  std::vector<Parcel> coming = in;
+  for (Parcel& parcel : leaving) parcel.tensor = copy_on_host(parcel.tensor);
+  for (Parcel& parcel : coming) parcel.tensor = room_on_host(parcel.tensor);
+  host_.exchange(leaving, coming);
+  for (std::size_t i = 0; i < in.size(); ++i) in[i].tensor.copy_(coming[i].tensor);
+}
+
+}  // namespace caravan::train::gpu

@@ -1,0 +1,60 @@
+#include "runtime/train/gpu/device_backend.h"
+
+#include <algorithm>
+
+#include "runtime/train/gpu/channels.h"
+#include "runtime/train/gpu/device_stream.h"
+#include "runtime/train/gpu/device_timer.h"
+
+namespace caravan::train::gpu {
+namespace {
+
+/// A trainer has one for its passes, and one for its optimizer.
+constexpr int kStreams = 2;
+
+int place_on_host(comm::Transport& transport) {
+  const std::vector<std::string> hosts = comm::Group::world(transport).collect_text(transport.host());
+  return static_cast<int>(std::count(hosts.begin(), hosts.begin() + transport.rank().value(), transport.host()));
+}
+
+}  // namespace
+
+DeviceBackend::DeviceBackend(comm::Transport& transport, Driver& driver, Seconds timeout)
+    : Backend(transport), device_(driver, place_on_host(transport) % driver.device_count()) {
+  const comm::Group world = comm::Group::world(transport);
+  std::map<std::string, int> ranks_on;
+  for (const std::string& gpu : world.collect_text(transport.host() + ' ' + device_.properties().address)) {
+    sharers_ = std::max(sharers_, ++ranks_on[gpu]);
+  }
+  const bool all_have_nccl = std::ranges::min(world.collect(driver.nccl() != nullptr ? 1 : 0)) == 1;
+  if (world.size() > 1 && sharers_ == 1 && all_have_nccl) communicators_.emplace(device_, timeout);
+  // Ranks in one process must not be given the same stream for their jobs, or one could take memory that the other has
+  // just freed.
+  const bool enough = kStreams * sharers_ <= Device::kPooledStreams;
+  for (int i = 0; i < kStreams; ++i) streams_.push_back(enough ? device_.pooled_stream(true) : device_.stream());
+}
+
+std::shared_ptr<Channel> DeviceBackend::channel(const std::vector<Rank>& members, comm::Lane lane) {
+  const comm::Group group(transport(), members, lane);
+  if (staged() || group.size() == 1) return std::make_shared<StagedChannel>(group);
+  std::shared_ptr<Channel>& known = channels_[{members, lane}];
+  if (!known) known = std::make_shared<NcclChannel>(group, *communicators_);
+  return known;
+}
+
+std::unique_ptr<Pipe> DeviceBackend::pipe(const Pipe::End& end) {
+  if (staged()) return std::make_unique<StagedPipe>(transport(), end, device());
+  return std::make_unique<NcclPipe>(transport(), end, *communicators_, links_[{end.peer, end.number}]);
+}
+
+std::unique_ptr<Stream> DeviceBackend::stream() {
+  return std::make_unique<DeviceStream>(device_, streams_[streams_given_++ % kStreams]);
+}
+
+std::unique_ptr<Timer> DeviceBackend::timer() { return std::make_unique<DeviceTimer>(device_); }
+
+void DeviceBackend::check() const {
+  if (communicators_) communicators_->check();
+}
+
+}  // namespace caravan::train::gpu

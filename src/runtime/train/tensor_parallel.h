@@ -1,0 +1,16 @@
+#pragma once
+
+#include <memory>
+
+#include "runtime/nn/layers.h"
+#include "runtime/train/channel.h"
+
+namespace caravan::train {
+
+/// Sets `gather`, `scatter` and `sum`, unless the group is one rank.
+void add_tensor_exchanges(const std::shared_ptr<Channel>& channel, nn::Exchanges& exchanges);
+
+/// Puts a piece together from the slices of a group's members, who all call it. Member 0 gets the whole, on the host.
+at::Tensor assemble(Channel& channel, const nn::Piece& piece, const at::Tensor& values);
+
+}  // namespace caravan::train

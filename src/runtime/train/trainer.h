@@ -1,0 +1,128 @@
+#pragma once
+
+#include <map>
+#include <optional>
+#include <string>
+
+#include "layout/grid.h"
+#include "runtime/nn/settings.h"
+#include "runtime/train/balancer.h"
+#include "runtime/train/checkpoint.h"
+#include "runtime/train/dispatcher.h"
+#include "runtime/train/executor.h"
+#include "runtime/train/feeder.h"
+
+namespace caravan::train {
+
+class StoredWeights;
+
+/// A run, as every one of its ranks sees it.
+struct Run {
+  model::Model model;
+  nn::Settings settings;
+  layout::Job job;
+  layout::Layout layout;
+  Recipe recipe;
+  /// Tokens whose logits exist at a time.
+  int loss_chunk = 1;
+  bool deduplicate = false;
+  /// Communication runs beside computing.
+  bool overlap = true;
+  Balancer::Options balance;
+  /// For copies of experts, on each rank and in each layer.
+  int spare_slots = 0;
+  /// Of every rank of the job; empty if all share a node.
+  alltoall::Seats seats;
+  /// Of the weights that passes use, and of activations. Gradients, master weights and moments are always fp32.
+  at::ScalarType type = at::kFloat;
+};
+
+/// The same on every rank, except for a little of the time.
+struct StepResult {
+  /// Means over the global batch. The balancing loss is before its weight.
+  double loss = 0;
+  double balance_loss = 0;
+  /// Before clipping.
+  double gradient_norm = 0;
+  /// The slowest rank's.
+  Seconds time;
+  /// The mean over the ranks.
+  schedule::PhaseTimes phases;
+  /// The highest rank's.
+  Bytes peak_memory;
+  /// The busiest expert-parallel rank's rows over the mean, as a mean over the layers.
+  double imbalance = 1;
+  int experts_moved = 0;
+  /// The rank whose own work took longest beyond the median of its pipeline stage, and by how much.
+  int slowest_rank = 0;
+  Seconds lag{};
+};
+
+/// One rank's part of a run. Every rank of the job makes one, and makes the same calls on it.
+class Trainer {
+ public:
+  /// The layout must be legal. Call `initialize` or `restore` next.
+  Trainer(Backend& backend, Run run, const data::Dataset& data);
+  Trainer(const Trainer&) = delete;
+  Trainer& operator=(const Trainer&) = delete;
+
+  const nn::Parameters& parameters() const { return parameters_; }
+
+  /// From stored weights, or without them from the seed.
+  void initialize(const StoredWeights* stored = nullptr);
+
+  /// Steps count from 1. The step takes its data from `skipped` global batches further on.
+  StepResult step(int step, int skipped = 0);
+  /// The last step's weights may still be travelling. They must have arrived before the trainer is destroyed.
+  void await_updates() { optimizer_.await_all_weights(); }
+  /// The mean cross-entropy of the validation data, the same on every rank; nothing if there is none. It changes no
+  /// state.
+  std::optional<double> evaluate();
+
+  /// This rank's share of what was trained, by Hugging Face's names, on the host. Over all ranks, each stands once.
+  std::map<std::string, at::Tensor> tensors_to_save();
+
+  /// Views of this rank's share of the weights and the optimizer's state. Over all ranks, each value stands once.
+  std::vector<Fragment> state_to_save();
+  /// Where the experts are, and their recent loads. It suits only this layout.
+  Json balance_to_save() const;
+  /// Without `balance` the experts start in order. A checkpoint has no frozen weights; those come from `stored`.
+  void restore(Checkpoint& checkpoint, const std::optional<Field>& balance, const StoredWeights* stored);
+
+  /// The last step, on the first rank of each stage.
+  schedule::MeasuredStep last_step() const;
+  /// For every layer with experts, each one's rows in a step, as a mean over the last few.
+  std::map<int, std::vector<double>> recent_loads() const;
+
+ private:
+  std::shared_ptr<Channel> channel(cluster::GroupShape group, comm::Lane lane);
+  std::vector<Rank> holders(nn::Sharing sharing) const;
+  /// With `once`, the share to save; otherwise all that this rank holds.
+  std::vector<Fragment> fragments(bool once, bool frozen);
+  void fill_weights(const StoredWeights* stored, bool frozen);
+  Executor::Hooks hooks_for(const std::vector<nn::MicroBatch>& batches);
+  nn::Context make_context();
+  Executor make_executor();
+  Optimizer make_optimizer();
+
+  Backend& backend_;
+  Run run_;
+  layout::Grid grid_;
+  Rank rank_;
+  comm::Group world_;
+  PhaseClock clock_;
+  std::shared_ptr<Channel> tensor_group_;
+  std::shared_ptr<Channel> expert_group_;
+  Dispatcher dispatcher_;
+  nn::Parameters parameters_;
+  std::deque<nn::ExpertBank> banks_;
+  // These have threads that use what stands above.
+  Executor executor_;
+  Optimizer optimizer_;
+  Feeder feeder_;
+  Balancer balancer_;
+  std::vector<schedule::Span> spans_;
+  schedule::MeasuredStep::Ending ending_;
+};
+
+}  // namespace caravan::train

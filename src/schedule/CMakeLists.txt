@@ -1,1 +1,0 @@
-caravan_module(schedule USES layout)

@@ -21,7 +21,7 @@ struct Run {
   cli::Arguments arguments;
   estimate::Problem problem = cli::read_problem(arguments);
   estimate::Estimator estimator{problem};
-  estimate::Plan plan = estimator.estimate(cli::read_layout(arguments).completed(0));
+  estimate::Plan plan = estimator.estimate(completed(cli::read_layout(arguments), 0));
   bool searched = arguments.has("search");
 };
 
@@ -76,7 +76,7 @@ int main() {
   try {
     caravan::serve();
   } catch (const std::exception& error) {
-    caravan::cli::complain(error.what());
+    caravan::complain(error.what());
     return 1;
   }
 }

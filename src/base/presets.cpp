@@ -95,7 +95,7 @@ SettingsFile parse_settings(std::string_view kind, std::string_view text, const 
   require_version(written, kSettingsVersion);
   const Field merged = with_base(written, kind);
   merged["version"];
-  return {merged, printable(merged["name"].text(std::filesystem::path(source).stem().string()))};
+  return {merged, printable(merged["name"].text(std::filesystem::path(source).stem().string())), std::string(text)};
 }
 
 SettingsFile load_settings(std::string_view kind, std::string_view noun, const std::string& argument) {

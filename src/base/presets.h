@@ -35,6 +35,8 @@ struct SettingsFile {
   Field fields;
   /// Its own `name`, or else the file's or the preset's.
   std::string name;
+  /// As the user wrote it; nothing for a preset.
+  std::optional<std::string> own_text;
 };
 
 /// Checks the version of a TOML text, and lays it over its base.

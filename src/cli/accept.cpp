@@ -7,9 +7,9 @@
 #include "base/files.h"
 #include "cli/commands.h"
 #include "cli/options.h"
-#include "cli/plan_file.h"
 #include "cluster/cluster_file.h"
 #include "estimate/estimator.h"
+#include "plan/plan_file.h"
 #include "search/search.h"
 
 namespace caravan::cli {
@@ -43,7 +43,7 @@ importers::JobCost price(estimate::Problem problem, const layout::Layout& layout
 std::optional<importers::JobCost> price(const Arguments& arguments, const AcceptRequest& request,
                                         const importers::Acceptance& acceptance) {
   if (const auto path = arguments.text("--plan")) {
-    const PlanFile saved = read_plan_file(*path);
+    const plan::PlanFile saved = plan::read_plan_file(*path);
     return price(saved.problem, saved.layout, acceptance.degradation);
   }
   if (!arguments.has("--model")) return std::nullopt;
@@ -59,7 +59,7 @@ void check_job(const Arguments& arguments, const std::optional<cluster::Cluster>
   const bool live = !arguments.has("--evidence");
   if (const auto path = arguments.text("--plan")) {
     for (const OptionGroup& group : job_options()) refuse_beside_plan(arguments, group);
-    read_plan_file(*path);
+    plan::read_plan_file(*path);
   } else if (arguments.has("--model")) {
     if (!cluster && !live) throw InputError("--model needs --cluster, to predict its step on");
     if (cluster) {

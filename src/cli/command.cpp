@@ -2,27 +2,7 @@
 
 #include <algorithm>
 
-#include "base/progress.h"
-
 namespace caravan::cli {
-namespace {
-
-constexpr std::string_view kNegatable = "--[no-]";
-
-}  // namespace
-
-bool Option::is_negatable() const { return name.starts_with(kNegatable); }
-
-std::string Option::key() const { return is_negatable() ? spellings().front() : spellings().back(); }
-
-std::vector<std::string> Option::spellings() const {
-  if (is_negatable()) {
-    const std::string stem = name.substr(kNegatable.size());
-    return {fmt::format("--{}", stem), fmt::format("--no-{}", stem)};
-  }
-  const std::vector<std::string_view> names = split(name, ',');
-  return {names.begin(), names.end()};
-}
 
 Option job_option() { return {"--job", "JOB.toml", "Take flags from this file; those that are typed win"}; }
 Option help_option() { return {"-h,--help", "", "Show this page"}; }
@@ -48,11 +28,5 @@ const Command* find_command(const Program& program, std::span<const std::string>
   }
   return nullptr;
 }
-
-void print(std::string_view text) {
-  if (!write_beside_progress(stdout, text)) throw RunError("cannot write to standard output");
-}
-
-void complain(std::string_view message) { write_beside_progress(stderr, fmt::format("caravan: {}\n", message)); }
 
 }  // namespace caravan::cli

@@ -7,31 +7,18 @@
 #include <string>
 #include <vector>
 
-#include "base/error.h"
+#include "base/console.h"
 #include "base/names.h"
+#include "base/setting.h"
+
+namespace caravan {
+struct Schema;
+}
 
 // Commands are described as data. The parser, the help, job files and completion all read that one description.
 namespace caravan::cli {
 
-struct Option {
-  /// "--seq"; "MODEL" for a positional argument; "--[no-]overlap" for a switch with a negative form.
-  std::string name;
-  /// What the help calls its value; empty for a switch. One that ends in "..." is a list.
-  std::string value;
-  std::string help;
-  bool required = false;
-  /// For the shell to complete.
-  std::vector<std::string> choices;
-
-  bool is_positional() const { return !name.starts_with('-'); }
-  bool is_switch() const { return value.empty(); }
-  bool is_list() const { return value.ends_with("..."); }
-  bool is_negatable() const;
-  /// What `Arguments` knows it by: the long name, or the positive one.
-  std::string key() const;
-  /// {"-o", "--output"} or {"--overlap", "--no-overlap"}
-  std::vector<std::string> spellings() const;
-};
+using Option = Setting;
 
 /// Every command takes these two.
 Option job_option();
@@ -95,6 +82,8 @@ struct Command {
   std::function<ExitCode(const Arguments&)> run;
   /// What the line of progress calls its work; empty for a command that shows its own.
   std::string activity;
+  /// The columns of its answer; null for one that prints as it goes.
+  const Schema& (*result)() = nullptr;
 
   std::vector<Option> options() const;
 };
@@ -109,11 +98,5 @@ using Program = std::vector<Section>;
 std::vector<const Command*> commands_of(const Program& program);
 /// The one whose name `words` start with, if any.
 const Command* find_command(const Program& program, std::span<const std::string> words);
-
-/// Prints the answer on standard output, and fails if it cannot be written.
-void print(std::string_view text);
-
-/// Prints "caravan: MESSAGE" on standard error.
-void complain(std::string_view message);
 
 }  // namespace caravan::cli

@@ -47,7 +47,9 @@ complete -c caravan -f -a '(__caravan_complete)'
 
 std::vector<std::string> choices_of(const Option& option) {
   if (!option.choices.empty()) return option.choices;
-  if (option.name == "MODEL" || option.name == "--model" || option.value == "MODEL") return preset_names("models");
+  if (!option.presets.empty()) return preset_names(option.presets);
+  if (option.name == "MODEL" || option.name == "--model" || option.placeholder == "MODEL")
+    return preset_names("models");
   if (option.name == "--cluster") return preset_names("clusters");
   if (option.name == "--framework") return preset_names("frameworks");
   return {};

@@ -6,9 +6,9 @@
 
 #include "base/files.h"
 #include "base/units.h"
-#include "cli/hub_files.h"
 #include "cli/train_options.h"
 #include "data/file_kinds.h"
+#include "data/hub_files.h"
 
 namespace caravan::cli {
 namespace {

@@ -4,8 +4,13 @@
 #include "cli/command.h"
 #include "data/source.h"
 #include "data/tokenizer.h"
+#include "model/hub.h"
 
 namespace caravan::cli {
+
+inline std::optional<model::HubId> tokenizer_id(const Arguments& arguments) {
+  return arguments.has("--tokenizer") ? model::find_hub_id(arguments["--tokenizer"]) : std::nullopt;
+}
 
 /// What `tokenize` and `train` share.
 std::vector<Option> tokenizing_options();

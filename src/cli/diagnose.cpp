@@ -108,7 +108,7 @@ void compare(const Arguments& arguments, const TrainingLog& log, const model::Mo
   }
   const estimate::Problem problem = read_problem(arguments, model);
   const framework::Framework& framework = problem.software.framework;
-  const layout::Layout layout = read_layout(arguments).completed(framework.rules.zero_stages.front());
+  const layout::Layout layout = completed(read_layout(arguments), framework.rules.zero_stages.front());
   framework::Rulebook(problem.job, problem.model, framework).require_legal(layout);
 
   const auto assume = [&](const std::string& flag, auto value) {

@@ -3,8 +3,8 @@
 
 #include "cli/commands.h"
 #include "cli/options.h"
-#include "cli/plan_file.h"
 #include "launch/slurm.h"
+#include "plan/plan_file.h"
 
 namespace caravan::cli {
 namespace {
@@ -46,7 +46,7 @@ std::vector<std::string> read_nics(const Arguments& arguments) {
   return {nics.begin(), nics.end()};
 }
 
-launch::Submission read_submission(const Arguments& arguments, const PlanFile& saved) {
+launch::Submission read_submission(const Arguments& arguments, const plan::PlanFile& saved) {
   constexpr Seconds kLongestWarning(65535);  // sbatch's own limit
   const Seconds time = read_time(arguments, "--time", Seconds(7200), Seconds(60), Seconds(365 * 86400));
   launch::Submission submission{.plan_text = saved.text,
@@ -83,7 +83,7 @@ launch::Submission read_submission(const Arguments& arguments, const PlanFile& s
 }
 
 launch::Launch make_launch(Target target, const Arguments& arguments) {
-  const PlanFile saved = read_plan_file(arguments["PLAN"]);
+  const plan::PlanFile saved = plan::read_plan_file(arguments["PLAN"]);
   if (target == Target::Slurm) {
     return launch::make_job(read_submission(arguments, saved), saved.problem, saved.config, saved.reproduce());
   }

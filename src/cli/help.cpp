@@ -27,9 +27,9 @@ std::string entry(std::string_view term, std::string_view meaning, std::size_t c
 }
 
 std::string term_of(const Option& option) {
-  if (option.is_positional()) return option.is_list() ? option.name + "..." : option.name;
+  if (option.is_positional()) return option.takes_words() ? option.name + "..." : option.name;
   const std::string names = join(option.spellings());
-  return option.is_switch() ? names : fmt::format("{} {}", names, option.value);
+  return option.is_switch() ? names : fmt::format("{} {}", names, option.placeholder);
 }
 
 std::string usage_of(const Command& command) {
@@ -39,7 +39,7 @@ std::string usage_of(const Command& command) {
     if (option.is_positional()) {
       positional += option.required ? fmt::format(" {}", term_of(option)) : fmt::format(" [{}]", term_of(option));
     } else if (option.required) {
-      flags += fmt::format(" {} {}", option.key(), option.value);
+      flags += fmt::format(" {} {}", option.flag(), option.placeholder);
     }
   }
   return fmt::format("caravan {}{}{} [FLAGS]", command.name, positional, flags);
@@ -67,7 +67,7 @@ std::string command_help(const Command& command, bool styled) {
   groups.push_back({"Every command", {job_option(), help_option()}});
   for (const OptionGroup& group : groups) {
     text += title(group.title, styled);
-    for (const Option& option : group.options) text += entry(term_of(option), option.help, kColumn);
+    for (const Option& option : group.options) text += entry(term_of(option), option.full_help(), kColumn);
   }
   return text + "\nDefaults stand in parentheses. Numbers take units: 15T, 1e9, 80GiB, 400Gb/s, 30s, 12h.\n";
 }

@@ -27,7 +27,7 @@ std::string key_of(std::string_view name) {
 
 const Option* find_option(const std::vector<Option>& options, const std::string& key) {
   const auto found =
-      std::ranges::find_if(options, [&](const Option& option) { return key_of(option.key()) == key_of(key); });
+      std::ranges::find_if(options, [&](const Option& option) { return key_of(option.flag()) == key_of(key); });
   return found != options.end() ? &*found : nullptr;
 }
 
@@ -35,7 +35,7 @@ void refuse_unknown(const Field& table, const std::string& key, const std::vecto
   if (find_option(options, key) != nullptr) return;
   std::vector<std::string> known;
   known.reserve(options.size());
-  for (const Option& option : options) known.push_back(key_of(option.key()));
+  for (const Option& option : options) known.push_back(key_of(option.flag()));
   throw InputError("{}: unknown key {}{}", table.where(), quote(key), suggestion(key_of(key), known));
 }
 
@@ -51,15 +51,16 @@ std::string word_of(const Field& value) {
 void store(const Option& option, const Field& value, Values& values) {
   for (const std::string& spelling : option.spellings()) values.erase(spelling);
   if (option.is_switch()) {
-    if (value.flag() || option.is_negatable()) values[value.flag() ? option.key() : option.spellings().back()] = "";
+    if (value.flag() || option.is_negatable()) values[value.flag() ? option.flag() : option.spellings().back()] = "";
     return;
   }
-  const bool takes_many = option.is_list() || option.value == "LIST" || option.value == "NAMES";
+  const bool takes_many =
+      option.is_list || option.takes_words() || option.placeholder == "LIST" || option.placeholder == "NAMES";
   std::vector<std::string> words;
   for (const Field& item : takes_many&& value.is_list() ? value.items() : std::vector{value})
     words.push_back(meant_by(option, word_of(item)));
   if (words.empty()) value.refuse("must not be empty");
-  values[option.key()] = option.is_list() ? Arguments::packed(words) : join(words, ",");
+  values[option.flag()] = option.takes_words() ? Arguments::packed(words) : join(words, ",");
 }
 
 void drop_layout(Values& values) {

@@ -1,105 +1,40 @@
 #include "cli/options.h"
 
-#include <sstream>
+#include <algorithm>
 
-#include "base/math.h"
-#include "cluster/cluster_file.h"
+#include "cli/typed_command.h"
 #include "model/config.h"
+#include "model/request.h"
+#include "plan/plan_file.h"
+#include "plan/problem_request.h"
 
 namespace caravan::cli {
-namespace {
 
-using cluster::kMaxGpus;
-
-std::optional<std::vector<int>> read_counts(const Arguments& arguments, const std::string& name) {
-  if (!arguments.has(name)) return std::nullopt;
-  std::vector<int> counts;
-  std::istringstream list(arguments[name] + ',');
-  for (std::string item; std::getline(list, item, ',');) {
-    counts.push_back(Arguments({}, {{name, item}}).count(name, 0, model::kMaxLayers).value());
-  }
-  return counts;
-}
-
-}  // namespace
-
-bool is_one_machine(const cluster::Cluster& cluster) {
-  return cluster.gpus > 0 && cluster.gpus <= cluster.gpus_per_node;
-}
+bool is_one_machine(const cluster::Cluster& cluster) { return plan::is_one_machine(cluster); }
 
 int read_gpus(const Arguments& arguments, const cluster::Cluster& cluster) {
-  const auto gpus = arguments.count("--gpus", 1, kMaxGpus);
-  const auto nodes = arguments.count("--nodes", 1, kMaxGpus / cluster.gpus_per_node);
-  if (gpus && nodes && *gpus != *nodes * cluster.gpus_per_node) {
-    throw InputError("--gpus {} contradicts --nodes {} of {} each", *gpus, *nodes, cluster.gpus_per_node);
-  }
-  if (!gpus && !nodes && !is_one_machine(cluster)) throw InputError("give the size of the job with --gpus or --nodes");
-  const int count = gpus ? *gpus : nodes ? *nodes * cluster.gpus_per_node : cluster.gpus;
-  if (cluster.gpus > 0 && count > cluster.gpus) {
-    throw InputError("the job asks for {}, but {} has {}", counted(count, cluster.accelerator.noun()), cluster.name,
-                     with_commas(cluster.gpus));
-  }
-  return count;
+  return plan::choose_gpus(arguments.count("--gpus", 1, cluster::kMaxGpus),
+                           arguments.count("--nodes", 1, cluster::kMaxGpus), cluster);
 }
 
-Option model_option() {
-  return {"MODEL", "PATH", "A config.json or its folder, a .toml description, a preset, or a Hugging Face id", true};
-}
+Option model_option() { return problem_options().front().options.front(); }
 Option json_option() { return {"--json", "", "Print one JSON object instead of text"}; }
+Option output_option() { return {"-o,--output", "PLAN.json", "Save the plan, for export, estimate --plan and train"}; }
 
 int read_seq(const Arguments& arguments, const model::Model& model) {
-  constexpr std::int64_t kUsual = 4096;
-  const auto usual = static_cast<int>(model.context > 0 ? std::min(model.context, kUsual) : kUsual);
-  return arguments.count("--seq", 1, model::kMaxSequence).value_or(usual);
+  return model::choose_seq(arguments.count("--seq", 1, model::kMaxSequence), model);
 }
 
 OptionGroup layout_options(const std::string& unset) {
-  return {"Layout (" + unset + ")",
-          {{"--tp", "N", "Tensor parallelism"},
-           {"--cp", "N", "Context parallelism"},
-           {"--pp", "N", "Pipeline ranks"},
-           {"--vpp", "N", "Chunks of the model on each pipeline rank"},
-           {"--ep", "N", "Ranks that share out a layer's experts"},
-           {"--etp", "N", "Tensor parallelism within each expert"},
-           {"--micro-batch", "N", "Sequences in one pass"},
-           {"--zero", "STAGE", "Shard 1: the optimizer state, 2: gradients too, 3: weights too"},
-           one_of<layout::Recompute>("--recompute", "MODE", "{}"),
-           one_of<layout::Offload>("--offload", "WHAT", "{}"),
-           one_of<layout::ScheduleKind>("--schedule", "NAME", "{}"),
-           one_of<layout::Order>("--order", "NAME", "Of the groups on the ranks: {}"),
-           {"--layers-per-chunk", "LIST", "Such as 7,8,8,7"},
-           {"--recomputed-per-chunk", "LIST", "How many of each chunk's layers are recomputed in full"},
-           {"--[no-]sequence-parallel", "", "Split the tokens wherever --tp does not split the width (on)"}}};
+  return {"Layout (" + unset + ")", groups_of<layout::LayoutChoices>().front().options};
 }
+layout::LayoutChoices read_layout(const Arguments& arguments) { return read_request<layout::LayoutChoices>(arguments); }
+OptionGroup software_options() { return groups_of<framework::SoftwareRequest>().front(); }
+std::vector<OptionGroup> problem_options() { return groups_of<plan::ProblemRequest>(); }
 
-layout::LayoutChoices read_layout(const Arguments& arguments) {
-  const auto degree = [&](const char* name) { return arguments.count(name, 1, kMaxGpus); };
-  return {.tp = degree("--tp"),
-          .cp = degree("--cp"),
-          .pp = degree("--pp"),
-          .vpp = arguments.count("--vpp", 1, model::kMaxLayers),
-          .ep = degree("--ep"),
-          .etp = degree("--etp"),
-          .micro_batch = arguments.count("--micro-batch", 1, layout::kMaxGlobalBatch),
-          .zero = arguments.count("--zero", 0, 3),
-          .recompute = arguments.choice<layout::Recompute>("--recompute"),
-          .offload = arguments.choice<layout::Offload>("--offload"),
-          .sequence_parallel = arguments.toggle("--sequence-parallel"),
-          .schedule = arguments.choice<layout::ScheduleKind>("--schedule"),
-          .order = arguments.choice<layout::Order>("--order"),
-          .layers_per_chunk = read_counts(arguments, "--layers-per-chunk"),
-          .recomputed_per_chunk = read_counts(arguments, "--recomputed-per-chunk")};
-}
-
-std::vector<OptionGroup> problem_options() {
-  return {{"Job",
-           {model_option(),
-            {"--cluster", "PATH", "A cluster file or a preset", true},
-            {"--gpus", "N", "GPUs in the job"},
-            {"--nodes", "N", "The same, in nodes"},
-            {"--seq", "N", "Tokens in a sequence (4096)"},
-            {"--global-batch", "N", "Sequences in a step (about 4M tokens' worth)"}}},
-          software_options()};
+framework::Software read_software(const Arguments& arguments, const cluster::Accelerator& device,
+                                  const model::Model& model) {
+  return choose_software(read_request<framework::SoftwareRequest>(arguments), device, model);
 }
 
 estimate::Problem read_problem(const Arguments& arguments) {
@@ -107,23 +42,26 @@ estimate::Problem read_problem(const Arguments& arguments) {
 }
 
 estimate::Problem read_problem(const Arguments& arguments, model::Model model) {
-  cluster::Cluster cluster = cluster::load_cluster(arguments["--cluster"]);
-  const int gpus = read_gpus(arguments, cluster);
-  return read_problem(arguments, std::move(model), std::move(cluster), gpus);
+  return make_problem(read_request<plan::ProblemRequest>(arguments), std::move(model));
 }
 
 estimate::Problem read_problem(const Arguments& arguments, model::Model model, cluster::Cluster cluster, int gpus) {
-  estimate::Problem problem{std::move(model), std::move(cluster)};
-  layout::Job& job = problem.job;
-  job.gpus = gpus;
-  job.seq = read_seq(arguments, problem.model);
-  const int usual_batch = round_up(ceil_div(1 << 22, job.seq), job.gpus);
-  job.global_batch = arguments.count("--global-batch", 1, layout::kMaxGlobalBatch).value_or(usual_batch);
+  return make_problem(read_request<plan::ProblemRequest>(arguments), std::move(model), std::move(cluster), gpus);
+}
 
-  problem.software = read_software(arguments, problem.cluster.accelerator, problem.model);
-  // The trainer leaves them out.
-  if (arguments.has("--no-mtp") || problem.software.framework.name == "caravan") problem.model.predictors.clear();
-  return problem;
+void refuse_beside_plan(const Arguments& arguments, const OptionGroup& group) {
+  for (const Option& option : group.options) {
+    const bool typed =
+        std::ranges::any_of(option.spellings(), [&](const auto& name) { return arguments.is_typed(name); });
+    if (typed) throw InputError("--plan settles {}: leave one of the two out", option.name);
+  }
+}
+
+layout::LayoutChoices read_planned_layout(const Arguments& arguments, const model::Model& model,
+                                          const layout::Job& job) {
+  if (!arguments.has("--plan")) return read_layout(arguments);
+  refuse_beside_plan(arguments, layout_options(""));
+  return plan::read_plan_file(arguments["--plan"]).layout_for(model, job);
 }
 
 }  // namespace caravan::cli

@@ -8,6 +8,10 @@ namespace caravan::cli {
 
 Option model_option();
 Option json_option();
+Option output_option();
+void refuse_beside_plan(const Arguments& arguments, const OptionGroup& group);
+layout::LayoutChoices read_planned_layout(const Arguments& arguments, const model::Model& model,
+                                          const layout::Job& job);
 
 /// `--seq`, or else 4096 or the model's whole context if that is shorter.
 int read_seq(const Arguments& arguments, const model::Model& model);

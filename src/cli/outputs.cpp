@@ -4,7 +4,7 @@
 #include <filesystem>
 
 #include "base/files.h"
-#include "cli/plan_file.h"
+#include "plan/plan_file.h"
 
 namespace caravan::cli {
 namespace {
@@ -12,7 +12,7 @@ namespace {
 namespace fs = std::filesystem;
 
 struct Output {
-  std::string_view flag;
+  std::string flag;
   /// Empty for all that no earlier row names.
   std::string_view command;
   std::string_view what;
@@ -22,7 +22,7 @@ struct Output {
   std::string_view mark;
 };
 
-constexpr Output kOutputs[] = {
+const Output kOutputs[] = {
     {"--output", "accept", "result", ".json", R"("required_but_skipped")"},
     {"--output", "calibrate", "cluster file", ".toml", "\ngpus_per_node = "},
     {"--output", "diagnose", "cluster file", ".toml", "\ngpus_per_node = "},
@@ -36,17 +36,21 @@ constexpr Output kOutputs[] = {
 };
 
 /// Null for an input, and for the folders of `tokenize` and `train`, which guard their own.
-const Output* output_of(const Command& command, const Option& option) {
+std::optional<Output> output_of(const Command& command, const Option& option) {
+  if (option.output)
+    return Output{option.flag(), "", option.output->what, option.output->extensions, option.output->mark};
+  if (option.binding.field != nullptr) return std::nullopt;
   const auto* const found = std::ranges::find_if(kOutputs, [&](const Output& output) {
-    return output.flag == option.key() && (output.command.empty() || output.command == command.name);
+    return output.flag == option.flag() && (output.command.empty() || output.command == command.name);
   });
-  return found == std::end(kOutputs) || option.value == "DIR" ? nullptr : found;
+  return found == std::end(kOutputs) || option.placeholder == "DIR" ? std::nullopt : std::optional(*found);
 }
 
 bool names_input(const Option& option) {
-  const std::string key = option.key();
+  if (option.binding.field != nullptr) return option.is_input;
+  const std::string key = option.flag();
   if (key == "--output" || key == "--out" || key == "--storage") return false;
-  const auto is_called = [&](std::string_view start) { return option.value.starts_with(start); };
+  const auto is_called = [&](std::string_view start) { return option.placeholder.starts_with(start); };
   return key == "--framework" || key == "--compare" ||
          std::ranges::any_of(std::array{"PATH", "FILE", "DIR", "MODEL", "PLAN"}, is_called);
 }
@@ -59,9 +63,9 @@ struct Input {
 std::vector<Input> inputs_of(const Command& command, const Arguments& arguments) {
   std::vector<Input> inputs;
   for (const Option& option : command.options()) {
-    const std::string key = option.key();
-    if (!arguments.has(key) || !names_input(option) || output_of(command, option) != nullptr) continue;
-    for (const std::string& value : option.is_list() ? arguments.list(key) : std::vector{arguments[key]}) {
+    const std::string key = option.flag();
+    if (!arguments.has(key) || !names_input(option) || output_of(command, option)) continue;
+    for (const std::string& value : option.takes_words() ? arguments.list(key) : std::vector{arguments[key]}) {
       if (key == "--compare") {
         for (const std::string_view word : split(value, ' ')) inputs.push_back({key, word});
       } else {
@@ -90,7 +94,7 @@ std::vector<Input> folders_of(const std::vector<Input>& inputs) {
     } else if (path.filename() == "config.json" || path.filename() == "tokenizer.json" || is_a_listed_shard(path)) {
       folders.push_back({flag, fs::absolute(path).parent_path()});
     } else if (flag == "--plan" && !is_read_once(path)) {
-      if (const std::string model = read_plan_file(path).config.folder; !model.empty())
+      if (const std::string model = plan::read_plan_file(path).config.folder; !model.empty())
         folders.push_back({"the model of --plan", model});
     }
   }
@@ -155,11 +159,11 @@ void check_replacing(const Output& output, const Arguments& arguments, const std
 void check_outputs(const Command& command, const Arguments& arguments, const std::optional<std::string>& job_file) {
   std::vector<Input> inputs = inputs_of(command, arguments);
   if (job_file) inputs.push_back({job_option().name, *job_file});
-  std::map<fs::path, std::string_view> flags;
+  std::map<fs::path, std::string> flags;
   for (const Option& option : command.options()) {
-    const Output* const output = output_of(command, option);
-    if (output == nullptr || !arguments.has(option.key())) continue;
-    const std::string& path = arguments[option.key()];
+    const std::optional<Output> output = output_of(command, option);
+    if (!output || !arguments.has(option.flag())) continue;
+    const std::string& path = arguments[option.flag()];
     // A run's output may lie in a folder that it has yet to make.
     if (!arguments.has("--out") || path.empty()) check_writable(path);
     std::error_code failed;

@@ -37,7 +37,8 @@ double training_speed(const ModelWork& work) {
   const auto fewest_nodes = [&] {
     const auto batch = flags.has("--global-batch") ? search::Batch::Fixed : search::Batch::RoundedUpToGpus;
     const layout::Job job =
-        search::smallest_job(read_problem(flags, model, cluster, 1), {.offload = layout::Offload::None}, batch);
+        search::smallest_job(read_problem(flags, model, cluster, 1),
+                             layout::LayoutChoices().set(&layout::Layout::offload, layout::Offload::None), batch);
     return round_up(job.gpus, cluster.gpus_per_node);
   };
   const int gpus = flags.has("--gpus") ? read_gpus(flags, cluster) : fewest_nodes();

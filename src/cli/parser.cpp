@@ -10,21 +10,21 @@ namespace caravan::cli {
 namespace {
 
 void add_option(CLI::App& app, const Option& option, Values& values) {
-  const std::string key = option.key();
+  const std::string key = option.flag();
   if (option.is_negatable()) {
     for (const std::string& spelling : option.spellings()) add_option(app, {spelling}, values);
   } else if (option.is_switch()) {
     app.add_flag_callback(option.name, [&values, key] { values[key] = ""; });
-  } else if (option.is_list()) {
+  } else if (option.takes_words()) {
     const auto store = [&values, key](const std::vector<std::string>& words) {
       values[key] += Arguments::packed(words);
     };
-    app.add_option_function<std::vector<std::string>>(option.name, store)->type_name(option.value);
+    app.add_option_function<std::vector<std::string>>(option.name, store)->type_name(option.placeholder);
   } else {
     const auto store = [&values, key, option](const std::string& value) { values[key] = meant_by(option, value); };
     app.add_option_function<std::string>(option.name, store)
         ->multi_option_policy(CLI::MultiOptionPolicy::TakeLast)
-        ->type_name(option.value);
+        ->type_name(option.placeholder);
   }
 }
 
@@ -70,7 +70,7 @@ void check_values(const Command& command, const std::vector<Option>& options, st
     }
     if (equals == words[i].size() - 1) refuse_bare(command, flag);
     if (equals != std::string::npos || ++i == words.size()) continue;
-    if (option->value != "FLAGS" && option->value != "CHANGE..." && option_of(words[i]) != options.end())
+    if (option->placeholder != "FLAGS" && option->placeholder != "CHANGE..." && option_of(words[i]) != options.end())
       refuse_bare(command, flag);
   }
 }
@@ -90,7 +90,9 @@ std::string meant_by(const Option& option, const std::string& word) {
                                                              {"--teacher", "models"},
                                                              {"--cluster", "clusters"},
                                                              {"--framework", "frameworks"}};
-  const auto kind = kinds.find(option.key());
+  if (!option.presets.empty()) return own_version(option.presets, word).value_or(word);
+  if (option.binding.field != nullptr) return word;
+  const auto kind = kinds.find(option.flag());
   return kind == kinds.end() || !option.choices.empty() ? word : own_version(kind->second, word).value_or(word);
 }
 
@@ -127,7 +129,7 @@ std::vector<std::string> words_of(const Command& command, const Arguments& argum
   for (const Option& option : command.options()) {
     for (const std::string& name : option.spellings()) {
       if (!arguments.has(name)) continue;
-      for (const std::string& value : option.is_list() ? arguments.list(name) : std::vector{arguments[name]}) {
+      for (const std::string& value : option.takes_words() ? arguments.list(name) : std::vector{arguments[name]}) {
         if (!option.is_positional()) flags.push_back(name);
         if (!option.is_switch()) (option.is_positional() ? words : flags).push_back(value);
       }

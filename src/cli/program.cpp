@@ -45,11 +45,11 @@ void require_options(const Command& command, const Arguments& arguments) {
   std::vector<std::string> missing;
   std::string hint;
   for (const Option& option : command.options()) {
-    if (option.required && !arguments.has(option.key())) missing.push_back(option.key());
+    if (option.required && !arguments.has(option.flag())) missing.push_back(option.flag());
     const bool lacks_argument = !missing.empty() && !missing.front().starts_with('-');
-    if (lacks_argument && option.is_list() && arguments.is_typed(option.key()) &&
-        arguments.list(option.key()).size() > 1)
-      hint = fmt::format(", and must come before {}, which takes a list", option.key());
+    if (lacks_argument && option.takes_words() && arguments.is_typed(option.flag()) &&
+        arguments.list(option.flag()).size() > 1)
+      hint = fmt::format(", and must come before {}, which takes a list", option.flag());
   }
   if (missing.empty()) return;
   throw InputError("{} {} required{}. For example:\n  {}", join(missing), missing.size() > 1 ? "are" : "is", hint,

@@ -4,12 +4,12 @@
 #include "cli/commands.h"
 #include "cli/offer_options.h"
 #include "cli/options.h"
-#include "cli/plan_file.h"
 #include "cli/rent_options.h"
 #include "cli/run_options.h"
 #include "cost/offers/catalog_report.h"
 #include "cost/rent/rent_report.h"
 #include "cost/rent/skypilot.h"
+#include "plan/plan_file.h"
 
 namespace caravan::cli {
 namespace {
@@ -56,7 +56,7 @@ void save_choice(const Arguments& arguments, const model::Config& config, const 
   const rent::Option& choice = *answer.choice;
   const rent::Workload& workload = answer.first().workload;
   const estimate::Problem problem = problem_on(workload, *choice.offer->machine, choice.rung->nodes);
-  const std::string plan = plan_file_text(arguments, config, problem, choice.rung->plan);
+  const std::string plan = plan::plan_file_text(config, problem, choice.rung->plan);
   if (const auto path = arguments.text("--output")) write_text(*path, plan);
   if (const auto path = arguments.text("--skypilot")) {
     const auto data = arguments.has("--data") ? std::optional(arguments.list("--data").front()) : std::nullopt;

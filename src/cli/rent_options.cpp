@@ -156,8 +156,8 @@ Arguments vary(const Arguments& arguments, const std::string& change) {
     dropped.insert(dropped.end(), {"--lora-rank", "--lora-targets"});
   for (const Option& option : options) {
     if (option.is_negatable()) {
-      const auto on = arguments.toggle(option.key());
-      if (on && !varied.toggle(option.key())) varied.set_default(option.spellings()[*on ? 0 : 1], "");
+      const auto on = arguments.toggle(option.flag());
+      if (on && !varied.toggle(option.flag())) varied.set_default(option.spellings()[*on ? 0 : 1], "");
     } else if (arguments.has(option.name) && std::ranges::count(dropped, option.name) == 0) {
       varied.set_default(option.name, arguments[option.name]);
     }

@@ -6,10 +6,6 @@
 // `--tokens` and its companions, which `plan` and `estimate` share.
 namespace caravan::cli {
 
-OptionGroup run_options();
-/// Nothing without `--tokens`.
-std::optional<goodput::RunTerms> read_run_terms(const Arguments& arguments, const estimate::Problem& problem);
-
 Option csv_rows_option(const std::string& row);
 
 std::vector<Option> tariff_options();

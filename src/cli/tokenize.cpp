@@ -4,8 +4,8 @@
 #include "base/json_writer.h"
 #include "cli/commands.h"
 #include "cli/data_options.h"
-#include "cli/hub_files.h"
 #include "cli/options.h"
+#include "data/hub_files.h"
 #include "model/config.h"
 #include "model/hub.h"
 
@@ -39,12 +39,12 @@ data::Manifest make_shards(const data::Tokenizing& job, const std::string& folde
 }
 
 std::string tokenizer_folder(const Arguments& arguments, const model::Config& config) {
-  const auto fetch = [](const model::HubId& id, HubPart part) {
-    return fetch_from_hub(id, find_commit(id, part), part);
+  const auto fetch = [](const model::HubId& id, data::HubPart part) {
+    return data::fetch_from_hub(id, data::find_commit(id, part), part);
   };
-  if (const auto id = tokenizer_id(arguments)) return fetch(*id, HubPart::Tokenizer);
+  if (const auto id = tokenizer_id(arguments)) return fetch(*id, data::HubPart::Tokenizer);
   const auto id = model::find_hub_id(arguments["MODEL"]);
-  return id && !arguments.has("--tokenizer") ? fetch(*id, HubPart::ModelTokenizer) : config.folder;
+  return id && !arguments.has("--tokenizer") ? fetch(*id, data::HubPart::ModelTokenizer) : config.folder;
 }
 
 data::Tokenizing read_job(const Arguments& arguments) {

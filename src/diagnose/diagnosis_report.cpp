@@ -4,9 +4,9 @@
 
 #include "base/names.h"
 #include "base/report/table.h"
-#include "plan/assumptions.h"
-#include "plan/plan_json.h"
-#include "plan/plan_text.h"
+#include "plan/findings.h"
+#include "plan/plan_row.h"
+#include "search/bottleneck.h"
 
 namespace caravan::diagnose {
 namespace {
@@ -59,7 +59,7 @@ std::string predicted_text(const Measurement& measured, const Comparison& compar
     table.add({label, sign + to_string(Seconds(std::abs(time.value()))), percent(time / measured.step_time)});
   };
   for (const auto phase : all_values<schedule::Phase>()) {
-    if (plan.phases[phase] > Seconds(0)) row(plan::phase_label(phase), plan.phases[phase]);
+    if (plan.phases[phase] > Seconds(0)) row(search::phase_label(phase), plan.phases[phase]);
   }
   row("unexplained", comparison.unexplained);
   const char* const verdict = comparison.within_range               ? "within"
@@ -147,27 +147,25 @@ Json diagnosis_json(const Diagnosis& diagnosis) {
   }
   Json better;
   if (comparison && comparison->better) {
-    better = Json::object(
-        {{"gain", comparison->gain()}, {"plan", plan::plan_json(*comparison->better, comparison->problem.job)}});
+    better = Json::object({{"gain", comparison->gain()}, {"plan", to_json(plan::PlanRow(*comparison->better))}});
   }
   Json calibration;
   if (diagnosis.calibration) {
     calibration = Json::object(
         {{"path", diagnosis.calibration_path}, {"factor", diagnosis.calibration->factor}, {"scaled", kScaledFigures}});
   }
-  return Json::object(
-      {{"format", diagnosis.format ? Json(name_of(*diagnosis.format)) : Json()},
-       {"measured", measured_json(diagnosis)},
-       {"predicted", comparison ? plan::plan_json(comparison->predicted, comparison->problem.job) : Json()},
-       {"within_range", comparison ? Json(comparison->within_range) : Json()},
-       {"unexplained_s", comparison ? Json(comparison->unexplained) : Json()},
-       {"findings", findings(diagnosis.measured, comparison)},
-       {"better", better},
-       {"calibration", calibration},
-       {"inputs", inputs},
-       {"missing", diagnosis.missing},
-       {"notes", diagnosis.notes},
-       {"assumptions", comparison ? Json(plan::assumptions(comparison->problem)) : Json::list()}});
+  return Json::object({{"format", diagnosis.format ? Json(name_of(*diagnosis.format)) : Json()},
+                       {"measured", measured_json(diagnosis)},
+                       {"predicted", comparison ? to_json(plan::PlanRow(comparison->predicted)) : Json()},
+                       {"within_range", comparison ? Json(comparison->within_range) : Json()},
+                       {"unexplained_s", comparison ? Json(comparison->unexplained) : Json()},
+                       {"findings", findings(diagnosis.measured, comparison)},
+                       {"better", better},
+                       {"calibration", calibration},
+                       {"inputs", inputs},
+                       {"missing", diagnosis.missing},
+                       {"notes", diagnosis.notes},
+                       {"assumptions", comparison ? Json(plan::assumptions(comparison->problem)) : Json::list()}});
 }
 
 }  // namespace caravan::diagnose

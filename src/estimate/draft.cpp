@@ -188,7 +188,7 @@ Timeline Draft::timeline(int most_micro_batches) const {
 
 Plan Draft::finish() const {
   const auto& [model, cluster, job, software] = problem_;
-  Plan plan{.layout = layout_, .layers_per_chunk = layers_per_chunk_, .host_headroom = cluster.host_memory};
+  Plan plan{.job = job, .layout = layout_, .layers_per_chunk = layers_per_chunk_, .host_headroom = cluster.host_memory};
   plan.stages.resize(layout_.pp);
   for (std::size_t i = 0; i < loads_.size(); ++i) plan.stages[rank_of_chunk_[i]].layers += layers_per_chunk_[i];
 
@@ -228,6 +228,7 @@ Plan Draft::finish() const {
   plan.tokens_per_s = static_cast<double>(job.tokens_per_step()) / plan.step_time.value();
   const FlopRate peak = framework::peak_rate(software, cluster.accelerator) * job.gpus;
   plan.mfu = plan.tokens_per_s * inventory_.flops_per_token.value() / peak.value();
+  plan.flop_rate = FlopRate(plan.tokens_per_gpu_per_s() * inventory_.flops_per_token.value());
   return plan;
 }
 

@@ -59,6 +59,7 @@ struct RoutingMargin {
 
 /// A layout with its predicted cost.
 struct Plan {
+  layout::Job job;
   layout::Layout layout;
   /// In the order of the model.
   std::vector<int> layers_per_chunk;
@@ -73,7 +74,8 @@ struct Plan {
   /// The mean over the pipeline ranks. They sum to the step time.
   schedule::PhaseTimes phases;
   double tokens_per_s = 0;
-  /// Causal model FLOPs, without recomputation, over the dense peak of the precision.
+  /// Of one GPU, in causal model FLOPs without recomputation; and that over the dense peak of the precision.
+  FlopRate flop_rate;
   double mfu = 0;
   /// What the fullest GPU has to spare; negative if the plan does not fit.
   Bytes headroom;
@@ -88,6 +90,7 @@ struct Plan {
     return layout.recomputed_per_chunk.empty() ? layers_per_chunk : layout.recomputed_per_chunk;
   }
 
+  double tokens_per_gpu_per_s() const { return tokens_per_s / job.gpus; }
   bool fits() const { return headroom >= Bytes(0) && host_headroom >= Bytes(0); }
   /// How much memory is missing, on the GPU and the host together.
   Bytes shortfall() const { return Bytes(0) - std::min(headroom, Bytes(0)) - std::min(host_headroom, Bytes(0)); }

@@ -155,13 +155,14 @@ Footprint read_footprint(const Reader& in) {
 }
 
 Framework read_framework(const SettingsFile& settings) {
-  const auto& [file, name] = settings;
+  const auto& [file, name, own_text] = settings;
   Framework framework{.name = name, .rules = read_rules({file["rules"]}), .state = read_state({file["state"]}, {})};
   framework.fp16_state = read_state({file["fp16_state"]}, framework.state);
   framework.design = read_design({file["design"]});
   framework.speed = read_speed({file["speed"]});
   framework.overlap = read_overlap({file["overlap"]});
   framework.footprint = read_footprint({file["footprint"]});
+  framework.profile = own_text;
   framework.note = printable(file["note"].text(""));
   file.refuse_unknown_keys();
   return framework;

@@ -216,6 +216,8 @@ struct Framework {
   Footprint footprint;
   /// Something that its users should read with every plan.
   std::string note;
+  /// The text of the user's own profile; nothing for a preset.
+  std::optional<std::string> profile;
 };
 
 /// `argument` is a preset, or a TOML file that may start from one.

@@ -1,25 +1,18 @@
 #include "layout/layout.h"
 
-#include "base/names.h"
+#include "layout/settings.h"
 
 namespace caravan::layout {
 
-Layout LayoutChoices::completed(int usual_zero) const {
-  return {.tp = tp.value_or(1),
-          .cp = cp.value_or(1),
-          .pp = pp.value_or(1),
-          .vpp = vpp.value_or(schedule && is_v_shaped(*schedule) ? 2 : 1),
-          .ep = ep.value_or(1),
-          .etp = etp.value_or(1),
-          .micro_batch = micro_batch.value_or(1),
-          .zero = zero.value_or(usual_zero),
-          .recompute = recompute.value_or(recomputed_per_chunk ? Recompute::Full : Recompute::None),
-          .offload = offload.value_or(Offload::None),
-          .sequence_parallel = tp.value_or(1) > 1 && sequence_parallel.value_or(true),
-          .schedule = schedule.value_or(vpp.value_or(1) > 1 ? ScheduleKind::Interleaved : ScheduleKind::OneFOneB),
-          .order = order.value_or(Order::PipelineLast),
-          .layers_per_chunk = layers_per_chunk.value_or(std::vector<int>()),
-          .recomputed_per_chunk = recomputed_per_chunk.value_or(std::vector<int>())};
+Layout completed(const LayoutChoices& choices, int default_zero) {
+  Layout layout = *choices;
+  if (!choices.has(&Layout::vpp) && is_v_shaped(layout.schedule)) layout.vpp = 2;
+  if (!choices.has(&Layout::schedule) && layout.vpp > 1) layout.schedule = ScheduleKind::Interleaved;
+  if (!choices.has(&Layout::zero)) layout.zero = default_zero;
+  if (!choices.has(&Layout::recompute) && choices.has(&Layout::recomputed_per_chunk))
+    layout.recompute = Recompute::Full;
+  layout.sequence_parallel = layout.tp > 1 && choices[&Layout::sequence_parallel].value_or(true);
+  return layout;
 }
 
 std::string describe(const Layout& layout, const Job& job) {
@@ -41,27 +34,14 @@ std::string describe(const Layout& layout, const Job& job) {
 }
 
 std::string as_flags(const Layout& layout) {
-  std::string flags;
-  for (const auto& [name, value] : {std::pair{"tp", layout.tp},
-                                    {"cp", layout.cp},
-                                    {"pp", layout.pp},
-                                    {"vpp", layout.vpp},
-                                    {"ep", layout.ep},
-                                    {"etp", layout.etp}}) {
-    if (value > 1) flags += fmt::format("--{} {} ", name, value);
-  }
-  flags += fmt::format("--micro-batch {} --zero {}", layout.micro_batch, layout.zero);
-  if (layout.recompute != Recompute::None) flags += fmt::format(" --recompute {}", name_of(layout.recompute));
-  if (layout.offload != Offload::None) flags += fmt::format(" --offload {}", name_of(layout.offload));
-  if (layout.tp > 1 && !layout.sequence_parallel) flags += " --no-sequence-parallel";
-  if (layout.schedule != LayoutChoices{.vpp = layout.vpp}.completed(0).schedule) {
-    flags += fmt::format(" --schedule {}", name_of(layout.schedule));
-  }
-  if (layout.order != Order::PipelineLast) flags += fmt::format(" --order {}", name_of(layout.order));
-  if (!layout.layers_per_chunk.empty()) flags += " --layers-per-chunk " + join(layout.layers_per_chunk, ",");
-  if (!layout.recomputed_per_chunk.empty())
-    flags += " --recomputed-per-chunk " + join(layout.recomputed_per_chunk, ",");
-  return flags;
+  // All that the other flags do not imply. The micro-batch and the ZeRO stage are always spelt out.
+  const Layout implied{.micro_batch = 0,
+                       .zero = -1,
+                       .sequence_parallel = layout.tp > 1,
+                       .schedule = layout.vpp > 1 ? ScheduleKind::Interleaved : ScheduleKind::OneFOneB};
+  std::vector<std::string> flags;
+  for_each_difference(layout, implied, [&](const Setting& setting) { flags.push_back(join(setting.words(), " ")); });
+  return join(flags, " ");
 }
 
 }  // namespace caravan::layout

@@ -7,6 +7,8 @@
 #include <string_view>
 #include <vector>
 
+#include "base/partial.h"
+
 namespace caravan::layout {
 
 inline constexpr int kMaxGlobalBatch = 1 << 24;
@@ -77,27 +79,10 @@ struct Layout {
 };
 
 /// The parts of a layout that the user has fixed.
-struct LayoutChoices {
-  std::optional<int> tp;
-  std::optional<int> cp;
-  std::optional<int> pp;
-  std::optional<int> vpp;
-  std::optional<int> ep;
-  std::optional<int> etp;
-  std::optional<int> micro_batch;
-  std::optional<int> zero;
-  std::optional<Recompute> recompute;
-  std::optional<Offload> offload;
-  std::optional<bool> sequence_parallel;
-  std::optional<ScheduleKind> schedule;
-  std::optional<Order> order;
-  std::optional<std::vector<int>> layers_per_chunk;
-  std::optional<std::vector<int>> recomputed_per_chunk;
+using LayoutChoices = Partial<Layout>;
 
-  bool operator==(const LayoutChoices&) const = default;
-  /// With the defaults for what is left out: degrees of 1, and the framework's usual ZeRO stage.
-  Layout completed(int usual_zero) const;
-};
+/// With the defaults for what is left out: degrees of 1, and the framework's own ZeRO stage.
+Layout completed(const LayoutChoices& choices, int default_zero);
 
 /// "TP2 x PP4 x DP8 with EP8, micro-batch 1, ZeRO-1, no recomputation"
 std::string describe(const Layout& layout, const Job& job);

@@ -26,11 +26,8 @@ std::string ties_sentence(const std::vector<Plan>& plans, const std::vector<int>
   for (const int tie : ties) numbers.push_back(tie + 1);
   const bool unbroken = ties.size() > 2 && ties.back() == std::ssize(ties);
   return fmt::format(
-      "{} {} {} with the best: the gap is within {} of the step plus the likely error ({}) on the time "
-      "that they spend differently.",
-      ties.size() == 1 ? "Plan" : "Plans", unbroken ? fmt::format("2 to {}", numbers.back()) : join(numbers),
-      ties.size() == 1 ? "ties" : "tie", percent(search::kTieFloor, 0),
-      percent(plans[0].slowest_likely / plans[0].step_time - 1, 0));
+      "{} {} {} with the best: the gap is within the prediction's likely error.", ties.size() == 1 ? "Plan" : "Plans",
+      unbroken ? fmt::format("2 to {}", numbers.back()) : join(numbers), ties.size() == 1 ? "ties" : "tie");
 }
 
 std::string bottleneck_sentence(const Plan& plan, const search::Bottleneck& worst) {
@@ -53,21 +50,24 @@ std::string stages_sentence(const Plan& plan, const search::Bottleneck& worst) {
                      to_string(plan.stages[worst.fullest_stage].memory.total()));
 }
 
+double time_saved(const Plan& best, const search::WhatIf& what_if) {
+  return 1 - what_if.plan.step_time / best.step_time;
+}
+
 std::string what_if_sentence(const Problem& problem, const Plan& best, const search::WhatIf& what_if) {
   const cluster::Accelerator& device = problem.cluster.accelerator;
   const std::string change =
       what_if.link ? fmt::format("With {:g} times the bandwidth on {}", what_if.factor, *what_if.link)
                    : fmt::format("With {} on each {} in place of {}", to_string(device.memory * what_if.factor),
                                  device.noun(), to_string(device.memory));
-  const double saved = 1 - what_if.plan.step_time / best.step_time;
-  if (saved < kNegligible) return change + ", no faster step was found.";
-  return fmt::format("{}, a step would take {}, {} less{}.", change, to_string(what_if.plan.step_time), percent(saved),
+  return fmt::format("{}, a step would take {}, {} less{}.", change, to_string(what_if.plan.step_time),
+                     percent(time_saved(best, what_if)),
                      what_if.plan.layout == best.layout ? "" : ", as " + describe(what_if.plan.layout, problem.job));
 }
 
 std::string effort_sentence(const std::vector<Plan>& plans, search::Effort effort) {
   if (effort == search::Effort::Search) return "Each of these what-ifs is a whole new search.";
-  return fmt::format("These what-ifs price only {} and a few neighbours; plan --what-if searches again for each.",
+  return fmt::format("These what-ifs try only {} and a few neighbours; plan --what-if searches again for each.",
                      plans.size() == 1 ? "this layout" : "the first plans");
 }
 
@@ -105,21 +105,6 @@ std::string versus_sentence(const Problem& problem, const Plan& best, const sear
                      largest_gaps(best, rival));
 }
 
-std::string versus_table(const Problem& problem, const Plan& best, const Plan& rival) {
-  Table table({"<Phase", "The best", "Yours", "Difference", "<Yours crosses"});
-  const auto add = [&](const std::string& name, Seconds ours, Seconds theirs, const std::string& link) {
-    const std::string gap = to_string(theirs - ours);
-    table.add({name, to_string(ours), to_string(theirs), theirs > ours ? '+' + gap : gap, link});
-  };
-  for (const Phase phase : all_values<Phase>()) {
-    if (best.phases[phase] + rival.phases[phase] > Seconds(0))
-      add(phase_label(phase), best.phases[phase], rival.phases[phase],
-          search::link_crossed(problem, rival.layout, phase));
-  }
-  add("step", best.step_time, rival.step_time, "");
-  return table.render();
-}
-
 }  // namespace
 
 std::vector<std::string> findings(const Problem& problem, const std::vector<Plan>& plans,
@@ -129,22 +114,62 @@ std::vector<std::string> findings(const Problem& problem, const std::vector<Plan
   if (best.fits() && plans.size() > 1) sentences.push_back(ties_sentence(plans, explanation.ties));
   sentences.push_back(bottleneck_sentence(best, explanation.bottleneck));
   if (best.stages.size() > 1) sentences.push_back(stages_sentence(best, explanation.bottleneck));
-  for (const search::WhatIf& what_if : explanation.what_ifs)
-    sentences.push_back(what_if_sentence(problem, best, what_if));
-  if (!explanation.what_ifs.empty()) sentences.push_back(effort_sentence(plans, explanation.effort));
+  const std::size_t before = sentences.size();
+  for (const search::WhatIf& what_if : explanation.what_ifs) {
+    if (time_saved(best, what_if) >= kNegligible) sentences.push_back(what_if_sentence(problem, best, what_if));
+  }
+  if (sentences.size() > before) {
+    sentences.push_back(effort_sentence(plans, explanation.effort));
+  } else if (explanation.effort == search::Effort::Search && best.fits()) {
+    sentences.emplace_back("Neither a faster link nor more memory would shorten the step.");
+  }
   if (explanation.versus) sentences.push_back(versus_sentence(problem, best, *explanation.versus));
   return sentences;
 }
 
-std::string findings_text(const Problem& problem, const std::vector<Plan>& plans,
-                          const search::Explanation& explanation) {
-  std::string text = "\nFindings:\n";
-  for (const std::string& sentence : findings(problem, plans, explanation)) text += "  " + sentence + '\n';
-  if (!explanation.versus || !explanation.versus->plan) return text;
-  const Plan& best = plans.front();
-  const Plan& rival = *explanation.versus->plan;
-  if (!best.fits() || !rival.fits() || rival.layout == best.layout) return text;
-  return text + '\n' + versus_table(problem, best, rival);
+std::vector<std::string> plan_warnings(const estimate::Problem& problem) {
+  const framework::Framework& framework = problem.software.framework;
+  const std::vector<std::string>& known = framework.rules.families;
+  if (known.empty() || std::ranges::count(known, problem.model.family) > 0) return {};
+  return {fmt::format("{} cannot run this model: it implements only {}", framework.name, join(known))};
+}
+
+std::vector<std::string> assumptions(const estimate::Problem& problem) {
+  const auto& [model, cluster, job, software] = problem;
+  const framework::StateBytes state = framework::state_bytes(software);
+  std::vector<std::string> lines{
+      fmt::format("{} attention, overlap {}, {} with {:g} + {:g} + {:g} bytes of weight, gradient and optimizer state",
+                  name_of(software.attention), software.overlap ? "on" : "off", name_of(software.optimizer),
+                  state.weight.value(), state.gradient.value(), (state.master + state.moments).value())};
+  const bool adapts = software.method != framework::Method::Full;
+  if (adapts) {
+    lines.push_back(fmt::format("{} of rank {} on {}", name_of(software.method), software.lora_rank,
+                                software.lora_targets.empty() ? "every projection" : join(software.lora_targets)));
+  }
+  if (model.experts() > 0) {
+    lines.push_back(software.routing == framework::Routing::Balanced
+                        ? "even expert loads; --routing dropless estimates uneven ones"
+                        : fmt::format("{} routing", name_of(software.routing)));
+  }
+  if (!model.predictors.empty()) {
+    lines.push_back(counted(std::ssize(model.predictors), "multi-token-prediction layer") +
+                    " in training; --no-mtp leaves it out");
+  }
+  if (!model.left_out.empty()) lines.push_back("not counted: " + join(model.left_out));
+  lines.push_back(fmt::format("MFU counts causal FLOPs without recomputation{}, against the dense {} peak of {}",
+                              adapts ? " or frozen weights' gradients" : "", name_of(software.precision),
+                              to_string(framework::peak_rate(software, cluster.accelerator))));
+  if (software.precision == cluster::Precision::Fp32 && cluster.accelerator.kind == cluster::DeviceKind::Gpu) {
+    lines.emplace_back(software.framework.design.tf32 ? "fp32 GEMMs run in TF32 on chips that have it"
+                                                      : "fp32 GEMMs run without TF32");
+  }
+  for (std::string& warning : plan_warnings(problem)) lines.push_back(std::move(warning));
+  if (!software.framework.note.empty()) lines.push_back(software.framework.note);
+  if (!cluster.backed()) {
+    lines.push_back(
+        fmt::format("no published run backs the figures for {}, so the range is wide", cluster.accelerator.name));
+  }
+  return lines;
 }
 
 }  // namespace caravan::plan

@@ -3,21 +3,18 @@
 #include <string>
 #include <vector>
 
-#include "base/json_writer.h"
 #include "search/explanation.h"
 
+// What there is to say of a plan, as plain sentences. They hold users' names, which a page must escape.
 namespace caravan::plan {
 
-/// The explanation of the first of `plans`, as plain sentences. They hold users' names, which a page must escape.
+/// The explanation of the first of `plans`.
 std::vector<std::string> findings(const estimate::Problem& problem, const std::vector<estimate::Plan>& plans,
                                   const search::Explanation& explanation);
 
-/// The same sentences under a heading, with a table of the phases of a rival that fits.
-std::string findings_text(const estimate::Problem& problem, const std::vector<estimate::Plan>& plans,
-                          const search::Explanation& explanation);
-
-/// Adds `bottleneck`, `what_ifs`, `versus` and `findings` to an answer.
-void add_findings(Json& answer, const estimate::Problem& problem, const std::vector<estimate::Plan>& plans,
-                  const search::Explanation& explanation);
+/// What every prediction for this problem rests on.
+std::vector<std::string> assumptions(const estimate::Problem& problem);
+/// Those of the assumptions that stand in the way of running the plan.
+std::vector<std::string> plan_warnings(const estimate::Problem& problem);
 
 }  // namespace caravan::plan

@@ -2,11 +2,14 @@
 
 #include <string>
 
+#include "base/setting.h"
 #include "estimate/plan.h"
 #include "estimate/problem.h"
 #include "plan/step.h"
 
 namespace caravan::plan {
+
+inline constexpr OutputKind kTraceFile{"trace", ".json", R"({"displayTimeUnit":"ms","otherData":)"};
 
 struct Trace {
   /// In Chrome's trace format, which Perfetto opens.

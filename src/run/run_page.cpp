@@ -9,9 +9,9 @@
 #include "base/report/page.h"
 #include "base/report/table.h"
 #include "base/text.h"
-#include "plan/plan_sections.h"
-#include "plan/plan_text.h"
+#include "plan/charts.h"
 #include "run/run_sections.h"
+#include "search/bottleneck.h"
 
 namespace caravan::run {
 namespace {
@@ -96,7 +96,7 @@ Html paired_bars(const std::vector<Comparison<Amount>>& list, Amount unit, const
 Html phases_section(const RunPage& page) {
   std::vector<Comparison<Seconds>> list;
   for (const schedule::Phase phase : phases_of(page.summary, page.plan))
-    list.push_back({plan::phase_label(phase), page.summary.phases[phase], page.plan.phases[phase]});
+    list.push_back({search::phase_label(phase), page.summary.phases[phase], page.plan.phases[phase]});
   const bool brief = page.summary.step_time < Seconds(1);
   return html::section("time", "Where the time goes",
                        "A step's mean over the ranks, without the first step if there are more.",

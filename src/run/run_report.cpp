@@ -4,8 +4,8 @@
 
 #include "base/names.h"
 #include "base/report/table.h"
-#include "plan/plan_json.h"
-#include "plan/plan_text.h"
+#include "plan/plan_row.h"
+#include "search/bottleneck.h"
 
 namespace caravan::run {
 namespace {
@@ -91,7 +91,7 @@ std::vector<schedule::Phase> phases_of(const RunSummary& run, const estimate::Pl
 std::string run_text(const RunSummary& run, const estimate::Plan& predicted, const layout::Job& job, bool on_gpu) {
   Table table({"<", "Predicted", "Measured"});
   for (const auto phase : phases_of(run, predicted)) {
-    table.add({plan::phase_label(phase), to_string(predicted.phases[phase]), to_string(run.phases[phase])});
+    table.add({search::phase_label(phase), to_string(predicted.phases[phase]), to_string(run.phases[phase])});
   }
   table.add({"step", to_string(predicted.step_time), to_string(run.step_time)});
   table.add({"tokens/s", short_count(predicted.tokens_per_s), short_count(tokens_per_s(run, job))});
@@ -106,13 +106,15 @@ std::string run_text(const RunSummary& run, const estimate::Plan& predicted, con
 Json run_json(const RunSummary& run, const estimate::Plan& predicted, const layout::Job& job) {
   const Json measured = Json::object({{"step_time_s", run.step_time},
                                       {"tokens_per_s", tokens_per_s(run, job)},
-                                      {"phases", plan::phases_json(run.phases)},
+                                      {"phases", to_json(run.phases)},
                                       {"peak_memory_bytes", run.peak_memory},
                                       {"stall_s", run.outcome.stall_time},
                                       {"evaluation_time_s", run.outcome.evaluation_time}});
   const Json result = Json::object(
       {{"steps", run.steps}, {"loss", run.last_loss}, {"model_folder", run.model_folder}, {"report", run.report_file}});
-  return with_outcome(result, run.outcome).set("measured", measured).set("predicted", plan::plan_json(predicted, job));
+  return with_outcome(result, run.outcome)
+      .set("measured", measured)
+      .set("predicted", to_json(plan::PlanRow(predicted)));
 }
 
 }  // namespace caravan::run

@@ -20,12 +20,13 @@ Attempt attempt(const estimate::Problem& problem, const layout::LayoutChoices& f
 
 std::optional<estimate::Plan> lean_plan(const estimate::Problem& problem, layout::LayoutChoices fixed) {
   // These choices need the least memory, short of offloading, and leave few layouts.
-  fixed.etp = fixed.etp.value_or(1);
-  fixed.micro_batch = fixed.micro_batch.value_or(1);
-  fixed.offload = fixed.offload.value_or(layout::Offload::None);
-  if (!fixed.vpp && !fixed.schedule && !fixed.layers_per_chunk && !fixed.recomputed_per_chunk) {
-    fixed.vpp = 1;
-    fixed.schedule = layout::ScheduleKind::OneFOneB;
+  fixed.fill(&layout::Layout::etp, 1);
+  fixed.fill(&layout::Layout::micro_batch, 1);
+  fixed.fill(&layout::Layout::offload, layout::Offload::None);
+  if (!fixed.has(&layout::Layout::vpp) && !fixed.has(&layout::Layout::schedule) &&
+      !fixed.has(&layout::Layout::layers_per_chunk) && !fixed.has(&layout::Layout::recomputed_per_chunk)) {
+    fixed.set(&layout::Layout::vpp, 1);
+    fixed.set(&layout::Layout::schedule, layout::ScheduleKind::OneFOneB);
   }
   Ranking ranking = search(problem, fixed, 1, Mode::FittingOnly);
   if (ranking.plans.empty()) return std::nullopt;

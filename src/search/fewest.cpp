@@ -17,9 +17,9 @@ constexpr int kMostSizesInARow = 256;
 /// What the user's degrees make every size a multiple of; above `most` if they need more than that.
 int least_multiple(const layout::LayoutChoices& fixed, int most) {
   const auto capped = [&](std::int64_t value) { return std::min<std::int64_t>(value, most + 1); };
-  const std::int64_t dense = capped(std::int64_t{fixed.tp.value_or(1)} * fixed.cp.value_or(1));
-  const std::int64_t expert = capped(std::int64_t{fixed.ep.value_or(1)} * fixed.etp.value_or(1));
-  return static_cast<int>(capped(capped(std::lcm(dense, expert)) * fixed.pp.value_or(1)));
+  const std::int64_t dense = capped(std::int64_t{fixed->tp} * fixed->cp);
+  const std::int64_t expert = capped(std::int64_t{fixed->ep} * fixed->etp);
+  return static_cast<int>(capped(capped(std::lcm(dense, expert)) * fixed->pp));
 }
 
 struct Sizes {

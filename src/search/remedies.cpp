@@ -11,7 +11,7 @@ namespace {
 std::optional<Remedy> try_change(std::string change, estimate::Problem problem, const layout::Job& job,
                                  layout::Offload offload = layout::Offload::None) {
   problem.job = job;
-  auto plan = lean_plan(problem, {.offload = offload});
+  auto plan = lean_plan(problem, layout::LayoutChoices().set(&layout::Layout::offload, offload));
   if (!plan) return std::nullopt;
   return Remedy{std::move(change), job, std::move(*plan)};
 }

@@ -95,7 +95,8 @@ class Search {
 
   Branch branch_of(const Layout& mesh, layout::Recompute recompute, Redo redo) const {
     Branch branch{redo, space_.freedom(recompute), estimator_.price_parts(mesh, redo)};
-    if (!branch.freedom.recomputed && !space_.fixed().recomputed_per_chunk) branch.parts.kept_layers.clear();
+    if (!branch.freedom.recomputed && !space_.fixed().has(&layout::Layout::recomputed_per_chunk))
+      branch.parts.kept_layers.clear();
     branch.model = estimator_.sum(branch.parts);
     if (!branch.parts.kept_layers.empty()) branch.model.workspace = {};
     branch.work = least_work(estimator_.sum(branch.parts, !branch.parts.kept_layers.empty()));

@@ -49,7 +49,7 @@ Space::Space(const estimate::Problem& problem, const layout::LayoutChoices& fixe
       rules_(problem.software.framework.rules),
       fixed_(fixed),
       rulebook_(problem.job, problem.model, problem.software.framework),
-      depths_(degrees(Axis::Pp, fixed.pp, problem.job.gpus, problem.model.layer_count() + 3)) {}
+      depths_(degrees(Axis::Pp, fixed[&Layout::pp], problem.job.gpus, problem.model.layer_count() + 3)) {}
 
 std::vector<int> Space::degrees(Axis axis, std::optional<int> fixed, int ranks, std::int64_t most) const {
   return options(fixed, divisors_up_to(ranks, std::ranges::count(rules_.axes, axis) > 0 ? most : 1));
@@ -57,17 +57,19 @@ std::vector<int> Space::degrees(Axis axis, std::optional<int> fixed, int ranks, 
 
 Space::Layouts Space::meshes() const {
   const layout::Job& job = problem_.job;
-  const int ranks = job.gpus / fixed_.pp.value_or(1);
+  const int ranks = job.gpus / fixed_->pp;
   const int experts = problem_.model.experts();
   Layouts layouts(1);
-  branch(layouts, &Layout::tp, [&](const Layout&) { return degrees(Axis::Tp, fixed_.tp, ranks, kMostTensorRanks); });
+  branch(layouts, &Layout::tp,
+         [&](const Layout&) { return degrees(Axis::Tp, fixed_[&Layout::tp], ranks, kMostTensorRanks); });
   std::erase_if(layouts, [&](const Layout& l) { return !rulebook_.suits_heads(l.tp); });
-  branch(layouts, &Layout::cp,
-         [&](const Layout& l) { return degrees(Axis::Cp, fixed_.cp, ranks / l.tp, job.seq / kFewestContextTokens); });
+  branch(layouts, &Layout::cp, [&](const Layout& l) {
+    return degrees(Axis::Cp, fixed_[&Layout::cp], ranks / l.tp, job.seq / kFewestContextTokens);
+  });
   branch(layouts, &Layout::ep,
-         [&](const Layout&) { return degrees(Axis::Ep, fixed_.ep, std::gcd(ranks, experts), experts); });
+         [&](const Layout&) { return degrees(Axis::Ep, fixed_[&Layout::ep], std::gcd(ranks, experts), experts); });
   branch(layouts, &Layout::etp, [&](const Layout& l) {
-    return degrees(Axis::Etp, fixed_.etp, ranks / l.ep, experts > 0 ? kMostExpertTensorRanks : 1);
+    return degrees(Axis::Etp, fixed_[&Layout::etp], ranks / l.ep, experts > 0 ? kMostExpertTensorRanks : 1);
   });
   std::erase_if(layouts, [&](const Layout& l) { return rulebook_.broken_by_degrees(l).has_value(); });
   const std::vector<int> sizes = divisors(job.global_batch);
@@ -76,24 +78,24 @@ Space::Layouts Space::meshes() const {
     const std::int64_t fewest = std::max(job.gpus / depths_.back() / l.tp / l.cp, 1);
     const std::int64_t most =
         std::min<std::int64_t>(job.global_batch / fewest, std::int64_t{kMostMicroBatchTokens} * l.cp / job.seq);
-    return options(fixed_.micro_batch,
+    return options(fixed_[&Layout::micro_batch],
                    {sizes.begin(), std::ranges::upper_bound(sizes, std::max<std::int64_t>(most, 1))});
   });
   for (Layout& l : layouts)
-    l.sequence_parallel = l.tp > 1 && fixed_.sequence_parallel.value_or(job.seq / l.cp % l.tp == 0);
+    l.sequence_parallel = l.tp > 1 && fixed_[&Layout::sequence_parallel].value_or(job.seq / l.cp % l.tp == 0);
   return layouts;
 }
 
 std::vector<layout::Recompute> Space::recomputations() const {
-  return options(fixed_.recompute,
-                 fixed_.recomputed_per_chunk ? std::vector{layout::Recompute::Full} : rules_.recompute);
+  return options(fixed_[&Layout::recompute],
+                 fixed_.has(&Layout::recomputed_per_chunk) ? std::vector{layout::Recompute::Full} : rules_.recompute);
 }
 
 Freedom Space::freedom(layout::Recompute recompute) const {
   // To ask for full recomputation is to ask for it in every layer.
-  const bool partial = rules_.partial_recompute != framework::PartialRecompute::None && !fixed_.recompute;
-  return {rules_.uneven_chunks && !fixed_.layers_per_chunk && !fixed_.recomputed_per_chunk,
-          recompute == layout::Recompute::Full && partial && !fixed_.recomputed_per_chunk};
+  const bool partial = rules_.partial_recompute != framework::PartialRecompute::None && !fixed_.has(&Layout::recompute);
+  return {rules_.uneven_chunks && !fixed_.has(&Layout::layers_per_chunk) && !fixed_.has(&Layout::recomputed_per_chunk),
+          recompute == layout::Recompute::Full && partial && !fixed_.has(&Layout::recomputed_per_chunk)};
 }
 
 Space::Layouts Space::depths(const Layout& mesh) const {
@@ -111,8 +113,8 @@ Space::Layouts Space::depths(const Layout& mesh) const {
     const auto& links = problem_.cluster.links;
     const bool differs = rules_.reorders && pp > 1 && layout.dp(job) > 1 && mesh.cp == 1 && links.size() > 1 &&
                          2 * mesh.tp <= links.front().span;
-    for (const Order order : options(fixed_.order, differs ? std::vector{Order::PipelineLast, Order::DataLast}
-                                                           : std::vector{Order::PipelineLast})) {
+    for (const Order order : options(fixed_[&Layout::order], differs ? std::vector{Order::PipelineLast, Order::DataLast}
+                                                                     : std::vector{Order::PipelineLast})) {
       layout.order = order;
       if (!rulebook_.broken_by_order(layout)) layouts.push_back(layout);
     }
@@ -126,11 +128,13 @@ Space::Layouts Space::savers(const Layout& layout) const {
   const bool copies = layout.dp(job) * layout.cp > 1 || (problem_.model.experts() > 0 && layout.expert_dp(job) > 1);
   Layouts layouts;
   Layout next = layout;
-  for (const layout::Offload offload : options(fixed_.offload, rules_.offload)) {
+  for (const layout::Offload offload : options(fixed_[&Layout::offload], rules_.offload)) {
     const bool shares = copies || offload == layout::Offload::Optimizer || offload == layout::Offload::All;
-    for (const int zero : options(fixed_.zero, shares ? rules_.zero_stages : std::vector{rules_.zero_stages.front()})) {
+    for (const int zero :
+         options(fixed_[&Layout::zero], shares ? rules_.zero_stages : std::vector{rules_.zero_stages.front()})) {
       // A pipeline keeps its stage gathered, so the higher stages take as long as ZeRO-1, in more memory.
-      if (!fixed_.zero && layout.pp > 1 && zero > 1 && std::ranges::count(rules_.zero_stages, 1) > 0) continue;
+      if (!fixed_.has(&Layout::zero) && layout.pp > 1 && zero > 1 && std::ranges::count(rules_.zero_stages, 1) > 0)
+        continue;
       next.zero = zero;
       next.offload = offload;
       if (!rulebook_.broken_by_memory_savers(next)) layouts.push_back(next);
@@ -142,20 +146,20 @@ Space::Layouts Space::savers(const Layout& layout) const {
 Space::Layouts Space::pipelines(const Layout& layout) const {
   Layouts layouts;
   Layout next = layout;
-  next.layers_per_chunk = fixed_.layers_per_chunk.value_or(std::vector<int>());
-  next.recomputed_per_chunk = fixed_.recomputed_per_chunk.value_or(std::vector<int>());
+  next.layers_per_chunk = fixed_->layers_per_chunk;
+  next.recomputed_per_chunk = fixed_->recomputed_per_chunk;
   const int most = std::min(kMostChunks, (problem_.model.layer_count() + 3) / layout.pp);
   for (const ScheduleKind schedule :
-       options(fixed_.schedule, layout.pp == 1 ? std::vector{ScheduleKind::OneFOneB} : rules_.schedules)) {
+       options(fixed_[&Layout::schedule], layout.pp == 1 ? std::vector{ScheduleKind::OneFOneB} : rules_.schedules)) {
     next.schedule = schedule;
     const bool loops = schedule == ScheduleKind::Interleaved;
     const int fewest = loops || is_v_shaped(schedule) ? 2 : 1;
     if (schedule == ScheduleKind::DualPipeV && layout.micro_batches(problem_.job) < 2 * layout.pp) continue;
     // Its pairs lengthen the bubble, and pay for that only by hiding an all-to-all.
-    if (schedule == ScheduleKind::DualPipeV && layout.ep == 1 && !fixed_.schedule) continue;
+    if (schedule == ScheduleKind::DualPipeV && layout.ep == 1 && !fixed_.has(&Layout::schedule)) continue;
     if (loops && rules_.interleaves_full_pipelines_only && layout.micro_batches(problem_.job) < layout.pp) continue;
-    for (next.vpp = fixed_.vpp.value_or(fewest); next.vpp <= fixed_.vpp.value_or(loops ? most : std::min(fewest, most));
-         ++next.vpp) {
+    for (next.vpp = fixed_[&Layout::vpp].value_or(fewest);
+         next.vpp <= fixed_[&Layout::vpp].value_or(loops ? most : std::min(fewest, most)); ++next.vpp) {
       if (!rulebook_.broken_by_pipeline(next) && !rulebook_.broken_by_chunks(next)) layouts.push_back(next);
     }
   }
@@ -176,14 +180,15 @@ void Space::require_layouts() const {
   constexpr std::array kRules{&Rulebook::broken_by_degrees,       &Rulebook::broken_by_order,
                               &Rulebook::broken_by_memory_savers, &Rulebook::broken_by_chunks,
                               &Rulebook::broken_by_pipeline,      &Rulebook::broken_by_batch};
-  Layout layout = fixed_.completed(rules_.zero_stages.front());
-  if (!fixed_.vpp && layout.schedule == ScheduleKind::Interleaved) layout.vpp = 2;
+  Layout layout = completed(fixed_, rules_.zero_stages.front());
+  if (!fixed_.has(&Layout::vpp) && layout.schedule == ScheduleKind::Interleaved) layout.vpp = 2;
   const auto listed =
       std::ssize(layout.layers_per_chunk.empty() ? layout.recomputed_per_chunk : layout.layers_per_chunk);
   std::pair<int, std::string> furthest{-1, "the flags exclude each other"};
   for (const int pp : depths_) {
     layout.pp = pp;
-    if (!fixed_.pp && depths_.size() > 1 && (listed > 0 ? pp * layout.vpp != listed : pp == 1 && layout.vpp > 1))
+    if (!fixed_.has(&Layout::pp) && depths_.size() > 1 &&
+        (listed > 0 ? pp * layout.vpp != listed : pp == 1 && layout.vpp > 1))
       continue;
     for (int passed = 0; passed < std::ssize(kRules); ++passed) {
       const auto broken = (rulebook_.*kRules[passed])(layout);
@@ -192,7 +197,7 @@ void Space::require_layouts() const {
     }
   }
   if (furthest.first < 0)
-    furthest.second = rulebook_.broken_by(fixed_.completed(rules_.zero_stages.front())).value_or(furthest.second);
+    furthest.second = rulebook_.broken_by(completed(fixed_, rules_.zero_stages.front())).value_or(furthest.second);
   throw InputError("no layout is possible: {}", furthest.second);
 }
 

@@ -26,20 +26,20 @@ std::vector<Layout> hungrier_neighbours(const Problem& problem, const Layout& fr
   std::vector<Layout> layouts;
   const auto vary = [&]() -> Layout& { return layouts.emplace_back(from); };
   for (const Recompute less : {Recompute::None, Recompute::Selective}) {
-    if (fixed.recompute || fixed.recomputed_per_chunk || less >= from.recompute) break;
+    if (fixed.has(&Layout::recompute) || fixed.has(&Layout::recomputed_per_chunk) || less >= from.recompute) break;
     Layout& next = vary();
     next.recompute = less;
     next.recomputed_per_chunk.clear();
-    next.layers_per_chunk = fixed.layers_per_chunk.value_or(std::vector<int>());
+    next.layers_per_chunk = fixed->layers_per_chunk;
   }
-  if (!fixed.offload && from.offload != layout::Offload::None) {
+  if (!fixed.has(&Layout::offload) && from.offload != layout::Offload::None) {
     for (std::size_t i = 0, count = layouts.size(); i < count; ++i)
       layouts.emplace_back(Layout(layouts[i])).offload = layout::Offload::None;
     vary().offload = layout::Offload::None;
   }
-  if (!fixed.micro_batch) vary().micro_batch *= 2;
-  if (!fixed.zero && from.zero > 1) vary().zero = 1;
-  if (!fixed.tp && from.tp % 2 == 0) {
+  if (!fixed.has(&Layout::micro_batch)) vary().micro_batch *= 2;
+  if (!fixed.has(&Layout::zero) && from.zero > 1) vary().zero = 1;
+  if (!fixed.has(&Layout::tp) && from.tp % 2 == 0) {
     Layout& next = vary();
     next.tp /= 2;
     next.sequence_parallel = from.sequence_parallel && next.tp > 1;
@@ -52,7 +52,8 @@ std::vector<Layout> hungrier_neighbours(const Problem& problem, const Layout& fr
 /// The same layout, recomputing only as many layers as the problem's memory demands.
 std::optional<Layout> recomputing_fewer(const Problem& problem, const estimate::Estimator& estimator, Layout layout,
                                         const layout::LayoutChoices& fixed) {
-  if (layout.recompute != Recompute::Full || fixed.recompute || fixed.recomputed_per_chunk ||
+  if (layout.recompute != Recompute::Full || fixed.has(&Layout::recompute) ||
+      fixed.has(&Layout::recomputed_per_chunk) ||
       problem.software.framework.rules.partial_recompute == framework::PartialRecompute::None)
     return std::nullopt;
   layout.recomputed_per_chunk.clear();

@@ -15,14 +15,12 @@ using estimate::Problem;
 
 /// Half of the searches keep the degrees of one layout, or else a few layouts would win them all.
 layout::LayoutChoices any_choices(const layout::Layout& layout) {
-  if (draw(2) == 0) return {.etp = 1};
-  return {.tp = layout.tp,
-          .cp = layout.cp,
-          .pp = layout.pp,
-          .ep = layout.ep,
-          .etp = layout.etp,
-          .micro_batch = layout.micro_batch,
-          .sequence_parallel = layout.sequence_parallel};
+  using layout::Layout;
+  layout::LayoutChoices choices;
+  if (draw(2) == 0) return choices.set(&Layout::etp, 1);
+  for (const auto degree : {&Layout::tp, &Layout::cp, &Layout::pp, &Layout::ep, &Layout::etp, &Layout::micro_batch})
+    choices.set(degree, layout.*degree);
+  return choices.set(&Layout::sequence_parallel, layout.sequence_parallel);
 }
 
 /// A pipeline's layers are balanced on a linear model of the step, which may deal them less well on a better cluster.

@@ -5,6 +5,7 @@
 #include "estimate/estimator.h"
 #include "estimate/problems.h"
 #include "framework/rules.h"
+#include "layout/settings.h"
 #include "search/remedies.h"
 #include "support.h"
 
@@ -12,6 +13,12 @@ namespace caravan::search {
 namespace {
 
 using estimate::problem;
+
+layout::LayoutChoices typed(std::string_view flags) {
+  layout::LayoutChoices choices;
+  Settings(choices).parse_flags(flags, "layout");
+  return choices;
+}
 
 TEST(Search, PruningNeverChangesTheAnswer) {
   rc::detail::TestParams params = rc::detail::configuration().testParams;
@@ -27,7 +34,7 @@ TEST(Search, PruningNeverChangesTheAnswer) {
     job.software.routing = pick(framework::Routing::Balanced, framework::Routing::Dropless);
     const auto layouts = [&](Mode mode) {
       std::vector<std::string> flags;
-      for (const estimate::Plan& plan : search(job, {.etp = 1}, 3, mode).plans) {
+      for (const estimate::Plan& plan : search(job, typed("--etp 1"), 3, mode).plans) {
         RC_ASSERT(!framework::Rulebook(job.job, job.model, job.software.framework).broken_by(plan.layout));
         flags.push_back(as_flags(plan.layout));
       }
@@ -40,7 +47,7 @@ TEST(Search, PruningNeverChangesTheAnswer) {
 
 TEST(Search, BoundsHoldWhenRecomputingIsQuickerThanOffloading) {
   const auto job = problem("llama-2-70b", {32, 8192, 64}, "dgx-a100-40g");
-  const layout::LayoutChoices fixed{.tp = 1, .cp = 2, .pp = 1, .micro_batch = 1};
+  const layout::LayoutChoices fixed = typed("--tp 1 --cp 2 --pp 1 --micro-batch 1");
   EXPECT_EQ(search(job, fixed, 3).plans.back().layout, search(job, fixed, 3, Mode::Exhaustive).plans.back().layout);
 }
 
@@ -60,12 +67,7 @@ Seconds best_by_brute_force(const estimate::Problem& job) {
   return best;
 }
 
-const layout::LayoutChoices kFourStages{.tp = 1,
-                                        .cp = 1,
-                                        .pp = 4,
-                                        .micro_batch = 1,
-                                        .offload = layout::Offload::None,
-                                        .schedule = layout::ScheduleKind::OneFOneB};
+const layout::LayoutChoices kFourStages = typed("--tp 1 --cp 1 --pp 4 --micro-batch 1 --offload none --schedule 1f1b");
 
 TEST(Balance, MovesLayersAwayFromTheLoss) {
   auto job = problem("qwen3-8b", {4, 2048, 64});
@@ -88,23 +90,23 @@ TEST(Balance, RecomputesOnlyAsManyLayersAsMemoryDemands) {
 }
 
 TEST(Search, KeepsWhatTheUserFixed) {
-  const Ranking ranking = search(problem("mixtral-8x7b", {32, 4096, 64}), {.pp = 8}, 50);
+  const Ranking ranking = search(problem("mixtral-8x7b", {32, 4096, 64}), typed("--pp 8"), 50);
   for (const estimate::Plan& plan : ranking.plans) EXPECT_EQ(plan.layout.pp, 8);
-  EXPECT_REFUSED(search(problem("mixtral-8x7b", {32, 4096, 64}), {.pp = 5}, 1), "--pp 5 does not divide");
+  EXPECT_REFUSED(search(problem("mixtral-8x7b", {32, 4096, 64}), typed("--pp 5"), 1), "--pp 5 does not divide");
 }
 
 TEST(Search, NamesTheRuleThatNoChoiceCouldMend) {
   const auto job = problem("qwen3-30b-a3b", {64, 4096, 8});
-  EXPECT_REFUSED(search(job, {.layers_per_chunk = std::vector{12, 12, 12, 11}}, 1), "sums to 47");
-  EXPECT_REFUSED(search(job, {.pp = 4, .vpp = 20}, 1), "too many stages");
-  EXPECT_REFUSED(search(job, {.cp = 2, .order = layout::Order::DataLast}, 1), "needs --cp 1");
+  EXPECT_REFUSED(search(job, typed("--layers-per-chunk 12,12,12,11"), 1), "sums to 47");
+  EXPECT_REFUSED(search(job, typed("--pp 4 --vpp 20"), 1), "too many stages");
+  EXPECT_REFUSED(search(job, typed("--cp 2 --order tp-pp-dp"), 1), "needs --cp 1");
 }
 
 TEST(Search, NoFixedZeroStageBeatsTheOpenSearch) {
   const auto job = problem("llama-3.1-70b", {32, 8192, 64}, "dgx-a100-40g", "megatron");
-  const Seconds best = search(job, {.tp = 8}, 1).plans[0].step_time;
+  const Seconds best = search(job, typed("--tp 8"), 1).plans[0].step_time;
   for (int zero = 0; zero <= 3; ++zero) {
-    const estimate::Plan plan = search(job, {.tp = 8, .zero = zero}, 1).plans[0];
+    const estimate::Plan plan = search(job, typed(fmt::format("--tp 8 --zero {}", zero)), 1).plans[0];
     EXPECT_TRUE(!plan.fits() || plan.step_time >= best) << zero;
   }
 }

@@ -23,12 +23,4 @@ void Sheet::add(const std::vector<Cell>& cells) {
   text_ += '\n';
 }
 
-std::string dollars(double amount) {
-  if (amount < 0) return '-' + dollars(-amount);
-  if (!(amount < 1e15)) return fmt::format("${:.3g}", amount);
-  if (amount >= 999.995) return '$' + with_commas(std::llround(amount));
-  const int decimals = amount >= 0.1 || amount == 0 ? 2 : 1 - static_cast<int>(std::floor(std::log10(amount)));
-  return fmt::format("${:.{}f}", amount, std::min(decimals, 12));
-}
-
 }  // namespace caravan

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "base/units.h"
+#include "base/report/table.h"
 
 namespace caravan {
 
@@ -40,8 +40,5 @@ class Sheet {
  private:
   std::string text_;
 };
-
-/// "$12,400", "$3.20", "$0.0041"
-std::string dollars(double amount);
 
 }  // namespace caravan

@@ -5,7 +5,7 @@
 #include "base/names.h"
 #include "base/report/sheet.h"
 #include "cost/rent/rent_report.h"
-#include "plan/plan_json.h"
+#include "plan/plan_row.h"
 
 namespace caravan::rent {
 namespace {
@@ -46,7 +46,7 @@ Json option_json(const Option* option) {
                        {"checkpoint_interval_s", usage.progress.interval},
                        {"precision", name_of(rung.precision)},
                        {"assumed", offer.machine->assumed},
-                       {"plan", plan::plan_json(rung.plan, rung.job)}});
+                       {"plan", to_json(plan::PlanRow(rung.plan))}});
 }
 
 Json case_json(const RentCase& ranked) {

@@ -94,7 +94,7 @@ std::vector<Option> Sizer::thrifty_sizes(const offers::Offer& offer, int most) {
   for (const auto [nodes, round] : ladder_.sizes()) {
     // The sizes between the round ones matter just below the best, and just below a limit.
     const bool near = best ? (nodes > before_best && nodes < best->nodes) || (rises == 0 && nodes > previous)
-                           : nodes > previous || nodes <= 8 || workload_.fixed.pp.has_value();
+                           : nodes > previous || nodes <= 8 || workload_.fixed.has(&layout::Layout::pp);
     if (nodes > most || round || !near) continue;
     if (const auto rung = rival(nodes)) priced.push_back(price(offer, rung));
   }

@@ -114,7 +114,7 @@ ExitCode bench(comm::Transport& transport, const Settings& settings) {
     const estimate::HopPricer pricer(*settings.cluster, world.size(), {world.size(), 1});
     for (AllToAllSize& size : bench.sizes) size.predicted_time = pricer.all_to_all(size.algorithm, size.block);
   }
-  cli::print(settings.json ? all_to_all_json(bench).indented() + '\n' : all_to_all_text(bench));
+  print(settings.json ? all_to_all_json(bench).indented() + '\n' : all_to_all_text(bench));
   return ExitCode::Done;
 }
 

@@ -114,7 +114,7 @@ ExitCode bench(comm::Transport& transport, const Settings& settings) {
   if (!settings.kind && transport.vendor(world.members())) run("vendor", {.algorithm = alltoall::Algorithm::Vendor});
   if (settings.kind != Kind::Dedup) run("flat", {});
   if (settings.kind != Kind::Flat) run("dedup", {.deduplicate = true});
-  if (world.index() == 0) cli::print(settings.json ? dispatch_json(bench).indented() + '\n' : dispatch_text(bench));
+  if (world.index() == 0) print(settings.json ? dispatch_json(bench).indented() + '\n' : dispatch_text(bench));
   return ExitCode::Done;
 }
 

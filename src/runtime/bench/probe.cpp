@@ -77,10 +77,10 @@ ExitCode probe_rank(const cli::Arguments& arguments, const probe::SurveyOptions&
   const bool corrupt = std::ranges::any_of(survey.collectives, [](auto& curve) { return curve.wrong_values > 0; });
   if (leads) {
     if (arguments.has("--output")) write_text(arguments["--output"], file_text(cluster, options));
-    cli::print(arguments.has("--json")
-                   ? probe_json(cluster, survey, options.precision).set("cached", from_cache).indented() + '\n'
-                   : probe_text(cluster, survey, options.precision));
-    if (corrupt) cli::complain("a collective delivered wrong values");
+    print(arguments.has("--json")
+              ? probe_json(cluster, survey, options.precision).set("cached", from_cache).indented() + '\n'
+              : probe_text(cluster, survey, options.precision));
+    if (corrupt) complain("a collective delivered wrong values");
   }
   return corrupt ? ExitCode::Failed : ExitCode::Done;
 }

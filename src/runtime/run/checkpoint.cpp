@@ -75,7 +75,7 @@ ExitCode run_checkpoint_verify(const cli::Arguments& arguments) {
       text += fmt::format("{}: damaged: {}\n", printable(path.string()), printable(error.what()));
     }
   }
-  cli::print(arguments.has("--json") ? Json::object({{"checkpoints", list}}).indented() + '\n' : text);
+  print(arguments.has("--json") ? Json::object({{"checkpoints", list}}).indented() + '\n' : text);
   return all_sound ? ExitCode::Done : ExitCode::Failed;
 }
 

@@ -1,8 +1,8 @@
 #include "runtime/run/device.h"
 
-#include "cli/plan_file.h"
 #include "cluster/cluster_file.h"
 #include "cost/offers/chips.h"
+#include "plan/plan_file.h"
 #include "runtime/probe/device.h"
 #include "runtime/run/launch.h"
 #include "runtime/train/gpu/device_backend.h"
@@ -21,7 +21,7 @@ std::string meant_for_cpus(const cli::Arguments& arguments, const TrainInput& in
   if (arguments.choice<kernels::Path>("--kernels") == kernels::Path::Tuned) return "--kernels is tuned";
   if (input.cluster) return input.cluster->accelerator.kind == DeviceKind::Cpu ? "--cluster describes CPUs" : "";
   if (!arguments.has("--plan")) return "";
-  const DeviceKind planned = cli::read_plan_file(arguments["--plan"]).problem.cluster.accelerator.kind;
+  const DeviceKind planned = plan::read_plan_file(arguments["--plan"]).problem.cluster.accelerator.kind;
   return planned == DeviceKind::Cpu ? "--plan was made for CPUs" : "";
 }
 

@@ -49,9 +49,9 @@ std::vector<std::string> texts_in(const Field& list) {
   return texts;
 }
 
-std::string part_name(cli::HubPart part) {
-  if (part == cli::HubPart::WeightsAndTokenizer) return "weights and tokenizer";
-  return part == cli::HubPart::Weights ? "weights" : "tokenizer";
+std::string part_name(data::HubPart part) {
+  if (part == data::HubPart::WeightsAndTokenizer) return "weights and tokenizer";
+  return part == data::HubPart::Weights ? "weights" : "tokenizer";
 }
 
 }  // namespace
@@ -97,7 +97,7 @@ HubRecord::Pin* HubRecord::find(std::vector<Pin>& pins, const model::HubId& id) 
   return last == pins.rend() ? nullptr : &*last;
 }
 
-std::string HubRecord::commit(const model::HubId& id, cli::HubPart part) const {
+std::string HubRecord::commit(const model::HubId& id, data::HubPart part) const {
   std::string commit;
   const auto look = [&] {
     std::vector<Pin> pins = read();
@@ -110,14 +110,14 @@ std::string HubRecord::commit(const model::HubId& id, cli::HubPart part) const {
   data::take_turn(path() + ".lock", [&](bool /*alone*/) {
     std::vector<Pin> pins = look();
     if (!commit.empty()) return;
-    commit = cli::find_commit(id, part);
+    commit = data::find_commit(id, part);
     pins.push_back({id.text(), commit, std::max(unix_time(), launch_time())});
     write(pins);
   });
   return commit;
 }
 
-std::string HubRecord::fetch(const model::HubId& id, cli::HubPart part) const {
+std::string HubRecord::fetch(const model::HubId& id, data::HubPart part) const {
   const std::string commit = this->commit(id, part);
   const fs::path folder = model::HubCache(id).snapshot(commit);
   const auto is_whole = [&](const Pin* pin) {
@@ -130,7 +130,7 @@ std::string HubRecord::fetch(const model::HubId& id, cli::HubPart part) const {
     Pin* const pin = find(pins, id);
     if (is_whole(pin)) return;
     // An earlier launch's commit must not become what the cache takes the branch for.
-    cli::fetch_from_hub(pin != nullptr && pin->time >= launch_time() ? id : id.at(commit), commit, part);
+    data::fetch_from_hub(pin != nullptr && pin->time >= launch_time() ? id : id.at(commit), commit, part);
     if (pin == nullptr) return;
     if (std::ranges::count(pin->parts, part_name(part)) == 0) pin->parts.push_back(part_name(part));
     pin->files.clear();

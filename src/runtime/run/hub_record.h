@@ -5,7 +5,8 @@
 #include <vector>
 
 #include "base/units.h"
-#include "cli/hub_files.h"
+#include "cli/data_options.h"
+#include "data/hub_files.h"
 
 namespace caravan::run {
 
@@ -16,9 +17,9 @@ class HubRecord {
   /// Touches no file until an id is looked up.
   HubRecord(std::string out, bool resumes);
 
-  std::string commit(const model::HubId& id, cli::HubPart part) const;
+  std::string commit(const model::HubId& id, data::HubPart part) const;
   /// The folder that holds `part` of that commit.
-  std::string fetch(const model::HubId& id, cli::HubPart part) const;
+  std::string fetch(const model::HubId& id, data::HubPart part) const;
 
  private:
   struct Pin {

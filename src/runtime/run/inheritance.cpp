@@ -4,7 +4,7 @@
 
 #include "cli/commands.h"
 #include "cli/options.h"
-#include "cli/plan_file.h"
+#include "plan/plan_file.h"
 #include "runtime/run/launch.h"
 #include "runtime/run/resume.h"
 #include "runtime/run/run_folder.h"
@@ -30,19 +30,19 @@ bool is_among(Flags flags, std::string_view flag) { return std::ranges::count(fl
 
 /// A list holds several.
 std::vector<std::string> words_in(const cli::Option& option, const std::string& value) {
-  return option.is_list() ? cli::Arguments({}, {{"", value}}).list("") : std::vector{value};
+  return option.takes_words() ? cli::Arguments({}, {{"", value}}).list("") : std::vector{value};
 }
 
 /// With paths that were typed in `folder` made to work from here.
 std::string relocated(const cli::Option& option, const std::string& value, const fs::path& folder) {
   std::error_code ignored;
-  const bool is_path = option.value.starts_with("PATH") || option.value.starts_with("FILE");
+  const bool is_path = option.placeholder.starts_with("PATH") || option.placeholder.starts_with("FILE");
   if (!is_path || fs::equivalent(folder, ".", ignored)) return value;
   std::vector<std::string> paths = words_in(option, value);
   for (std::string& path : paths) {
     if (fs::exists(folder / path, ignored)) path = folder / path;
   }
-  return option.is_list() ? cli::Arguments::packed(paths) : paths.front();
+  return option.takes_words() ? cli::Arguments::packed(paths) : paths.front();
 }
 
 std::optional<double> number_in(std::string_view text) {
@@ -67,15 +67,15 @@ std::vector<std::string> setting_of(const cli::Option& option, const cli::Values
 }
 
 std::string as_typed(const cli::Option& option, const std::vector<std::string>& setting) {
-  if (setting.empty()) return "no " + option.key();
-  return option.is_switch() ? setting.front() : fmt::format("{} {}", option.key(), join(setting, " "));
+  if (setting.empty()) return "no " + option.flag();
+  return option.is_switch() ? setting.front() : fmt::format("{} {}", option.flag(), join(setting, " "));
 }
 
 std::set<std::string> read_reset(const cli::Arguments& typed) {
   std::set<std::string> flags;
   if (!typed.has("--reset")) return flags;
   std::vector<std::string> known;
-  for (const cli::Option& option : inheritable_options()) known.push_back(option.key().substr(2));
+  for (const cli::Option& option : inheritable_options()) known.push_back(option.flag().substr(2));
   for (std::string_view name : split(typed["--reset"], ',')) {
     if (name.starts_with("--")) name.remove_prefix(2);
     if (std::ranges::count(known, name) == 0)
@@ -140,7 +140,7 @@ std::set<std::string> Inheritance::displaced() const {
     flags.insert({"--threads", "--cluster"});
   if (differs("--plan")) {
     flags.insert({"--ranks", "--threads", "--cluster", "--seq", "--global-batch"});
-    if (cli::read_plan_file(arguments_["--plan"]).problem.software.framework.name == "caravan")
+    if (plan::read_plan_file(arguments_["--plan"]).problem.software.framework.name == "caravan")
       flags.insert({"--precision", "--kernels", "--dispatch", "--overlap"});
   }
   return flags;
@@ -151,7 +151,7 @@ void Inheritance::inherit() {
   for (const cli::Option& option : inheritable_options()) {
     const std::vector<std::string> spellings = option.spellings();
     const auto is_given = [&](const std::string& spelling) { return arguments_.has(spelling); };
-    if (left_out.contains(option.key()) || std::ranges::any_of(spellings, is_given)) continue;
+    if (left_out.contains(option.flag()) || std::ranges::any_of(spellings, is_given)) continue;
     for (const std::string& flag : spellings) {
       if (!earlier_.contains(flag)) continue;
       const std::string value = relocated(option, earlier_.at(flag), folder_);
@@ -170,10 +170,10 @@ std::string Inheritance::explain(const std::string& complaint) const {
       return word.find_first_of("/.") != std::string::npos && !number_in(word) &&
              complaint.find(word) != std::string::npos;
     };
-    if (setting.empty() || !(complaint.starts_with(option.key() + ' ') || std::ranges::any_of(setting, is_named)))
+    if (setting.empty() || !(complaint.starts_with(option.flag() + ' ') || std::ranges::any_of(setting, is_named)))
       continue;
     return fmt::format("{}. This start inherits {} from the run in --out; type another value, or add --reset {}",
-                       complaint, printable(as_typed(option, setting)), option.key().substr(2));
+                       complaint, printable(as_typed(option, setting)), option.flag().substr(2));
   }
   return complaint;
 }
@@ -189,7 +189,7 @@ std::vector<Inheritance::Change> Inheritance::changes(const cli::Values& now, co
   after["--steps"] = std::to_string(input.run.recipe.steps);
   std::vector<Change> all;
   for (const cli::Option& option : inheritable_options()) {
-    const std::string flag = option.key();
+    const std::string flag = option.flag();
     const std::vector<std::string> was = setting_of(option, before);
     const std::vector<std::string> is = setting_of(option, after);
     // An earlier release stored only what was typed, and no flag can tell the default that stood for the rest.

@@ -3,7 +3,7 @@
 #include "base/files.h"
 #include "base/machine.h"
 #include "base/version.h"
-#include "cli/plan_file.h"
+#include "plan/plan_file.h"
 #include "plan/trace.h"
 #include "runtime/run/launch.h"
 #include "runtime/run/resume.h"
@@ -19,7 +19,7 @@ Json settings_json(const train::Run& run, const Watching& watching, bool on_gpu)
                        {"steps", recipe.steps},
                        {"seq", run.job.seq},
                        {"global_batch", run.job.global_batch},
-                       {"layout", cli::layout_json(run.layout)},
+                       {"layout", plan::layout_json(run.layout)},
                        {"overlap", run.overlap},
                        {"kernels", name_of(recipe.path)},
                        {"precision", run.type == at::kBFloat16 ? "bf16" : "fp32"},

@@ -95,8 +95,7 @@ RankBody prepare_together(comm::Transport& transport, const Options& options, co
   const std::vector<std::string> refusals = comm::Group::world(transport).collect_text(refusal);
   for (std::size_t rank = 0; rank < refusals.size(); ++rank) {
     if (refusals[rank].empty()) continue;
-    if (transport.rank() == Rank(0))
-      cli::complain(rank == 0 ? refusal : fmt::format("rank {}: {}", rank, refusals[rank]));
+    if (transport.rank() == Rank(0)) complain(rank == 0 ? refusal : fmt::format("rank {}: {}", rank, refusals[rank]));
     return nullptr;
   }
   return body;
@@ -118,7 +117,7 @@ ExitCode join(const Options& options, const Prepare& prepare, int restarts) {
     pulse.finish();
     return supervised && code == ExitCode::Failed ? kFailedForGood : code;
   } catch (const std::exception& error) {
-    cli::complain(fmt::format("rank {}: {}", transport.rank().value(), error.what()));
+    complain(fmt::format("rank {}: {}", transport.rank().value(), error.what()));
     const auto* const own = dynamic_cast<const Error*>(&error);
     job.abort(static_cast<int>(own != nullptr ? own->code() : ExitCode::Failed));
   }

@@ -145,9 +145,9 @@ bool resumes(const cli::Arguments& arguments) {
   return !arguments.has("--fresh") && !train::list_checkpoints(RunFolder::checkpoints_path(arguments["--out"])).empty();
 }
 
-cli::HubPart part_to_fetch(const cli::Arguments& arguments) {
-  if (arguments.has("--from-scratch")) return cli::HubPart::ModelTokenizer;
-  return arguments.has("--tokenizer") ? cli::HubPart::Weights : cli::HubPart::WeightsAndTokenizer;
+data::HubPart part_to_fetch(const cli::Arguments& arguments) {
+  if (arguments.has("--from-scratch")) return data::HubPart::ModelTokenizer;
+  return arguments.has("--tokenizer") ? data::HubPart::Weights : data::HubPart::WeightsAndTokenizer;
 }
 
 }  // namespace
@@ -165,7 +165,7 @@ std::string ModelFiles::folder() const { return model_ ? record_.fetch(*model_, 
 std::string ModelFiles::open(const cli::Arguments& arguments, TrainInput& input) const {
   // A slip in --data is better found before a long download.
   if (model_) data::find_sources(arguments.list("--data"), {.output = input.out});
-  const std::string tokenizer = tokenizer_ ? record_.fetch(*tokenizer_, cli::HubPart::Tokenizer) : "";
+  const std::string tokenizer = tokenizer_ ? record_.fetch(*tokenizer_, data::HubPart::Tokenizer) : "";
   const std::string folder = this->folder();
   if (!folder.empty() && !from_scratch_) read_weights(arguments, config_, folder, input);
   if (!input.weights && !from_scratch_ && !resumes(arguments)) {

@@ -28,7 +28,7 @@ class ModelFiles {
   std::optional<model::HubId> model_;
   std::optional<model::HubId> tokenizer_;
   bool from_scratch_;
-  cli::HubPart part_;
+  data::HubPart part_;
   HubRecord record_;
   model::Config config_;
 };

@@ -98,7 +98,7 @@ void leave_the_foreground() {
   for (const std::string& word : command) argv.push_back(word.c_str());
   argv.push_back(nullptr);
   execv(argv[0], const_cast<char* const*>(argv.data()));
-  cli::complain(fmt::format("cannot start {}: {}", command[0], std::strerror(errno)));
+  complain(fmt::format("cannot start {}: {}", command[0], std::strerror(errno)));
   std::_Exit(1);
 }
 
@@ -150,7 +150,7 @@ ExitCode run_under_mpirun(const std::string& mpirun, int ranks, std::vector<std:
     const auto code = static_cast<ExitCode>(WEXITSTATUS(ending.status));
     if (breakdown.empty()) return code == kFailedForGood ? ExitCode::Failed : code;
     if (attempt == restarts || ending.asked_to_stop) throw RunError("{}", breakdown);
-    cli::complain(fmt::format("{}. Restart {} of {}", breakdown, attempt + 1, restarts));
+    complain(fmt::format("{}. Restart {} of {}", breakdown, attempt + 1, restarts));
     // Once training has begun, the folder holds this run's own checkpoints.
     if (ending.had_started) std::erase(words, "--fresh");
   }

@@ -96,9 +96,9 @@ void refuse_foreign_model(const std::string& out) {
 
 void refuse_inputs_among_results(const cli::Arguments& arguments) {
   for (const cli::Option& option : cli::train_command().options()) {
-    const std::string flag = option.key();
+    const std::string flag = option.flag();
     if (!arguments.has(flag) || flag == "--out" || flag == "--trace") continue;
-    for (const std::string& path : option.is_list() ? arguments.list(flag) : std::vector{arguments[flag]}) {
+    for (const std::string& path : option.takes_words() ? arguments.list(flag) : std::vector{arguments[flag]}) {
       std::error_code ignored;
       const auto result =
           fs::exists(path, ignored) ? RunFolder::result_holding(arguments["--out"], path) : std::nullopt;

@@ -41,8 +41,8 @@ void Pulse::beat(Seconds timeout) try {
       listen();
       incoming_->leave_running();
     } else if (++silent == kBeatsInTimeout / 2) {
-      cli::complain(fmt::format("rank {} on {} is frozen or cut off: it has given no sign of life for {}",
-                                ring_.around(-1), printable(previous_host_), to_string(timeout / 2)));
+      complain(fmt::format("rank {} on {} is frozen or cut off: it has given no sign of life for {}", ring_.around(-1),
+                           printable(previous_host_), to_string(timeout / 2)));
     }
   }
 } catch (const RunError&) {

@@ -3,8 +3,8 @@
 #include <set>
 
 #include "base/machine.h"
-#include "cli/plan_file.h"
 #include "framework/rules.h"
+#include "plan/plan_file.h"
 #include "runtime/run/run_folder.h"
 #include "runtime/run/stored_flags.h"
 
@@ -133,7 +133,7 @@ Json describe_run(const TrainInput& input, const train::Run& run, const Json& ba
                        {"lora", lora_json(run.settings.lora)},
                        {"guard", guard},
                        {"ranks", run.job.gpus},
-                       {"layout", cli::layout_json(run.layout)},
+                       {"layout", plan::layout_json(run.layout)},
                        {"deduplicate", run.deduplicate},
                        {"spare_slots", run.spare_slots},
                        {"row_s", prices ? Json(prices->row) : Json()},
@@ -148,7 +148,7 @@ std::optional<Field> stored_guard(const Checkpoint* checkpoint) {
 std::optional<layout::Layout> stored_layout(const Checkpoint& checkpoint, const TrainInput& input) {
   const train::Run& run = input.run;
   if (checkpoint.run()["ranks"].integer({1, cluster::kMaxGpus}) != run.job.gpus) return std::nullopt;
-  const layout::Layout layout = cli::layout_from(checkpoint.run()["layout"]);
+  const layout::Layout layout = plan::layout_from(checkpoint.run()["layout"]);
   if (framework::Rulebook(run.job, run.model, input.software.framework).broken_by(layout)) return std::nullopt;
   return layout;
 }

@@ -67,7 +67,7 @@ const std::vector<cli::Option>& inheritable_options() {
     const std::vector<cli::Option> layout = cli::layout_options("").options;
     std::vector<cli::Option> options = cli::train_command().options();
     std::erase_if(options, [&](const cli::Option& option) {
-      return std::ranges::count(kNotInherited, option.key()) +
+      return std::ranges::count(kNotInherited, option.flag()) +
                  std::ranges::count(layout, option.name, &cli::Option::name) >
              0;
     });

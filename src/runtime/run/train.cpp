@@ -2,12 +2,12 @@
 #include <unistd.h>
 
 #include "base/progress.h"
+#include "base/report/output.h"
 #include "cli/commands.h"
 #include "cli/options.h"
 #include "cli/outputs.h"
-#include "cli/plan_file.h"
-#include "plan/plan_json.h"
-#include "plan/plan_text.h"
+#include "plan/answer.h"
+#include "plan/plan_file.h"
 #include "run/run_report.h"
 #include "runtime/run/commands.h"
 #include "runtime/run/device.h"
@@ -18,6 +18,7 @@
 #include "runtime/run/signals.h"
 #include "runtime/run/start_summary.h"
 #include "runtime/run/train_loop.h"
+#include "search/bottleneck.h"
 
 namespace caravan::run {
 namespace {
@@ -37,17 +38,15 @@ struct Request {
 /// That nobody reads it any more is no failure of the run.
 void print_result(std::string_view text) {
   try {
-    cli::print(text);
+    print(text);
   } catch (const RunError&) {
     if (pollfd output{STDOUT_FILENO, 0, 0}; poll(&output, 1, 0) != 1) throw;
   }
 }
 
 void report_misfit(const PlannedRun& planned, bool json) {
-  const auto remedies = search::find_remedies(planned.problem);
-  cli::complain("the run would not fit in memory, so it was not started");
-  cli::print(json ? plan::estimate_json(planned.problem, planned.plan, remedies).indented() + '\n'
-                  : plan::estimate_text(planned.problem, planned.plan, remedies));
+  complain("the run would not fit in memory, so it was not started");
+  present(plan::Estimate(planned.problem, {planned.plan}), {.json = json});
 }
 
 /// For a run that needed no more steps.
@@ -96,7 +95,7 @@ void refuse_together(const comm::Group& world, const std::function<void()>& chec
   }
   const std::string refusal = std::ranges::max(world.collect_text(own));
   if (refusal.empty()) return;
-  if (world.index() == 0) cli::complain(refusal);
+  if (world.index() == 0) complain(refusal);
   throw Refused();
 }
 
@@ -155,7 +154,7 @@ std::optional<ExitCode> try_training(comm::Transport& transport, int threads, co
   train::Checkpoint* const checkpoint = resumption.checkpoint.get();
   if (leads) std::ranges::for_each(resumption.warnings, [](const std::string& trouble) { say("Warning: " + trouble); });
   if (checkpoint == nullptr && !resumption.damaged.empty()) {
-    if (leads) cli::complain("no checkpoint is sound. Name another --out, or add --fresh to set that run aside");
+    if (leads) complain("no checkpoint is sound. Name another --out, or add --fresh to set that run aside");
     return ExitCode::BadInput;
   }
   const bool may_be_complete = leads && checkpoint != nullptr && resumption.damaged.empty();
@@ -180,7 +179,7 @@ int complete_job(cli::Arguments& arguments) {
     }
     return 1;
   }
-  const estimate::Problem planned = cli::read_plan_file(arguments["--plan"]).problem;
+  const estimate::Problem planned = plan::read_plan_file(arguments["--plan"]).problem;
   arguments.set_default("--seq", std::to_string(planned.job.seq));
   arguments.set_default("--global-batch", std::to_string(planned.job.global_batch));
   return cli::is_one_machine(planned.cluster) ? planned.job.gpus : 1;

@@ -3,8 +3,8 @@
 #include <filesystem>
 
 #include "cli/options.h"
-#include "cli/plan_file.h"
 #include "framework/rules.h"
+#include "plan/plan_file.h"
 #include "runtime/nn/stage.h"
 #include "runtime/run/device.h"
 #include "runtime/run/model_files.h"
@@ -79,9 +79,9 @@ void refuse_streams(const cli::Arguments& arguments) {
 void read_layout(const cli::Arguments& arguments, TrainInput& input) {
   train::Run& run = input.run;
   const layout::LayoutChoices choices = cli::read_planned_layout(arguments, run.model, run.job);
-  input.layout_given = choices != layout::LayoutChoices{};
+  input.layout_given = !choices.empty();
   if (input.layout_given) {
-    run.layout = choices.completed(0);
+    run.layout = completed(choices, 0);
     framework::Rulebook(run.job, run.model, input.software.framework).require_legal(run.layout);
     return;
   }
@@ -91,7 +91,7 @@ void read_layout(const cli::Arguments& arguments, TrainInput& input) {
 
 /// Flags that were left out take their values from the plan.
 void adopt_planned_software(cli::Arguments& arguments, TrainInput& input) {
-  const framework::Software planned = cli::read_plan_file(arguments["--plan"]).problem.software;
+  const framework::Software planned = plan::read_plan_file(arguments["--plan"]).problem.software;
   if (planned.method != framework::Method::Full && !arguments.has("--method")) {
     arguments.set_default("--method", std::string(name_of(planned.method)));
     arguments.set_default("--lora-rank", std::to_string(planned.lora_rank));

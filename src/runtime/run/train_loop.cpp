@@ -189,7 +189,7 @@ Journal::Closing TrainLoop::closing(Ending ending, std::string cause) {
 ExitCode TrainLoop::end_early(Ending ending, const std::string& cause, ExitCode code) {
   Journal::Closing last = closing(ending, cause);
   if (journal_ == nullptr) return code;
-  cli::complain(cause);
+  complain(cause);
   journal_->close(std::move(last));
   return code;
 }

@@ -4,12 +4,12 @@
 #include <stdexcept>
 
 #include "base/files.h"
-#include "cli/plan_file.h"
 #include "cluster/cluster_file.h"
 #include "cluster/collectives.h"
 #include "cluster/origins.h"
 #include "estimate/estimator.h"
 #include "fuzz/support.h"
+#include "plan/plan_file.h"
 
 namespace caravan::fuzz {
 namespace {
@@ -33,7 +33,7 @@ void read_cluster(const std::string& text) {
 }
 
 void read_plan(std::string_view input) {
-  const cli::PlanFile file = cli::read_plan_file(as_file(input, "plan.json"));
+  const plan::PlanFile file = plan::read_plan_file(as_file(input, "plan.json"));
   if (file.layout.pp * file.layout.vpp > 64) return;  // sound, but slow under the sanitizers
   require(is_a_time(estimate::Estimator(file.problem).estimate(file.layout).step_time), "a step takes a time");
 }

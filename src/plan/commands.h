@@ -1,0 +1,58 @@
+#pragma once
+
+#include "base/report/output.h"
+#include "cost/goodput/request.h"
+#include "plan/answer.h"
+#include "plan/problem_request.h"
+
+// `caravan estimate` and `caravan plan`.
+namespace caravan::plan {
+
+/// What both take.
+struct Request {
+  Partial<ProblemRequest> problem;
+  layout::LayoutChoices layout;
+  Partial<goodput::RunRequest> run;
+  Output output;
+  std::optional<std::string> plan_file;
+  std::optional<std::string> trace;
+};
+
+struct EstimateRequest : Request {
+  /// In the place of `problem`.
+  std::optional<std::string> saved_plan;
+};
+void list_settings(Settings& settings, EstimateRequest& request);
+Estimate run_estimate(const EstimateRequest& request);
+
+/// A count, or the two ends of a range of them: 64..4096.
+struct Sizes {
+  static constexpr std::string_view kTypeName = "Sizes";
+  static Sizes parse(std::string_view text, std::string_view what);
+  std::string text() const;
+
+  int low = 0;
+  std::optional<int> high;
+};
+
+/// Layout flags inside one argument.
+struct LayoutFlags {
+  static constexpr std::string_view kTypeName = "Flags";
+  static LayoutFlags parse(std::string_view text, std::string_view what);
+  std::string text() const;
+
+  layout::LayoutChoices choices;
+};
+
+struct PlanRequest : Request {
+  std::optional<Sizes> gpus;
+  std::optional<Sizes> nodes;
+  std::optional<LayoutFlags> versus;
+  bool what_if = false;
+  int top = 5;
+  bool exhaustive = false;
+};
+void list_settings(Settings& settings, PlanRequest& request);
+Ranking run_plan(const PlanRequest& request);
+
+}  // namespace caravan::plan

@@ -1,0 +1,66 @@
+#include "plan/problem_request.h"
+
+#include "base/math.h"
+#include "cluster/cluster_file.h"
+#include "model/request.h"
+
+namespace caravan::plan {
+
+using cluster::kMaxGpus;
+
+Settings::Row list_global_batch(Settings& settings, std::optional<int>& global_batch) {
+  return settings.add("--global-batch", global_batch, "N", "Sequences in a step")
+      .range(1, layout::kMaxGlobalBatch)
+      .by_default("about 4M tokens' worth");
+}
+
+void list_job(Settings& settings, ProblemRequest& request) {
+  model::list_model(settings, request.model);
+  settings.add("--cluster", request.cluster, "PATH", "A cluster file or a preset").preset("clusters").required();
+  settings.add("--gpus", request.gpus, "N", "GPUs in the job").range(1, kMaxGpus);
+  settings.add("--nodes", request.nodes, "N", "The same, in nodes").range(1, kMaxGpus).alternative_to("--gpus");
+  model::list_seq(settings, request.seq);
+  list_global_batch(settings, request.global_batch);
+}
+
+void list_settings(Settings& settings, ProblemRequest& request) {
+  settings.group("Job");
+  list_job(settings, request);
+  settings.include(request.software);
+}
+
+bool is_one_machine(const cluster::Cluster& cluster) {
+  return cluster.gpus > 0 && cluster.gpus <= cluster.gpus_per_node;
+}
+
+int choose_gpus(std::optional<int> gpus, std::optional<int> nodes, const cluster::Cluster& cluster) {
+  if (const int most = kMaxGpus / cluster.gpus_per_node; nodes > most)
+    throw InputError("--nodes is {}, but must be from 1 to {}", *nodes, with_commas(most));
+  if (gpus && nodes && *gpus != *nodes * cluster.gpus_per_node)
+    throw InputError("--gpus {} contradicts --nodes {} of {} each", *gpus, *nodes, cluster.gpus_per_node);
+  if (!gpus && !nodes && !is_one_machine(cluster)) throw InputError("give the size of the job with --gpus or --nodes");
+  const int count = gpus ? *gpus : nodes ? *nodes * cluster.gpus_per_node : cluster.gpus;
+  if (cluster.gpus > 0 && count > cluster.gpus) {
+    throw InputError("the job asks for {}, but {} has {}", counted(count, cluster.accelerator.noun()), cluster.name,
+                     with_commas(cluster.gpus));
+  }
+  return count;
+}
+
+estimate::Problem make_problem(const ProblemRequest& request, model::Model model) {
+  cluster::Cluster cluster = cluster::load_cluster(request.cluster.value());
+  const int gpus = choose_gpus(request.gpus, request.nodes, cluster);
+  return make_problem(request, std::move(model), std::move(cluster), gpus);
+}
+
+estimate::Problem make_problem(const ProblemRequest& request, model::Model model, cluster::Cluster cluster, int gpus) {
+  estimate::Problem problem{std::move(model), std::move(cluster)};
+  const int seq = model::choose_seq(request.seq, problem.model);
+  problem.job = {gpus, seq, request.global_batch.value_or(round_up(ceil_div(1 << 22, seq), gpus))};
+  problem.software = choose_software(request.software, problem.cluster.accelerator, problem.model);
+  // The trainer leaves them out.
+  if (!request.software.mtp || problem.software.framework.name == "caravan") problem.model.predictors.clear();
+  return problem;
+}
+
+}  // namespace caravan::plan

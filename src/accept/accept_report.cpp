@@ -23,7 +23,7 @@ std::int64_t tally(const Acceptance& acceptance, Status status) {
 Json check_json(const Check& check) {
   return Json::object({{"layer", name_of(check.layer)},
                        {"name", check.name},
-                       {"subject", check.subject},
+                       {"subject", check.qualifier},
                        {"status", name_of(check.status)},
                        {"measured", check.measured},
                        {"expected", check.expected},
@@ -72,7 +72,7 @@ html::Html suite(std::string_view name, const std::vector<Check>& checks) {
 }  // namespace
 
 std::string check_title(const Check& check) {
-  return check.subject.empty() ? check.name : fmt::format("{} ({})", check.name, check.subject);
+  return check.qualifier.empty() ? check.name : fmt::format("{} ({})", check.name, check.qualifier);
 }
 
 std::string verdict_text(const Acceptance& acceptance) {

@@ -26,8 +26,7 @@ void apply_limit(importers::Check& check, double limit) {
   const bool judged = check.status != importers::Status::Skipped;
   check.detail = judged ? fmt::format("{}; {}", verdict, check.detail) : verdict;
   if (met && judged && !check.inconclusive) return;
-  // A floor settles this check, but says no more of the network than it did.
-  if (std::exchange(check.inconclusive, false)) check.between_nodes = false;
+  check.inconclusive = false;
   check.status = met ? importers::Status::Pass : importers::Status::Fail;
   check.expected = limit;
 }
@@ -36,7 +35,7 @@ std::vector<importers::Check> compare(const std::vector<importers::Check>& check
                                       const std::vector<importers::Check>& baseline, const Tolerance& tolerance) {
   std::multimap<std::pair<std::string, std::string>, double> present;
   for (const importers::Check& check : checks) {
-    if (is_speed(check)) present.emplace(std::pair(check.name, check.subject), check.measured.value_or(0));
+    if (is_speed(check)) present.emplace(std::pair(check.name, check.qualifier), check.measured.value_or(0));
   }
   std::vector<importers::Check> found;
   for (const importers::Check& before : baseline) {
@@ -48,9 +47,9 @@ std::vector<importers::Check> compare(const std::vector<importers::Check>& check
         .expected = expected,
         .unit = before.unit,
         .detail = "the baseline has it, but it was not measured this time",
-        .subject = before.subject.empty() ? before.name : fmt::format("{}, {}", before.name, before.subject)};
+        .qualifier = before.qualifier.empty() ? before.name : fmt::format("{}, {}", before.name, before.qualifier)};
     // Repeats of one test are paired in their order.
-    const auto [now, end] = present.equal_range({before.name, before.subject});
+    const auto [now, end] = present.equal_range({before.name, before.qualifier});
     if (now != end) {
       const double share =
           before.unit == importers::Unit::Time ? expected / std::max(now->second, 1e-9) : now->second / expected;
@@ -89,13 +88,13 @@ bool has_checked(const std::vector<importers::Check>& checks, importers::Layer l
   });
 }
 
-bool has_crossed_nodes(const std::vector<importers::Check>& checks) {
+bool has_measured_network(const std::vector<importers::Check>& checks) {
   return std::ranges::any_of(checks,
-                             [](const importers::Check& check) { return check.between_nodes && check.is_judged(); });
+                             [](const importers::Check& check) { return check.measures_network && check.is_judged(); });
 }
 
 bool is_met(const std::vector<importers::Check>& checks, const std::string& name, std::int64_t nodes) {
-  if (name == name_of(importers::Layer::Network) && nodes > 1) return has_crossed_nodes(checks);
+  if (name == name_of(importers::Layer::Network) && nodes > 1) return has_measured_network(checks);
   for (const importers::Layer layer : all_values<importers::Layer>()) {
     if (name == name_of(layer)) return has_checked(checks, layer);
   }
@@ -113,7 +112,7 @@ std::vector<std::string> unchecked_parts(const std::vector<importers::Check>& ch
   for (const importers::Layer layer : all_values<importers::Layer>()) {
     if (!has_checked(checks, layer)) {
       parts.emplace_back(name_of(layer));
-    } else if (layer == importers::Layer::Network && spec.nodes != 1 && !has_crossed_nodes(checks)) {
+    } else if (layer == importers::Layer::Network && spec.nodes != 1 && !has_measured_network(checks)) {
       parts.emplace_back("the network between nodes");
     }
   }
@@ -150,7 +149,7 @@ std::vector<importers::Check> load_baseline(const std::string& path) {
                            .name = item["name"].text(),
                            .status = item["status"].choice<importers::Status>(),
                            .unit = item["unit"].choice<importers::Unit>(),
-                           .subject = item["subject"].text("")};
+                           .qualifier = item["subject"].text("")};
     if (item["measured"].present()) check.measured = item["measured"].number(-1e30, 1e30);
     checks.push_back(std::move(check));
   }
@@ -175,8 +174,8 @@ void conclude(importers::Acceptance& acceptance, const Spec& spec,
   }
   // Whoever holds tests between nodes against a cluster asks about its network.
   const bool asked =
-      std::ranges::any_of(checks, [](const importers::Check& one) { return one.between_nodes && one.inconclusive; });
-  if (asked && !has_crossed_nodes(checks) &&
+      std::ranges::any_of(checks, [](const importers::Check& one) { return one.multi_node && one.inconclusive; });
+  if (asked && !has_measured_network(checks) &&
       std::ranges::count(acceptance.unmet, name_of(importers::Layer::Network)) == 0)
     acceptance.unmet.emplace_back(name_of(importers::Layer::Network));
   acceptance.unchecked = unchecked_parts(checks, spec);

@@ -45,10 +45,11 @@ importers::Check judge_curve(const CollectiveCurve& curve, const std::optional<C
                              importers::Degradation& degradation) {
   importers::Check check = unjudged(importers::Layer::Network, curve.name, importers::peak_of(curve).bus.value(),
                                     importers::Unit::ByteRate, kModelOrFloor);
-  check.subject = curve.ranks > 0 ? counted(curve.ranks, "rank") : "";
-  if (curve.nodes > 0) check.subject += fmt::format(" on {}", counted(curve.nodes, "node"));
+  check.qualifier = curve.ranks > 0 ? counted(curve.ranks, "rank") : "";
+  if (curve.nodes > 0) check.qualifier += fmt::format(" on {}", counted(curve.nodes, "node"));
   const CollectiveCurve::Point& largest = *std::ranges::max_element(curve.points, {}, &CollectiveCurve::Point::size);
-  check.between_nodes = curve.nodes > 1 && !importers::flatters_network(curve) && largest.size >= kMiB;
+  check.multi_node = curve.nodes > 1;
+  check.measures_network = check.multi_node && !importers::flatters_network(curve) && largest.size >= kMiB;
   if (!cluster) return check;
 
   const std::optional<Seconds> time = importers::predict_time(*cluster, curve, largest.size);
@@ -64,7 +65,6 @@ importers::Check judge_curve(const CollectiveCurve& curve, const std::optional<C
   const double share = hold_against(check, expected, tolerance, *cluster);
   if (largest.size < kMiB) {
     check.status = importers::Status::Pass;
-    check.between_nodes = curve.nodes > 1;
     check.doubt(fmt::format("sizes up to {} show latency, not bandwidth", to_string(largest.size)));
   } else if (check.status == importers::Status::Pass) {
     if (largest.bus / expected < tolerance.fail) {
@@ -73,7 +73,7 @@ importers::Check judge_curve(const CollectiveCurve& curve, const std::optional<C
     }
   } else {
     // It has shown a fault, whatever else it might have hidden.
-    check.between_nodes = curve.nodes > 1;
+    check.measures_network = check.multi_node;
     double& part = network ? degradation.network : degradation.interconnect;
     part = std::min(part, share);
     check.detail += fmt::format(", in {}", curve.source);
@@ -115,7 +115,7 @@ importers::Check judge_pairs(const cluster::Survey& survey, const std::optional<
   const double speed = two ? std::ranges::min(speeds) : typical(speeds);
   importers::Check check =
       unjudged(importers::Layer::Network, "pair_bandwidth", speed, importers::Unit::ByteRate, kModelOrFloor);
-  check.between_nodes = true;
+  check.multi_node = check.measures_network = true;
   if (!cluster) return check;
   const auto link = std::ranges::find(cluster->links, LinkKind::Network, &cluster::Link::kind);
   if (link == cluster->links.end()) {
@@ -149,11 +149,9 @@ void judge_network(const cluster::Survey& survey, const std::vector<CollectiveCu
   if (const auto values = judge_values(curves)) checks.push_back(*values);
   if (!survey.pairs.empty()) checks.push_back(judge_pairs(survey, cluster, spec, acceptance.degradation));
   if (std::ranges::any_of(checks,
-                          [](const importers::Check& check) { return check.between_nodes && check.is_judged(); }))
+                          [](const importers::Check& check) { return check.measures_network && check.is_judged(); }))
     return;
   for (const std::size_t place : flattering) {
-    if (checks[place].status != importers::Status::Pass) continue;
-    checks[place].between_nodes = true;
     checks[place].doubt(
         "an all-reduce on two nodes does not vouch for the network: it can reach that with ports at half their rate; "
         "add an all_gather, or a test on more nodes");
@@ -174,14 +172,14 @@ void list_narrow_tests(const std::vector<CollectiveCurve>& curves, const Spec& s
                       .unit = importers::Unit::ByteRate,
                       .detail = nodes == 0 ? "no test of it says where its ranks ran"
                                            : fmt::format("its widest test ran on {}", counted(nodes, "node")),
-                      .subject = fmt::format("on the spec's {} nodes", *spec.nodes)});
+                      .qualifier = fmt::format("on the spec's {} nodes", *spec.nodes)});
   }
 }
 
 void judge_storage(const cluster::StorageRates& rates, bool several, const std::optional<Cluster>& cluster,
                    const Spec& spec, std::vector<importers::Check>& checks) {
   const auto add = [&](importers::Check check) {
-    if (several) check.subject = rates.source;
+    if (several) check.qualifier = rates.source;
     checks.push_back(std::move(check));
   };
   if (rates.read) {

@@ -37,11 +37,13 @@ struct Check {
   /// Why it has this status. It names whatever is at fault.
   std::string detail;
   /// Tells checks of one name apart, in the same words from run to run: "16 ranks on 2 nodes". May be empty.
-  std::string subject;
+  std::string qualifier;
   /// It warns because its evidence could have missed a fault, and so it meets no requirement of a spec.
   bool inconclusive = false;
-  /// It would show a slow network between nodes.
-  bool between_nodes = false;
+  /// It ran on more than one node.
+  bool multi_node = false;
+  /// It would show a slow network between nodes, which small messages and some collectives would not.
+  bool measures_network = false;
 
   /// For a pass that its evidence cannot bear out.
   void doubt(std::string_view why) {

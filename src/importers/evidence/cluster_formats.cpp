@@ -81,7 +81,7 @@ void add_breakdown(Layer layer, std::string name, std::string detail, const Line
                .name = std::move(name),
                .status = Status::Fail,
                .detail = std::move(detail),
-               .subject = lines.name()},
+               .qualifier = lines.name()},
               lines, evidence);
 }
 

@@ -78,7 +78,7 @@ Check judge_test(const Field& test, const std::string& file) {
     if (!gpu.empty()) alike.push_back(gpu);
   }
 
-  Check check{.name = check_name(title), .detail = "DCGM gives no result", .subject = file};
+  Check check{.name = check_name(title), .detail = "DCGM gives no result", .qualifier = file};
   if (gpus.empty()) return check;
   const auto& [worst, where] = *gpus.rbegin();
   constexpr std::array kVerbs{"passed", "was skipped", "warns", "failed"};
@@ -113,7 +113,7 @@ void read_diagnostic(const Field& file, const LineReader& lines, Evidence& evide
       add_verdict({.name = "dcgm",
                    .status = Status::Fail,
                    .detail = fmt::format("the diagnostic broke off: {}", plain(error)),
-                   .subject = lines.name()},
+                   .qualifier = lines.name()},
                   lines, evidence);
     }
   }
@@ -126,7 +126,7 @@ void read_dcgm(LineReader& lines, Evidence& evidence) {
   for (JsonObjects files(lines); const auto file = files.next(); found = true) read_diagnostic(*file, lines, evidence);
   if (!found) refuse_without_object(lines);
   if (evidence.verdicts.size() == before)
-    evidence.verdicts.push_back({.name = "dcgm", .detail = "the report holds no test", .subject = lines.name()});
+    evidence.verdicts.push_back({.name = "dcgm", .detail = "the report holds no test", .qualifier = lines.name()});
 }
 
 constexpr std::string_view kMllog = ":::MLLOG";
@@ -137,7 +137,7 @@ bool claims_mlperf(std::string_view line) { return contains(line, kMllog); }
 Check judge_run(const Field& stop, double start_ms, const std::string& benchmark, const std::string& platform) {
   const double seconds = (stop["time_ms"].number(start_ms, 1e15) - start_ms) / 1000;
   const std::string status = stop["metadata"]["status"].text("not given");
-  Check check{.layer = Layer::Training, .name = "time_to_train", .unit = Unit::Time, .subject = benchmark};
+  Check check{.layer = Layer::Training, .name = "time_to_train", .unit = Unit::Time, .qualifier = benchmark};
   if (to_lower(status) == "success") {
     check.status = Status::Pass;
     check.measured = seconds;

@@ -50,8 +50,9 @@ bool is_worse(const Check& one, const Check& other) {
 void keep_worst(Acceptance& worst, Acceptance found, int round) {
   for (Check& check : found.checks) {
     if (check.status >= Status::Warn) check.detail += fmt::format(" (in round {})", round);
-    const auto known = std::ranges::find_if(
-        worst.checks, [&](const Check& other) { return other.name == check.name && other.subject == check.subject; });
+    const auto known = std::ranges::find_if(worst.checks, [&](const Check& other) {
+      return other.name == check.name && other.qualifier == check.qualifier;
+    });
     if (known == worst.checks.end()) {
       worst.checks.push_back(check);
     } else if (is_worse(check, *known)) {

@@ -14,9 +14,8 @@ namespace {
 
 using Counts = std::map<std::string, int>;
 
-importers::Check check_count(std::string name, int expected, const Counts& counts, std::string_view noun) {
-  importers::Check check{
-      .name = std::move(name), .expected = expected, .unit = importers::Unit::Count, .detail = "nothing counted them"};
+Check check_count(std::string name, int expected, const Counts& counts, std::string_view noun) {
+  Check check{.name = std::move(name), .expected = expected, .unit = Unit::Count, .detail = "nothing counted them"};
   if (counts.empty()) return check;
   check.measured = expected;
   std::vector<std::string> faults;
@@ -25,7 +24,7 @@ importers::Check check_count(std::string name, int expected, const Counts& count
     check.measured = count;
     faults.push_back(fmt::format("{} has {}", place, counted(count, noun)));
   }
-  check.status = faults.empty() ? importers::Status::Pass : importers::Status::Fail;
+  check.status = faults.empty() ? Status::Pass : Status::Fail;
   check.detail = faults.empty() ? "as the spec says" : first_few(faults);
   return check;
 }
@@ -67,12 +66,12 @@ Counts count_gpus(const importers::Evidence& evidence) {
 }
 
 template <typename Meets>
-importers::Check check_text(std::string name, const std::string& wanted, std::set<std::string> found, Meets meets) {
+Check check_text(std::string name, const std::string& wanted, std::set<std::string> found, Meets meets) {
   found.erase("");
   if (found.empty())
     return {.name = std::move(name), .detail = fmt::format("nothing gave it; the spec asks for {}", wanted)};
   return {.name = std::move(name),
-          .status = std::ranges::all_of(found, meets) ? importers::Status::Pass : importers::Status::Fail,
+          .status = std::ranges::all_of(found, meets) ? Status::Pass : Status::Fail,
           .detail = fmt::format("found {}; the spec asks for {}", first_few({found.begin(), found.end()}), wanted)};
 }
 
@@ -126,15 +125,13 @@ Coverage cover_kernel_logs(const importers::Evidence& evidence, const Spec& spec
 
 /// Without coverage or an alert, there is no check.
 void add_alerts(std::string name, std::initializer_list<importers::AlertKind> kinds,
-                const std::vector<importers::Alert>& alerts, const Coverage& coverage,
-                std::vector<importers::Check>& checks) {
-  importers::Check check{
-      .name = std::move(name), .status = importers::Status::Pass, .expected = 0, .unit = importers::Unit::Count};
+                const std::vector<importers::Alert>& alerts, const Coverage& coverage, std::vector<Check>& checks) {
+  Check check{.name = std::move(name), .status = Status::Pass, .expected = 0, .unit = Unit::Count};
   std::vector<std::string> causes;
   for (const importers::Alert& alert : alerts) {
     if (std::ranges::find(kinds, alert.kind) == kinds.end()) continue;
-    check.status = std::max(check.status, alert.severity == importers::Severity::Critical ? importers::Status::Fail
-                                                                                          : importers::Status::Warn);
+    check.status =
+        std::max(check.status, alert.severity == importers::Severity::Critical ? Status::Fail : Status::Warn);
     causes.push_back(fmt::format("{}: {} ({})", alert.subject, alert.cause, alert.source));
   }
   if (causes.empty() && coverage.read.empty()) return;
@@ -146,9 +143,9 @@ void add_alerts(std::string name, std::initializer_list<importers::AlertKind> ki
 
 }  // namespace
 
-std::vector<importers::Check> check_inventory(const cluster::Survey& survey, const importers::Evidence& evidence,
-                                              const Spec& spec) {
-  std::vector<importers::Check> checks;
+std::vector<Check> check_inventory(const cluster::Survey& survey, const importers::Evidence& evidence,
+                                   const Spec& spec) {
+  std::vector<Check> checks;
   if (spec.nodes) checks.push_back(check_count("node_count", *spec.nodes, count_nodes(survey, evidence), "node"));
   if (spec.gpus_per_node) {
     Counts counts = count_gpus(evidence);
@@ -181,7 +178,7 @@ std::vector<importers::Check> check_inventory(const cluster::Survey& survey, con
   return checks;
 }
 
-std::vector<importers::Check> check_devices(const importers::Evidence& evidence, const Spec& spec) {
+std::vector<Check> check_devices(const importers::Evidence& evidence, const Spec& spec) {
   const std::vector<importers::Device>& devices = evidence.devices;
   const Coverage ecc =
       cover(devices, spec, [](const importers::Device& gpu) { return gpu.ecc_uncorrected.has_value(); });
@@ -202,7 +199,7 @@ std::vector<importers::Check> check_devices(const importers::Evidence& evidence,
   if (all_idle) heat.gap = "idle GPUs do not throttle; read them under load";
 
   const std::vector<importers::Alert> alerts = importers::hardware_alerts(devices, evidence.kernel_logs);
-  std::vector<importers::Check> checks;
+  std::vector<Check> checks;
   add_alerts("ecc", {importers::AlertKind::Ecc}, alerts, ecc, checks);
   add_alerts("xid", {importers::AlertKind::Xid, importers::AlertKind::Driver}, alerts, xid, checks);
   add_alerts("throttling", {importers::AlertKind::Throttling, importers::AlertKind::Temperature}, alerts, heat, checks);

@@ -20,8 +20,7 @@ using cluster::LinkKind;
 Tolerance lenient(const Tolerance& tolerance) { return {tolerance.fail, tolerance.fail / 2}; }
 
 /// Measured, and skipped until something says what it should be.
-importers::Check unjudged(importers::Layer layer, std::string name, double measured, importers::Unit unit,
-                          std::string_view remedy) {
+Check unjudged(Layer layer, std::string name, double measured, Unit unit, std::string_view remedy) {
   return {.layer = layer,
           .name = std::move(name),
           .measured = measured,
@@ -33,7 +32,7 @@ constexpr std::string_view kModelOrFloor = "--cluster, or a floor in --spec";
 constexpr std::string_view kFloor = "a floor in --spec";
 
 /// Returns the measured share of `expected`.
-double hold_against(importers::Check& check, Bandwidth expected, const Tolerance& tolerance, const Cluster& cluster) {
+double hold_against(Check& check, Bandwidth expected, const Tolerance& tolerance, const Cluster& cluster) {
   const double share = check.measured.value_or(0) / expected.value();
   check.expected = expected.value();
   check.status = tolerance.judge(share);
@@ -41,10 +40,10 @@ double hold_against(importers::Check& check, Bandwidth expected, const Tolerance
   return share;
 }
 
-importers::Check judge_curve(const CollectiveCurve& curve, const std::optional<Cluster>& cluster, const Spec& spec,
-                             importers::Degradation& degradation) {
-  importers::Check check = unjudged(importers::Layer::Network, curve.name, importers::peak_of(curve).bus.value(),
-                                    importers::Unit::ByteRate, kModelOrFloor);
+Check judge_curve(const CollectiveCurve& curve, const std::optional<Cluster>& cluster, const Spec& spec,
+                  Degradation& degradation) {
+  Check check =
+      unjudged(Layer::Network, curve.name, importers::peak_of(curve).bus.value(), Unit::ByteRate, kModelOrFloor);
   check.qualifier = curve.ranks > 0 ? counted(curve.ranks, "rank") : "";
   if (curve.nodes > 0) check.qualifier += fmt::format(" on {}", counted(curve.nodes, "node"));
   const CollectiveCurve::Point& largest = *std::ranges::max_element(curve.points, {}, &CollectiveCurve::Point::size);
@@ -64,11 +63,11 @@ importers::Check judge_curve(const CollectiveCurve& curve, const std::optional<C
   const Tolerance tolerance = shared ? lenient(spec.model) : spec.model;
   const double share = hold_against(check, expected, tolerance, *cluster);
   if (largest.size < kMiB) {
-    check.status = importers::Status::Pass;
+    check.status = Status::Pass;
     check.doubt(fmt::format("sizes up to {} show latency, not bandwidth", to_string(largest.size)));
-  } else if (check.status == importers::Status::Pass) {
+  } else if (check.status == Status::Pass) {
     if (largest.bus / expected < tolerance.fail) {
-      check.status = importers::Status::Warn;
+      check.status = Status::Warn;
       check.detail += fmt::format(", but only {} at {}", to_string(largest.bus), to_string(largest.size));
     }
   } else {
@@ -83,9 +82,9 @@ importers::Check judge_curve(const CollectiveCurve& curve, const std::optional<C
   return check;
 }
 
-std::optional<importers::Check> judge_values(const std::vector<CollectiveCurve>& curves) {
+std::optional<Check> judge_values(const std::vector<CollectiveCurve>& curves) {
   if (curves.empty()) return std::nullopt;
-  importers::Check check{.layer = importers::Layer::Network, .name = "wrong_values", .unit = importers::Unit::Count};
+  Check check{.layer = Layer::Network, .name = "wrong_values", .unit = Unit::Count};
   std::vector<std::string> faults;
   std::int64_t checked = 0;
   double wrong = 0;
@@ -98,7 +97,7 @@ std::optional<importers::Check> judge_values(const std::vector<CollectiveCurve>&
   }
   check.detail = "the results were not checked";
   if (checked == 0) return check;
-  check.status = faults.empty() ? importers::Status::Pass : importers::Status::Fail;
+  check.status = faults.empty() ? Status::Pass : Status::Fail;
   check.measured = wrong;
   check.expected = 0;
   check.detail = faults.empty() ? fmt::format("none in {}", counted(checked, "checked test")) : first_few(faults);
@@ -106,15 +105,14 @@ std::optional<importers::Check> judge_values(const std::vector<CollectiveCurve>&
 }
 
 /// Peers cannot show a fault that all nodes share, but the model can.
-importers::Check judge_pairs(const cluster::Survey& survey, const std::optional<Cluster>& cluster, const Spec& spec,
-                             importers::Degradation& degradation) {
+Check judge_pairs(const cluster::Survey& survey, const std::optional<Cluster>& cluster, const Spec& spec,
+                  Degradation& degradation) {
   std::vector<double> speeds;
   speeds.reserve(survey.pairs.size());
   for (const cluster::Survey::Pair& pair : survey.pairs) speeds.push_back(pair.bandwidth.value());
   const bool two = survey.hosts.size() == 2;
   const double speed = two ? std::ranges::min(speeds) : typical(speeds);
-  importers::Check check =
-      unjudged(importers::Layer::Network, "pair_bandwidth", speed, importers::Unit::ByteRate, kModelOrFloor);
+  Check check = unjudged(Layer::Network, "pair_bandwidth", speed, Unit::ByteRate, kModelOrFloor);
   check.multi_node = check.measures_network = true;
   if (!cluster) return check;
   const auto link = std::ranges::find(cluster->links, LinkKind::Network, &cluster::Link::kind);
@@ -130,7 +128,7 @@ importers::Check judge_pairs(const cluster::Survey& survey, const std::optional<
         link->bandwidth * link->efficiency * link->point_to_point * std::clamp<double>(used, 1, cluster->gpus_per_node);
   }
   const double share = hold_against(check, expected, spec.model, *cluster);
-  if (check.status == importers::Status::Pass) return check;
+  if (check.status == Status::Pass) return check;
   degradation.network = std::min(degradation.network, share);
   if (two) check.detail += fmt::format("; it cannot be told whether {} is at fault", join(survey.hosts, " or "));
   return check;
@@ -138,8 +136,8 @@ importers::Check judge_pairs(const cluster::Survey& survey, const std::optional<
 
 /// A test that could hide a slow network stands only beside one that could not.
 void judge_network(const cluster::Survey& survey, const std::vector<CollectiveCurve>& curves,
-                   const std::optional<Cluster>& cluster, const Spec& spec, importers::Acceptance& acceptance) {
-  std::vector<importers::Check>& checks = acceptance.checks;
+                   const std::optional<Cluster>& cluster, const Spec& spec, Acceptance& acceptance) {
+  std::vector<Check>& checks = acceptance.checks;
   std::vector<std::size_t> flattering;
   for (const CollectiveCurve& curve : curves) {
     if (curve.points.empty()) continue;
@@ -148,8 +146,7 @@ void judge_network(const cluster::Survey& survey, const std::vector<CollectiveCu
   }
   if (const auto values = judge_values(curves)) checks.push_back(*values);
   if (!survey.pairs.empty()) checks.push_back(judge_pairs(survey, cluster, spec, acceptance.degradation));
-  if (std::ranges::any_of(checks,
-                          [](const importers::Check& check) { return check.measures_network && check.is_judged(); }))
+  if (std::ranges::any_of(checks, [](const Check& check) { return check.measures_network && check.is_judged(); }))
     return;
   for (const std::size_t place : flattering) {
     checks[place].doubt(
@@ -159,17 +156,16 @@ void judge_network(const cluster::Survey& survey, const std::vector<CollectiveCu
 }
 
 /// What a spec asks of a collective, it asks of one across all its nodes.
-void list_narrow_tests(const std::vector<CollectiveCurve>& curves, const Spec& spec,
-                       std::vector<importers::Check>& checks) {
+void list_narrow_tests(const std::vector<CollectiveCurve>& curves, const Spec& spec, std::vector<Check>& checks) {
   if (!spec.nodes) return;
   std::map<std::string, int> widest;
   for (const CollectiveCurve& curve : curves) widest[curve.name] = std::max(widest[curve.name], curve.nodes);
   for (const auto& [name, nodes] : widest) {
     if (name == "sendrecv" || std::max(nodes, 1) >= *spec.nodes || std::ranges::count(spec.required, name) == 0)
       continue;
-    checks.push_back({.layer = importers::Layer::Network,
+    checks.push_back({.layer = Layer::Network,
                       .name = name,
-                      .unit = importers::Unit::ByteRate,
+                      .unit = Unit::ByteRate,
                       .detail = nodes == 0 ? "no test of it says where its ranks ran"
                                            : fmt::format("its widest test ran on {}", counted(nodes, "node")),
                       .qualifier = fmt::format("on the spec's {} nodes", *spec.nodes)});
@@ -177,36 +173,34 @@ void list_narrow_tests(const std::vector<CollectiveCurve>& curves, const Spec& s
 }
 
 void judge_storage(const cluster::StorageRates& rates, bool several, const std::optional<Cluster>& cluster,
-                   const Spec& spec, std::vector<importers::Check>& checks) {
-  const auto add = [&](importers::Check check) {
+                   const Spec& spec, std::vector<Check>& checks) {
+  const auto add = [&](Check check) {
     if (several) check.qualifier = rates.source;
     checks.push_back(std::move(check));
   };
   if (rates.read) {
-    importers::Check check =
-        unjudged(importers::Layer::Storage, "storage_read", rates.read->value(), importers::Unit::ByteRate,
-                 "storage_bandwidth in --cluster, or a floor in --spec");
+    Check check = unjudged(Layer::Storage, "storage_read", rates.read->value(), Unit::ByteRate,
+                           "storage_bandwidth in --cluster, or a floor in --spec");
     if (cluster && cluster->storage_bandwidth)
       hold_against(check, cluster->storage_bandwidth.value(), spec.model, *cluster);
     add(check);
   }
-  if (rates.write)
-    add(unjudged(importers::Layer::Storage, "storage_write", rates.write->value(), importers::Unit::ByteRate, kFloor));
+  if (rates.write) add(unjudged(Layer::Storage, "storage_write", rates.write->value(), Unit::ByteRate, kFloor));
   if (rates.small_files_per_s)
-    add(unjudged(importers::Layer::Storage, "small_files", *rates.small_files_per_s, importers::Unit::Rate, kFloor));
+    add(unjudged(Layer::Storage, "small_files", *rates.small_files_per_s, Unit::Rate, kFloor));
 }
 
 }  // namespace
 
-importers::Acceptance judge(const cluster::Survey& survey, const importers::Evidence& evidence,
-                            const std::optional<Cluster>& cluster, const Spec& spec) {
-  importers::Acceptance acceptance{
+Acceptance judge(const cluster::Survey& survey, const importers::Evidence& evidence,
+                 const std::optional<Cluster>& cluster, const Spec& spec) {
+  Acceptance acceptance{
       .checks = check_inventory(survey, evidence, spec), .hosts = survey.hosts, .pairs = survey.pairs};
   if (survey.hosts.empty()) acceptance.hosts.assign(evidence.hosts.begin(), evidence.hosts.end());
   for (const importers::Evidence::File& file : evidence.files) {
     if (acceptance.files.empty() || acceptance.files.back() != file.path) acceptance.files.push_back(file.path);
   }
-  std::vector<importers::Check>& checks = acceptance.checks;
+  std::vector<Check>& checks = acceptance.checks;
   for (const auto& some : {check_devices(evidence, spec), evidence.verdicts})
     checks.insert(checks.end(), some.begin(), some.end());
   find_slow_ranks(survey, evidence.devices.empty() ? lenient(spec.peers) : spec.peers, acceptance);
@@ -220,8 +214,7 @@ importers::Acceptance judge(const cluster::Survey& survey, const importers::Evid
   list_narrow_tests(curves, spec, checks);
   find_slow_links(survey, spec.peers, acceptance);
   if (survey.oversubscription)
-    checks.push_back(
-        unjudged(importers::Layer::Network, "bisection", 1 / *survey.oversubscription, importers::Unit::Ratio, kFloor));
+    checks.push_back(unjudged(Layer::Network, "bisection", 1 / *survey.oversubscription, Unit::Ratio, kFloor));
 
   if (survey.storage) judge_storage(*survey.storage, /*several=*/false, cluster, spec, checks);
   for (const cluster::StorageRates& rates : evidence.storage)
@@ -229,7 +222,7 @@ importers::Acceptance judge(const cluster::Survey& survey, const importers::Evid
   return acceptance;
 }
 
-Cluster degraded(Cluster cluster, const importers::Degradation& degradation) {
+Cluster degraded(Cluster cluster, const Degradation& degradation) {
   // A part that was measured at zero still needs a finite time.
   const auto slow = [](auto& rate, double share) { rate = rate * std::max(share, 1e-6); };
   for (auto& [precision, peak] : cluster.accelerator.peak) slow(peak, degradation.gemm);

@@ -27,10 +27,10 @@ class Peers {
 
   double usual() const { return usual_; }
   double share(double speed) const { return usual_ > 0 ? speed / usual_ : 1; }
-  importers::Status judge(double speed) const {
-    const importers::Status status = tolerance_.judge(share(speed));
+  Status judge(double speed) const {
+    const Status status = tolerance_.judge(share(speed));
     if (usual_ - speed > noise_) return status;
-    return status == importers::Status::Fail ? importers::Status::Warn : importers::Status::Pass;
+    return status == Status::Fail ? Status::Warn : Status::Pass;
   }
 
  private:
@@ -43,12 +43,12 @@ struct Part {
   std::string name;
   double speed = 0;
   /// The worst that it may be judged.
-  importers::Status limit = importers::Status::Fail;
+  Status limit = Status::Fail;
 };
 
 /// Completes `check`, lowers `share` to that of the slowest part at fault, and returns the places of all at fault.
 std::set<std::size_t> compare(const std::vector<Part>& parts, std::string_view noun, const Tolerance& tolerance,
-                              importers::Check& check, double& share) {
+                              Check& check, double& share) {
   std::vector<double> speeds;
   speeds.reserve(parts.size());
   for (const Part& part : parts) speeds.push_back(part.speed);
@@ -56,14 +56,14 @@ std::set<std::size_t> compare(const std::vector<Part>& parts, std::string_view n
   const auto status_of = [&](const Part& part) { return std::min(peers.judge(part.speed), part.limit); };
   check.measured = std::ranges::min(speeds);
   check.expected = peers.usual();
-  check.status = importers::Status::Pass;
+  check.status = Status::Pass;
   for (const Part& part : parts) check.status = std::max(check.status, status_of(part));
 
   std::set<std::size_t> slow;
   std::vector<std::string> named;
   for (std::size_t i = 0; i < parts.size(); ++i) {
-    const importers::Status status = status_of(parts[i]);
-    if (status == importers::Status::Pass) continue;
+    const Status status = status_of(parts[i]);
+    if (status == Status::Pass) continue;
     slow.insert(i);
     if (status != check.status) continue;
     share = std::min(share, peers.share(parts[i].speed));
@@ -119,9 +119,9 @@ std::string first_few(std::vector<std::string> items) {
   return join(items, "; ");
 }
 
-void find_slow_ranks(const Survey& survey, const Tolerance& tolerance, importers::Acceptance& acceptance) {
+void find_slow_ranks(const Survey& survey, const Tolerance& tolerance, Acceptance& acceptance) {
   if (survey.members.empty()) return;
-  const auto add = [&](importers::Check check, auto Survey::Member::*rate, double& share) {
+  const auto add = [&](Check check, auto Survey::Member::*rate, double& share) {
     std::vector<Part> ranks;
     for (const Survey::Member& member : survey.members) {
       const std::string& host = survey.hosts.at(static_cast<std::size_t>(member.node));
@@ -135,15 +135,14 @@ void find_slow_ranks(const Survey& survey, const Tolerance& tolerance, importers
     }
     acceptance.checks.push_back(std::move(check));
   };
-  add({.name = "gemm_speed", .unit = importers::Unit::FlopsRate}, &Survey::Member::gemm, acceptance.degradation.gemm);
-  add({.name = "memory_speed", .unit = importers::Unit::ByteRate}, &Survey::Member::memory,
-      acceptance.degradation.memory);
+  add({.name = "gemm_speed", .unit = Unit::FlopsRate}, &Survey::Member::gemm, acceptance.degradation.gemm);
+  add({.name = "memory_speed", .unit = Unit::ByteRate}, &Survey::Member::memory, acceptance.degradation.memory);
 }
 
-void find_slow_links(const Survey& survey, const Tolerance& tolerance, importers::Acceptance& acceptance) {
+void find_slow_links(const Survey& survey, const Tolerance& tolerance, Acceptance& acceptance) {
   if (survey.hosts.empty()) return;
-  importers::Check node{.layer = importers::Layer::Network, .name = "slow_node", .unit = importers::Unit::ByteRate};
-  importers::Check link{.layer = importers::Layer::Network, .name = "slow_link", .unit = importers::Unit::ByteRate};
+  Check node{.layer = Layer::Network, .name = "slow_node", .unit = Unit::ByteRate};
+  Check link{.layer = Layer::Network, .name = "slow_link", .unit = Unit::ByteRate};
   const Speeds speeds = both_ways(survey);
   std::vector<Part> links;
   if (speeds.empty()) {
@@ -161,7 +160,7 @@ void find_slow_links(const Survey& survey, const Tolerance& tolerance, importers
       const bool one_way = least < tolerance.fail * most;
       links.push_back({fmt::format("the path between {} and {}{}", survey.hosts[from], survey.hosts[to],
                                    one_way ? ", one way," : ""),
-                       one_way ? least : most, one_way ? importers::Status::Warn : importers::Status::Fail});
+                       one_way ? least : most, one_way ? Status::Warn : Status::Fail});
     }
   }
   if (links.size() >= 3) {

@@ -37,15 +37,15 @@ void read_versions(const Field& table, Spec& spec) {
 
 void read_limits(const Field& file, Spec& spec) {
   for (const CheckKind& kind : check_kinds()) {
-    if (kind.unit == importers::Unit::None || kind.unit == importers::Unit::Count) continue;
-    const Field field = file[kind.unit == importers::Unit::Time ? "ceilings" : "floors"][kind.name];
+    if (kind.unit == Unit::None || kind.unit == Unit::Count) continue;
+    const Field field = file[kind.unit == Unit::Time ? "ceilings" : "floors"][kind.name];
     if (!field.present()) continue;
     double& limit = spec.limits[std::string(kind.name)];
     switch (kind.unit) {
-      case importers::Unit::Time: limit = field.seconds().value(); break;
-      case importers::Unit::ByteRate: limit = field.bandwidth().value(); break;
-      case importers::Unit::FlopsRate: limit = field.flop_rate().value(); break;
-      default: limit = field.number(0, kind.unit == importers::Unit::Ratio ? 1 : 1e12);
+      case Unit::Time: limit = field.seconds().value(); break;
+      case Unit::ByteRate: limit = field.bandwidth().value(); break;
+      case Unit::FlopsRate: limit = field.flop_rate().value(); break;
+      default: limit = field.number(0, kind.unit == Unit::Ratio ? 1 : 1e12);
     }
   }
 }
@@ -56,7 +56,7 @@ void require(const std::string& name, Spec& spec) {
 
 void read_required(const Field& list, Spec& spec) {
   std::vector<std::string> known;
-  for (const importers::Layer layer : all_values<importers::Layer>()) known.emplace_back(name_of(layer));
+  for (const Layer layer : all_values<Layer>()) known.emplace_back(name_of(layer));
   for (const CheckKind& kind : check_kinds()) known.emplace_back(kind.name);
   constexpr std::size_t kMostRequired = 1000;
   const std::vector<Field> items = list.items();
@@ -93,8 +93,8 @@ std::optional<int> read_count(const Field& field) {
 }  // namespace
 
 const std::vector<CheckKind>& check_kinds() {
-  using enum importers::Layer;
-  using enum importers::Unit;
+  using enum Layer;
+  using enum Unit;
   constexpr std::string_view kDevices = "a GPU that reports it, through NVML, nvidia-smi, rocm-smi or dcgm-exporter";
   static const std::vector<CheckKind> kKinds{{"node_count", Hardware, Count},
                                              {"gpu_count", Hardware, Count},

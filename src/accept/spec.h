@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "importers/check.h"
+#include "accept/acceptance.h"
 
 namespace caravan::accept {
 
@@ -14,9 +14,7 @@ struct Tolerance {
   double warn = 1;
   double fail = 1;
 
-  importers::Status judge(double share) const {
-    return share < fail ? importers::Status::Fail : share < warn ? importers::Status::Warn : importers::Status::Pass;
-  }
+  Status judge(double share) const { return share < fail ? Status::Fail : share < warn ? Status::Warn : Status::Pass; }
 };
 
 /// The contract that a cluster is held to. docs/accept.md describes its file. An empty one holds the defaults.
@@ -45,8 +43,8 @@ Spec load_spec(const std::string& path);
 /// A check that a spec can name.
 struct CheckKind {
   std::string_view name;
-  importers::Layer layer = importers::Layer::Hardware;
-  importers::Unit unit = importers::Unit::None;
+  Layer layer = Layer::Hardware;
+  Unit unit = Unit::None;
   /// What would have let it run. If this is given, the check is listed as skipped whenever it is missing.
   std::string_view needs;
 };

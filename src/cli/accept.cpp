@@ -2,8 +2,8 @@
 
 #include <ctime>
 
-#include "accept/accept_report.h"
 #include "accept/judge.h"
+#include "accept/report.h"
 #include "base/files.h"
 #include "cli/commands.h"
 #include "cli/options.h"
@@ -32,16 +32,16 @@ estimate::Problem read_job(Arguments arguments, const cluster::Cluster& cluster,
   return read_problem(arguments, model::load_model(arguments["--model"]), cluster, read_gpus(arguments, cluster));
 }
 
-importers::JobCost price(estimate::Problem problem, const layout::Layout& layout,
-                         const importers::Degradation& degradation) {
+accept::Slowdown price(estimate::Problem problem, const layout::Layout& layout,
+                       const accept::Degradation& degradation) {
   const Seconds healthy = estimate::Estimator(problem).estimate(layout).step_time;
   problem.cluster = accept::degraded(problem.cluster, degradation);
   return {fmt::format("{} on {}", problem.model.name, counted(problem.job.gpus, problem.cluster.accelerator.noun())),
           healthy, estimate::Estimator(problem).estimate(layout).step_time};
 }
 
-std::optional<importers::JobCost> price(const Arguments& arguments, const AcceptRequest& request,
-                                        const importers::Acceptance& acceptance) {
+std::optional<accept::Slowdown> price(const Arguments& arguments, const AcceptRequest& request,
+                                      const accept::Acceptance& acceptance) {
   if (const auto path = arguments.text("--plan")) {
     const plan::PlanFile saved = plan::read_plan_file(*path);
     return price(saved.problem, saved.layout, acceptance.degradation);
@@ -99,10 +99,10 @@ AcceptRequest read_accept_request(const Arguments& arguments) {
   return request;
 }
 
-ExitCode finish_acceptance(const Arguments& arguments, const AcceptRequest& request, importers::Acceptance acceptance) {
+ExitCode finish_acceptance(const Arguments& arguments, const AcceptRequest& request, accept::Acceptance acceptance) {
   accept::conclude(acceptance, request.spec, request.baseline);
   try {
-    acceptance.cost = price(arguments, request, acceptance);
+    acceptance.slowdown = price(arguments, request, acceptance);
   } catch (const InputError& error) {
     // The checks may have taken hours, and stand without it.
     complain(fmt::format("the job is not priced: {}", error.what()));

@@ -3,9 +3,9 @@
 #include <optional>
 #include <vector>
 
+#include "accept/acceptance.h"
 #include "accept/spec.h"
 #include "cli/command.h"
-#include "importers/check.h"
 
 // What judging files and judging a live run share.
 namespace caravan::cli {
@@ -24,6 +24,6 @@ struct AcceptRequest {
 AcceptRequest read_accept_request(const Arguments& arguments);
 
 /// Applies the spec and the baseline, prices the faults, prints the answer and writes the files. For one rank to call.
-ExitCode finish_acceptance(const Arguments& arguments, const AcceptRequest& request, importers::Acceptance acceptance);
+ExitCode finish_acceptance(const Arguments& arguments, const AcceptRequest& request, accept::Acceptance acceptance);
 
 }  // namespace caravan::cli

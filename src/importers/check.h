@@ -1,13 +1,9 @@
 #pragma once
 
-#include <algorithm>
 #include <array>
 #include <optional>
 #include <string>
 #include <string_view>
-#include <vector>
-
-#include "cluster/survey.h"
 
 namespace caravan::importers {
 
@@ -53,45 +49,6 @@ struct Check {
     detail.append(", but ").append(why);
   }
   bool is_judged() const { return status != Status::Skipped && !inconclusive; }
-};
-
-/// The speed of the slowest part that was found at fault, over that of a healthy one.
-struct Degradation {
-  double gemm = 1;
-  double memory = 1;
-  /// Inside a node.
-  double interconnect = 1;
-  /// Between nodes.
-  double network = 1;
-
-  bool operator==(const Degradation&) const = default;
-};
-
-/// What the faults cost one job, as the planner predicts it.
-struct JobCost {
-  std::string job;
-  Seconds healthy_step;
-  Seconds degraded_step;
-};
-
-struct Acceptance {
-  std::vector<Check> checks;
-  /// Those of a live run, which `pairs` index, or those that the evidence names.
-  std::vector<std::string> hosts;
-  std::vector<cluster::Survey::Pair> pairs;
-  Degradation degradation;
-  std::optional<JobCost> cost;
-  /// Why the cluster is refused though no check failed: required checks that did not run.
-  std::vector<std::string> unmet;
-  /// The parts of a cluster that the verdict says nothing of, such as "storage".
-  std::vector<std::string> unchecked;
-  /// Empty after a live run.
-  std::vector<std::string> files;
-
-  bool judged_nothing() const { return std::ranges::none_of(checks, &Check::is_judged); }
-  bool accepted() const {
-    return unmet.empty() && !judged_nothing() && std::ranges::count(checks, Status::Fail, &Check::status) == 0;
-  }
 };
 
 }  // namespace caravan::importers

@@ -32,13 +32,11 @@ Survey survey_of(int nodes, double noise, unsigned seed, const std::function<dou
 
 double sound(int /*from*/, int /*to*/) { return 1; }
 
-importers::Acceptance judged(const Survey& survey) {
-  return judge(survey, {.devices = {importers::Device{}}}, std::nullopt, {});
-}
+Acceptance judged(const Survey& survey) { return judge(survey, {.devices = {importers::Device{}}}, std::nullopt, {}); }
 
-importers::Check named(const importers::Acceptance& acceptance, const std::string& name) {
-  const auto check = std::ranges::find(acceptance.checks, name, &importers::Check::name);
-  return check == acceptance.checks.end() ? importers::Check{.detail = "missing"} : *check;
+Check named(const Acceptance& acceptance, const std::string& name) {
+  const auto check = std::ranges::find(acceptance.checks, name, &Check::name);
+  return check == acceptance.checks.end() ? Check{.detail = "missing"} : *check;
 }
 
 TEST(Peers, ANoisyHealthyClusterPasses) {
@@ -56,12 +54,12 @@ TEST(Peers, ANodeAtHalfSpeedIsNamedAlone) {
       const Survey survey = survey_of(nodes, 0.1, seed, [&](int from, int to) {
         return (sends && from == slow) || (receives && to == slow) ? 0.5 : 1;
       });
-      const importers::Acceptance acceptance = judged(survey);
-      const importers::Check check = named(acceptance, "slow_node");
-      EXPECT_EQ(check.status, importers::Status::Fail);
+      const Acceptance acceptance = judged(survey);
+      const Check check = named(acceptance, "slow_node");
+      EXPECT_EQ(check.status, Status::Fail);
       for (int node = 0; node < nodes; ++node)
         EXPECT_EQ(check.detail.find(survey.hosts[node]) != std::string::npos, node == slow) << check.detail;
-      EXPECT_LE(named(acceptance, "slow_link").status, importers::Status::Skipped);
+      EXPECT_LE(named(acceptance, "slow_link").status, Status::Skipped);
       EXPECT_NEAR(acceptance.degradation.network, 0.5, 0.06);
     }
   }
@@ -69,41 +67,40 @@ TEST(Peers, ANodeAtHalfSpeedIsNamedAlone) {
 
 TEST(Peers, HalfOfTheNodesMayBeSlow) {
   const auto share = [](int from, int to) { return from < 2 || to < 2 ? 0.5 : 1; };
-  const importers::Check check = named(judged(survey_of(4, 0.05, 1, share)), "slow_node");
-  EXPECT_EQ(check.status, importers::Status::Fail);
+  const Check check = named(judged(survey_of(4, 0.05, 1, share)), "slow_node");
+  EXPECT_EQ(check.status, Status::Fail);
   EXPECT_THAT(check.detail, testing::AllOf(HasSubstr("n0x"), HasSubstr("n1x"), Not(HasSubstr("n2x"))));
 }
 
 TEST(Peers, ASlowPathBlamesNeitherNode) {
-  const importers::Acceptance both =
-      judged(survey_of(6, 0.05, 1, [](int from, int to) { return from * to == 8 ? 0.4 : 1; }));
-  EXPECT_EQ(named(both, "slow_node").status, importers::Status::Pass);
-  EXPECT_EQ(named(both, "slow_link").status, importers::Status::Fail);
+  const Acceptance both = judged(survey_of(6, 0.05, 1, [](int from, int to) { return from * to == 8 ? 0.4 : 1; }));
+  EXPECT_EQ(named(both, "slow_node").status, Status::Pass);
+  EXPECT_EQ(named(both, "slow_link").status, Status::Fail);
   EXPECT_THAT(named(both, "slow_link").detail, HasSubstr("n2x and n4x"));
 
   const auto one_way = [](int from, int to) { return from == 2 && to == 4 ? 0.4 : 1; };
-  EXPECT_EQ(named(judged(survey_of(6, 0.05, 1, one_way)), "slow_link").status, importers::Status::Warn);
+  EXPECT_EQ(named(judged(survey_of(6, 0.05, 1, one_way)), "slow_link").status, Status::Warn);
 }
 
 TEST(Peers, OfTwoNodesNeitherCanBeBlamed) {
   const Survey survey = survey_of(2, 0, 1, sound);
-  EXPECT_EQ(named(judged(survey), "slow_node").status, importers::Status::Skipped);
+  EXPECT_EQ(named(judged(survey), "slow_node").status, Status::Skipped);
   // One port of 400 Gb/s should carry far more than 10 GB/s.
-  const importers::Check check = named(judge(survey, {}, cluster::load_cluster("dgx-h100"), {}), "pair_bandwidth");
-  EXPECT_EQ(check.status, importers::Status::Fail);
+  const Check check = named(judge(survey, {}, cluster::load_cluster("dgx-h100"), {}), "pair_bandwidth");
+  EXPECT_EQ(check.status, Status::Fail);
   EXPECT_THAT(check.detail, HasSubstr("cannot be told whether n0x or n1x"));
 }
 
 TEST(Peers, ASlowRankIsNamedWithItsHost) {
   Survey survey = survey_of(8, 0.02, 1, sound);
   survey.members[5].gemm = FlopRate(0.6e12);
-  const importers::Acceptance acceptance = judged(survey);
-  EXPECT_EQ(named(acceptance, "gemm_speed").status, importers::Status::Fail);
+  const Acceptance acceptance = judged(survey);
+  EXPECT_EQ(named(acceptance, "gemm_speed").status, Status::Fail);
   EXPECT_THAT(named(acceptance, "gemm_speed").detail, HasSubstr("rank 5 on n5x"));
-  EXPECT_EQ(named(acceptance, "memory_speed").status, importers::Status::Pass);
+  EXPECT_EQ(named(acceptance, "memory_speed").status, Status::Pass);
   EXPECT_NEAR(acceptance.degradation.gemm, 0.6, 0.02);
   // Without GPUs, another program may have had the core.
-  EXPECT_EQ(named(judge(survey, {}, std::nullopt, {}), "gemm_speed").status, importers::Status::Warn);
+  EXPECT_EQ(named(judge(survey, {}, std::nullopt, {}), "gemm_speed").status, Status::Warn);
 }
 
 }  // namespace

@@ -16,10 +16,6 @@
 namespace caravan::accept {
 namespace {
 
-using importers::Acceptance;
-using importers::Check;
-using importers::Status;
-
 struct Request {
   cli::AcceptRequest terms;
   bool on_gpu = false;
@@ -43,7 +39,7 @@ Request read_request(const cli::Arguments& arguments, int ranks) {
 
 bool is_worse(const Check& one, const Check& other) {
   if (one.status != other.status) return one.status > other.status;
-  const bool less_is_better = one.unit == importers::Unit::Time || one.unit == importers::Unit::Count;
+  const bool less_is_better = one.unit == Unit::Time || one.unit == Unit::Count;
   return less_is_better ? one.measured > other.measured : one.measured < other.measured;
 }
 
@@ -64,7 +60,6 @@ void keep_worst(Acceptance& worst, Acceptance found, int round) {
   for (std::size_t i = 0; i < found.pairs.size(); ++i) {
     if (found.pairs[i].bandwidth < worst.pairs[i].bandwidth) worst.pairs[i] = found.pairs[i];
   }
-  using importers::Degradation;
   for (const auto part : {&Degradation::gemm, &Degradation::memory, &Degradation::interconnect, &Degradation::network})
     worst.degradation.*part = std::min(worst.degradation.*part, found.degradation.*part);
 }
@@ -151,7 +146,7 @@ class Inspection {
 
   /// Storage that cannot be used or breaks is a result, and no reason to lose the others.
   std::optional<Check> survey_storage(cluster::Survey& survey) const {
-    Check trouble{.layer = importers::Layer::Storage, .name = "storage_write"};
+    Check trouble{.layer = Layer::Storage, .name = "storage_write"};
     try {
       probe::check_storage(request_.storage, world_.size());
     } catch (const InputError& error) {

@@ -4,13 +4,13 @@
 #include <optional>
 #include <vector>
 
-#include "importers/check.h"
+#include "accept/acceptance.h"
 #include "runtime/run/train_input.h"
 
 // The parts of a live acceptance. All ranks call each one together, and rank 0's answer counts.
 namespace caravan::accept {
 
-using Checks = std::vector<importers::Check>;
+using Checks = std::vector<Check>;
 
 /// A new folder in `parent`, which goes with this object.
 class ScratchFolder {
@@ -45,6 +45,6 @@ Checks check_training(train::Backend& backend, int threads, const cluster::Clust
                       const std::filesystem::path& storage);
 
 /// Rank 0 starts a training job of as many ranks, kills one of them, and times the recovery.
-importers::Check run_drill(train::Backend& backend, int threads, const cluster::Cluster& cluster, Seconds timeout);
+Check run_drill(train::Backend& backend, int threads, const cluster::Cluster& cluster, Seconds timeout);
 
 }  // namespace caravan::accept

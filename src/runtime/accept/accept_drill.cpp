@@ -18,8 +18,6 @@ namespace caravan::accept {
 namespace {
 
 namespace fs = std::filesystem;
-using importers::Check;
-using importers::Status;
 using Words = std::vector<std::string>;
 
 constexpr int kCheckpointEvery = 5;
@@ -175,7 +173,7 @@ std::string obstacle([[maybe_unused]] const comm::Transport& transport) {
 }  // namespace
 
 Check run_drill(train::Backend& backend, int threads, const cluster::Cluster& cluster, Seconds timeout) {
-  Check check{.layer = importers::Layer::Training, .name = "recovery_time", .unit = importers::Unit::Time};
+  Check check{.layer = Layer::Training, .name = "recovery_time", .unit = Unit::Time};
   if (backend.transport().rank() != Rank(0)) return check;
   check.detail = obstacle(backend.transport());
   if (!check.detail.empty()) return check;

@@ -95,7 +95,7 @@ GpuWatch::Reading GpuWatch::gather() {
   std::erase(unread, "");
   if (reading.devices.empty()) return reading;
   reading.driver = {.name = "gpu_driver",
-                    .status = unread.empty() ? importers::Status::Pass : importers::Status::Fail,
+                    .status = unread.empty() ? Status::Pass : Status::Fail,
                     .detail = unread.empty() ? "NVML answers on every node" : first_few(unread)};
   return reading;
 }

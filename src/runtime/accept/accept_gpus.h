@@ -2,7 +2,7 @@
 
 #include <optional>
 
-#include "importers/check.h"
+#include "accept/acceptance.h"
 #include "importers/nvml.h"
 #include "runtime/comm/group.h"
 
@@ -19,7 +19,7 @@ class GpuWatch {
   struct Reading {
     std::vector<importers::Device> devices;
     /// Names the hosts that could not be read, if others could.
-    std::optional<importers::Check> driver;
+    std::optional<Check> driver;
   };
   /// All ranks call it together.
   Reading gather();

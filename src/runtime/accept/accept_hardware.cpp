@@ -10,21 +10,18 @@
 namespace caravan::accept {
 namespace {
 
-using importers::Check;
-using importers::Status;
-
 enum class Fault { Gemm, Memory };
 constexpr auto names(Fault /*tag*/) { return std::to_array<std::string_view>({"gemm", "memory"}); }
 
 /// It counts the ranks at fault, and has a sentence for each.
 Check count_faults(std::string name, const std::vector<std::string>& faults, const std::string& if_none) {
   const std::size_t count = faults.size();
-  return {.layer = importers::Layer::Hardware,
+  return {.layer = Layer::Hardware,
           .name = std::move(name),
           .status = count == 0 ? Status::Pass : Status::Fail,
           .measured = static_cast<double>(count),
           .expected = 0,
-          .unit = importers::Unit::Count,
+          .unit = Unit::Count,
           .detail = count == 0 ? if_none : first_few(faults)};
 }
 

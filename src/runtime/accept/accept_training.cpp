@@ -15,9 +15,6 @@ namespace caravan::accept {
 namespace {
 
 namespace fs = std::filesystem;
-using importers::Check;
-using importers::Status;
-using importers::Unit;
 
 constexpr int kSteps = 10;
 constexpr int kSavedStep = 7;
@@ -157,7 +154,7 @@ struct SharedFolder {
 };
 
 Check unrun(std::string name, std::string reason = "") {
-  return {.layer = importers::Layer::Training, .name = std::move(name), .detail = std::move(reason)};
+  return {.layer = Layer::Training, .name = std::move(name), .detail = std::move(reason)};
 }
 
 Check judge_loss(const Trial& trial) {
@@ -170,7 +167,7 @@ Check judge_loss(const Trial& trial) {
 
 Check judge_step_time(const Trial& trial) {
   const double share = trial.plan().step_time / trial.step_time();
-  return {importers::Layer::Training,
+  return {Layer::Training,
           "step_time",
           share < kWarnBelow ? Status::Warn : Status::Pass,
           trial.step_time().value(),
@@ -215,7 +212,7 @@ Check check_scaling(train::Backend& backend, int threads, const Trial& together,
   const Seconds alone = times[(times.size() - 1) / 2];
   const double measured = alone / together.step_time();
   const double expected = predicted / together.plan().step_time;
-  return {importers::Layer::Training,
+  return {Layer::Training,
           "scaling_efficiency",
           measured < kWarnBelow * expected ? Status::Warn : Status::Pass,
           measured,

@@ -2,8 +2,8 @@
 
 #include <cmath>
 
-#include "accept/accept_report.h"
 #include "accept/judge.h"
+#include "accept/report.h"
 #include "fuzz/support.h"
 #include "monitor/request.h"
 
@@ -22,7 +22,7 @@ importers::Evidence some_evidence() {
 void hold_to(const accept::Spec& spec, const std::optional<std::vector<importers::Check>>& baseline) {
   for (const accept::Tolerance& one : {spec.model, spec.peers, spec.baseline})
     require(0 <= one.fail && one.fail <= one.warn && one.warn <= 1, "a check warns before it fails");
-  importers::Acceptance acceptance = accept::judge({}, some_evidence(), std::nullopt, spec);
+  accept::Acceptance acceptance = accept::judge({}, some_evidence(), std::nullopt, spec);
   accept::conclude(acceptance, spec, baseline);
   for (const importers::Check& check : acceptance.checks)
     require(std::isfinite(check.measured.value_or(0) + check.expected.value_or(0)), "a check's figures are finite");

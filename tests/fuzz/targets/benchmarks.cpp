@@ -2,8 +2,8 @@
 
 #include <cmath>
 
-#include "accept/accept_report.h"
 #include "accept/judge.h"
+#include "accept/report.h"
 #include "base/error.h"
 #include "calibrate/calibration_report.h"
 #include "cluster/cluster_file.h"
@@ -47,7 +47,7 @@ void consume(std::string_view input) {
   may_refuse([&] { check_calibration(evidence, bases.at(input.size() % bases.size())); });
 
   const accept::Spec spec{.nodes = 2, .gpus_per_node = 8, .gpu = "H100"};
-  importers::Acceptance acceptance = accept::judge({}, evidence, kCluster, spec);
+  accept::Acceptance acceptance = accept::judge({}, evidence, kCluster, spec);
   accept::conclude(acceptance, spec, std::nullopt);
   for (const importers::Check& check : acceptance.checks)
     require(std::isfinite(check.measured.value_or(0) + check.expected.value_or(0)), "a check's figures are finite");

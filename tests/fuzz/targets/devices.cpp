@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
-#include "accept/accept_report.h"
 #include "accept/judge.h"
+#include "accept/report.h"
 #include "base/error.h"
 #include "base/text.h"
 #include "fuzz/support.h"
@@ -29,7 +29,7 @@ void watch(const importers::Evidence& evidence) {
 
 void accept(const importers::Evidence& evidence) {
   const accept::Spec spec{.gpus_per_node = 2, .gpu = "H100", .versions = {{"driver", ">=550.54"}, {"dcgm", "4"}}};
-  importers::Acceptance acceptance = accept::judge({}, evidence, std::nullopt, spec);
+  accept::Acceptance acceptance = accept::judge({}, evidence, std::nullopt, spec);
   accept::conclude(acceptance, spec, std::nullopt);
   require(accept::accept_text(acceptance).find('\x1b') == std::string::npos, "a verdict cannot steer the terminal");
   require(accept::accept_html(acceptance, 0).find("<script>x") == std::string::npos, "a file's text stays text");

@@ -5,6 +5,7 @@
 #include "accept/judge.h"
 #include "cli/accept.h"
 #include "cli/run_options.h"
+#include "cli/typed_command.h"
 #include "runtime/accept/accept_gpus.h"
 #include "runtime/probe/probe.h"
 #include "runtime/probe/storage.h"
@@ -27,8 +28,8 @@ struct Request {
 
 Request read_request(const cli::Arguments& arguments, int ranks) {
   Request request{.terms = cli::read_accept_request(arguments),
-                  .on_gpu = run::wants_gpu(arguments),
-                  .timeout = run::read_timeout(arguments),
+                  .on_gpu = cli::read_request<run::RanksRequest>(arguments).wants_gpu(),
+                  .timeout = cli::read_request<run::RanksRequest>(arguments).timeout,
                   .hardware = read_hardware_options(arguments, ranks),
                   .storage = arguments.text("--storage").value_or("."),
                   .burn_in = cli::read_positive_time(arguments, "--burn-in")};
@@ -176,7 +177,7 @@ class Inspection {
 }  // namespace
 
 ExitCode run_accept(const cli::Arguments& arguments) {
-  return run::launch(arguments, 2, [&](int ranks) -> run::RankBody {
+  return run::launch(cli::read_request<run::RanksRequest>(arguments), 2, [&](int ranks) -> run::RankBody {
     const auto request = std::make_shared<const Request>(read_request(arguments, ranks));
     return [request, &arguments](comm::Transport& transport, int threads) {
       return Inspection(transport, threads, *request).run(arguments);

@@ -96,19 +96,21 @@ class Trial {
     const bool small = backend.computes_on_cpu();
     const int ranks = backend.transport().size();
     const int sequences = small ? 8 : 2;
-    const cli::Arguments arguments({}, {{"MODEL", small ? "tiny-moe" : "qwen3-0.6b"},
-                                        {"--device", on_cpu ? "cpu" : "cuda"},
-                                        {"--precision", on_cpu ? "fp32" : "bf16"},
-                                        {"--seq", small ? "128" : "2048"},
-                                        {"--lr", small ? "1e-3" : "1e-4"},
-                                        {"--micro-batch", std::to_string(sequences)},
-                                        {"--global-batch", std::to_string(sequences * ranks)},
-                                        {"--zero", "1"},
-                                        {"--steps", std::to_string(kSteps)},
-                                        {"--data", text},
-                                        {"--tokenizer", "bytes"},
-                                        {"--out", fs::path(text).replace_filename("out")}});
-    run::TrainInput input = run::read_train_input(arguments, ranks);
+    using Train = run::TrainSettings;
+    run::TrainRequest request;
+    request.set(&Train::model, small ? "tiny-moe" : "qwen3-0.6b")
+        .set(&Train::device, on_cpu ? run::Device::Cpu : run::Device::Cuda)
+        .set(&Train::precision, on_cpu ? cluster::Precision::Fp32 : cluster::Precision::Bf16)
+        .set(&Train::seq, small ? 128 : 2048)
+        .set(&Train::lr, small ? 1e-3 : 1e-4)
+        .set(&Train::layout,
+             layout::LayoutChoices().set(&layout::Layout::micro_batch, sequences).set(&layout::Layout::zero, 1))
+        .set(&Train::global_batch, sequences * ranks)
+        .set(&Train::steps, kSteps)
+        .set(&Train::data, {text})
+        .set(&Train::tokenizer, "bytes")
+        .set(&Train::out, fs::path(text).replace_filename("out"));
+    run::TrainInput input = run::read_train_input(request, ranks);
     input.cluster = cluster;
     return input;
   }

@@ -4,6 +4,7 @@
 #include "base/math.h"
 #include "bench/bench_report.h"
 #include "cli/bench.h"
+#include "cli/typed_command.h"
 #include "estimate/hop_pricer.h"
 #include "runtime/bench/bench.h"
 #include "runtime/comm/all_to_all.h"
@@ -121,7 +122,7 @@ ExitCode bench(comm::Transport& transport, const Settings& settings) {
 }  // namespace
 
 ExitCode run_bench_alltoall(const cli::Arguments& arguments) {
-  return run::launch(arguments, 2, [&](int ranks) -> run::RankBody {
+  return run::launch(cli::read_request<run::RanksRequest>(arguments), 2, [&](int ranks) -> run::RankBody {
     const Settings settings{
         cli::read_sizes(arguments),           arguments.has("--uneven"),
         cli::read_algorithm(arguments),       arguments.count("--repeats", 1, 1'000'000).value_or(15),

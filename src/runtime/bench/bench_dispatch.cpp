@@ -5,6 +5,7 @@
 
 #include "base/math.h"
 #include "bench/bench_report.h"
+#include "cli/typed_command.h"
 #include "estimate/hop_pricer.h"
 #include "runtime/bench/bench.h"
 #include "runtime/comm/seating.h"
@@ -121,7 +122,7 @@ ExitCode bench(comm::Transport& transport, const Settings& settings) {
 }  // namespace
 
 ExitCode run_bench_dispatch(const cli::Arguments& arguments) {
-  return run::launch(arguments, 2, [&](int ranks) -> run::RankBody {
+  return run::launch(cli::read_request<run::RanksRequest>(arguments), 2, [&](int ranks) -> run::RankBody {
     const int experts = arguments.count("--experts", 1, 1 << 20).value_or(256);
     if (experts % ranks != 0)
       throw InputError("--experts is {}, but must be a multiple of the {} ranks", experts, ranks);

@@ -1,6 +1,7 @@
 #include "runtime/probe/probe.h"
 
 #include "base/files.h"
+#include "cli/typed_command.h"
 #include "cluster/cluster_file.h"
 #include "cluster/origins.h"
 #include "probe/probe_report.h"
@@ -16,7 +17,7 @@ using cluster::Precision;
 
 probe::SurveyOptions read_survey(const cli::Arguments& arguments) {
   const bool full = !arguments.has("--quick");
-  const bool on_gpu = run::wants_gpu(arguments);
+  const bool on_gpu = cli::read_request<run::RanksRequest>(arguments).wants_gpu();
   const Precision precision =
       arguments.choice<Precision>("--precision").value_or(on_gpu ? Precision::Bf16 : Precision::Fp32);
   if (precision != Precision::Fp32 && (precision != Precision::Bf16 || !on_gpu)) {
@@ -58,11 +59,12 @@ std::string file_text(const cluster::Cluster& cluster, const probe::SurveyOption
 ExitCode probe_rank(const cli::Arguments& arguments, const probe::SurveyOptions& options, comm::Transport& transport,
                     int threads) {
   const bool leads = transport.rank() == Rank(0);
-  const bool on_gpu = run::wants_gpu(arguments);
+  const bool on_gpu = cli::read_request<run::RanksRequest>(arguments).wants_gpu();
   const bool full = !arguments.has("--quick");
   if (leads)
     run::say(fmt::format("Probing with {} of {}", counted(transport.size(), "rank"), counted(threads, "thread")));
-  const std::unique_ptr<train::Backend> backend = run::make_backend(transport, on_gpu, run::read_timeout(arguments));
+  const std::unique_ptr<train::Backend> backend =
+      run::make_backend(transport, on_gpu, cli::read_request<run::RanksRequest>(arguments).timeout);
   auto [cluster, from_cache] = on_gpu ? probe::Probed{run::measure_gpus(*backend, options.precision)}
                                       : probe::probe(transport, threads, full || arguments.has("--refresh"));
   if (leads && from_cache) run::say("Using the cached result of an earlier probe; --refresh measures again");
@@ -88,11 +90,11 @@ ExitCode probe_rank(const cli::Arguments& arguments, const probe::SurveyOptions&
 }  // namespace
 
 ExitCode run_probe(const cli::Arguments& arguments) {
-  return run::launch(arguments, 2, [&](int ranks) -> run::RankBody {
+  return run::launch(cli::read_request<run::RanksRequest>(arguments), 2, [&](int ranks) -> run::RankBody {
     const probe::SurveyOptions options = read_survey(arguments);
     if (arguments.has("--output")) check_writable(arguments["--output"]);
     if (options.storage) probe::check_storage(*options.storage, ranks);
-    if (run::wants_gpu(arguments)) run::require_gpu();
+    if (cli::read_request<run::RanksRequest>(arguments).wants_gpu()) run::require_gpu();
     return [&arguments, options](comm::Transport& transport, int threads) {
       return probe_rank(arguments, options, transport, threads);
     };

@@ -1,5 +1,6 @@
 #include "runtime/run/device.h"
 
+#include "cli/typed_command.h"
 #include "cluster/cluster_file.h"
 #include "cost/offers/chips.h"
 #include "plan/plan_file.h"
@@ -9,9 +10,6 @@
 
 namespace caravan::run {
 namespace {
-
-enum class DeviceName { Cpu, Cuda };
-constexpr auto names(DeviceName /*tag*/) { return std::to_array<std::string_view>({"cpu", "cuda"}); }
 
 using cluster::DeviceKind;
 using cluster::Precision;
@@ -72,8 +70,6 @@ void add_data_sheet(cluster::Accelerator& gpu, Bytes memory, Precision precision
 
 }  // namespace
 
-bool wants_gpu(const cli::Arguments& arguments) { return arguments.choice<DeviceName>("--device") == DeviceName::Cuda; }
-
 void require_gpu() {
   try {
     train::gpu::load_driver();
@@ -83,9 +79,10 @@ void require_gpu() {
 }
 
 cluster::Accelerator choose_device(const cli::Arguments& arguments, TrainInput& input) {
-  input.timeout = read_timeout(arguments);
+  input.timeout = cli::read_request<run::RanksRequest>(arguments).timeout;
   if (arguments.has("--cluster")) input.cluster = cluster::load_cluster(arguments["--cluster"]);
-  input.on_gpu = arguments.has("--device") ? wants_gpu(arguments) : takes_gpu_by_default(arguments, input);
+  input.on_gpu = arguments.has("--device") ? cli::read_request<run::RanksRequest>(arguments).wants_gpu()
+                                           : takes_gpu_by_default(arguments, input);
   if (input.on_gpu) refuse_tuned_kernels(arguments);
   if (input.on_gpu) require_gpu();
   if (input.cluster) check_cluster_kind(arguments["--cluster"], input);

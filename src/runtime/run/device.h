@@ -16,9 +16,6 @@ void choose_kernels(const cli::Arguments& arguments, TrainInput& input);
 /// For `--device cuda`. It is bad input if there is no GPU to use.
 void require_gpu();
 
-/// Whether `--device` asks for GPUs.
-bool wants_gpu(const cli::Arguments& arguments);
-
 /// All ranks call it together.
 std::unique_ptr<train::Backend> make_backend(comm::Transport& transport, bool on_gpu, Seconds timeout);
 

@@ -6,12 +6,10 @@
 #include "base/json_writer.h"
 #include "cli/command.h"
 #include "data/dataset.h"
+#include "run/request.h"
 #include "run/run_report.h"
 
 namespace caravan::run {
-
-enum class Reaction { Warn, Stop, Rollback };
-constexpr auto names(Reaction /*tag*/) { return std::to_array<std::string_view>({"warn", "stop", "rollback"}); }
 
 /// When a run evaluates, and what ends it early or turns it back.
 struct Watching {

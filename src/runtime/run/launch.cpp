@@ -20,19 +20,6 @@
 namespace caravan::run {
 namespace {
 
-constexpr int kMaxLocalRanks = 1024;
-
-struct Options {
-  std::optional<int> ranks;
-  std::optional<int> threads;
-  Seconds timeout;
-};
-
-Options read_options(const cli::Arguments& arguments) {
-  return {arguments.count("--ranks", 1, kMaxLocalRanks), arguments.count("--threads", 1, 1024),
-          read_timeout(arguments)};
-}
-
 long number_in(const char* variable) {
   const char* const value = std::getenv(variable);
   return value == nullptr ? 0 : std::strtol(value, nullptr, 10);
@@ -45,9 +32,9 @@ bool started_by_launcher() {
          (std::getenv("PMIX_RANK") != nullptr && number_in("SLURM_STEP_NUM_TASKS") == 0);
 }
 
-ExitCode run_rank(comm::Transport& transport, const Options& options, const RankBody& body) {
+ExitCode run_rank(comm::Transport& transport, const RankSettings& request, const RankBody& body) {
   const probe::Hosts hosts(comm::Group::world(transport));
-  const int threads = options.threads.value_or(share_of_cores(hosts.ranks_here()));
+  const int threads = request.threads.value_or(share_of_cores(hosts.ranks_here()));
   kernels::prepare_cpu(threads);
   std::optional<ProgressNote> progress;
   if (transport.rank() == Rank(0)) progress.emplace("working");
@@ -65,10 +52,10 @@ ExitCode exit_with(ExitCode code) {
   return code;
 }
 
-ExitCode run_in_this_process(int ranks, const Options& options, const RankBody& body) {
+ExitCode run_in_this_process(int ranks, const RankSettings& request, const RankBody& body) {
   ExitCode code = ExitCode::Done;
-  comm::run_on_threads(ranks, options.timeout, [&](comm::Transport& transport) {
-    const ExitCode own = run_rank(transport, options, body);
+  comm::run_on_threads(ranks, request.timeout, [&](comm::Transport& transport) {
+    const ExitCode own = run_rank(transport, request, body);
     if (transport.rank() == Rank(0)) code = own;
   });
   return code;
@@ -77,12 +64,12 @@ ExitCode run_in_this_process(int ranks, const Options& options, const RankBody& 
 #ifdef CARAVAN_WITH_MPI
 
 /// Prepares on every rank. If any refuses its input, rank 0 says why and all return nothing.
-RankBody prepare_together(comm::Transport& transport, const Options& options, const Prepare& prepare) {
+RankBody prepare_together(comm::Transport& transport, const RankSettings& request, const Prepare& prepare) {
   RankBody body;
   std::string refusal;
   try {
-    if (options.ranks && *options.ranks != transport.size()) {
-      throw InputError("--ranks is {}, but the launcher started {}; leave the flag out", *options.ranks,
+    if (request.ranks && *request.ranks != transport.size()) {
+      throw InputError("--ranks is {}, but the launcher started {}; leave the flag out", *request.ranks,
                        transport.size());
     }
     if (transport.size() == 1 && number_in("OMPI_COMM_WORLD_SIZE") == 0 && number_in("SLURM_STEP_NUM_TASKS") > 1) {
@@ -101,18 +88,18 @@ RankBody prepare_together(comm::Transport& transport, const Options& options, co
   return body;
 }
 
-ExitCode join(const Options& options, const Prepare& prepare, int restarts) {
-  comm::MpiJob job(options.timeout);
+ExitCode join(const RankSettings& request, const Prepare& prepare, int restarts) {
+  comm::MpiJob job(request.timeout);
   comm::Transport& transport = job.transport();
   const bool supervised = introduce_rank(transport.rank().value());
   try {
-    Pulse pulse(transport, options.timeout);
-    const RankBody body = prepare_together(transport, options, [&](int ranks) {
+    Pulse pulse(transport, request.timeout);
+    const RankBody body = prepare_together(transport, request, [&](int ranks) {
       if (restarts > 0 && !supervised)
         throw InputError("--restarts works with --ranks; under mpirun or srun, repeat the command");
       return prepare(ranks);
     });
-    const ExitCode code = body ? run_rank(transport, options, body) : ExitCode::BadInput;
+    const ExitCode code = body ? run_rank(transport, request, body) : ExitCode::BadInput;
     comm::Group::world(transport).barrier();  // unlike finalising MPI, it names the rank that is missing
     pulse.finish();
     return supervised && code == ExitCode::Failed ? kFailedForGood : code;
@@ -135,33 +122,23 @@ std::optional<int> ranks_of_outside_launcher() {
   return 1;
 }
 
-Seconds read_timeout(const cli::Arguments& arguments) {
-  const Seconds timeout = parse_seconds(arguments.text("--timeout").value_or("10min"), "--timeout");
-  if (timeout < Seconds(1) || timeout > Seconds(30 * 86400)) {
-    throw InputError("--timeout is {}, but must be from 1s to 30d", to_string(timeout));
-  }
-  return timeout;
-}
-
 void say(std::string_view line) { write_beside_progress(stderr, fmt::format("{}\n", line)); }
 
-ExitCode launch(const cli::Arguments& arguments, int default_ranks, const Prepare& prepare) {
-  const Options options = read_options(arguments);
-  const int ranks = options.ranks.value_or(default_ranks);
-  const int restarts = arguments.count("--restarts", 0, 1'000'000).value_or(0);
+ExitCode launch(const RanksRequest& request, int default_ranks, const Prepare& prepare, int restarts) {
+  const int ranks = request.ranks.value_or(default_ranks);
 #ifdef CARAVAN_WITH_MPI
-  if (started_by_launcher()) return join(options, prepare, restarts);
+  if (started_by_launcher()) return join(request, prepare, restarts);
   report_interruptions();
   if (ranks > 1 || restarts > 0) {
     prepare_here(prepare, ranks);
-    return exit_with(run_under_mpirun(CARAVAN_MPIEXEC, ranks, arguments.words(), restarts));
+    return exit_with(run_under_mpirun(CARAVAN_MPIEXEC, ranks, request.command_line, restarts));
   }
 #else
   if (started_by_launcher()) throw InputError("this build has no MPI; use --ranks instead of mpirun or srun");
   if (restarts > 0) throw InputError("--restarts needs a build with MPI");
   report_interruptions();
 #endif
-  return exit_with(run_in_this_process(ranks, options, prepare_here(prepare, ranks)));
+  return exit_with(run_in_this_process(ranks, request, prepare_here(prepare, ranks)));
 }
 
 }  // namespace caravan::run

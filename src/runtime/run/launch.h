@@ -2,7 +2,8 @@
 
 #include <functional>
 
-#include "cli/command.h"
+#include "base/console.h"
+#include "run/ranks_request.h"
 #include "runtime/comm/transport.h"
 
 namespace caravan::run {
@@ -15,13 +16,10 @@ using Prepare = std::function<RankBody(int ranks)>;
 
 /// Joins the job of mpirun or srun if one started this process, and otherwise starts `--ranks` ranks on this machine.
 /// Bad input is reported once, before any rank starts to work.
-ExitCode launch(const cli::Arguments& arguments, int default_ranks, const Prepare& prepare);
+ExitCode launch(const RanksRequest& request, int default_ranks, const Prepare& prepare, int restarts = 0);
 
 /// How many ranks the user's own mpirun or srun started; nothing if none did.
 std::optional<int> ranks_of_outside_launcher();
-
-/// The longest wait for another rank.
-Seconds read_timeout(const cli::Arguments& arguments);
 
 /// Prints a line of progress on standard error.
 void say(std::string_view line);

@@ -6,6 +6,7 @@
 #include "cli/commands.h"
 #include "cli/options.h"
 #include "cli/outputs.h"
+#include "cli/typed_command.h"
 #include "plan/answer.h"
 #include "plan/plan_file.h"
 #include "run/run_report.h"
@@ -227,11 +228,14 @@ ExitCode run_train(const cli::Arguments& typed) {
   const Seconds started = unix_time();
   cli::Arguments arguments = Inheritance(typed).arguments();
   const int ranks_here = complete_job(arguments);
-  return launch(arguments, ranks_here, [&](int ranks) -> RankBody {
-    return [&typed, request = read_request(typed, ranks, started)](comm::Transport& transport, int threads) {
-      return train_rank(transport, threads, typed, request);
-    };
-  });
+  return launch(
+      cli::read_request<run::RanksRequest>(arguments), ranks_here,
+      [&](int ranks) -> RankBody {
+        return [&typed, request = read_request(typed, ranks, started)](comm::Transport& transport, int threads) {
+          return train_rank(transport, threads, typed, request);
+        };
+      },
+      arguments.count("--restarts", 0, 1'000'000).value_or(0));
 }
 
 }  // namespace caravan::run

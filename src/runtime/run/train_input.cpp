@@ -32,9 +32,6 @@ train::Recipe read_recipe(const cli::Arguments& arguments) {
   return recipe;
 }
 
-enum class Balance { Auto, Off };
-constexpr auto names(Balance /*tag*/) { return std::to_array<std::string_view>({"auto", "off"}); }
-
 void read_balance(const cli::Arguments& arguments, TrainInput& input) {
   train::Run& run = input.run;
   run.settings.aux_loss = arguments.number("--aux-loss", 0, 1e3).value_or(run.settings.aux_loss);
@@ -205,6 +202,17 @@ TrainInput read_train_input(const cli::Arguments& arguments, int ranks) {
   // Both take flash attention in place of cuDNN's.
   if (input.deterministic || input.data->separate()) input.software.framework.design.native_attention = false;
   return input;
+}
+
+TrainInput read_train_input(const TrainRequest& request, int ranks) {
+  TrainRequest copy = request;
+  cli::Values values;
+  for (const Setting& setting : Settings(copy)) {
+    if (!setting.is_given()) continue;
+    const std::vector<std::string> words = setting.typed_value();
+    values[setting.flag()] = setting.takes_words() ? cli::Arguments::packed(words) : words.front();
+  }
+  return read_train_input(cli::Arguments({}, values), ranks);
 }
 
 }  // namespace caravan::run

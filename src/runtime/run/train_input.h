@@ -8,6 +8,7 @@
 #include "cli/command.h"
 #include "data/dataset.h"
 #include "estimate/problem.h"
+#include "run/request.h"
 #include "runtime/train/model_folder.h"
 #include "runtime/train/trainer.h"
 #include "runtime/train/weights.h"
@@ -66,5 +67,6 @@ struct TrainInput {
 
 /// Writes nothing but tokenized text, and allocates nothing of the model's size.
 TrainInput read_train_input(const cli::Arguments& arguments, int ranks);
+TrainInput read_train_input(const TrainRequest& request, int ranks);
 
 }  // namespace caravan::run

@@ -5,6 +5,7 @@
 #include "base/version.h"
 #include "cli/commands.h"
 #include "cli/completion.h"
+#include "cli/description.h"
 #include "cli/help.h"
 #include "cli/job_file.h"
 #include "cli/outputs.h"
@@ -87,6 +88,7 @@ ExitCode parse_and_run(const Program& program, Words words) {
   const bool styled = takes_colour(STDOUT_FILENO);
   if (words.empty()) throw InputError("name a command\n\n{}", trim(program_help(program, false)));
   if (words.front() == "--version" || words.front() == "-V") return show(fmt::format("caravan {}\n", version()));
+  if (words.front() == kDescriptionRequest) return show(describe(program).on_one_line());
   if (words.front() == kCompletionRequest) {
     const std::vector<std::string> found = completions(program, words.subspan(1));
     return found.empty() ? ExitCode::Failed : show(join(found, "\n") + '\n');

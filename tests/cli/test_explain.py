@@ -1,4 +1,5 @@
 import json
+import re
 import subprocess
 
 import pytest
@@ -46,8 +47,8 @@ def test_ties_follow_the_stated_rule():
     expected = [i for i, plan in enumerate(others, 1) if ties(plan)]
     assert 0 < len(expected) < len(others)
     assert result["ties"] == expected
-    marked = [line.split()[0] for line in run("plan", *job).stdout.splitlines() if line.lstrip().startswith("=")]
-    assert marked == [f"={i + 1}" for i in expected]
+    named = re.search(r"Plans (.*) tie with the best", run("plan", *job).stdout)[1]
+    assert named in (", ".join(str(i + 1) for i in expected), f"2 to {len(expected) + 1}")
 
 
 def test_the_bottleneck_is_the_largest_phase_that_is_not_compute():
@@ -162,3 +163,18 @@ def test_bad_flags_inside_versus_are_named(flags, cause):
     message = versus(flags, code=2).stderr
     assert "in --versus" in message
     assert cause in message
+
+
+def test_a_what_if_that_gains_nothing_is_not_mentioned():
+    result = answer("estimate qwen3-0.6b --cluster dgx-h100 --gpus 1 --global-batch 8")
+    gains = [what_if for what_if in result["what_ifs"] if what_if["speedup"] > 1.0006]
+    assert len(gains) < len(result["what_ifs"])
+    assert sum(finding.startswith("With ") for finding in result["findings"]) == len(gains)
+
+
+def test_speed_per_gpu_follows_from_the_models_flops_and_the_data_sheet():
+    plan = answer("estimate llama-3.1-8b --cluster dgx-h100 --gpus 16 --global-batch 64 --zero 1")
+    tokens = 64 * 4096 / plan["step_time_s"] / 16
+    assert plan["tokens_per_gpu_per_s"] == pytest.approx(tokens)
+    assert plan["flops_per_gpu_per_s"] == pytest.approx(tokens * answer("model llama-3.1-8b")["flops_per_token"])
+    assert plan["flops_per_gpu_per_s"] == pytest.approx(plan["mfu"] * 989e12, rel=1e-3)

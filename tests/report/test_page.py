@@ -74,8 +74,8 @@ def test_memory_bars_are_to_scale_with_the_limit(tmp_path):
     for i, (row, stage) in enumerate(zip(memory.rows, plan["stages"], strict=True)):
         width = sum(share(bar, "width") for bar in memory.all("rect") if bar.text.startswith(f"Stage {i},"))
         assert width / share(line, "x1") == pytest.approx(total(stage) / limit, abs=2e-3)
-        assert stage["activation_bytes"] == shown(row["Activations"])
-        assert stage["optimizer_bytes"] == shown(row["Optimizer"])
+        assert stage["activation_bytes"] / 2**30 == pytest.approx(float(row["Activations"]), abs=0.051)
+        assert stage["optimizer_bytes"] / 2**30 == pytest.approx(float(row["Optimizer"]), abs=0.051)
 
 
 def test_the_scaling_curve_is_what_plan_gives_at_each_size(planned):

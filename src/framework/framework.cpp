@@ -1,6 +1,7 @@
 #include "framework/framework.h"
 
 #include "base/presets.h"
+#include "model/family.h"
 
 namespace caravan::framework {
 namespace {
@@ -40,7 +41,11 @@ Rules read_rules(const Reader& in) {
     rules.zero_stages.push_back(static_cast<int>(item.integer({0, 3})));
   if (rules.zero_stages.empty()) rules.zero_stages = {0, 1, 2, 3};
   in.count("highest_zero_with_pipeline", rules.highest_zero_with_pipeline, {0, 3});
-  for (const Field& item : in.table["families"].items()) rules.families.push_back(printable(item.text()));
+  if (const Field families = in.table["families"]; families.is_text() && families.text() == "trainable") {
+    rules.families = model::trainable_types();
+  } else {
+    for (const Field& item : families.items()) rules.families.push_back(printable(item.text()));
+  }
   for (const Field& item : in.table["cpu_precisions"].items())
     rules.cpu_precisions.push_back(item.choice<cluster::Precision>());
   in.flag("fixed_settings", rules.fixed_settings);

@@ -187,8 +187,8 @@ Launch to_megatron(const Subject& subject) {
     subject.refuse(fmt::format("--method {}, which Megatron-LM has no arguments for", name_of(subject.software.method)),
                    "use --to trl");
   }
-  const Architecture architecture = read_architecture(subject);
   Launch launch;
+  const Architecture architecture = read_architecture(subject, launch.notes);
   Flags flags;
   add_model(subject, architecture, flags);
   add_degrees(subject, architecture, flags);

@@ -6,6 +6,9 @@
 namespace caravan::launch {
 namespace {
 
+using model::Rope;
+using model::RopeScaling;
+
 /// A list of ones and zeros as the Python expression that Megatron-LM evaluates, with runs shortened.
 std::string pattern(const std::vector<int>& marks) {
   std::vector<std::string> runs;
@@ -69,7 +72,7 @@ void add_positions(const Subject& subject, const Architecture& architecture, Fla
     flags.add("--max-position-embeddings", model.positions);
     return;
   }
-  const Rope& rope = architecture.rope;
+  const Rope& rope = architecture.numerics.rope;
   const bool latent = architecture.latent.has_value();
   const bool yarn = rope.scaling == RopeScaling::Yarn;
   const bool rotary = latent || architecture.attention.value().rotary;
@@ -94,22 +97,22 @@ void add_positions(const Subject& subject, const Architecture& architecture, Fla
 
 void add_experts(const Subject& subject, const Architecture& architecture, Flags& flags) {
   const model::Moe& moe = architecture.moe.value();
-  const Router& router = architecture.router;
+  const model::Router& router = architecture.numerics.router;
   flags.add("--num-experts", moe.experts);
   flags.add("--moe-router-topk", moe.top_k);
   flags.add("--moe-ffn-hidden-size", moe.width);
   flags.add_if(moe.shared_width > 0, "--moe-shared-expert-intermediate-size", moe.shared_width);
   flags.add_if(moe.shared_gate, "--moe-shared-expert-gate");
   flags.add_if(std::ranges::count(architecture.sparse, 0) > 0, "--moe-layer-freq", pattern(architecture.sparse));
-  subject.refuse_model_if(router.sigmoid && !router.normalized, "sigmoid routing without norm_topk_prob");
+  subject.refuse_model_if(router.sigmoid && !router.normalize, "sigmoid routing without norm_topk_prob");
   flags.add("--moe-router-score-function", router.sigmoid ? "sigmoid" : "softmax");
-  flags.add_if(router.sigmoid, "--moe-router-enable-expert-bias");
-  flags.add_if(!router.sigmoid && (!router.normalized || moe.top_k == 1), "--moe-router-pre-softmax");
+  flags.add_if(router.biased, "--moe-router-enable-expert-bias");
+  flags.add_if(!router.sigmoid && (!router.normalize || moe.top_k == 1), "--moe-router-pre-softmax");
   flags.add_if(router.scale != 1, "--moe-router-topk-scaling-factor", router.scale);
-  flags.add_if(moe.groups.chosen < moe.groups.count, "--moe-router-num-groups", moe.groups.count);
-  flags.add_if(moe.groups.chosen < moe.groups.count, "--moe-router-group-topk", moe.groups.chosen);
+  flags.add_if(router.groups.chosen < router.groups.count, "--moe-router-num-groups", router.groups.count);
+  flags.add_if(router.groups.chosen < router.groups.count, "--moe-router-group-topk", router.groups.chosen);
   flags.add("--moe-router-load-balancing-type", router.sigmoid ? "seq_aux_loss" : "aux_loss");
-  flags.add("--moe-aux-loss-coeff", router.aux_loss);
+  flags.add("--moe-aux-loss-coeff", architecture.balancing.aux_loss);
   flags.add("--moe-router-dtype", "fp32");
 }
 
@@ -125,13 +128,14 @@ void add_linear_layers(const Subject& subject, const Architecture& architecture,
   flags.add_if(!bias && attention && attention->qkv_bias, "--add-qkv-bias");
   subject.refuse_model_if(mlp && moe && mlp->gated != moe->gated, "gated and plain feed-forward blocks together");
   flags.add("--ffn-hidden-size", mlp ? mlp->width : moe.value().width);
-  if (subject.model.family != "gpt_oss") {
+  const std::optional<double>& limit = architecture.numerics.swiglu_limit;
+  if (!limit) {
     flags.add_if(mlp ? mlp->gated : moe.value().gated, "--swiglu");
     return;
   }
   flags.add("--quick-geglu");
   flags.add("--glu-linear-offset", 1);
-  flags.add("--activation-func-clamp-value", subject.config.fields["swiglu_limit"].number(0, 1e9, 7));
+  flags.add("--activation-func-clamp-value", *limit);
 }
 
 }  // namespace
@@ -143,19 +147,14 @@ void add_model(const Subject& subject, const Architecture& architecture, Flags& 
   flags.add("--vocab-size", model.vocabulary);
   flags.add_if(!model.tied_embeddings, "--untie-embeddings-and-output-weights");
   flags.add("--normalization", model.norm_bias ? "LayerNorm" : "RMSNorm");
-  flags.add("--norm-epsilon", architecture.norm_epsilon);
+  flags.add("--norm-epsilon", architecture.numerics.norm_epsilon);
   add_attention(architecture, flags);
   add_positions(subject, architecture, flags);
   add_linear_layers(subject, architecture, flags);
   if (architecture.moe) add_experts(subject, architecture, flags);
   flags.add_if(!model.predictors.empty(), "--mtp-num-layers", model.predictors.size());
-
-  const auto dropout = [&](bool used, std::initializer_list<std::string_view> keys) {
-    return used ? subject.config.fields.any_of(keys).number(0, 1, 0.1) : 0.0;
-  };
-  const bool drops_scores = architecture.latent ? architecture.latent->dropout : architecture.attention.value().dropout;
-  flags.add("--attention-dropout", dropout(drops_scores, {"attention_dropout", "attn_pdrop"}));
-  flags.add("--hidden-dropout", dropout(model.residual_dropout, {"resid_pdrop"}));
+  flags.add("--attention-dropout", architecture.numerics.attention_dropout);
+  flags.add("--hidden-dropout", architecture.numerics.residual_dropout);
 }
 
 }  // namespace caravan::launch

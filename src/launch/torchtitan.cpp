@@ -181,7 +181,8 @@ def plan() -> Trainer.Config:
 }  // namespace
 
 Launch to_torchtitan(const Subject& subject) {
-  const Architecture architecture = read_architecture(subject);
+  std::vector<std::string> notes;
+  const Architecture architecture = read_architecture(subject, notes);
   const Python model = torchtitan_model(subject, architecture);
   require_software(subject);
   Python plan{{"from torchtitan.components import data, loss, optim",
@@ -208,7 +209,8 @@ Launch to_torchtitan(const Subject& subject) {
   std::ranges::sort(plan.imports);
   return {fmt::format(kModule, fmt::arg("heading", subject.heading()), fmt::arg("torchrun", subject.torchrun()),
                       fmt::arg("imports", join(plan.imports, "\n")), fmt::arg("model", model.body),
-                      fmt::arg("plan", plan.body))};
+                      fmt::arg("plan", plan.body)),
+          notes};
 }
 
 }  // namespace caravan::launch

@@ -7,6 +7,9 @@
 namespace caravan::launch {
 namespace {
 
+using model::Rope;
+using model::RopeScaling;
+
 std::string_view attention_backend(const Subject& subject) {
   const bool flex = subject.layout.cp > 1 || subject.software.precision == cluster::Precision::Fp32;
   return flex ? "\"flex\"" : "\"varlen\"";
@@ -47,7 +50,7 @@ Layers latent_layers(const Subject& subject, const Architecture& architecture, K
   const model::LatentAttention& latent = architecture.latent.value();
   subject.refuse_model_if(!architecture.moe, "latent attention without experts");
   const model::Moe& moe = architecture.moe.value();
-  const Router& router = architecture.router;
+  const model::Router& router = architecture.numerics.router;
   subject.refuse_model_if(!std::ranges::is_sorted(architecture.sparse), "dense layers after sparse ones");
   subject.refuse_model_if(moe.shared_width % moe.width != 0, "shared experts of another width than the routed ones");
   keywords.add("n_dense_layers", std::ranges::count(architecture.sparse, 0));
@@ -57,21 +60,22 @@ Layers latent_layers(const Subject& subject, const Architecture& architecture, K
   keywords.add("qk_nope_head_dim", latent.plain_dim);
   keywords.add("qk_rope_head_dim", latent.rotary_dim);
   keywords.add("v_head_dim", latent.value_dim);
-  keywords.add("mscale", architecture.rope.mscale_all_dim);
+  keywords.add("mscale", architecture.numerics.rope.mscale_all_dim);
   keywords.add("dense_hidden_dim", architecture.mlp ? architecture.mlp->width : moe.width);
   keywords.add("moe_hidden_dim", moe.width);
   keywords.add("num_experts", moe.experts);
   keywords.add("num_shared_experts", moe.shared_width / moe.width);
   keywords.add("router_top_k", moe.top_k);
   keywords.add("router_score_func", router.sigmoid ? "flavors.Sigmoid.Config()" : "flavors.Softmax.Config()");
-  if (moe.groups.chosen < moe.groups.count) {
-    keywords.add("router_num_expert_groups", moe.groups.count);
-    keywords.add("router_num_limited_groups", moe.groups.chosen);
+  if (router.groups.chosen < router.groups.count) {
+    keywords.add("router_num_expert_groups", router.groups.count);
+    keywords.add("router_num_limited_groups", router.groups.chosen);
   }
   keywords.add("router_route_scale", router.scale);
-  keywords.add("router_route_norm", python_flag(router.normalized));
-  keywords.add("aux_loss_coeff", router.aux_loss > 0 ? fmt::format("{}", router.aux_loss) : "None");
-  return {"deepseek_v3", rope_config(subject, architecture.rope, true, latent.rotary_dim) +
+  keywords.add("router_route_norm", python_flag(router.normalize));
+  keywords.add("aux_loss_coeff",
+               architecture.balancing.aux_loss > 0 ? fmt::format("{}", architecture.balancing.aux_loss) : "None");
+  return {"deepseek_v3", rope_config(subject, architecture.numerics.rope, true, latent.rotary_dim) +
                              keywords.assigned("layers", "flavors._build_dsv3_layers")};
 }
 
@@ -85,7 +89,7 @@ Layers gpt_oss_layers(const Subject& subject, const Architecture& architecture, 
   keywords.add("num_experts", moe.experts);
   keywords.add("top_k", moe.top_k);
   keywords.add("load_balance_coeff", "None");
-  return {"gpt_oss", rope_config(subject, architecture.rope, false, attention.head_dim) +
+  return {"gpt_oss", rope_config(subject, architecture.numerics.rope, false, attention.head_dim) +
                          keywords.assigned("layers", "flavors._build_gptoss_layers")};
 }
 
@@ -107,7 +111,7 @@ Layers grouped_query_layers(const Subject& subject, const Architecture& architec
     keywords.add("hidden_dim", architecture.mlp.value().width);
   }
   const bool llama = !moe && !attention.qk_norm && attention.heads * attention.head_dim == subject.model.hidden;
-  std::string code = rope_config(subject, architecture.rope, llama, attention.head_dim);
+  std::string code = rope_config(subject, architecture.numerics.rope, llama, attention.head_dim);
   if (llama) return {"llama3", code + keywords.assigned("layers", "flavors._build_llama3_layers")};
 
   keywords.add("head_dim", attention.head_dim);
@@ -117,7 +121,7 @@ Layers grouped_query_layers(const Subject& subject, const Architecture& architec
   if (moe) {
     code += fmt::format(
         "        layer.feed_forward.router.route_norm = {}\n        layer.feed_forward.router.aux_loss.coeff = {}\n",
-        python_flag(architecture.router.normalized), architecture.router.aux_loss);
+        python_flag(architecture.numerics.router.normalize), architecture.balancing.aux_loss);
   }
   return {"qwen3", code};
 }
@@ -147,7 +151,7 @@ Python torchtitan_model(const Subject& subject, const Architecture& architecture
   const model::Model& model = subject.model;
   const auto& [attention, latent, mlp, moe] =
       std::tie(architecture.attention, architecture.latent, architecture.mlp, architecture.moe);
-  const bool gpt_oss = model.family == "gpt_oss" && moe;
+  const bool gpt_oss = architecture.numerics.swiglu_limit && moe;
   subject.refuse_model_if(model.norm_bias || model.positions > 0, "LayerNorm or learned positions");
   subject.refuse_model_if(model.residual_dropout || (attention && attention->dropout) || (latent && latent->dropout),
                           "dropout");
@@ -177,7 +181,8 @@ Python torchtitan_model(const Subject& subject, const Architecture& architecture
               fmt::format(kEnds, fmt::arg("seq", subject.job.seq), fmt::arg("tied", python_flag(model.tied_embeddings)),
                           fmt::arg("embedding", model.tied_embeddings ? "_EMBEDDING_SKIP_INIT" : "_EMBEDDING_INIT"),
                           fmt::arg("head", package == "qwen3" ? "_LINEAR_INIT" : "_output_linear_init(dim)"),
-                          fmt::arg("predictors", predictors.text), fmt::arg("epsilon", architecture.norm_epsilon))};
+                          fmt::arg("predictors", predictors.text),
+                          fmt::arg("epsilon", architecture.numerics.norm_epsilon))};
 }
 
 }  // namespace caravan::launch

@@ -1,4 +1,5 @@
 #include "launch/subject.h"
+#include "model/family.h"
 #include "model/hub_id.h"
 
 namespace caravan::launch {
@@ -18,8 +19,8 @@ std::string lora_targets(const Subject& subject) {
     return R"(target_modules="all-linear", target_parameters=["experts.gate_up_proj", "experts.down_proj"])";
   }
   if (wanted.empty()) return R"(target_modules="all-linear")";
-  subject.refuse_if(subject.is_family({"bloom", "gpt2", "gpt_neox", "mpt", "phi3"}),
-                    "--lora-targets for a family that fuses its projections", "--lora-targets all");
+  subject.refuse_if(model::family_of(subject.model).fused_qkv, "--lora-targets for a family that fuses its projections",
+                    "--lora-targets all");
   std::vector<std::string> modules;
   for (const std::string& name : wanted) {
     subject.refuse_if(experts && (name == "gate_proj" || name == "up_proj" || name == "down_proj"),

@@ -91,14 +91,28 @@ void add_feed_forward(Model& model, const Field& mlp_table, const Field& moe_tab
   }
 }
 
+void description_keys(const Field& file, const Model& model, Numerics& numerics) {
+  const Mlp* const mlp = model.find<Mlp>();
+  if (!(mlp != nullptr ? mlp->gated : model.find<Moe>()->gated)) numerics.activation = "gelu";
+  numerics.attention_dropout = numerics.residual_dropout = file["dropout"].number(0, 1, 0);
+  numerics.router.normalize = true;
+}
+
 }  // namespace
+
+const Family& description_family() {
+  static constexpr Family kFamily{.type = "custom",
+                                  .shape = read_description,
+                                  .numerics = NumericsReader{.norm_epsilon = 1e-5, .own_keys = description_keys}};
+  return kFamily;
+}
 
 Model read_description(const Field& file) {
   require_version(file, 1);
   file.refuse_keys_but({"layers", "hidden", "vocabulary", "tied", "context", "positions", "norm_bias", "dropout",
                         "predictors", "attention", "mlp", "moe"});
   Model model;
-  model.family = "custom";
+  model.family = description_family().type;
   model.layers.resize(file["layers"].integer({1, kMaxLayers}));
   model.hidden = file["hidden"].integer({1, kMaxWidth});
   model.vocabulary = file["vocabulary"].integer({1, kMaxVocabulary});

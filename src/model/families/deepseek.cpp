@@ -1,9 +1,10 @@
 #include <algorithm>
+#include <utility>
 
 #include "model/families/common.h"
 #include "model/families/families.h"
 
-// DeepSeek-V2 and V3, and the GLM families that took their feed-forward layers.
+// DeepSeek-V2 to V4, and the GLM families that took their feed-forward layers.
 namespace caravan::model::families {
 namespace {
 
@@ -78,8 +79,6 @@ std::vector<bool> layers_without_indexer(const Field& config, const Model& model
   });
 }
 
-}  // namespace
-
 Model deepseek_v2(const Field& config) {
   constexpr Defaults kDefaults{.vocabulary = 102400, .hidden = 4096, .layers = 32, .heads = 32};
   constexpr LatentAttention kAttention{.heads = 32, .q_rank = 1536, .plain_dim = 128, .value_dim = 128};
@@ -114,6 +113,152 @@ Model glm_moe_dsa(const Field& config) {
     if (reuses[i]) std::get<LatentAttention>(model.layers[i].front()).indexer.heads = 0;
   }
   return model;
+}
+
+constexpr const char* kSliding = "sliding_attention";
+constexpr const char* kSparse = "compressed_sparse_attention";
+constexpr const char* kHeavy = "heavily_compressed_attention";
+
+/// DeepSeek's own configs name each type by its default stride.
+std::string type_of_ratio(const Field& field) {
+  const std::int64_t ratio = field.integer({0, kMaxSequence});
+  if (ratio != 0 && ratio != 4 && ratio != 128) field.refuse("must be 0, 4 or 128");
+  if (ratio == 0) return kSliding;
+  return ratio == 4 ? kSparse : kHeavy;
+}
+
+/// A list may go on past the last layer, to describe the predictors.
+std::vector<std::string> attention_types(const Field& config, int layers) {
+  const Field list = config.any_of({"layer_types", "compress_ratios"});
+  std::vector<std::string> types;
+  for (const Field& item : list.items()) {
+    types.push_back(config["layer_types"].present() ? one_of(item, {kSliding, kSparse, kHeavy}) : type_of_ratio(item));
+  }
+  for (int i = 0; i < layers && !list.present(); ++i) types.emplace_back(i > 2 && i % 2 == 1 ? kSparse : kHeavy);
+  if (std::ssize(types) < layers) list.refuse("the model has " + counted(layers, "layer"));
+  return types;
+}
+
+CompressedAttention compressed_attention(const Field& config, const std::string& type) {
+  CompressedAttention attention{.heads = head_count(config["num_attention_heads"], 64),
+                                .head_dim = head_size(config["head_dim"], 512),
+                                .q_rank = width(config["q_lora_rank"], 1024),
+                                .out_groups = head_count(config["o_groups"], 8),
+                                .out_rank = width(config["o_lora_rank"], 1024),
+                                .window = config["sliding_window"].integer({1, kMaxSequence}, 128),
+                                .dropout = drops(config["attention_dropout"])};
+  if (const std::int64_t queries = attention.heads * attention.head_dim; queries % attention.out_groups != 0) {
+    config["o_groups"].refuse(fmt::format("must divide the {} values of all heads", queries));
+  }
+  if (type == kSliding) return attention;
+  const bool sparse = type == kSparse;
+  const std::int64_t stride = config["compress_rates"][type].integer({1, kMaxSequence}, sparse ? 4 : 128);
+  attention.stride = config[sparse ? "compress_rate_csa" : "compress_rate_hca"].integer({1, kMaxSequence}, stride);
+  if (sparse) attention.indexer = read_indexer(config, 64, 512);
+  return attention;
+}
+
+Model deepseek_v4(const Field& config) {
+  Model model = skeleton(config, {.vocabulary = 129280, .hidden = 4096, .layers = 43, .heads = 64});
+  model.streams = config["hc_mult"].integer({1, 64}, 4);
+  const bool has_alias = config["intermediate_size"].present();
+  Moe moe = experts_only(config, has_alias ? "intermediate_size" : "moe_intermediate_size", {256, 6, 2048});
+  moe.shared_width = moe.width;
+  moe.shared_bias = config["mlp_bias"].flag(false);
+  if (config["n_shared_experts"].integer({0, 256}, 1) != 1) {
+    model.left_out.emplace_back("n_shared_experts (transformers always builds one)");
+  }
+
+  std::vector<std::string> types = attention_types(config, model.layer_count());
+  const std::size_t layers = model.layers.size();
+  types.resize(layers + predictor_count(config), kSliding);
+  for (std::size_t i = 0; i < layers; ++i) model.layers[i] = {compressed_attention(config, types[i]), moe};
+  for (std::size_t i = layers; i < types.size(); ++i)
+    model.predictors.push_back({compressed_attention(config, types[i]), moe});
+  return model;
+}
+
+/// A flag for which null, as in Python, is false.
+bool truthy(const Field& field, bool left_out) { return !field.is_null() && field.flag(left_out); }
+
+/// A group's score is the sum of its best two experts'. Groups that cannot be scored so stay as the shape has them.
+ExpertGroups scored_groups(const Field& config, const Moe& moe, ExpertGroups defaults, Numerics& numerics) {
+  const Field count = config["n_group"];
+  const Field chosen = config["topk_group"];
+  const ExpertGroups groups{count.integer({1, kMaxExperts}, defaults.count),
+                            chosen.integer({1, kMaxExperts}, defaults.chosen)};
+  const std::int64_t size = moe.experts / groups.count;
+  const std::size_t before = numerics.unsupported.size();
+  numerics.unsupported_if(moe.experts % groups.count != 0 || size < 2, count,
+                          fmt::format("must divide the {} into groups of two or more", counted(moe.experts, "expert")));
+  numerics.unsupported_if(groups.chosen > groups.count, chosen, "the experts form " + counted(groups.count, "group"));
+  numerics.unsupported_if(groups.chosen * size < moe.top_k, chosen,
+                          fmt::format("so many groups of {} do not hold a token's {} experts", size, moe.top_k));
+  return numerics.unsupported.size() == before ? groups : moe.groups;
+}
+
+void read_biased_router(const Field& config, const Model& model, double scale, ExpertGroups groups,
+                        Numerics& numerics) {
+  const Moe* const moe = model.find<Moe>();
+  if (moe == nullptr) return;
+  Router& router = numerics.router;
+  router.sigmoid = router.biased = true;
+  router.normalize = truthy(config["norm_topk_prob"], true);
+  router.scale = config["routed_scaling_factor"].number(0, 1e6, scale);
+  router.groups = scored_groups(config, *moe, groups, numerics);
+}
+
+void deepseek_v2_keys(const Field& config, const Model& model, Numerics& numerics) {
+  Router& router = numerics.router;
+  numerics.unsupported_if(router.normalize, config["norm_topk_prob"], "transformers ignores it in this family");
+  router.normalize = false;
+  router.scale = config["routed_scaling_factor"].number(0, 1e6, 1);
+  // Its configs list groups even where the router ignores them.
+  const Moe* const moe = model.find<Moe>();
+  if (moe != nullptr && config["topk_method"].text("greedy") != "greedy") router.groups = moe->groups;
+}
+
+void deepseek_v3_keys(const Field& config, const Model& model, Numerics& numerics) {
+  for (const auto& [key, only] : {std::pair{"scoring_func", "sigmoid"}, {"topk_method", "noaux_tc"}}) {
+    numerics.unsupported_if(config[key].text(only) != only, config[key],
+                            fmt::format("Caravan implements only {}", only));
+  }
+  const Field every = config["moe_layer_freq"];
+  numerics.unsupported_if(every.is_list() || every.integer({0, kMaxLayers}, 1) != 1, every);
+  numerics.unsupported_if(config["mlp_layer_types"].present(), config["mlp_layer_types"],
+                          "transformers ignores it in this family");
+  const std::int64_t heads = model.find<LatentAttention>()->heads;
+  const Field kv_heads = config["num_key_value_heads"];
+  numerics.unsupported_if(
+      head_count(kv_heads, heads) != heads, kv_heads,
+      fmt::format("latent attention has keys and values for each of its {}", counted(heads, "head")));
+  numerics.rope.interleaved = truthy(config["rope_interleave"], true);
+  read_biased_router(config, model, 2.5, {8, 4}, numerics);
+}
+
+void glm4_moe_keys(const Field& config, const Model& model, Numerics& numerics) {
+  read_biased_router(config, model, 1, {1, 1}, numerics);
+}
+
+}  // namespace
+
+std::vector<Family> deepseek_rows() {
+  constexpr NumericsReader kV3Numerics{.context = 4096, .own_keys = deepseek_v3_keys};
+  return {
+      {.type = "deepseek_v2",
+       .shape = deepseek_v2,
+       .numerics = NumericsReader{.context = 2048, .own_keys = deepseek_v2_keys}},
+      {.type = "deepseek_v3", .shape = deepseek_v3, .numerics = kV3Numerics, .tensors = TensorNames{}},
+      {.type = "deepseek_v32", .shape = deepseek_v32},
+      {.type = "deepseek_v4", .shape = deepseek_v4},
+      {.type = "glm4_moe",
+       .shape = glm4_moe,
+       .numerics =
+           NumericsReader{.norm_epsilon = 1e-5, .context = 131072, .rotary_share = 0.5, .own_keys = glm4_moe_keys}},
+      {.type = "glm_moe_dsa", .shape = glm_moe_dsa},
+      {.type = "kimi_k2", .shape = deepseek_v3, .numerics = kV3Numerics},
+      {.type = "kimi_k25", .shape = deepseek_v3, .multimodal = true},
+  };
 }
 
 }  // namespace caravan::model::families

@@ -1,64 +1,30 @@
 #include "model/families/families.h"
 
+#include <algorithm>
+#include <iterator>
 #include <tuple>
 
 #include "base/json_writer.h"
 #include "base/spelling.h"
+#include "model/description.h"
 
 namespace caravan::model::families {
 namespace {
 
-struct Family {
-  std::string_view type;
-  Model (*read)(const Field&);
-  /// The text model is under `text_config`, beside encoders for other media.
-  bool multimodal = false;
-};
-
-constexpr Family kFamilies[] = {
-    {"bloom", bloom},
-    {"deepseek_v2", deepseek_v2},
-    {"deepseek_v3", deepseek_v3},
-    {"deepseek_v32", deepseek_v32},
-    {"deepseek_v4", deepseek_v4},
-    {"gemma2", gemma2},
-    {"gemma3", gemma3_text, true},
-    {"gemma3_text", gemma3_text},
-    {"gemma4", gemma4_text, true},
-    {"gemma4_text", gemma4_text},
-    {"glm4_moe", glm4_moe},
-    {"glm_moe_dsa", glm_moe_dsa},
-    {"gpt2", gpt2},
-    {"gpt_neox", gpt_neox},
-    {"gpt_oss", gpt_oss},
-    {"kimi_k2", deepseek_v3},
-    {"kimi_k25", deepseek_v3, true},
-    {"llama", llama},
-    {"llama4", llama4_text, true},
-    {"llama4_text", llama4_text},
-    {"minimax_m2", minimax_m2},
-    {"mistral", mistral},
-    {"mixtral", mixtral},
-    {"mpt", mpt},
-    {"nemotron_h", nemotron_h},
-    {"olmo2", olmo2},
-    {"olmoe", olmoe},
-    {"phi3", phi3},
-    {"qwen2", qwen2},
-    {"qwen2_moe", qwen2_moe},
-    {"qwen3", qwen3},
-    {"qwen3_5", qwen3_5_text, true},
-    {"qwen3_5_moe", qwen3_5_moe_text, true},
-    {"qwen3_5_moe_text", qwen3_5_moe_text},
-    {"qwen3_5_text", qwen3_5_text},
-    {"qwen3_moe", qwen3_moe},
-    {"qwen3_next", qwen3_next},
-};
+const std::vector<Family>& all() {
+  static const std::vector<Family> kFamilies = [] {
+    std::vector<Family> families;
+    for (const auto rows : kRows) std::ranges::copy(rows(), std::back_inserter(families));
+    std::ranges::sort(families, {}, &Family::type);
+    return families;
+  }();
+  return kFamilies;
+}
 
 const Family& find_family(const Field& type) {
   const std::string name = type.text();
   std::vector<std::string> known;
-  for (const Family& family : kFamilies) {
+  for (const Family& family : all()) {
     if (family.type == name) return family;
     known.emplace_back(family.type);
   }
@@ -70,7 +36,7 @@ const Family& find_family(const Field& type) {
 /// A key that is left out takes its default, so one that was retyped as "Hidden Size" would pass unseen. It is refused
 /// if the usual spelling would give another model.
 Model read_as_spelt(const Field& config, const Family& family) {
-  Model model = family.read(config);
+  Model model = family.shape(config);
   constexpr std::size_t kMostChecked = 256;
   std::vector<std::string> respelt;
   std::vector<std::string> entries;
@@ -82,7 +48,7 @@ Model read_as_spelt(const Field& config, const Family& family) {
   }
   if (entries.empty()) return model;
   const Model meant =
-      family.read(Field::parse_json(fmt::format("{{{}}}", join(entries)), config.source()).over(config));
+      family.shape(Field::parse_json(fmt::format("{{{}}}", join(entries)), config.source()).over(config));
   const auto shape = [](const Model& one) {
     return std::tie(one.hidden, one.vocabulary, one.tied_embeddings, one.context, one.layers, one.predictors);
   };
@@ -121,3 +87,20 @@ Model read(const Field& config) {
 }
 
 }  // namespace caravan::model::families
+
+namespace caravan::model {
+
+const Family& family_of(const Model& model) {
+  const auto found = std::ranges::find(families::all(), model.family, &Family::type);
+  return found == families::all().end() ? description_family() : *found;
+}
+
+std::vector<std::string> trainable_types() {
+  std::vector<std::string> types;
+  for (const Family& family : families::all()) {
+    if (family.is_trainable()) types.emplace_back(family.type);
+  }
+  return types;
+}
+
+}  // namespace caravan::model

@@ -82,8 +82,6 @@ Block gemma4_feed_forward(const Field& config, std::int64_t mlp_width) {
   return moe;
 }
 
-}  // namespace
-
 Model gemma2(const Field& config) { return alternating(config, defaults_with(256000, 26), 2, false); }
 
 Model gemma3_text(const Field& config) {
@@ -114,6 +112,16 @@ Model gemma4_text(const Field& config) {
   if (input.width > 0) add_to_every_layer(model, input);
   apply_overrides(model, config["per_layer_config"]);
   return model;
+}
+
+}  // namespace
+
+std::vector<Family> gemma_rows() {
+  return {
+      {.type = "gemma2", .shape = gemma2},           {.type = "gemma3", .shape = gemma3_text, .multimodal = true},
+      {.type = "gemma3_text", .shape = gemma3_text}, {.type = "gemma4", .shape = gemma4_text, .multimodal = true},
+      {.type = "gemma4_text", .shape = gemma4_text},
+  };
 }
 
 }  // namespace caravan::model::families

@@ -26,8 +26,6 @@ Model classic(const Field& config, const Spelling& keys, const Defaults& default
   return model;
 }
 
-}  // namespace
-
 Model gpt2(const Field& config) {
   constexpr Defaults kDefaults{.vocabulary = 50257, .hidden = 768, .layers = 12, .heads = 12, .tied = true};
   const Field cross = config["add_cross_attention"];
@@ -82,6 +80,24 @@ Model mpt(const Field& config) {
   ignored(options["qk_ln"].flag(false), "the norms of qk_ln");
   ignored(options["attn_type"].text("multihead_attention") != "multihead_attention", "the grouping of attn_type");
   return model;
+}
+
+void gpt2_keys(const Field& config, const Model& /*model*/, Numerics& numerics) {
+  numerics.norm_epsilon = config["layer_norm_epsilon"].number(0, 1, 1e-5);
+  numerics.activation = config["activation_function"].text("gelu_new");
+  numerics.attention_dropout = config["attn_pdrop"].number(0, 1, 0.1);
+  numerics.residual_dropout = config["resid_pdrop"].number(0, 1, 0.1);
+}
+
+}  // namespace
+
+std::vector<Family> gpt_rows() {
+  return {
+      {.type = "bloom", .shape = bloom, .fused_qkv = true},
+      {.type = "gpt2", .shape = gpt2, .numerics = NumericsReader{.own_keys = gpt2_keys}, .fused_qkv = true},
+      {.type = "gpt_neox", .shape = gpt_neox, .fused_qkv = true},
+      {.type = "mpt", .shape = mpt, .fused_qkv = true},
+  };
 }
 
 }  // namespace caravan::model::families

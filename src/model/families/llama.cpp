@@ -52,8 +52,6 @@ std::vector<bool> llama4_rotary_layers(const Field& config, int layers) {
   return rotary;
 }
 
-}  // namespace
-
 Model llama(const Field& config) {
   constexpr Defaults kDefaults{.vocabulary = 32000, .hidden = 4096, .layers = 32, .heads = 32};
   const Mlp mlp{width(config["intermediate_size"], 11008), config["mlp_bias"].flag(false)};
@@ -144,6 +142,77 @@ Model llama4_text(const Field& config) {
     model.layers[i] = {attention, sparse[i] ? Block(moe) : Block(mlp)};
   }
   return model;
+}
+
+void mixtral_keys(const Field& config, const Model& /*model*/, Numerics& numerics) {
+  numerics.router.normalize = true;
+  numerics.unsupported_if(config["router_jitter_noise"].number(0, 1, 0) != 0, config["router_jitter_noise"]);
+}
+
+void phi3_keys(const Field& config, const Model& /*model*/, Numerics& numerics) {
+  numerics.residual_dropout = config["resid_pdrop"].number(0, 1, 0);
+  if (numerics.rope.scaling == RopeScaling::Yarn) {
+    config.any_of({"rope_scaling", "rope_parameters"}).refuse("in this family yarn is an old name for longrope");
+  }
+}
+
+void olmoe_keys(const Field& config, const Model& model, Numerics& numerics) {
+  // transformers honours it with some attention kernels and not with others.
+  numerics.unsupported_if(config["sliding_window"].present(), config["sliding_window"]);
+  const Attention& attention = *model.find<Attention>();
+  numerics.unsupported_if(attention.heads * attention.head_dim != model.hidden,
+                          config.any_of({"head_dim", "hidden_size"}),
+                          "this family's heads must add up to the hidden size");
+  if (const Field clip = config["clip_qkv"]; clip.present()) numerics.clip_qkv = clip.number(0, 1e30);
+}
+
+void gpt_oss_keys(const Field& config, const Model& /*model*/, Numerics& numerics) {
+  numerics.router.normalize = true;
+  numerics.swiglu_limit = config["swiglu_limit"].number(0, 1e9, 7);
+  if (config.any_of({"rope_scaling", "rope_parameters"}).present()) return;
+  Rope& rope = numerics.rope;
+  rope.scaling = RopeScaling::Yarn;
+  rope.factor = 32;
+  rope.original_context = 4096;
+  rope.truncate = false;
+}
+
+}  // namespace
+
+std::vector<Family> llama_rows() {
+  return {
+      {.type = "gpt_oss",
+       .shape = gpt_oss,
+       .numerics = NumericsReader{.norm_epsilon = 1e-5,
+                                  .rope_theta = 1.5e5,
+                                  .context = 131072,
+                                  .aux_loss_coef = 1e-3,
+                                  .own_keys = gpt_oss_keys}},
+      {.type = "llama", .shape = llama, .numerics = NumericsReader{.context = 2048}, .tensors = TensorNames{}},
+      {.type = "llama4", .shape = llama4_text, .multimodal = true},
+      {.type = "llama4_text", .shape = llama4_text},
+      {.type = "minimax_m2", .shape = minimax_m2},
+      {.type = "mistral", .shape = mistral, .numerics = NumericsReader{.context = 131072}, .tensors = TensorNames{}},
+      {.type = "mixtral",
+       .shape = mixtral,
+       .numerics = NumericsReader{.norm_epsilon = 1e-5,
+                                  .rope_theta = 1e6,
+                                  .context = 131072,
+                                  .aux_loss_coef = 1e-3,
+                                  .own_keys = mixtral_keys},
+       .tensors = TensorNames{"block_sparse_moe", {"w1", "w3", "w2"}}},
+      {.type = "olmo2", .shape = olmo2},
+      {.type = "olmoe",
+       .shape = olmoe,
+       .numerics =
+           NumericsReader{
+               .norm_epsilon = 1e-5, .context = 4096, .aux_loss_coef = 1e-2, .pad_token = 1, .own_keys = olmoe_keys},
+       .tensors = TensorNames{}},
+      {.type = "phi3",
+       .shape = phi3,
+       .numerics = NumericsReader{.norm_epsilon = 1e-5, .context = 4096, .rotary_share = 1, .own_keys = phi3_keys},
+       .fused_qkv = true},
+  };
 }
 
 }  // namespace caravan::model::families

@@ -58,8 +58,6 @@ Block read_block(const Field& config, char letter) {
   return moe;
 }
 
-}  // namespace
-
 Model nemotron_h(const Field& config) {
   Model model = skeleton(config, kDefaults);
   if (model.tied_embeddings) model.left_out.emplace_back("tie_word_embeddings (transformers never ties this family)");
@@ -78,5 +76,9 @@ Model nemotron_h(const Field& config) {
   }
   return model;
 }
+
+}  // namespace
+
+std::vector<Family> nemotron_rows() { return {{.type = "nemotron_h", .shape = nemotron_h}}; }
 
 }  // namespace caravan::model::families

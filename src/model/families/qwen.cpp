@@ -80,8 +80,6 @@ Model hybrid(const Field& config, const Defaults& defaults, const std::function<
   return model;
 }
 
-}  // namespace
-
 Model qwen2(const Field& config) {
   constexpr Defaults kDefaults{.vocabulary = 151936, .hidden = 4096, .layers = 32, .heads = 32, .kv_heads = 32};
   return dense(config, kDefaults, qwen2_attention(config, kDefaults, true));
@@ -129,6 +127,24 @@ Model qwen3_5_moe_text(const Field& config) {
       .vocabulary = 248320, .hidden = 2048, .layers = 40, .heads = 16, .kv_heads = 2, .head_dim = 256};
   const Moe moe = with_gated_shared_expert(experts_only(config, "moe_intermediate_size", {256, 8, 512}), config, 512);
   return hybrid(config, kDefaults, [&](Model& model) { add_to_every_layer(model, moe); });
+}
+
+}  // namespace
+
+std::vector<Family> qwen_rows() {
+  constexpr NumericsReader kDense{.context = 32768};
+  constexpr NumericsReader kSparse{.context = 32768, .aux_loss_coef = 1e-3};
+  return {
+      {.type = "qwen2", .shape = qwen2, .numerics = kDense, .tensors = TensorNames{}},
+      {.type = "qwen2_moe", .shape = qwen2_moe, .numerics = kSparse},
+      {.type = "qwen3", .shape = qwen3, .numerics = kDense, .tensors = TensorNames{}},
+      {.type = "qwen3_5", .shape = qwen3_5_text, .multimodal = true},
+      {.type = "qwen3_5_moe", .shape = qwen3_5_moe_text, .multimodal = true},
+      {.type = "qwen3_5_moe_text", .shape = qwen3_5_moe_text},
+      {.type = "qwen3_5_text", .shape = qwen3_5_text},
+      {.type = "qwen3_moe", .shape = qwen3_moe, .numerics = kSparse, .tensors = TensorNames{}},
+      {.type = "qwen3_next", .shape = qwen3_next},
+  };
 }
 
 }  // namespace caravan::model::families

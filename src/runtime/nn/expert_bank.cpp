@@ -2,8 +2,8 @@
 
 namespace caravan::nn {
 
-void GatedPieces::add(const std::string& prefix, const GatedNames& names, std::int64_t hidden, std::int64_t width,
-                      Share share) {
+void GatedPieces::add(const std::string& prefix, const model::GatedNames& names, std::int64_t hidden,
+                      std::int64_t width, Share share) {
   const auto named = [&](std::string_view name) { return fmt::format("{}.{}.weight", prefix, name); };
   gate_up.push_back({named(names[0]), {width, hidden}, Init::Normal, share});
   gate_up.push_back({named(names[1]), {width, hidden}, Init::Normal, share});
@@ -23,14 +23,14 @@ ExpertBank::ExpertBank(const Context& context, int layer, const model::Moe& bloc
       slice_(context.expert_tensor),
       hidden_(context.model.hidden),
       width_(block.width),
-      names_(context.settings.moe_names),
+      names_(context.settings.tensors),
       device_(context.device),
       placement_(
           placement::Placement::in_order(static_cast<int>(block.experts), context.expert.of, context.spare_slots)),
       slot_table_(placement_, member_, slice_.of, device_),
       stacks_(owned_pieces().declare(context.parameters, Sharing::Expert, context.spare_slots)) {
   if (!context.settings.router_bias) return;
-  const std::string name = in_layer(layer, fmt::format("{}.gate.e_score_correction_bias", names_.block));
+  const std::string name = in_layer(layer, fmt::format("{}.gate.e_score_correction_bias", names_.moe_block));
   bias_ = &context.parameters.declare({.name = name, .shape = {block.experts}, .init = Init::Zeros, .required = false},
                                       Sharing::Untrained);
 }
@@ -42,7 +42,7 @@ GatedPieces ExpertBank::owned_pieces() const {
   GatedPieces pieces;
   for (int slot = 0; slot < placement_.owned_per_member(); ++slot) {
     const int expert = placement_.experts_of(member_)[slot].value();
-    pieces.add(in_layer(layer_, fmt::format("{}.experts.{}", names_.block, expert)), names_.expert, hidden_, width_,
+    pieces.add(in_layer(layer_, fmt::format("{}.experts.{}", names_.moe_block, expert)), names_.expert, hidden_, width_,
                slice_);
     pieces.gate_up.end()[-2].stacked = {stack + ".gate_up_proj", gate_up, 2 * matrix * expert};
     pieces.gate_up.back().stacked = {stack + ".gate_up_proj", gate_up, 2 * matrix * expert + matrix};

@@ -10,7 +10,8 @@ namespace caravan::nn {
 /// The matrices of some gated feed-forward networks, in the order of the stacks that the kernel reads.
 struct GatedPieces {
   /// `names` are those of the gate, the up and the down projection. Tensor parallelism cuts the width.
-  void add(const std::string& prefix, const GatedNames& names, std::int64_t hidden, std::int64_t width, Share share);
+  void add(const std::string& prefix, const model::GatedNames& names, std::int64_t hidden, std::int64_t width,
+           Share share);
   /// Declares both stacks, with room for `spare` more.
   std::array<Parameter*, 2> declare(Parameters& parameters, Sharing sharing, int spare = 0) const;
 
@@ -44,7 +45,7 @@ class ExpertBank {
   Share slice_;
   std::int64_t hidden_;
   std::int64_t width_;
-  MoeNames names_;
+  model::TensorNames names_;
   at::Device device_;
   placement::Placement placement_;
   kernels::SlotTable slot_table_;

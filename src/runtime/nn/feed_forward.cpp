@@ -41,7 +41,8 @@ Segment gate(const kernels::Swiglu& swiglu) {
 Segments network(const Context& context, const std::string& name, const model::Mlp& block) {
   const std::int64_t hidden = context.model.hidden;
   const std::optional<Lora>& lora = context.settings.lora;
-  const bool adapted = lora && std::ranges::any_of(kUsualGatedNames, [&](auto part) { return lora->adapts(part); });
+  const bool adapted =
+      lora && std::ranges::any_of(model::kLlamaGatedNames, [&](auto part) { return lora->adapts(part); });
   if (block.bias || adapted || context.path != kernels::Path::Tuned) {
     const Linear up(context, {{name + ".gate_proj", block.width}, {name + ".up_proj", block.width}}, hidden, block.bias,
                     Linear::Cut::Output);
@@ -50,7 +51,7 @@ Segments network(const Context& context, const std::string& name, const model::M
             context.exchanges.scatter};
   }
   GatedPieces pieces;
-  pieces.add(name, kUsualGatedNames, hidden, block.width, context.tensor);
+  pieces.add(name, model::kLlamaGatedNames, hidden, block.width, context.tensor);
   return {context.exchanges.gather, experts(context, pieces.declare(context.parameters, Sharing::Split)),
           context.exchanges.scatter};
 }

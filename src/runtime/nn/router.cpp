@@ -17,7 +17,7 @@ class Router {
  public:
   Router(const Context& context, const ExpertBank& bank, const model::Moe& shape)
       : gate_(context,
-              {{in_layer(bank.layer(), fmt::format("{}.gate", context.settings.moe_names.block)), shape.experts,
+              {{in_layer(bank.layer(), fmt::format("{}.gate", context.settings.tensors.moe_block)), shape.experts,
                 in_layer(bank.layer(), "mlp.gate")}},
               context.model.hidden, false, Linear::Cut::Nothing),
         bank_(&bank),
@@ -27,7 +27,7 @@ class Router {
         balancing_{static_cast<double>(shape.experts) / context.seq / context.seq / context.global_batch /
                        sparse_layers(context.model),
                    context.settings.aux_loss} {
-    const Gating& gating = context.settings.gating;
+    const model::Router& gating = context.settings.gating;
     kernel_ = {.path = context.path,
                .top_k = static_cast<int>(shape.top_k),
                .sigmoid = gating.sigmoid,

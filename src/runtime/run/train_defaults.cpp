@@ -29,15 +29,13 @@ Usual for_fine_tuning(const train::Run& run) {
   return {(run.settings.lora ? 2e-4 : 2e-5) / (large ? 2 : 1), static_cast<int>((run.recipe.steps * 3L + 99) / 100), 0};
 }
 
-/// A router that starts at random sends ever more tokens to ever fewer experts, unless something opposes that.
 void balance_new_routers(const cli::Arguments& arguments, TrainInput& input) {
-  constexpr double kBiasRate = 1e-3;  // DeepSeek-V3's
-  constexpr double kAuxLoss = 1e-3;   // transformers' for Mixtral and Qwen3-MoE
   train::Run& run = input.run;
-  if (run.settings.gating.biased && !arguments.has("--bias-rate")) run.balance.bias_rate = kBiasRate;
-  if (arguments.has("--aux-loss") || run.settings.aux_loss > 0) return;
-  run.settings.aux_loss = Field::parse_json(input.config_json, "MODEL")["aux_loss_alpha"].number(0, 1e3, 0);
-  if (run.settings.aux_loss == 0 && run.balance.bias_rate == 0) run.settings.aux_loss = kAuxLoss;
+  const model::Balancing balancing =
+      model::default_balancing(run.settings.gating, model::Start::Seed,
+                               arguments.has("--bias-rate") ? std::optional(run.balance.bias_rate) : std::nullopt);
+  run.balance.bias_rate = balancing.bias_rate;
+  if (!arguments.has("--aux-loss")) run.settings.aux_loss = balancing.aux_loss;
 }
 
 }  // namespace

@@ -5,7 +5,7 @@ caravan_module(cluster USES base)
 caravan_module(layout USES model cluster)
 caravan_module(framework USES layout)
 caravan_module(schedule USES layout)
-caravan_module(alltoall USES cluster)
+add_subdirectory(alltoall)
 caravan_module(placement USES alltoall)
 caravan_module(data USES model)
 

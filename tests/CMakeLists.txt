@@ -16,7 +16,7 @@ function(caravan_tests name)
 endfunction()
 
 caravan_tests(planner-tests FOLDERS base model cluster layout schedule alltoall placement data estimate search diagnose accept
-              LINKS caravan_cli)
+              LINKS caravan_cli caravan_discovery)
 if(CARAVAN_RUNTIME)
   caravan_tests(runtime-tests FOLDERS comm train probe LINKS caravan_runtime_probe)
 endif()

@@ -19,9 +19,9 @@ HERE = Path(__file__).resolve().parent
 ROOT = HERE.parent.parent
 BUILD = ROOT / "build"
 SOURCES = {
-    "routing": "hop_plan itinerary race seat",
-    "comm": "all_to_all direct group mpi_transport nearest_nic parts patience relay seating transport watchdog",
-    "preload": "alltoall communicator device_memory tally",
+    "alltoall": "autotuner discovery hop_plan itinerary seat",
+    "runtime/comm": "all_to_all direct group mpi_transport parts patience relay seating transport watchdog",
+    "runtime/preload": "alltoall communicator device_memory tally",
 }
 HEADER = """\
 | Per peer | Vendor, us | Ours, us | Algorithm | Speed-up | Two-level, us | Its speed-up | Price of ours, us \
@@ -43,7 +43,7 @@ def compile_program() -> Path:
     """The readers of cluster files know nothing of MPI, and come from the ordinary build."""
     sources = [ROOT / f"src/{folder}/{name}.cpp" for folder, names in SOURCES.items() for name in names.split()]
     own = sorted(HERE.glob("*.cpp"))
-    archives = [BUILD / f"src/{name}/libcaravan_{name}.a" for name in ("cluster", "base")]
+    archives = [BUILD / "src/libcaravan_cluster.a", BUILD / "src/base/libcaravan_base.a"]
     headers = sorted(path for folder in SOURCES for path in (ROOT / "src" / folder).glob("*.h"))
     inputs = [*sources, *own, *archives, *headers, Path(__file__)]
     digest = hashlib.sha256(b"".join(path.read_bytes() for path in inputs)).hexdigest()

@@ -1,11 +1,16 @@
-// caravan._native: the hop plans and the cluster file, so that Python follows the rules that the planner prices.
+// caravan._native: the hop plans, the autotuner and the discovery of topology, so that Python follows the same rules.
+#include <pybind11/functional.h>
 #include <pybind11/pybind11.h>
 #include <pybind11/stl.h>
 
 #include <algorithm>
+#include <optional>
 #include <tuple>
 
+#include "alltoall/autotuner.h"
+#include "alltoall/discovery.h"
 #include "alltoall/itinerary.h"
+#include "base/machine.h"
 #include "base/names.h"
 #include "cluster/cluster_file.h"
 
@@ -14,8 +19,10 @@ namespace {
 
 namespace py = pybind11;
 using alltoall::Algorithm;
+using alltoall::Autotuner;
 using alltoall::HopPlan;
 using alltoall::Itinerary;
+using alltoall::SizeClass;
 
 /// Node, group and rail.
 using SeatTuple = std::tuple<int, int, int>;
@@ -75,14 +82,42 @@ void bind_plans(py::module_& module) {
   });
 }
 
-void bind_cluster(py::module_& module) {
-  py::class_<cluster::Cluster>(module, "Cluster")
-      .def(py::init(&cluster::load_cluster))
-      .def_readonly("gpus_per_node", &cluster::Cluster::gpus_per_node)
-      .def("seat", [](const cluster::Cluster& cluster, int node, int place) {
-        const alltoall::Seat seat = alltoall::seat_in(cluster, node, place);
-        return SeatTuple(seat.node, seat.group, seat.rail);
+void bind_autotuner(py::module_& module) {
+  using Timer = std::function<double(std::string_view, int)>;
+  py::class_<Autotuner>(module, "Autotuner")
+      .def(py::init([](const std::vector<SeatTuple>& seats) {
+        return Autotuner(to_seats(seats), {.tuning = alltoall::kTuningTime});
+      }))
+      .def("tune",
+           [](Autotuner& tuner, std::size_t block_bytes, bool equal, const Timer& timer) {
+             tuner.tune(SizeClass::of(block_bytes, equal), true,
+                        [&](Algorithm algorithm, int repeats) { return Seconds(timer(name_of(algorithm), repeats)); });
+           })
+      .def("winner", [](const Autotuner& tuner, std::size_t block_bytes, bool equal) {
+        const auto winner = tuner.winner(SizeClass::of(block_bytes, equal));
+        return winner ? std::optional(name_of(*winner)) : std::nullopt;
       });
+}
+
+std::vector<SeatTuple> discover_topology(int member, int rank, int world_size, const std::string& given_cluster,
+                                         const std::function<std::vector<std::string>(py::bytes)>& gather_bytes) {
+  // As bytes, since a label or a path need not be UTF-8.
+  const auto all_gather = [&](const std::string& text) {
+    std::vector<std::string> texts = gather_bytes(text);
+    checked(member, static_cast<int>(texts.size()), "member");
+    return texts;
+  };
+  const std::string name = given_cluster.empty() ? environment("CARAVAN_CLUSTER") : given_cluster;
+  std::optional<cluster::Cluster> cluster;
+  alltoall::fail_together(all_gather, [&] {
+    if (!name.empty()) cluster = cluster::load_cluster(name);
+  });
+  const alltoall::Process self{.member = member, .rank = rank, .world_size = world_size, .host = host_name()};
+  std::vector<SeatTuple> tuples;
+  for (const alltoall::Seat& seat : alltoall::discover_topology(self, cluster ? &*cluster : nullptr, all_gather)) {
+    tuples.emplace_back(seat.node, seat.group, seat.rail);
+  }
+  return tuples;
 }
 
 }  // namespace
@@ -92,5 +127,6 @@ PYBIND11_MODULE(_native, module) {
   pybind11::register_local_exception<caravan::InputError>(module, "InputError", PyExc_ValueError);
   caravan::bind_itinerary(module);
   caravan::bind_plans(module);
-  caravan::bind_cluster(module);
+  caravan::bind_autotuner(module);
+  module.def("discover_topology", &caravan::discover_topology);
 }

@@ -1,9 +1,7 @@
 #include <map>
-#include <set>
 
 #include "alltoall/dispatch.h"
 #include "alltoall/itinerary.h"
-#include "alltoall/race.h"
 #include "base/names.h"
 #include "cluster/cluster_file.h"
 #include "seats.h"
@@ -79,23 +77,6 @@ TEST(Seat, FollowsTheClusterFile) {
 TEST(Dispatch, RedundancyIsWhatXMoeReports) {
   EXPECT_NEAR(1 - 2 * chance_of_any(128, 256, 8) / 8, 0.751, 5e-4);
   EXPECT_NEAR(1 - 4 * chance_of_any(64, 256, 8) / 8, 0.548, 5e-4);
-}
-
-Algorithm winner(const std::map<Algorithm, double>& times) {
-  Race race({Algorithm::Vendor, Algorithm::Direct, Algorithm::TwoLevel});
-  std::set<Algorithm> warm;
-  for (int trial = 0; !race.decided(); ++trial) {
-    // The first call of a plan is slow, and now and then any is.
-    const bool cold = warm.insert(race.next()).second && race.next() == Algorithm::TwoLevel;
-    race.record(Seconds(times.at(race.next()) * (cold || trial % 7 == 6 ? 30e-3 : 1e-3)));
-  }
-  return race.next();
-}
-
-TEST(Race, KeepsTheVendorUnlessItIsClearlyBeaten) {
-  EXPECT_EQ(winner({{Algorithm::Vendor, 1}, {Algorithm::Direct, 0.95}, {Algorithm::TwoLevel, 3}}), Algorithm::Vendor);
-  EXPECT_EQ(winner({{Algorithm::Vendor, 1}, {Algorithm::Direct, 0.8}, {Algorithm::TwoLevel, 0.7}}),
-            Algorithm::TwoLevel);
 }
 
 }  // namespace

@@ -137,7 +137,7 @@ def check_auto_agrees_although_sizes_and_clocks_differ():
         mock.patch.object(_tuner, "exchange", on_a_made_up_clock),
         mock.patch.object(time, "perf_counter_ns", side_effect=lambda: clock[0]),
     ):
-        compare(matrix, ["auto"] * _tuner.RACES)
+        compare(matrix, ["auto"])
         assert set(ran) == set(PLANS) - {"three-level"}
         ran.clear()
         compare(matrix, ["auto"])

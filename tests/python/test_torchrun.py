@@ -6,7 +6,6 @@ from launching import FORKED, HERE, ROOT, torchrun
 from on_every_rank import CHECKS, NODES
 
 from caravan.torch import bench
-from caravan.torch._tuner import pick_winner
 
 
 @pytest.fixture(scope="module")
@@ -18,11 +17,6 @@ def launch():
 @pytest.mark.parametrize("check", CHECKS)
 def test_on_every_rank(launch, check):
     assert check in launch.stdout.split(), launch.stderr
-
-
-def test_the_vendor_stays_unless_beaten_by_a_tenth():
-    assert pick_winner({"vendor": 1.09, "direct": 1.0, "pairwise": 2.0}) == "vendor"
-    assert pick_winner({"vendor": 1.11, "direct": 1.005, "two-level": 1.0}) == "two-level"
 
 
 @pytest.mark.quick

@@ -10,7 +10,7 @@ import torch
 from caravan import _native
 from caravan.torch import Route, all_to_all, combine, dispatch
 from caravan.torch._team import Team
-from caravan.torch._tuner import RACES, contest_for, slowest_seconds
+from caravan.torch._tuner import slowest_seconds
 
 Row = dict[str, Any]
 CALLS_IN_A_ROUND = 3
@@ -18,12 +18,7 @@ CALLS_IN_A_ROUND = 3
 
 def _median_seconds(team: Team, works: Mapping[str, Callable[[], object]], rounds: int) -> dict[str, float]:
     """The works take turns, so that a passing disturbance hits all alike."""
-
-    def repeat(work: Callable[[], object]) -> None:
-        for _ in range(CALLS_IN_A_ROUND):
-            work()
-
-    times = [[slowest_seconds(team, partial(repeat, work)) for work in works.values()] for _ in range(rounds)]
+    times = [[slowest_seconds(team, work, CALLS_IN_A_ROUND) for work in works.values()] for _ in range(rounds)]
     medians = map(statistics.median, zip(*times, strict=True))
     return {name: seconds / CALLS_IN_A_ROUND for name, seconds in zip(works, medians, strict=True)}
 
@@ -37,12 +32,12 @@ def measure_all_to_all(team: Team, block: int, rounds: int, cluster: str | None)
     data = torch.randint(256, (team.size, block), dtype=torch.uint8, device=team.device)
     names = ["vendor", *_native.candidates(team.seats, block), "auto"]
     works = {name: partial(all_to_all, data, algorithm=name, cluster=cluster) for name in names}
-    for _ in range(RACES):
+    while team.nodes > 1 and team.autotuner.winner(block, True) is None:
         works["auto"]()
     expected = works["vendor"]()
     for name, work in works.items():
         _require(team, torch.equal(work(), expected), f"{name} differs from the vendor at {block} bytes a peer")
-    chosen = contest_for(team, block, equal=True).winner or "vendor"
+    chosen = team.autotuner.winner(block, True) or "vendor"
     times = _median_seconds(team, works, rounds)
     return [
         {

@@ -1,19 +1,26 @@
 """What is kept about a process group between calls."""
 
-import json
 import os
 import weakref
 from collections.abc import Callable, Hashable, Sequence
 from functools import cached_property
-from typing import Any, TypeVar, cast
+from typing import Any, NamedTuple, TypeVar, cast
 
 import torch
 import torch.distributed as dist
 
-from caravan._seats import Seat, Whereabouts, look_around, seats_of
+from caravan import _native
 
 T = TypeVar("T")
 ClusterName = str | os.PathLike[str] | None
+
+
+class Seat(NamedTuple):
+    """Labels, of which only equality matters."""
+
+    node: int
+    switch: int
+    rail: int
 
 
 class Team:
@@ -41,21 +48,14 @@ class Team:
 
         Every hop plan needs the seats, so this also keeps NCCL's rule that all ranks join a group's first call.
         """
-        own = look_around(dist.get_rank(), self._cluster, os.environ)
-        members = [Whereabouts(*fields) for fields in self.gather_json(own)]
-        seats, fault = [], ""
-        try:
-            seats = seats_of(members, dist.get_world_size())
-        except ValueError as error:
-            fault = str(error)
-        # Each host reads its own copy of the cluster file, which may be missing or stale.
-        verdicts = self.gather_json([fault, seats])
-        for rank, (fault, _) in enumerate(verdicts):
-            if fault:
-                raise ValueError(f"rank {rank} cannot seat the group: {fault}")
-        if any(verdict != verdicts[0] for verdict in verdicts):
-            raise ValueError(f"the cluster file {own.cluster} differs between hosts")
-        return seats
+        found = _native.discover_topology(
+            self.rank, dist.get_rank(), dist.get_world_size(), self._cluster, self.gather_bytes
+        )
+        return [Seat(*labels) for labels in found]
+
+    @cached_property
+    def autotuner(self) -> _native.Autotuner:
+        return _native.Autotuner(self.seats)
 
     @cached_property
     def nodes(self) -> int:
@@ -88,11 +88,12 @@ class Team:
         dist.all_gather(list(rows.unbind()), own, group=self.group)
         return rows.cpu()
 
-    def gather_json(self, value: object) -> list[Any]:
-        text = json.dumps(value).encode()
-        longest = int(self.gather(self.upload([len(text)])).max())
-        rows = self.gather(self.upload(list(text.ljust(longest))).to(torch.uint8))
-        return [json.loads(bytes(row)) for row in rows.tolist()]
+    def gather_bytes(self, own: bytes) -> list[bytes]:
+        lengths = self.gather(self.upload([len(own)])).flatten().tolist()
+        if not any(lengths):
+            return [b""] * self.size
+        rows = self.gather(self.upload(list(own.ljust(max(lengths)))).to(torch.uint8))
+        return [bytes(row[:length]) for row, length in zip(rows.tolist(), lengths, strict=True)]
 
 
 _teams: weakref.WeakKeyDictionary[dist.ProcessGroup, dict[Hashable, Team]] = weakref.WeakKeyDictionary()

@@ -1,16 +1,6 @@
 if(CARAVAN_MPI)
-  caravan_module(. USES alltoall LINKS MPI::MPI_CXX)
+  caravan_module(. USES discovery LINKS MPI::MPI_CXX)
   target_compile_definitions(caravan_runtime_comm PUBLIC CARAVAN_WITH_MPI CARAVAN_MPIEXEC="${MPIEXEC_EXECUTABLE}")
 else()
-  caravan_module(. USES alltoall EXCLUDE mpi_transport.cpp mpi_job.cpp)
-endif()
-
-# Without hwloc, NICs come from the cluster file or from CARAVAN_NIC.
-find_package(PkgConfig QUIET)
-if(PkgConfig_FOUND)
-  pkg_check_modules(hwloc QUIET IMPORTED_TARGET hwloc>=2.1)
-endif()
-if(hwloc_FOUND)
-  target_link_libraries(caravan_runtime_comm PRIVATE PkgConfig::hwloc)
-  target_compile_definitions(caravan_runtime_comm PRIVATE CARAVAN_WITH_HWLOC)
+  caravan_module(. USES discovery EXCLUDE mpi_transport.cpp mpi_job.cpp)
 endif()

@@ -1,8 +1,7 @@
 #include "runtime/comm/all_to_all.h"
 
 #include <algorithm>
-#include <bit>
-#include <cmath>
+#include <optional>
 
 #include "base/error.h"
 #include "base/math.h"
@@ -12,8 +11,7 @@ namespace caravan::comm {
 namespace {
 
 using alltoall::Algorithm;
-
-int class_of(std::size_t block) { return static_cast<int>(std::bit_width(block)); }
+using alltoall::SizeClass;
 
 bool relays(Algorithm algorithm) { return hops_of(algorithm) > 1; }
 
@@ -29,7 +27,7 @@ struct Claim {
 }  // namespace
 
 AllToAll::AllToAll(Group group, alltoall::Seats seats, Options options)
-    : group_(std::move(group)), seats_(std::move(seats)), options_(options) {}
+    : group_(std::move(group)), seats_(std::move(seats)), tuner_(seats_, options) {}
 
 void AllToAll::Habit::renew(Algorithm choice, int longest) {
   // Lengths are even, so that the calls which are checked do not fall in step with a program that alternates two sizes.
@@ -54,15 +52,7 @@ AllToAll::Agreement AllToAll::agree(const Parts& parts) const {
   if (all.balance != 0) {
     throw RunError("the counts of an all-to-all differ: some rank expects other sizes than its peers send");
   }
-  return {class_of(all.sent / group_.size() / group_.size()), all.withheld != 0};
-}
-
-alltoall::Race& AllToAll::race_for(const Parts& parts, int size_class, bool with_vendor) {
-  const std::pair key{parts.equal, size_class};
-  if (const auto known = races_.find(key); known != races_.end()) return known->second;
-  std::vector<Algorithm> all = alltoall::candidates(seats_, Bytes(std::ldexp(1, size_class - 1)));
-  if (with_vendor) all.insert(all.begin(), Algorithm::Vendor);
-  return races_.emplace(key, alltoall::Race(all)).first->second;
+  return {SizeClass::of(all.sent / group_.size() / group_.size(), parts.equal), all.withheld != 0};
 }
 
 Algorithm AllToAll::run(Algorithm algorithm, const Parts& parts, const Vendor& vendor) {
@@ -77,29 +67,9 @@ Algorithm AllToAll::run(Algorithm algorithm, const Parts& parts, const Vendor& v
   return Algorithm::Vendor;
 }
 
-Algorithm AllToAll::tune(alltoall::Race& race, int batch, const Parts& parts, const Vendor& vendor) {
-  // Comparing the times also lines the members up for the next trial, as agreeing did for the first.
-  Algorithm used{};
-  Seconds spent;
-  do {
-    const Seconds start = group_.transport().now();
-    for (int i = 0; i < batch; ++i) used = run(race.next(), parts, vendor);
-    const Seconds slowest = std::ranges::max(group_.collect(group_.transport().now() - start));
-    race.record(slowest / batch);
-    spent += 2 * slowest;
-  } while (!race.decided() && spent < options_.tuning);
-  return used;
-}
-
-void AllToAll::drop_losing_relays() {
-  std::erase_if(relays_, [&](const auto& relay) {
-    return std::ranges::none_of(races_, [&](const auto& race) { return race.second.next() == relay.first; });
-  });
-}
-
 Algorithm AllToAll::exchange(const Parts& parts, const Vendor& vendor) {
   constexpr int kLongestHabit = 30;
-  const int own_class = parts.equal ? class_of(parts.out.front().size()) : -1;
+  const int own_class = parts.equal ? SizeClass::of(parts.out.front().size(), true).bits : -1;
   Habit& habit = habits_[own_class];
   const auto follow = [&](Algorithm algorithm) {
     const Algorithm used = run(algorithm, parts, vendor);
@@ -112,31 +82,31 @@ Algorithm AllToAll::exchange(const Parts& parts, const Vendor& vendor) {
     return follow(habit.algorithm);
   }
   // Equal blocks need no agreement: every member knows the class, and withholding shows in the exchange itself.
-  if (const auto known = races_.find({true, own_class}); known != races_.end() && known->second.decided()) {
-    return follow(known->second.next());
-  }
+  if (const auto known = tuner_.winner({.equal = true, .bits = own_class})) return follow(*known);
 
-  const auto [size_class, withheld] = agree(parts);
+  const auto [size, withheld] = agree(parts);
   if (withheld) {
     habit.renew(Algorithm::Vendor, kLongestHabit);
     return run(Algorithm::Vendor, parts, vendor);
   }
-  const std::pair key{parts.equal, size_class};
-  if (options_.algorithm) races_.try_emplace(key, std::vector{*options_.algorithm});
-  alltoall::Race& race = race_for(parts, size_class, static_cast<bool>(vendor));
-  if (!race.decided()) {
+  std::optional<Algorithm> tried;
+  // Comparing the times also lines the members up for the next trial, as agreeing did for the first.
+  const Algorithm winner = tuner_.tune(size, static_cast<bool>(vendor), [&](Algorithm algorithm, int repeats) {
+    const Seconds start = group_.transport().now();
+    for (int i = 0; i < repeats; ++i) tried = run(algorithm, parts, vendor);
+    return std::ranges::max(group_.collect(group_.transport().now() - start));
+  });
+  if (tried) {
     habit = {};
-    // One short call would be timed mostly by how unevenly the members started it.
-    const bool brief = options_.tuning > Seconds(0) && std::ldexp(group_.size(), size_class) <= 1 << 16;
-    const Algorithm used = tune(race, brief ? 4 : 1, parts, vendor);
-    settled_ = race.decided();
-    if (settled_) drop_losing_relays();
-    return used;
+    settled_ = tuner_.winner(size).has_value();
+    // The losers' buffers are freed.
+    if (settled_) std::erase_if(relays_, [&](const auto& relay) { return !tuner_.uses(relay.first); });
+    return *tried;
   }
   // A plan of one hop skips empty blocks, so it would notice neither a withheld block nor every wrong count.
-  const bool checks_itself = relays(race.next()) || race.next() == Algorithm::Vendor;
-  if (!parts.equal) habit.renew(race.next(), checks_itself ? kLongestHabit : 0);
-  return run(race.next(), parts, vendor);
+  const bool checks_itself = relays(winner) || winner == Algorithm::Vendor;
+  if (!parts.equal) habit.renew(winner, checks_itself ? kLongestHabit : 0);
+  return run(winner, parts, vendor);
 }
 
 }  // namespace caravan::comm

@@ -1,27 +1,17 @@
 #pragma once
 
 #include <map>
-#include <optional>
 
-#include "alltoall/race.h"
+#include "alltoall/autotuner.h"
 #include "runtime/comm/group.h"
 #include "runtime/comm/relay.h"
 
 namespace caravan::comm {
 
-/// One group's all-to-all, by whichever algorithm is fastest for the size at hand.
-///
-/// Sizes within a factor of two form a class. The first calls of a class time the candidates, and the members
-/// compare their times, so that all pick the same winner.
+/// One group's all-to-all, by whichever algorithm the autotuner finds fastest for the size at hand.
 class AllToAll {
  public:
-  /// The same on every member.
-  struct Options {
-    /// Empty to choose by timing.
-    std::optional<alltoall::Algorithm> algorithm;
-    /// While a class has no winner, a call repeats its exchange with further candidates for this long.
-    Seconds tuning;
-  };
+  using Options = alltoall::Autotuner::Options;
 
   /// `seats` has one entry for each member. It does not communicate.
   AllToAll(Group group, alltoall::Seats seats, Options options);
@@ -46,25 +36,18 @@ class AllToAll {
   };
   /// What the members found when they compared their calls.
   struct Agreement {
-    int size_class = 0;
+    alltoall::SizeClass size;
     bool withheld = false;
   };
 
   Agreement agree(const Parts& parts) const;
-  /// Each trial is `batch` calls.
-  alltoall::Algorithm tune(alltoall::Race& race, int batch, const Parts& parts, const Vendor& vendor);
   /// Falls back on the vendor if a member withheld its blocks, and returns what it used.
   alltoall::Algorithm run(alltoall::Algorithm algorithm, const Parts& parts, const Vendor& vendor);
-  /// Frees the buffers of plans that no class uses.
-  void drop_losing_relays();
-  alltoall::Race& race_for(const Parts& parts, int size_class, bool with_vendor);
 
   Group group_;
   alltoall::Seats seats_;
-  Options options_;
+  alltoall::Autotuner tuner_;
   std::map<alltoall::Algorithm, Relay> relays_;
-  /// By whether the blocks are equal, and by class.
-  std::map<std::pair<bool, int>, alltoall::Race> races_;
   /// For equal blocks by class; for unequal ones, whose class no member knows by itself, under -1.
   std::map<int, Habit> habits_;
   bool settled_ = false;

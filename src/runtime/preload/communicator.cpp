@@ -6,6 +6,7 @@
 #include <memory>
 #include <set>
 
+#include "alltoall/discovery.h"
 #include "base/names.h"
 #include "cluster/cluster_file.h"
 #include "runtime/comm/seating.h"
@@ -35,19 +36,6 @@ Seconds timeout_or_none() {
     return read_timeout();
   } catch (const Error&) {
     return kNever;
-  }
-}
-
-/// If `work` fails on any rank, it fails on all. Otherwise the others would wait for one that has given up.
-void together(const comm::Group& group, const std::function<void()>& work) {
-  std::string failure;
-  try {
-    work();
-  } catch (const std::exception& error) {
-    failure = fmt::format("on rank {}, {}", group.index(), error.what());
-  }
-  for (const std::string& text : group.collect_text(failure)) {
-    if (!text.empty()) throw InputError("{}", text);
   }
 }
 
@@ -95,9 +83,10 @@ Communicator::Communicator(MPI_Comm communicator) : transport_(communicator, tim
   const auto first_ranks = [&](const char* name) { return group.collect_text(variable(name).value_or("")).front(); };
   const std::string algorithm = first_ranks("CARAVAN_ALLTOALL");
   const std::string path = first_ranks("CARAVAN_CLUSTER");
-  comm::AllToAll::Options options{.tuning = Seconds(0.5)};
+  comm::AllToAll::Options options{.tuning = alltoall::kTuningTime};
   std::optional<cluster::Cluster> cluster;
-  together(group, [&] {
+  const auto all_gather = [&](const std::string& text) { return group.collect_text(text); };
+  alltoall::fail_together(all_gather, [&] {
     read_timeout();
     if (!algorithm.empty() && to_lower(trim(algorithm)) != "auto") {
       options.algorithm = parse_name<alltoall::Algorithm>(algorithm, "CARAVAN_ALLTOALL, unless it is auto,");

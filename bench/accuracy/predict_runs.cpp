@@ -7,23 +7,37 @@
 //                                                         it first chooses again what their layouts leave open
 #include <iostream>
 
+#include "base/console.h"
 #include "base/json_writer.h"
 #include "base/presets.h"
-#include "cli/options.h"
 #include "cluster/cluster_file.h"
 #include "estimate/estimator.h"
+#include "model/config.h"
+#include "plan/stated_run.h"
 #include "search/search.h"
 
 namespace caravan {
 namespace {
 
 struct Run {
-  cli::Arguments arguments;
-  estimate::Problem problem = cli::read_problem(arguments);
+  plan::RunSettings settings;
+  bool searched = false;
+  estimate::Problem problem = make_problem(settings.problem, model::load_model(settings.problem.model.value()));
   estimate::Estimator estimator{problem};
-  estimate::Plan plan = estimator.estimate(completed(cli::read_layout(arguments), 0));
-  bool searched = arguments.has("search");
+  estimate::Plan plan = estimator.estimate(completed(settings.layout, 0));
 };
+
+plan::RunSettings read_settings(const Field& flags) {
+  plan::RunSettings run;
+  Settings settings(run);
+  for (const std::string& flag : flags.keys()) {
+    if (flag == "search") continue;
+    Setting& setting = settings.at(flag);
+    setting.parse(flag, setting.is_switch() ? std::vector<std::string>() : std::vector{flags[flag].text()},
+                  Origin::Typed);
+  }
+  return run;
+}
 
 Json figures(const estimate::Plan& plan, Bytes capacity) {
   using estimate::StageMemory;
@@ -44,14 +58,14 @@ Json predict(const Field& request, const std::vector<std::unique_ptr<Run>>& runs
   Json answer = Json::list();
   for (const Field& index : request["runs"].items()) {
     Run& run = *runs.at(index.integer({0, std::ssize(runs) - 1}));
-    const std::string& cluster = run.arguments["--cluster"];
-    const std::string& framework = run.arguments["--framework"];
+    const std::string& cluster = run.settings.problem.cluster.value();
+    const std::string& framework = run.settings.problem.software.framework.value();
     if (!clusters.contains(cluster)) clusters[cluster] = cluster::load_cluster(cluster);
     if (!frameworks.contains(framework)) frameworks[framework] = framework::load_framework(framework);
     run.problem.cluster = clusters[cluster];
     run.problem.software.framework = frameworks[framework];
     run.plan = run.searched && request["search"].flag(false)
-                   ? search::search(run.problem, cli::read_layout(run.arguments), 1).plans.front()
+                   ? search::search(run.problem, run.settings.layout, 1).plans.front()
                    : run.estimator.estimate(run.plan.layout);
     answer.push(figures(run.plan, run.problem.cluster.accelerator.memory));
   }
@@ -62,9 +76,8 @@ void serve() {
   std::vector<std::unique_ptr<Run>> runs;
   for (std::string line; std::getline(std::cin, line);) {
     const Field request = Field::parse_json(line, "the request");
-    std::map<std::string, std::string> flags;
-    for (const std::string& flag : request["add"].keys()) flags[flag] = request["add"][flag].text();
-    if (!flags.empty()) runs.emplace_back(new Run{{{}, flags}});
+    if (const Field flags = request["add"]; flags.present())
+      runs.emplace_back(new Run{read_settings(flags), flags["search"].present()});
     std::cout << predict(request, runs).on_one_line() << std::endl;
   }
 }

@@ -240,7 +240,7 @@ void note_gaps(const importers::Evidence& evidence, Calibration& calibration) {
       if (curve.wrong_values > 0) note("delivered wrong values; find out why before you train on these nodes");
       if (curves == &evidence.transfers && curve.nodes == 0) note("is assumed to be between two nodes");
       if (curves == &evidence.collectives && !importers::predict_time(calibration.cluster, curve, kLarge)) {
-        note("is left out of the fit: it has one rank, unknown nodes, or no price in the planner");
+        note("is left out of the fit: it has one rank, unknown nodes, or no model in the planner");
       } else if (curve.name != "latency" && !shows_rate(curve)) {
         note("peaks below 1 MiB, so it gives no bandwidth");
       }

@@ -3,8 +3,8 @@
 #include <fmt/core.h>
 
 #include <cmath>
+#include <map>
 
-#include "base/report/table.h"
 #include "base/text.h"
 #include "importers/curves.h"
 
@@ -14,26 +14,163 @@ namespace {
 using cluster::Cluster;
 using cluster::CollectiveCurve;
 
-Json known(int count) { return count > 0 ? Json(count) : Json(); }
+std::optional<int> known(int count) { return count > 0 ? std::optional(count) : std::nullopt; }
 std::string shown(int count) { return count > 0 ? std::to_string(count) : "?"; }
 std::string shown(std::optional<Bandwidth> rate) { return rate ? to_string(*rate) : "not measured"; }
 
-std::string error_of(const Cluster& cluster, const CollectiveCurve& curve, const CollectiveCurve::Point& point) {
-  const auto predicted = importers::predict_time(cluster, curve, point.size);
-  if (!predicted) return "-";
-  const double percent = 100 * (*predicted / point.time - 1);
-  return std::abs(percent) < 0.05 ? "0.0%" : fmt::format("{:+.1f}%", percent);
+/// Each of `items` as a row that derives from it.
+template <typename Row, typename Item, typename... More>
+std::vector<Row> rows_of(const std::vector<Item>& items, const More&... more) {
+  std::vector<Row> rows;
+  rows.reserve(items.size());
+  for (const Item& item : items) rows.push_back({item, more...});
+  return rows;
 }
 
-std::string collectives_text(const CalibrationReport& report) {
-  if (report.evidence.collectives.empty()) return "";
-  Table table({"<collective", "ranks", "nodes", "peak bus", "at", "fitted time", "<file"});
-  for (const CollectiveCurve& curve : report.evidence.collectives) {
-    const CollectiveCurve::Point& peak = importers::peak_of(curve);
-    table.add({curve.name, shown(curve.ranks), shown(curve.nodes), to_string(peak.bus), to_string(peak.size),
-               error_of(report.calibration.cluster, curve, peak), printable(curve.source)});
+struct PointRow : CollectiveCurve::Point {
+  std::optional<Seconds> predicted;
+
+  std::string error() const {
+    if (!predicted) return "-";
+    const double percent = 100 * (*predicted / time - 1);
+    return std::abs(percent) < 0.05 ? "0.0%" : fmt::format("{:+.1f}%", percent);
   }
-  return table.render() + '\n';
+};
+
+void list_columns(Columns<PointRow>& columns) {
+  columns.add("size_bytes", "size", &PointRow::size);
+  columns.add("time_s", "measured", &PointRow::time);
+  columns.add("bus_bytes_per_s", &PointRow::bus);
+  columns.add("predicted_time_s", "predicted", &PointRow::predicted).blank("-");
+  columns.add("", ">error", &PointRow::error);
+}
+
+/// A test of a collective, beside what the calibrated cluster predicts of it.
+struct CurveRow : CollectiveCurve {
+  const Cluster* cluster = nullptr;
+
+  PointRow beside(const Point& point) const { return {point, importers::predict_time(*cluster, *this, point.size)}; }
+  PointRow peak() const { return beside(importers::peak_of(*this)); }
+  std::vector<PointRow> point_rows() const {
+    std::vector<PointRow> rows;
+    rows.reserve(points.size());
+    for (const Point& point : points) rows.push_back(beside(point));
+    return rows;
+  }
+};
+
+void list_columns(Columns<CurveRow>& columns) {
+  using Row = CurveRow;
+  columns.add("name", "collective", &Row::name);
+  columns.add("ranks", "ranks", [](const Row& row) { return known(row.ranks); }).shown([](const Row& row) {
+    return shown(row.ranks);
+  });
+  columns.add("nodes", "nodes", [](const Row& row) { return known(row.nodes); }).shown([](const Row& row) {
+    return shown(row.nodes);
+  });
+  columns.add("device", &Row::device);
+  columns.add("peak_bus_bytes_per_s", "peak bus", [](const Row& row) { return importers::peak_of(row).bus; });
+  columns.add("", "at", [](const Row& row) { return importers::peak_of(row).size; });
+  columns.add("", ">fitted time", [](const Row& row) { return row.peak().error(); });
+  columns.add("wrong_values", &Row::wrong_values);
+  columns.add("source", "file", &Row::source);
+  columns.add("points", &Row::point_rows);
+}
+
+struct FileRow : importers::Evidence::File {};
+
+void list_columns(Columns<FileRow>& columns) {
+  columns.add("path", &FileRow::path);
+  columns.add("format", &FileRow::format);
+}
+
+struct TransferRow : CollectiveCurve {};
+
+void list_columns(Columns<TransferRow>& columns) {
+  using Row = TransferRow;
+  columns.add("nodes", [](const Row& row) { return known(row.nodes); });
+  columns.add("latency_s", [](const Row& row) {
+    return row.name == "latency" ? std::optional(row.points.front().time) : std::nullopt;
+  });
+  columns.add("peak_bytes_per_s", [](const Row& row) { return importers::peak_of(row).bus; });
+  columns.add("source", &Row::source);
+}
+
+struct StorageRow : cluster::StorageRates {};
+
+void list_columns(Columns<StorageRow>& columns) {
+  columns.add("read_bytes_per_s", &StorageRow::read);
+  columns.add("write_bytes_per_s", &StorageRow::write);
+  columns.add("source", &StorageRow::source);
+}
+
+struct NodeRow : importers::NodeTopology {};
+
+void list_columns(Columns<NodeRow>& columns) {
+  columns.add("gpus", &NodeRow::gpus);
+  columns.add("nics", &NodeRow::nics);
+  columns.add("nvlinks", &NodeRow::nvlinks);
+  columns.add("nvlink_group", &NodeRow::nvlink_group);
+  columns.add("source", &NodeRow::source);
+}
+
+struct SwitchesRow : importers::SwitchTopology {};
+
+void list_columns(Columns<SwitchesRow>& columns) {
+  columns.add("kind", [](const SwitchesRow& row) { return std::string_view(row.blocks ? "block" : "tree"); })
+      .choices({"block", "tree"});
+  columns.add("nodes", &SwitchesRow::nodes);
+  columns.add("groups", &SwitchesRow::groups);
+  columns.add("nodes_per_group", &SwitchesRow::nodes_per_group);
+  columns.add("levels", &SwitchesRow::levels);
+  columns.add("source", &SwitchesRow::source);
+}
+
+struct LinkRow : cluster::Link {};
+
+void list_columns(Columns<LinkRow>& columns) {
+  columns.add("name", &LinkRow::name);
+  columns.add("bandwidth_bytes_per_s", &LinkRow::bandwidth);
+  columns.add("efficiency", &LinkRow::efficiency);
+  columns.add("latency_s", &LinkRow::latency);
+  columns.add("point_to_point", &LinkRow::point_to_point);
+}
+
+struct OriginRow : cluster::Origin {};
+
+void list_columns(Columns<OriginRow>& columns) {
+  columns.add("basis", &OriginRow::basis);
+  columns.add("source", &OriginRow::source);
+}
+
+struct ClusterRow : Cluster {
+  std::map<std::string, OriginRow> origins;
+};
+
+void list_columns(Columns<ClusterRow>& columns) {
+  using Row = ClusterRow;
+  columns.add("name", &Row::name);
+  columns.add("accelerator", [](const Row& row) { return row.accelerator.name; });
+  columns.add("memory_bytes", [](const Row& row) { return row.accelerator.memory; });
+  columns.add("gpus", [](const Row& row) { return known(row.gpus); });
+  columns.add("gpus_per_node", &Row::gpus_per_node);
+  columns.add("links", [](const Row& row) { return rows_of<LinkRow>(row.links); });
+  columns.add("storage_bytes_per_s", &Row::storage_bandwidth);
+  columns.add("origins", &Row::origins);
+}
+
+ClusterRow cluster_row(const CalibrationReport& report) {
+  ClusterRow row{report.calibration.cluster};
+  for (const auto& [key, origin] : cluster::read_origins(report.calibration.text())) row.origins[key] = {origin};
+  return row;
+}
+
+std::vector<CurveRow> fitted_rows(const CalibrationReport& report) {
+  return rows_of<CurveRow>(report.evidence.collectives, &report.calibration.cluster);
+}
+
+std::vector<CurveRow> held_out_rows(const CalibrationReport& report) {
+  return rows_of<CurveRow>(report.held_out, &report.calibration.cluster);
 }
 
 std::string findings_text(const importers::Evidence& evidence) {
@@ -60,16 +197,14 @@ std::string findings_text(const importers::Evidence& evidence) {
                                  counted(tree.groups, tree.blocks ? "block" : "leaf group"), tree.nodes_per_group,
                                  counted(tree.levels, "level")));
   }
-  return text.empty() ? text : text + '\n';
+  return text;
 }
 
-std::string cluster_text(const Calibration& calibration) {
-  const Cluster& cluster = calibration.cluster;
-  const cluster::Origins origins = cluster::read_origins(calibration.text());
+Table cluster_table(const ClusterRow& cluster) {
   Table table({"<cluster", "value", "<basis", "<source"});
   const auto add = [&](const std::string& label, const std::string& value, const std::string& key) {
-    const auto found = origins.find(key);
-    const cluster::Origin origin = found == origins.end() ? cluster::Origin() : found->second;
+    const auto found = cluster.origins.find(key);
+    const OriginRow origin = found == cluster.origins.end() ? OriginRow() : found->second;
     table.add({label, value, std::string(name_of(origin.basis)), origin.source});
   };
   add("GPU", cluster.accelerator.name, "accelerator.name");
@@ -85,123 +220,43 @@ std::string cluster_text(const Calibration& calibration) {
     add("  latency", to_string(link.latency), key("latency"));
   }
   if (cluster.storage_bandwidth) add("storage", shown(cluster.storage_bandwidth), "storage_bandwidth");
-  return table.render();
+  return table;
 }
 
-std::string prediction_text(const Cluster& cluster, const CollectiveCurve& curve) {
-  Table table({"size", "measured", "predicted", "error"});
-  for (const CollectiveCurve::Point& point : curve.points) {
-    if (point.size < kMiB && curve.points.back().size >= kMiB) continue;
-    const auto predicted = importers::predict_time(cluster, curve, point.size);
-    table.add({to_string(point.size), to_string(point.time), predicted ? to_string(*predicted) : "-",
-               error_of(cluster, curve, point)});
-  }
-  return fmt::format("\nNot fitted to: {} on {} ranks, {} nodes ({})\n{}", curve.name, shown(curve.ranks),
-                     shown(curve.nodes), printable(curve.source), table.render());
-}
-
-Json curve_json(const Cluster& cluster, const CollectiveCurve& curve) {
-  Json points = Json::list();
-  for (const CollectiveCurve::Point& point : curve.points) {
-    points.push(Json::object({{"size_bytes", point.size},
-                              {"time_s", point.time},
-                              {"bus_bytes_per_s", point.bus},
-                              {"predicted_time_s", importers::predict_time(cluster, curve, point.size)}}));
-  }
-  return Json::object({{"name", curve.name},
-                       {"ranks", known(curve.ranks)},
-                       {"nodes", known(curve.nodes)},
-                       {"device", curve.device},
-                       {"peak_bus_bytes_per_s", importers::peak_of(curve).bus},
-                       {"wrong_values", curve.wrong_values},
-                       {"source", curve.source},
-                       {"points", points}});
-}
-
-template <typename Items, typename Describe>
-Json list_of(const Items& items, Describe describe) {
-  Json list = Json::list();
-  for (const auto& item : items) list.push(describe(item));
-  return list;
-}
-
-Json transfer_json(const CollectiveCurve& curve) {
-  return Json::object({{"nodes", known(curve.nodes)},
-                       {"latency_s", curve.name == "latency" ? Json(curve.points.front().time) : Json()},
-                       {"peak_bytes_per_s", importers::peak_of(curve).bus},
-                       {"source", curve.source}});
-}
-
-Json storage_json(const cluster::StorageRates& rates) {
-  return Json::object({{"read_bytes_per_s", rates.read}, {"write_bytes_per_s", rates.write}, {"source", rates.source}});
-}
-
-Json node_json(const importers::NodeTopology& node) {
-  return Json::object({{"gpus", node.gpus},
-                       {"nics", node.nics},
-                       {"nvlinks", node.nvlinks},
-                       {"nvlink_group", node.nvlink_group},
-                       {"source", node.source}});
-}
-
-Json switches_json(const importers::SwitchTopology& tree) {
-  return Json::object({{"kind", tree.blocks ? "block" : "tree"},
-                       {"nodes", tree.nodes},
-                       {"groups", tree.groups},
-                       {"nodes_per_group", tree.nodes_per_group},
-                       {"levels", tree.levels},
-                       {"source", tree.source}});
-}
-
-Json link_json(const cluster::Link& link) {
-  return Json::object({{"name", link.name},
-                       {"bandwidth_bytes_per_s", link.bandwidth},
-                       {"efficiency", link.efficiency},
-                       {"latency_s", link.latency},
-                       {"point_to_point", link.point_to_point}});
-}
-
-Json cluster_json(const Calibration& calibration) {
-  const Cluster& cluster = calibration.cluster;
-  Json origins = Json::object();
-  for (const auto& [key, origin] : cluster::read_origins(calibration.text()))
-    origins.set(key, Json::object({{"basis", name_of(origin.basis)}, {"source", origin.source}}));
-  return Json::object({{"name", cluster.name},
-                       {"accelerator", cluster.accelerator.name},
-                       {"memory_bytes", cluster.accelerator.memory},
-                       {"gpus", known(cluster.gpus)},
-                       {"gpus_per_node", cluster.gpus_per_node},
-                       {"links", list_of(cluster.links, link_json)},
-                       {"storage_bytes_per_s", cluster.storage_bandwidth},
-                       {"origins", origins}});
+void add_prediction(Document& document, const CurveRow& curve) {
+  std::vector<PointRow> points = curve.point_rows();
+  if (points.back().size >= kMiB) std::erase_if(points, [](const PointRow& point) { return point.size < kMiB; });
+  const std::string title = fmt::format("Not fitted to: {} on {} ranks, {} nodes ({})", curve.name, shown(curve.ranks),
+                                        shown(curve.nodes), printable(curve.source));
+  document.section("", title).table(Table::of(points));
 }
 
 }  // namespace
 
-std::string calibration_text(const CalibrationReport& report) {
-  std::string text = collectives_text(report) + findings_text(report.evidence) + cluster_text(report.calibration);
-  for (const CollectiveCurve& curve : report.held_out) text += prediction_text(report.calibration.cluster, curve);
-  text += '\n';
-  for (const std::string& warning : report.evidence.warnings) text += fmt::format("Warning: {}\n", printable(warning));
-  for (const std::string& note : report.calibration.notes) text += fmt::format("Note: {}\n", printable(note));
-  return text + (report.path.empty() ? "Save it with -o CLUSTER.toml.\n"
-                                     : fmt::format("Saved. Plan with --cluster {}\n", printable(report.path)));
+void list_columns(Columns<CalibrationReport>& columns) {
+  using Row = CalibrationReport;
+  columns.add("files", [](const Row& row) { return rows_of<FileRow>(row.evidence.files); });
+  columns.add("collectives", fitted_rows);
+  columns.add("transfers", [](const Row& row) { return rows_of<TransferRow>(row.evidence.transfers); });
+  columns.add("storage", [](const Row& row) { return rows_of<StorageRow>(row.evidence.storage); });
+  columns.add("node_topologies", [](const Row& row) { return rows_of<NodeRow>(row.evidence.node_topologies); });
+  columns.add("switch_topologies", [](const Row& row) { return rows_of<SwitchesRow>(row.evidence.switch_topologies); });
+  columns.add("cluster", cluster_row);
+  columns.add("predictions", held_out_rows);
+  columns.add("warnings", [](const Row& row) { return row.evidence.warnings; });
+  columns.add("notes", [](const Row& row) { return row.calibration.notes; });
 }
 
-Json calibration_json(const CalibrationReport& report) {
-  const importers::Evidence& evidence = report.evidence;
-  const auto curve = [&](const CollectiveCurve& one) { return curve_json(report.calibration.cluster, one); };
-  const auto file = [](const auto& one) { return Json::object({{"path", one.path}, {"format", one.format}}); };
-  return Json::object({{"files", list_of(evidence.files, file)},
-                       {"collectives", list_of(evidence.collectives, curve)},
-                       {"transfers", list_of(evidence.transfers, transfer_json)},
-                       {"storage", list_of(evidence.storage, storage_json)},
-                       {"node_topologies", list_of(evidence.node_topologies, node_json)},
-                       {"switch_topologies", list_of(evidence.switch_topologies, switches_json)},
-                       {"cluster", cluster_json(report.calibration)},
-                       {"predictions", list_of(report.held_out, curve)},
-                       {"warnings", evidence.warnings},
-                       {"notes", report.calibration.notes}});
+void compose(Document& document, const CalibrationReport& report) {
+  document.section().table(Table::of(fitted_rows(report)));
+  document.section().say(findings_text(report.evidence));
+  document.section().table(cluster_table(cluster_row(report)));
+  for (const CurveRow& curve : held_out_rows(report)) add_prediction(document, curve);
+  Document::Section& end = document.section();
+  for (const std::string& warning : report.evidence.warnings) end.say("Warning: " + printable(warning));
+  for (const std::string& note : report.calibration.notes) end.say("Note: " + printable(note));
+  end.say(report.path.empty() ? "Save it with -o CLUSTER.toml."
+                              : "Saved. Plan with --cluster " + printable(report.path));
 }
 
 }  // namespace caravan::calibrate

@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include "base/json_writer.h"
+#include "base/report/document.h"
 #include "calibrate/calibration.h"
 
 namespace caravan::calibrate {
@@ -16,8 +16,7 @@ struct CalibrationReport {
   /// Where the cluster file was saved; may be empty.
   std::string path;
 };
-
-std::string calibration_text(const CalibrationReport& report);
-Json calibration_json(const CalibrationReport& report);
+void list_columns(Columns<CalibrationReport>& columns);
+void compose(Document& document, const CalibrationReport& report);
 
 }  // namespace caravan::calibrate

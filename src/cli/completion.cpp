@@ -5,7 +5,7 @@
 
 #include "base/presets.h"
 #include "cli/commands.h"
-#include "cli/options.h"
+#include "cli/typed_command.h"
 
 namespace caravan::cli {
 namespace {
@@ -92,6 +92,20 @@ std::vector<std::string> candidates(const Program& program, std::span<const std:
   return next;
 }
 
+struct CompletionRequest {
+  Shell shell = Shell::Bash;
+};
+
+void list_settings(Settings& settings, CompletionRequest& request) {
+  settings.group("Options");
+  settings.add("SHELL", request.shell, "NAME", "{}").required();
+}
+
+ExitCode run_completion(const CompletionRequest& request) {
+  print(kScripts.at(static_cast<std::size_t>(request.shell)));
+  return ExitCode::Done;
+}
+
 }  // namespace
 
 std::vector<std::string> completions(const Program& program, std::span<const std::string> words) {
@@ -105,14 +119,8 @@ std::vector<std::string> completions(const Program& program, std::span<const std
 }
 
 Command completion_command() {
-  return {"completion",
-          "Print the script that completes commands, flags and presets in a shell",
-          "source <(caravan completion bash)",
-          {{"Options", {one_of<Shell>("SHELL", "NAME", "{}", true)}}},
-          [](const Arguments& arguments) {
-            print(kScripts.at(static_cast<std::size_t>(arguments.choice<Shell>("SHELL").value())));
-            return ExitCode::Done;
-          }};
+  return command("completion", "Print the script that completes commands, flags and presets in a shell",
+                 "source <(caravan completion bash)", run_completion);
 }
 
 }  // namespace caravan::cli

@@ -3,6 +3,7 @@
 #include "base/installation.h"
 #include "base/machine.h"
 #include "cli/commands.h"
+#include "cli/typed_command.h"
 #include "data/python.h"
 
 namespace caravan::cli {
@@ -14,13 +15,25 @@ int default_jobs() {
   return std::clamp(std::min(share_of_cores(1), by_memory), 1, 16);
 }
 
-ExitCode run(const Arguments& arguments) {
-  const int jobs = arguments.count("--jobs", 1, 1024).value_or(default_jobs());
-  const std::optional<bool> mpi = arguments.toggle("--mpi");
+struct InstallRequest {
+  std::optional<bool> mpi;
+  std::optional<int> jobs;
+};
+
+void list_settings(Settings& settings, InstallRequest& request) {
+  settings.group("Options");
+  settings.add("--[no-]mpi", request.mpi, "", "Run ranks as MPI processes, not threads").by_default("if MPI is found");
+  settings.add("--jobs", request.jobs, "N", "Compilers to run at once")
+      .range(1, 1024)
+      .by_default("by cores and memory, at most 16");
+}
+
+ExitCode run_install(const InstallRequest& request) {
   if (!std::filesystem::exists(support_folder() / "source")) {
     throw RunError("this copy of Caravan is not an installed one. In its checkout, scripts/setup builds the trainer");
   }
-  const char* const with_mpi = !mpi ? "AUTO" : *mpi ? "ON" : "OFF";
+  const int jobs = request.jobs.value_or(default_jobs());
+  const char* const with_mpi = !request.mpi ? "AUTO" : *request.mpi ? "ON" : "OFF";
   data::run_python("caravan._install.command", {program_folder().parent_path(), with_mpi, std::to_string(jobs)});
   return ExitCode::Done;
 }
@@ -28,13 +41,8 @@ ExitCode run(const Arguments& arguments) {
 }  // namespace
 
 Command install_trainer_command() {
-  return {"install-trainer",
-          "Build the trainer against your PyTorch, and add it to this installation",
-          "caravan install-trainer --jobs 8",
-          {{"Options",
-            {{"--[no-]mpi", "", "Run ranks as MPI processes, not threads (default: if MPI is found)"},
-             {"--jobs", "N", "Compilers to run at once (default: by cores and memory, at most 16)"}}}},
-          run};
+  return command("install-trainer", "Build the trainer against your PyTorch, and add it to this installation",
+                 "caravan install-trainer --jobs 8", run_install);
 }
 
 }  // namespace caravan::cli

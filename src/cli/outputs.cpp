@@ -24,13 +24,10 @@ struct Output {
 
 const Output kOutputs[] = {
     {"--output", "accept", "result", ".json", R"("required_but_skipped")"},
-    {"--output", "calibrate", "cluster file", ".toml", "\ngpus_per_node = "},
-    {"--output", "diagnose", "cluster file", ".toml", "\ngpus_per_node = "},
     {"--output", "probe", "cluster file", ".toml", "\ngpus_per_node = "},
     {"--output", "", "plan", ".json", R"("format": "caravan-plan")"},
     {"--html", "", "page", ".html,.htm", R"(content="default-src 'none'; style-src 'unsafe-inline';)"},
     {"--junit", "", "JUnit report", ".xml", R"(<testsuites name="caravan accept")"},
-    {"--save-model", "", "model description", ".toml", "version = 1\nlayers = "},
     {"--skypilot", "", "task", ".yaml,.yml", "# Planned by Caravan"},
     {"--trace", "", "trace", ".json", R"({"displayTimeUnit":"ms","otherData":)"},
 };

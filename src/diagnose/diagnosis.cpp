@@ -26,7 +26,7 @@ Seconds timer(const Measurement& measured, std::string_view name) {
 void add_from_log(const Measurement& measured, Sentences& found) {
   if (const auto& [count, lost, period] = measured.spikes; count > 0) {
     found.push_back(fmt::format(
-        "{} at least 10% slower than the median cost {:.1f}% of the time. {}", counted(count, "report"), 100 * lost,
+        "{} at least 10% slower than the median lost {:.1f}% of the time. {}", counted(count, "report"), 100 * lost,
         period ? fmt::format("They come every {} steps, as checkpoints, evaluation and garbage collection do.", *period)
                : "Look at storage, other jobs on the network, and checkpoints."));
   }
@@ -67,7 +67,8 @@ void add_causes_of_slowness(const Comparison& comparison, Sentences& found) {
   const auto& [model, cluster, job, software] = comparison.problem;
   const schedule::PhaseTimes& phases = comparison.predicted.phases;
   if (model.experts() > 0 && software.routing == framework::Routing::Balanced) {
-    found.emplace_back("Expert loads may be uneven: even ones were assumed, and --routing dropless prices the others.");
+    found.emplace_back(
+        "Expert loads may be uneven: even ones were assumed, and --routing dropless predicts uneven ones.");
   }
   const Seconds links = phases[Phase::AllToAll] + phases[Phase::GradientSync] + phases[Phase::TensorParallel] +
                         phases[Phase::ContextParallel] + phases[Phase::Sharding];
@@ -85,7 +86,7 @@ void add_causes_of_slowness(const Comparison& comparison, Sentences& found) {
                   "throttled {} that the others wait for.",
                   100 * (compute / (compute + comparison.unexplained)), cluster.accelerator.noun()));
   if (!cluster.storage_bandwidth)
-    found.emplace_back("Waiting for data is not priced: the cluster gives no storage rate.");
+    found.emplace_back("Waiting for data is not predicted: the cluster gives no storage rate.");
 }
 
 void add_from_memory(const Measurement& measured, const Comparison& comparison, Sentences& found) {

@@ -2,8 +2,6 @@
 
 #include <cmath>
 
-#include "base/names.h"
-#include "base/report/table.h"
 #include "plan/findings.h"
 #include "plan/plan_row.h"
 #include "search/bottleneck.h"
@@ -12,10 +10,6 @@ namespace caravan::diagnose {
 namespace {
 
 using estimate::StageMemory;
-
-std::string list(std::string_view title, const std::vector<std::string>& lines) {
-  return lines.empty() ? "" : fmt::format("\n{}:\n  {}\n", title, join(lines, "\n  "));
-}
 
 std::string measured_text(const Diagnosis& diagnosis) {
   const Measurement& measured = diagnosis.measured;
@@ -39,133 +33,186 @@ std::string measured_text(const Diagnosis& diagnosis) {
   return text;
 }
 
-std::string memory_text(const Measurement& measured, const estimate::Plan& plan) {
-  std::string text;
-  const auto add = [&](const char* kind, const std::optional<Bytes>& logged, Bytes predicted) {
-    if (!logged) return;
-    text += fmt::format("  Peak {} memory: {} logged, {} predicted.\n", kind, to_string(*logged), to_string(predicted));
-  };
-  add("allocated", measured.peak_allocated, plan.peak(&StageMemory::allocated));
-  add("reserved", measured.peak_reserved, plan.peak(&StageMemory::reserved));
-  return text;
-}
-
-std::string predicted_text(const Measurement& measured, const Comparison& comparison) {
+void add_prediction(Document& document, const Measurement& measured, const Comparison& comparison) {
   const estimate::Plan& plan = comparison.predicted;
   const estimate::Problem& problem = comparison.problem;
-  Table table({"<Where the time probably goes", "Time", "Share"});
-  const auto row = [&](const std::string& label, Seconds time) {
-    const std::string sign = time < Seconds(0) ? "-" : "";
-    table.add({label, sign + to_string(Seconds(std::abs(time.value()))), percent(time / measured.step_time)});
+  std::vector<std::string> lines{fmt::format("{} on {} x {}: {}", problem.model.name, with_commas(problem.job.gpus),
+                                             problem.cluster.accelerator.name, describe(plan.layout, problem.job))};
+  const auto add_memory = [&](const char* kind, const std::optional<Bytes>& logged, Bytes predicted) {
+    if (!logged) return;
+    lines.push_back(
+        fmt::format("Peak {} memory: {} logged, {} predicted.", kind, to_string(*logged), to_string(predicted)));
   };
-  for (const auto phase : all_values<schedule::Phase>()) {
-    if (plan.phases[phase] > Seconds(0)) row(search::phase_label(phase), plan.phases[phase]);
-  }
-  row("unexplained", comparison.unexplained);
+  add_memory("allocated", measured.peak_allocated, plan.peak(&StageMemory::allocated));
+  add_memory("reserved", measured.peak_reserved, plan.peak(&StageMemory::reserved));
   const char* const verdict = comparison.within_range               ? "within"
                               : comparison.unexplained > Seconds(0) ? "slower than"
                                                                     : "faster than";
-  return fmt::format(
-      "\nPredicted: {} a step (likely {} to {}), {} MFU. The run is {} that range.\n  {} on {} x {}: {}\n{}\n{}",
-      to_string(plan.step_time), to_string(plan.fastest_likely), to_string(plan.slowest_likely), percent(plan.mfu),
-      verdict, problem.model.name, with_commas(problem.job.gpus), problem.cluster.accelerator.name,
-      describe(plan.layout, problem.job), memory_text(measured, plan), table.render());
+  document.section()
+      .say(fmt::format("Predicted: {} a step (likely {} to {}), {} MFU. The run is {} that range.",
+                       to_string(plan.step_time), to_string(plan.fastest_likely), to_string(plan.slowest_likely),
+                       percent(plan.mfu), verdict))
+      .list(lines);
 }
 
-std::string timers_text(const Measurement& measured) {
-  if (measured.timers.empty()) return "";
-  Table table({"<The log's timers, which may overlap", "Time", "Share"});
-  for (const auto& [name, time] : measured.timers) {
-    if (time / measured.step_time >= 0.01) table.add({name, to_string(time), percent(time / measured.step_time)});
+/// Parts of a step, each with its share.
+Table shares_table(const char* heading, const std::vector<Timer>& parts, Seconds step_time) {
+  Table table({heading, "Time", "Share"});
+  for (const auto& [name, time] : parts) {
+    const std::string sign = time < Seconds(0) ? "-" : "";
+    table.add({name, sign + to_string(Seconds(std::abs(time.value()))), percent(time / step_time)});
   }
-  return '\n' + table.render();
+  return table;
+}
+
+std::vector<Timer> predicted_parts(const Comparison& comparison) {
+  std::vector<Timer> parts;
+  for (const auto phase : all_values<schedule::Phase>()) {
+    const Seconds time = comparison.predicted.phases[phase];
+    if (time > Seconds(0)) parts.push_back({search::phase_label(phase), time});
+  }
+  parts.push_back({"unexplained", comparison.unexplained});
+  return parts;
 }
 
 std::string better_text(const Comparison& comparison) {
-  if (!comparison.better) return "\nNo layout that fits is predicted to be clearly faster.\n";
+  if (!comparison.better) return "No layout that fits is predicted to be clearly faster.";
   const std::string recomputation = fmt::format("recomputation: {}", name_of(comparison.better->layout.recompute));
   return fmt::format(
-      "\nA better layout is predicted at {} a step, {} more tokens/s than is predicted for this one:\n  {}\n  ({})\n",
+      "A better layout is predicted at {} a step, {} more tokens/s than is predicted for this one:\n  {}\n  ({})",
       to_string(comparison.better->step_time), percent(comparison.gain(), 0), as_flags(comparison.better->layout),
       recomputation);
 }
 
-std::string inputs_text(const std::vector<Input>& inputs) {
-  if (inputs.empty()) return "";
-  Table table({"<Input", "<From", "<"});
-  for (const auto& [flag, value, origin, detail] : inputs) {
-    table.add({flag + ' ' + printable(value), std::string(name_of(origin)), detail});
-  }
-  return '\n' + table.render();
+std::vector<std::string> findings_of(const Diagnosis& diagnosis) {
+  return findings(diagnosis.measured, diagnosis.comparison);
 }
 
-Json measured_json(const Diagnosis& diagnosis) {
-  const Measurement& measured = diagnosis.measured;
-  const auto& comparison = diagnosis.comparison;
-  Json timers = Json::list();
-  for (const auto& [name, time] : measured.timers) timers.push(Json::object({{"name", name}, {"time_s", time}}));
-  const auto& [count, lost, period] = measured.spikes;
-  return Json::object({{"step_time_s", measured.step_time},
-                       {"basis", measured.basis},
-                       {"tokens_per_s", diagnosis.tokens_per_s},
-                       {"mfu", comparison ? Json(comparison->mfu) : Json()},
-                       {"unmasked_mfu", comparison ? Json(comparison->unmasked_mfu) : Json()},
-                       {"logged_mfu", measured.logged_mfu},
-                       {"logged_flops_per_gpu_per_s", measured.logged_flop_rate},
-                       {"reports", measured.reports},
-                       {"warm_up_reports", measured.warm_up},
-                       {"restarts", measured.restarts},
-                       {"spikes", Json::object({{"count", count}, {"lost", lost}, {"period_steps", period}})},
-                       {"drift", measured.drift},
-                       {"peak_allocated_bytes", measured.peak_allocated},
-                       {"peak_reserved_bytes", measured.peak_reserved},
-                       {"timers", timers}});
+std::vector<std::string> assumptions_of(const Diagnosis& diagnosis) {
+  return diagnosis.comparison ? plan::assumptions(diagnosis.comparison->problem) : std::vector<std::string>();
+}
+
+/// Null where nothing is predicted.
+template <typename Value>
+std::optional<Value> compared(const Diagnosis& diagnosis, Value Comparison::*member) {
+  return diagnosis.comparison ? std::optional(*diagnosis.comparison.*member) : std::nullopt;
+}
+
+/// A measurement, with the rates that follow from the job and the model.
+struct Measured : Measurement {
+  std::optional<double> tokens_per_s;
+  std::optional<double> mfu;
+  std::optional<double> unmasked_mfu;
+};
+
+void list_columns(Columns<Measured>& columns) {
+  columns.name("Measured");
+  columns.add("step_time_s", &Measured::step_time);
+  columns.add("tokens_per_s", &Measured::tokens_per_s);
+  columns.add("mfu", &Measured::mfu);
+  columns.add("basis", &Measured::basis);
+  columns.add("unmasked_mfu", &Measured::unmasked_mfu);
+  columns.add("logged_mfu", &Measured::logged_mfu);
+  columns.add("logged_flops_per_gpu_per_s", &Measured::logged_flop_rate);
+  columns.add("reports", &Measured::reports);
+  columns.add("warm_up_reports", &Measured::warm_up);
+  columns.add("restarts", &Measured::restarts);
+  columns.add("spikes", &Measured::spikes);
+  columns.add("drift", &Measured::drift);
+  columns.add("peak_allocated_bytes", &Measured::peak_allocated);
+  columns.add("peak_reserved_bytes", &Measured::peak_reserved);
+  columns.add("timers", &Measured::timers);
+}
+
+struct Better {
+  double gain = 0;
+  plan::PlanRow plan;
+};
+
+void list_columns(Columns<Better>& columns) {
+  columns.name("Better");
+  columns.add("gain", &Better::gain);
+  columns.add("plan", &Better::plan);
 }
 
 }  // namespace
 
-std::string diagnosis_text(const Diagnosis& diagnosis) {
-  const auto& comparison = diagnosis.comparison;
-  std::string text = measured_text(diagnosis);
-  text += comparison ? predicted_text(diagnosis.measured, *comparison)
-                     : fmt::format("\nFor the MFU and a prediction, give {}.\n", join(diagnosis.missing));
-  text += timers_text(diagnosis.measured) + list("Findings", findings(diagnosis.measured, comparison));
-  if (comparison) text += better_text(*comparison);
-  if (diagnosis.calibration) {
-    text += fmt::format("\nSaved {}, in which a factor of {:.3f} scales\n  {}.\n", diagnosis.calibration_path,
-                        diagnosis.calibration->factor, kScaledFigures);
-  }
-  text += inputs_text(diagnosis.inputs) + list("Notes", diagnosis.notes);
-  return comparison ? text + list("Assumed", plan::assumptions(comparison->problem)) : text;
+void list_columns(Columns<Input>& columns) {
+  // It has no name, so it is a dictionary in Python, where `from` cannot be an attribute.
+  columns.add("flag", "Input", &Input::flag).shown([](const Input& input) { return input.flag + ' ' + input.value; });
+  columns.add("value", &Input::value);
+  columns.add("from", "From", &Input::from);
+  columns.add("detail", "<", &Input::detail);
 }
 
-Json diagnosis_json(const Diagnosis& diagnosis) {
+void list_columns(Columns<Spikes>& columns) {
+  columns.name("Spikes");
+  columns.add("count", &Spikes::count);
+  columns.add("lost", &Spikes::lost);
+  columns.add("period_steps", &Spikes::period);
+}
+
+void list_columns(Columns<Timer>& columns) {
+  columns.name("Timer");
+  columns.add("name", &Timer::name);
+  columns.add("time_s", &Timer::time);
+}
+
+void list_columns(Columns<RunCalibration>& columns) {
+  columns.name("Calibration");
+  columns.add("path", &RunCalibration::path);
+  columns.add("factor", &RunCalibration::factor);
+  columns.add("scaled", [](const RunCalibration& /*row*/) { return kScaledFigures; });
+}
+
+void list_columns(Columns<Diagnosis>& columns) {
+  using Row = Diagnosis;
+  columns.name("Diagnosis", "A real run beside its prediction. The columns of speed are the measured ones.");
+  columns.add("format", &Row::format);
+  columns.add("measured", [](const Row& row) {
+    return Measured{row.measured, row.tokens_per_s, compared(row, &Comparison::mfu),
+                    compared(row, &Comparison::unmasked_mfu)};
+  });
+  columns.add("predicted", [](const Row& row) {
+    return row.comparison ? std::optional(plan::PlanRow(row.comparison->predicted)) : std::nullopt;
+  });
+  columns.add("within_range", [](const Row& row) { return compared(row, &Comparison::within_range); });
+  columns.add("unexplained_s", [](const Row& row) { return compared(row, &Comparison::unexplained); });
+  columns.add("findings", findings_of);
+  columns.add("better", [](const Row& row) -> std::optional<Better> {
+    if (!row.comparison || !row.comparison->better) return std::nullopt;
+    return Better{row.comparison->gain(), plan::PlanRow(*row.comparison->better)};
+  });
+  columns.add("calibration", &Row::calibration);
+  columns.add("inputs", &Row::inputs);
+  columns.add("missing", &Row::missing);
+  columns.add("notes", &Row::notes);
+  columns.add("assumptions", assumptions_of);
+}
+
+void compose(Document& document, const Diagnosis& diagnosis) {
+  const Measurement& measured = diagnosis.measured;
   const auto& comparison = diagnosis.comparison;
-  Json inputs = Json::list();
-  for (const auto& [flag, value, origin, detail] : diagnosis.inputs) {
-    inputs.push(Json::object({{"flag", flag}, {"value", value}, {"from", name_of(origin)}, {"detail", detail}}));
+  document.section().say(measured_text(diagnosis));
+  if (comparison) {
+    add_prediction(document, measured, *comparison);
+    document.section().table(
+        shares_table("<Where the time probably goes", predicted_parts(*comparison), measured.step_time));
+  } else {
+    document.section().say(fmt::format("For the MFU and a prediction, give {}.", join(diagnosis.missing)));
   }
-  Json better;
-  if (comparison && comparison->better) {
-    better = Json::object({{"gain", comparison->gain()}, {"plan", to_json(plan::PlanRow(*comparison->better))}});
+  std::vector<Timer> timers = measured.timers;
+  std::erase_if(timers, [&](const Timer& timer) { return timer.time / measured.step_time < 0.01; });
+  document.section().table(shares_table("<The log's timers, which may overlap", timers, measured.step_time));
+  document.section("findings", "Findings:").list(findings_of(diagnosis));
+  if (comparison) document.section().say(better_text(*comparison));
+  if (const auto& calibration = diagnosis.calibration) {
+    document.section().say(fmt::format("Saved {}, in which a factor of {:.3f} scales\n  {}.", calibration->path,
+                                       calibration->factor, kScaledFigures));
   }
-  Json calibration;
-  if (diagnosis.calibration) {
-    calibration = Json::object(
-        {{"path", diagnosis.calibration_path}, {"factor", diagnosis.calibration->factor}, {"scaled", kScaledFigures}});
-  }
-  return Json::object({{"format", diagnosis.format ? Json(name_of(*diagnosis.format)) : Json()},
-                       {"measured", measured_json(diagnosis)},
-                       {"predicted", comparison ? to_json(plan::PlanRow(comparison->predicted)) : Json()},
-                       {"within_range", comparison ? Json(comparison->within_range) : Json()},
-                       {"unexplained_s", comparison ? Json(comparison->unexplained) : Json()},
-                       {"findings", findings(diagnosis.measured, comparison)},
-                       {"better", better},
-                       {"calibration", calibration},
-                       {"inputs", inputs},
-                       {"missing", diagnosis.missing},
-                       {"notes", diagnosis.notes},
-                       {"assumptions", comparison ? Json(plan::assumptions(comparison->problem)) : Json::list()}});
+  document.section().table(Table::of(diagnosis.inputs));
+  document.section("notes", "Notes:").list(diagnosis.notes);
+  document.section("assumed", "Assumed:").list(assumptions_of(diagnosis));
 }
 
 }  // namespace caravan::diagnose

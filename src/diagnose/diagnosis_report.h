@@ -4,19 +4,19 @@
 #include <string>
 #include <vector>
 
-#include "base/json_writer.h"
+#include "base/report/document.h"
 #include "diagnose/run_calibration.h"
 
 namespace caravan::diagnose {
 
-enum class Origin { Flag, Log, Assumed };
-constexpr auto names(Origin /*tag*/) { return std::to_array<std::string_view>({"flag", "log", "assumed"}); }
+enum class InputFrom { Flag, Log, Assumed };
+constexpr auto names(InputFrom /*tag*/) { return std::to_array<std::string_view>({"flag", "log", "assumed"}); }
 
 /// One input of a diagnosis, and where it came from.
 struct Input {
   std::string flag;
   std::string value;
-  Origin origin = Origin::Flag;
+  InputFrom from = InputFrom::Flag;
   std::string detail;
 };
 
@@ -31,10 +31,13 @@ struct Diagnosis {
   std::vector<std::string> missing;
   std::optional<Comparison> comparison;
   std::optional<RunCalibration> calibration;
-  std::string calibration_path;
 };
 
-std::string diagnosis_text(const Diagnosis& diagnosis);
-Json diagnosis_json(const Diagnosis& diagnosis);
+void list_columns(Columns<Input>& columns);
+void list_columns(Columns<Spikes>& columns);
+void list_columns(Columns<Timer>& columns);
+void list_columns(Columns<RunCalibration>& columns);
+void list_columns(Columns<Diagnosis>& columns);
+void compose(Document& document, const Diagnosis& diagnosis);
 
 }  // namespace caravan::diagnose

@@ -61,14 +61,14 @@ std::vector<Report> after_warm_up(const std::vector<Report>& reports) {
   return steady;
 }
 
-Spikes find_spikes(const std::vector<Report>& steady, Seconds usual) {
+Spikes find_spikes(const std::vector<Report>& steady, Seconds typical) {
   Seconds total;
   Seconds excess;
   std::vector<std::int64_t> numbers;
   for (const auto& [step, time, span] : steady) {
     total += span * time;
-    if (time < kSlow * usual) continue;
-    excess += span * (time - usual);
+    if (time < kSlow * typical) continue;
+    excess += span * (time - typical);
     numbers.push_back(step->number);
   }
   Spikes spikes{.count = std::ssize(numbers), .lost = excess / total};

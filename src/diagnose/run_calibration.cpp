@@ -18,10 +18,10 @@ cluster::Cluster scaled(cluster::Cluster cluster, double factor) {
   constexpr double kLeast = 1e-3;
   const auto scale = [&](double& figure, double most) { figure = std::clamp(figure * factor, kLeast, most); };
   cluster::Accelerator& device = cluster.accelerator;
-  // Products run at the efficiency times the sustained share, so the latter takes what the former cannot.
-  const double products = std::min(device.gemm.efficiency * device.gemm.sustained * factor, 1.0);
+  // GEMMs run at the efficiency times the sustained share, so the latter takes what the former cannot.
+  const double gemms = std::min(device.gemm.efficiency * device.gemm.sustained * factor, 1.0);
   scale(device.gemm.efficiency, 1);
-  device.gemm.sustained = std::clamp(products / device.gemm.efficiency, kLeast, 1.5);
+  device.gemm.sustained = std::clamp(gemms / device.gemm.efficiency, kLeast, 1.5);
   scale(device.attention.efficiency, 1);
   scale(device.memory_efficiency, 1);
   scale(device.host_speed, 1e3);

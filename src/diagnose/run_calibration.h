@@ -7,7 +7,7 @@
 namespace caravan::diagnose {
 
 inline constexpr std::string_view kScaledFigures =
-    "the efficiencies of products, attention, memory and links (each up to its peak), the host's speed and the "
+    "the efficiencies of GEMMs, attention, memory and links (each up to its peak), the host's speed and the "
     "latencies";
 
 struct RunCalibration {
@@ -15,6 +15,8 @@ struct RunCalibration {
   double factor = 1;
   /// A complete cluster file.
   std::string text;
+  /// Where it was saved.
+  std::string path;
 };
 
 /// The cluster with which the run's layout is predicted to take `step_time`. One figure cannot tell which part is off,

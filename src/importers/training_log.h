@@ -10,6 +10,7 @@
 
 #include "base/units.h"
 #include "model/model.h"
+#include "plan/stated_run.h"
 
 namespace caravan::importers {
 
@@ -35,18 +36,10 @@ struct LoggedStep {
   std::string_view not_finite;
 };
 
-/// One fact about a run, as the flag that would state it.
-struct Setting {
-  std::string flag;
-  /// Empty for a switch.
-  std::string value;
-  /// The log's name for it, or the reason for assuming it.
-  std::string source;
-  bool assumed = false;
-};
-
 /// The model that a log describes: a preset, or a text in Caravan's TOML format.
 struct LoggedModel {
+  static constexpr OutputKind kFile{"model description", ".toml", "version = 1\nlayers = "};
+
   std::string preset;
   std::string description;
   std::string source;
@@ -58,7 +51,7 @@ struct LoggedModel {
 struct TrainingLog {
   LogFormat format = LogFormat::Megatron;
   std::vector<LoggedStep> steps;
-  std::vector<Setting> settings;
+  plan::StatedRun settings;
   std::optional<LoggedModel> model;
   /// Of the whole model, if the log counts them.
   std::optional<double> parameters;
@@ -67,7 +60,7 @@ struct TrainingLog {
   std::map<std::string, std::vector<Seconds>, std::less<>> timers;
   std::optional<Bytes> peak_allocated;
   std::optional<Bytes> peak_reserved;
-  /// What was skipped, or could not be expressed in flags.
+  /// What was skipped, or has no setting.
   std::vector<std::string> notes;
 };
 

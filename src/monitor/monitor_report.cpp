@@ -1,77 +1,12 @@
 #include "monitor/monitor_report.h"
 
-#include "base/names.h"
-#include "base/report/table.h"
-
-namespace caravan::monitor {
+namespace caravan {
 namespace {
 
-using importers::Device;
-
-Json text_or_null(const std::string& text) { return text.empty() ? Json() : Json(text); }
-
-Json device_json(const Device& device) {
-  Json instances = Json::list();
-  for (const importers::MigInstance& part : device.mig_instances) {
-    instances.push(Json::object(
-        {{"id", part.id}, {"memory_used_bytes", part.memory_used}, {"memory_total_bytes", part.memory_total}}));
-  }
-  return Json::object({{"host", text_or_null(device.host)},
-                       {"index", device.index < 0 ? Json() : Json(device.index)},
-                       {"name", text_or_null(device.name)},
-                       {"uuid", text_or_null(device.uuid)},
-                       {"bus_id", text_or_null(device.bus_id)},
-                       {"driver_version", text_or_null(device.driver_version)},
-                       {"source", device.source},
-                       {"utilization", device.utilization},
-                       {"tensor_activity", device.tensor_activity},
-                       {"memory_used_bytes", device.memory_used},
-                       {"memory_total_bytes", device.memory_total},
-                       {"temperature_c", device.temperature_c},
-                       {"memory_temperature_c", device.memory_temperature_c},
-                       {"power_w", device.power_w},
-                       {"power_limit_w", device.power_limit_w},
-                       {"energy_j", device.energy_j},
-                       {"clock_mhz", device.clock_mhz},
-                       {"max_clock_mhz", device.most_clock_mhz},
-                       {"throttling", device.throttling},
-                       {"ecc_corrected", device.ecc_corrected},
-                       {"ecc_uncorrected", device.ecc_uncorrected},
-                       {"repair_pending", device.repair_pending},
-                       {"repair_failed", device.repair_failed},
-                       {"last_xid", device.last_xid},
-                       {"pcie_generation", device.pcie_generation},
-                       {"pcie_width", device.pcie_width},
-                       {"pcie_max_width", device.pcie_most_width},
-                       {"nvlinks_up", device.nvlinks_up},
-                       {"nvlinks_down", device.nvlinks_down},
-                       {"nvlink_bytes_per_s", device.slowest_nvlink},
-                       {"mig_instances", instances}});
-}
-
-Json job_json(const Job& job) {
-  const auto of_record = [&](auto member) { return job.reliability ? Json(*job.reliability.*member) : Json(); };
-  return Json::object(
-      {{"source", job.source},
-       {"state", job.state},
-       {"step", job.step},
-       {"steps", job.steps},
-       {"saved_step", job.saved_step},
-       {"loss", job.loss},
-       {"step_time_s", job.step_time},
-       {"predicted_step_time_s", job.predicted_step_time},
-       {"tokens_per_s", job.tokens_per_s},
-       {"mfu", job.mfu},
-       {"since_last_step_s", job.since_last_step},
-       {"straggler",
-        job.straggler ? Json::object({{"rank", job.straggler->rank}, {"lag_s", job.straggler->lag}}) : Json()},
-       {"restarts", job.restarts},
-       {"failures", of_record(&Reliability::failures)},
-       {"failures_per_1000_node_days", of_record(&Reliability::failures_per_1000_node_days)},
-       {"mtbf_s", of_record(&Reliability::mtbf)},
-       {"downtime_s", of_record(&Reliability::downtime)},
-       {"recovery_time_s", of_record(&Reliability::recovery_time)},
-       {"lost_steps", of_record(&Reliability::lost_steps)}});
+/// Empty text is null.
+template <typename Row>
+auto if_known(std::string Row::*member) {
+  return [member](const Row& row) { return (row.*member).empty() ? nullptr : &(row.*member); };
 }
 
 std::string shown(std::optional<double> value, std::string_view unit, double factor = 1) {
@@ -89,79 +24,161 @@ std::string of(const std::string& part, const std::string& whole) {
   return whole == "-" ? part : fmt::format("{} / {}", part, whole);
 }
 
-std::string device_table(const std::vector<Device>& devices) {
-  Table table({"<Device", "<Name", "Busy", "Memory", "Temp", "Power", "Energy", "ECC fixed / not", "Xid", "NVLinks",
-               "<Throttling"});
-  for (const Device& device : devices) {
-    const std::string throttling = device.throttling ? join(*device.throttling) : "-";
-    const auto parts = std::ssize(device.mig_instances);
-    table.add({printable(label_of(device)), printable(device.name) + (parts > 0 ? fmt::format(" ({} MIG)", parts) : ""),
-               shown(device.utilization, "%", 100), of(shown(device.memory_used), shown(device.memory_total)),
-               shown(device.temperature_c, " C"), of(shown(device.power_w, " W"), shown(device.power_limit_w, " W")),
-               device.energy_j ? fmt::format("{:.2f} kWh", *device.energy_j / 3.6e6) : "-",
-               of(shown(device.ecc_corrected), shown(device.ecc_uncorrected)),
-               device.last_xid == 0 ? "none" : shown(device.last_xid), shown(device.nvlinks_up),
-               throttling.empty() ? "none" : printable(throttling)});
-  }
-  return table.render();
+}  // namespace
+
+namespace importers {
+
+void list_columns(Columns<MigInstance>& columns) {
+  columns.add("id", &MigInstance::id);
+  columns.add("memory_used_bytes", &MigInstance::memory_used);
+  columns.add("memory_total_bytes", &MigInstance::memory_total);
 }
 
-std::string job_table(const Job& job) {
-  Table table({"<", "<"});
-  table.add({"Step", of(std::to_string(job.step), shown(job.steps)) +
-                         (job.saved_step ? fmt::format(", saved at {}", *job.saved_step) : "")});
-  if (job.loss) table.add({"Loss", fmt::format("{:.4f}", *job.loss)});
-  table.add({"Step time",
-             shown(job.step_time) + (job.predicted_step_time ? ", predicted " + shown(job.predicted_step_time) : "")});
-  if (job.tokens_per_s) table.add({"Throughput", short_count(*job.tokens_per_s) + " tokens/s"});
-  if (job.mfu) table.add({"MFU", percent(*job.mfu)});
-  if (job.straggler)
-    table.add({"Straggler", fmt::format("rank {}, by {}", job.straggler->rank, to_string(job.straggler->lag))});
-  table.add({"Restarts", std::to_string(job.restarts)});
-  if (job.reliability && (job.restarts > 0 || job.reliability->failures > 0)) {
-    const Reliability& record = *job.reliability;
-    table.add({"Failures", fmt::format("{}, or {} per 1,000 node-days", record.failures,
-                                       short_count(record.failures_per_1000_node_days.value_or(0)))});
-    table.add(
-        {"Downtime", fmt::format("{}, and {} lost", to_string(record.downtime), counted(record.lost_steps, "step"))});
-    table.add({"Mean recovery", shown(record.recovery_time)});
-  }
-  return fmt::format("Job {}: {}\n{}", printable(job.source), printable(job.state), table.render());
+void list_columns(Columns<Device>& columns) {
+  columns.add("", "Device", label_of);
+  columns.add("host", if_known(&Device::host));
+  columns.add("index", [](const Device& gpu) { return gpu.index < 0 ? std::nullopt : std::optional(gpu.index); });
+  columns.add("name", "Name", if_known(&Device::name)).shown([](const Device& gpu) {
+    return gpu.name + (gpu.mig_instances.empty() ? "" : fmt::format(" ({} MIG)", gpu.mig_instances.size()));
+  });
+  columns.add("uuid", if_known(&Device::uuid));
+  columns.add("bus_id", if_known(&Device::bus_id));
+  columns.add("driver_version", if_known(&Device::driver_version));
+  columns.add("source", &Device::source);
+  columns.add("utilization", "Busy", &Device::utilization).percent(0).blank("-");
+  columns.add("tensor_activity", &Device::tensor_activity);
+  columns.add("memory_used_bytes", "Memory", &Device::memory_used).shown([](const Device& gpu) {
+    return of(shown(gpu.memory_used), shown(gpu.memory_total));
+  });
+  columns.add("memory_total_bytes", &Device::memory_total);
+  columns.add("temperature_c", "Temp", &Device::temperature_c).shown([](const Device& gpu) {
+    return shown(gpu.temperature_c, " C");
+  });
+  columns.add("memory_temperature_c", &Device::memory_temperature_c);
+  columns.add("power_w", "Power", &Device::power_w).shown([](const Device& gpu) {
+    return of(shown(gpu.power_w, " W"), shown(gpu.power_limit_w, " W"));
+  });
+  columns.add("power_limit_w", &Device::power_limit_w);
+  columns.add("energy_j", "Energy", &Device::energy_j).blank("-").format([](double joules) {
+    return fmt::format("{:.2f} kWh", joules / 3.6e6);
+  });
+  columns.add("clock_mhz", &Device::clock_mhz);
+  columns.add("max_clock_mhz", &Device::most_clock_mhz);
+  columns.add("throttling", &Device::throttling);
+  columns.add("ecc_corrected", "ECC fixed / not", &Device::ecc_corrected).shown([](const Device& gpu) {
+    return of(shown(gpu.ecc_corrected), shown(gpu.ecc_uncorrected));
+  });
+  columns.add("ecc_uncorrected", &Device::ecc_uncorrected);
+  columns.add("repair_pending", &Device::repair_pending);
+  columns.add("repair_failed", &Device::repair_failed);
+  columns.add("last_xid", "Xid", &Device::last_xid).shown([](const Device& gpu) {
+    return gpu.last_xid == 0 ? "none" : shown(gpu.last_xid);
+  });
+  columns.add("pcie_generation", &Device::pcie_generation);
+  columns.add("pcie_width", &Device::pcie_width);
+  columns.add("pcie_max_width", &Device::pcie_most_width);
+  columns.add("nvlinks_up", "NVLinks", &Device::nvlinks_up).blank("-");
+  columns.add("nvlinks_down", &Device::nvlinks_down);
+  columns.add("nvlink_bytes_per_s", &Device::slowest_nvlink);
+  columns.add("mig_instances", &Device::mig_instances);
+  columns.add("", "Throttling", [](const Device& gpu) {
+    return !gpu.throttling ? "-" : gpu.throttling->empty() ? "none" : join(*gpu.throttling);
+  });
+}
+
+void list_columns(Columns<Alert>& columns) {
+  columns.add("severity", "<", &Alert::severity);
+  columns.add("kind", &Alert::kind);
+  columns.add("subject", "<", &Alert::subject);
+  columns.add("cause", "<", &Alert::cause);
+  columns.add("source", if_known(&Alert::source));
+}
+
+}  // namespace importers
+
+namespace monitor {
+namespace {
+
+/// Null for a log, which has no record of interruptions.
+template <typename Value>
+auto of_record(Value Reliability::*member) {
+  return [member](const Job& job) -> decltype(std::optional(std::declval<Value>())) {
+    if (!job.reliability) return std::nullopt;
+    return *job.reliability.*member;
+  };
+}
+
+/// People see the record only of a job that was interrupted.
+auto if_interrupted(std::string (*text)(const Reliability&)) {
+  return [text](const Job& job) {
+    return job.reliability && (job.restarts > 0 || job.reliability->failures > 0) ? text(*job.reliability) : "";
+  };
 }
 
 }  // namespace
 
-std::string monitor_text(const Snapshot& snapshot) {
-  std::vector<std::string> parts;
-  if (!snapshot.devices.empty()) parts.push_back(device_table(snapshot.devices));
-  if (snapshot.job) parts.push_back(job_table(*snapshot.job));
-  Table alerts({"<", "<", "<"});
-  for (const importers::Alert& alert : snapshot.alerts)
-    alerts.add({std::string(name_of(alert.severity)), printable(alert.subject), printable(alert.cause)});
-  if (!snapshot.alerts.empty()) {
-    parts.push_back(fmt::format("Alerts\n{}", alerts.render()));
-  } else {
-    parts.emplace_back(parts.empty() && snapshot.kernel_logs.empty() ? "Nothing to watch.\n" : "No alerts.\n");
-  }
-  return join(parts, "\n");
+void list_columns(Columns<Straggler>& columns) {
+  columns.add("rank", &Straggler::rank);
+  columns.add("lag_s", &Straggler::lag);
 }
 
-Json monitor_json(const Snapshot& snapshot) {
-  Json devices = Json::list();
-  for (const Device& device : snapshot.devices) devices.push(device_json(device));
-  Json alerts = Json::list();
-  for (const importers::Alert& alert : snapshot.alerts) {
-    alerts.push(Json::object({{"severity", name_of(alert.severity)},
-                              {"kind", name_of(alert.kind)},
-                              {"subject", alert.subject},
-                              {"cause", alert.cause},
-                              {"source", text_or_null(alert.source)}}));
-  }
-  return Json::object({{"at_unix_s", snapshot.unix_time},
-                       {"devices", devices},
-                       {"job", snapshot.job ? job_json(*snapshot.job) : Json()},
-                       {"alerts", alerts},
-                       {"notes", snapshot.notes}});
+void list_columns(Columns<Job>& columns) {
+  columns.add("source", &Job::source);
+  columns.add("state", &Job::state);
+  columns.add("step", "Step", &Job::step).shown([](const Job& job) {
+    return of(std::to_string(job.step), shown(job.steps)) +
+           (job.saved_step ? fmt::format(", saved at {}", *job.saved_step) : "");
+  });
+  columns.add("steps", &Job::steps);
+  columns.add("saved_step", &Job::saved_step);
+  columns.add("loss", "Loss", &Job::loss).format([](double loss) { return fmt::format("{:.4f}", loss); });
+  columns.add("step_time_s", "Step time", &Job::step_time).shown([](const Job& job) {
+    return shown(job.step_time) + (job.predicted_step_time ? ", predicted " + shown(job.predicted_step_time) : "");
+  });
+  columns.add("predicted_step_time_s", &Job::predicted_step_time);
+  columns.add("tokens_per_s", "Throughput", &Job::tokens_per_s).format([](double rate) {
+    return short_count(rate) + " tokens/s";
+  });
+  columns.add("mfu", "MFU", &Job::mfu).percent();
+  columns.add("since_last_step_s", &Job::since_last_step);
+  columns.add("straggler", "Straggler", &Job::straggler).shown([](const Job& job) {
+    return job.straggler ? fmt::format("rank {}, by {}", job.straggler->rank, to_string(job.straggler->lag)) : "";
+  });
+  columns.add("restarts", "Restarts", &Job::restarts);
+  columns.add("failures", "Failures", of_record(&Reliability::failures))
+      .shown(if_interrupted([](const Reliability& record) {
+        return fmt::format("{}, or {} per 1,000 node-days", record.failures,
+                           short_count(record.failures_per_1000_node_days.value_or(0)));
+      }));
+  columns.add("failures_per_1000_node_days", of_record(&Reliability::failures_per_1000_node_days));
+  columns.add("mtbf_s", of_record(&Reliability::mtbf));
+  columns.add("downtime_s", "Downtime", of_record(&Reliability::downtime))
+      .shown(if_interrupted([](const Reliability& record) {
+        return fmt::format("{}, and {} lost", to_string(record.downtime), counted(record.lost_steps, "step"));
+      }));
+  columns.add("recovery_time_s", "Mean recovery", of_record(&Reliability::recovery_time))
+      .shown(if_interrupted([](const Reliability& record) { return shown(record.recovery_time); }));
+  columns.add("lost_steps", of_record(&Reliability::lost_steps));
 }
 
-}  // namespace caravan::monitor
+void list_columns(Columns<Snapshot>& columns) {
+  columns.add("at_unix_s", &Snapshot::unix_time);
+  columns.add("devices", &Snapshot::devices);
+  columns.add("job", &Snapshot::job);
+  columns.add("alerts", &Snapshot::alerts);
+  columns.add("notes", &Snapshot::notes);
+}
+
+void compose(Document& document, const Snapshot& snapshot) {
+  document.section().table(Table::of(snapshot.devices));
+  if (const auto& job = snapshot.job)
+    document.section("job", fmt::format("Job {}: {}", printable(job->source), printable(job->state)))
+        .facts(facts_of(*job));
+  document.section("alerts", "Alerts").table(Table::of(snapshot.alerts));
+  if (!snapshot.alerts.empty()) return;
+  const bool is_idle = snapshot.devices.empty() && !snapshot.job && snapshot.kernel_logs.empty();
+  document.section().say(is_idle ? "Nothing to watch." : "No alerts.");
+}
+
+}  // namespace monitor
+}  // namespace caravan

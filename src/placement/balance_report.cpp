@@ -5,12 +5,24 @@
 #include <algorithm>
 #include <numeric>
 
-#include "base/report/table.h"
-#include "base/text.h"
 #include "placement/rebalance.h"
 
 namespace caravan::placement {
 namespace {
+
+constexpr int kMaxSpareSlots = 64;
+/// Divided by the ranks: lowering the busiest load takes about a move for each of them.
+constexpr double kDefaultGain = 0.01;
+
+void check_division(const std::string& path, int experts, int ranks) {
+  if (experts % ranks == 0) return;
+  std::vector<int> divisors;
+  for (int divisor = 1; divisor <= experts; ++divisor) {
+    if (experts % divisor == 0) divisors.push_back(divisor);
+  }
+  throw InputError("--ep is {}, but must divide the {} of {}: {}", ranks, counted(experts, "expert"), path,
+                   join(divisors));
+}
 
 std::vector<std::vector<int>> lists_of(const Placement& placement) {
   std::vector<std::vector<int>> lists(placement.members());
@@ -32,7 +44,7 @@ double mean_load(const std::vector<double>& loads, int members) {
   return total > 0 ? total / members : 1;
 }
 
-std::string placement_text(const LayerLoads& layer, const Placement& placement) {
+Table placement_table(const LayerLoads& layer, const Placement& placement) {
   const std::vector<double> loads = member_loads(placement, layer.loads);
   const double mean = mean_load(layer.loads, placement.members());
   Table table({"Rank", "Load", "<Experts", placement.spare_per_member() > 0 ? "<Copies" : "<"});
@@ -43,68 +55,103 @@ std::string placement_text(const LayerLoads& layer, const Placement& placement) 
                join(std::vector(list.begin(), spare), " "), join(std::vector(spare, list.end()), " ")});
     ++rank;
   }
-  return fmt::format("\nLayer {}\n{}", printable(layer.name), table.render());
+  return table;
 }
 
 /// Says so where swaps alone cannot get near the mean.
-std::string advice(const Balanced& balanced) {
-  if (balanced.before.spare_per_member() > 0) return "";
+std::string advice(const Balance& balance) {
+  if (balance.before.spare_per_member() > 0) return "";
   double hottest = 0;
-  for (const LayerLoads& layer : balanced.layers) {
-    hottest = std::max(hottest, std::ranges::max(layer.loads) / mean_load(layer.loads, balanced.before.members()));
+  for (const BalancedLayer& row : balance.layers) {
+    const LayerLoads& layer = row.layer;
+    hottest = std::max(hottest, std::ranges::max(layer.loads) / mean_load(layer.loads, balance.before.members()));
   }
   if (hottest < 1.01) return "";
-  return fmt::format("One expert alone has {:.2f} times a rank's mean load. --spare-slots 1 lets copies share it.\n",
+  return fmt::format("One expert alone has {:.2f} times a rank's mean load. --spare-slots 1 lets copies share it.",
                      hottest);
 }
 
 }  // namespace
 
-std::string balance_text(const Balanced& balanced, bool with_placements) {
-  const Placement& before = balanced.before;
-  Table table({"<Layer", "Before", "After", "Experts moved", "Copies"});
-  std::string placements;
-  double worst_before = 0;
-  double worst_after = 0;
-  int all_moved = 0;
-  for (std::size_t i = 0; i < balanced.layers.size(); ++i) {
-    const LayerLoads& layer = balanced.layers[i];
-    const Placement& after = balanced.after[i];
-    const double was = imbalance(before, layer.loads);
-    const double is = imbalance(after, layer.loads);
-    const int moved = experts_moved(before, after);
-    table.add({printable(layer.name), fmt::format("{:.3f}", was), fmt::format("{:.3f}", is), std::to_string(moved),
-               std::to_string(copies(after))});
-    worst_before = std::max(worst_before, was);
-    worst_after = std::max(worst_after, is);
-    all_moved += moved;
-    if (with_placements) placements += placement_text(layer, after);
-  }
-  return fmt::format(
-      "{} on {}, with {} each. Imbalance is the busiest rank's load over the mean.\n\n{}\n"
-      "Worst layer: {:.3f} before, {:.3f} after. {} moved in all.\n{}{}",
-      counted(before.experts(), "expert"), counted(before.members(), "rank"),
-      counted(before.spare_per_member(), "spare slot"), table.render(), worst_before, worst_after,
-      counted(all_moved, "expert"), advice(balanced),
-      with_placements ? placements : "--placement or --json lists each rank's experts.\n");
+void list_settings(Settings& settings, BalanceRequest& request) {
+  settings.group("Options");
+  settings.add("LOADS", request.loads, "FILE", "A CSV file: layer,expert,tokens, or a row of loads for each layer")
+      .input()
+      .required();
+  settings.add("--ep", request.ep, "N", "Ranks that share the experts").range(1, kMaxLoadExperts).required();
+  settings.add("--spare-slots", request.spare_slots, "K", "Copies of hot experts that each rank has room for")
+      .range(0, kMaxSpareSlots);
+  settings.add("--min-gain", request.min_gain, "X", "The fall in imbalance that is worth moving one expert")
+      .range(0, 100)
+      .by_default(fmt::format("{} / N", kDefaultGain));
+  settings.add("--placement", request.show_placements, "", "List each rank's experts below the table");
+  request.output.list_json(settings);
 }
 
-Json balance_json(const Balanced& balanced) {
-  Json layers = Json::list();
-  for (std::size_t i = 0; i < balanced.layers.size(); ++i) {
-    const LayerLoads& layer = balanced.layers[i];
-    const Placement& after = balanced.after[i];
-    layers.push(Json::object({{"layer", layer.number ? Json(*layer.number) : Json(layer.name)},
-                              {"imbalance_before", imbalance(balanced.before, layer.loads)},
-                              {"imbalance_after", imbalance(after, layer.loads)},
-                              {"experts_moved", experts_moved(balanced.before, after)},
-                              {"copies", copies(after)},
-                              {"placement", lists_of(after)}}));
+void list_columns(Columns<BalancedLayer>& columns) {
+  using Row = BalancedLayer;
+  const auto ratio = [](double value) { return fmt::format("{:.3f}", value); };
+  columns.name("BalancedLayer", "Where one layer's experts go.");
+  columns
+      .add("layer", "<Layer",
+           [](const Row& row) { return row.layer.number ? Json(*row.layer.number) : Json(row.layer.name); })
+      .shown([](const Row& row) { return row.layer.name; });
+  columns.add("imbalance_before", "Before", &Row::imbalance_before).format(ratio);
+  columns.add("imbalance_after", "After", &Row::imbalance_after).format(ratio);
+  columns.add("experts_moved", "Experts moved", &Row::experts_moved);
+  columns.add("copies", "Copies", [](const Row& row) { return copies(row.placement); });
+  columns.add("placement", [](const Row& row) { return lists_of(row.placement); });
+}
+
+void list_columns(Columns<Balance>& columns) {
+  columns.name("Balance", "A placement for each layer.");
+  columns.add("experts", [](const Balance& row) { return row.before.experts(); });
+  columns.add("ep", [](const Balance& row) { return row.before.members(); });
+  columns.add("spare_slots", [](const Balance& row) { return row.before.spare_per_member(); });
+  columns.add("layers", &Balance::layers);
+}
+
+void compose(Document& document, const Balance& balance) {
+  const Placement& before = balance.before;
+  double worst_before = 0;
+  double worst_after = 0;
+  int moved = 0;
+  for (const BalancedLayer& row : balance.layers) {
+    worst_before = std::max(worst_before, row.imbalance_before);
+    worst_after = std::max(worst_after, row.imbalance_after);
+    moved += row.experts_moved;
   }
-  return Json::object({{"experts", balanced.before.experts()},
-                       {"ep", balanced.before.members()},
-                       {"spare_slots", balanced.before.spare_per_member()},
-                       {"layers", layers}});
+  document.section().say(fmt::format("{} on {}, with {} each. Imbalance is the busiest rank's load over the mean.",
+                                     counted(before.experts(), "expert"), counted(before.members(), "rank"),
+                                     counted(before.spare_per_member(), "spare slot")));
+  document.section().table(Table::of(balance.layers));
+  document.section()
+      .say(fmt::format("Worst layer: {:.3f} before, {:.3f} after. {} moved in all.", worst_before, worst_after,
+                       counted(moved, "expert")))
+      .say(advice(balance))
+      .say(balance.shows_placements ? "" : "--placement or --json lists each rank's experts.");
+  if (!balance.shows_placements) return;
+  for (const BalancedLayer& row : balance.layers)
+    document.section("", "Layer " + printable(row.layer.name)).table(placement_table(row.layer, row.placement));
+}
+
+Balance run_balance(const BalanceRequest& request) {
+  const LoadFile file = read_loads(CsvTable::read(request.loads));
+  const int experts = static_cast<int>(file.layers.front().loads.size());
+  check_division(request.loads, experts, request.ep);
+  if (file.first_expert != 0)
+    complain(request.loads + " numbers its experts from 1; the placements number them from 0");
+
+  const double min_gain = request.min_gain.value_or(kDefaultGain / request.ep);
+  const Placement before = Placement::in_order(experts, request.ep, request.spare_slots);
+  Balance balance{before, {}, request.show_placements};
+  for (const LayerLoads& layer : file.layers) {
+    const double mean = std::accumulate(layer.loads.begin(), layer.loads.end(), 0.0) / request.ep;
+    const Placement after = rebalance(before, layer.loads, {.move = min_gain * mean});
+    balance.layers.push_back(
+        {layer, after, imbalance(before, layer.loads), imbalance(after, layer.loads), experts_moved(before, after)});
+  }
+  return balance;
 }
 
 }  // namespace caravan::placement

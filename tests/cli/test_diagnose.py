@@ -103,6 +103,31 @@ def test_flags_override_the_log(log):
     assert [found[flag] for flag in ("--tp", "--seq", "--pp")] == [("4", "flag"), ("4096", "log"), ("1", "assumed")]
 
 
+def test_a_typed_skew_displaces_the_logs_routing(log):
+    path = log(dump(num_experts=8, moe_router_force_load_balancing=True) + steps(1.0))
+    assert origins(answer("diagnose", path))["--routing"] == ("balanced", "log")
+    assert "--routing" not in origins(answer("diagnose", path, "--routing-skew 1.5"))
+
+
+@pytest.mark.parametrize("size", [10**8, 2**32 + 1])
+def test_a_logged_count_out_of_range_is_named_and_can_be_overridden(log, size):
+    path = log(dump(micro_batch_size=size) + steps(1.0))
+    assert "by micro_batch_size it is not" in refusal("diagnose", path)
+    assert origins(answer("diagnose", path, "--micro-batch 2"))["--micro-batch"] == ("2", "flag")
+
+
+def test_an_unknown_recomputation_is_noted(log):
+    result = answer("diagnose", log(dump(recompute_granularity="partial") + steps(1.0)))
+    assert "--recompute" not in origins(result)
+    assert any("'partial'" in note for note in result["notes"])
+
+
+def test_the_batch_follows_from_the_logs_tokens_and_the_sequence(log):
+    path = log(json.dumps({"step": 1, "step_time_s": 2.0, "tokens_per_s": 512.0, "loss": 1.0}) + "\n")
+    assert origins(answer("diagnose", path, "--seq 128"))["--global-batch"] == ("8", "log")
+    assert "must divide the log's 1024 tokens" in refusal("diagnose", path, "--seq 100")
+
+
 def test_step_times_alone_are_measured_and_the_missing_flags_named(log):
     path = log(steps(9000.0, 500.0, 500.0))
     result = answer("diagnose", path)
@@ -215,7 +240,7 @@ def test_a_calibrated_cluster_reproduces_the_run(tmp_path, ratio):
     assert result["within_range"] == (ratio == 1.02)
 
 
-@pytest.mark.parametrize(("time", "cause"), [("0.1", "faster than the peak"), ("1h", "times slower"), ("0", "1us")])
+@pytest.mark.parametrize(("time", "cause"), [("0.1", "faster than the peak"), ("1h", "times slower"), ("0", "1.00 us")])
 def test_an_implausible_calibration_is_refused(tmp_path, time, cause):
     assert cause in refusal("diagnose --model llama-3.1-8b --step-time", time, LLAMA, "-o", tmp_path / "cluster.toml")
     assert not list(tmp_path.iterdir())

@@ -33,7 +33,7 @@ void read_caravan_line(std::string_view line, Recorder& recorder) {
 
 void interpret_caravan(const Statements& /*stated*/, TrainingLog& log) {
   log.format = LogFormat::Caravan;
-  log.settings.push_back({"--framework", "caravan", "its format"});
+  log.settings.state(&framework::SoftwareRequest::framework, "caravan", {"its format"});
 }
 
 }  // namespace caravan::importers::logs

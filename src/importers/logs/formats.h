@@ -3,7 +3,8 @@
 #include "base/text.h"
 #include "importers/logs/recorder.h"
 
-// Each format is two functions: one records what a line says, and one turns a run's statements into flags and a model.
+// Each format is two functions: one records what a line says, and one turns a run's statements into settings and a
+// model.
 namespace caravan::importers::logs {
 
 /// Also Megatron-DeepSpeed and Primus.

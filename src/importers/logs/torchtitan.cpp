@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <chrono>
-#include <cmath>
 
 #include "base/presets.h"
 #include "importers/logs/formats.h"
@@ -13,18 +12,33 @@ namespace {
 
 constexpr auto kNone = std::string_view::npos;
 
-/// Banner lines that each amount to a flag.
-constexpr std::array<std::array<const char*, 3>, 10> kPhrases{
-    {{"Applied selective activation", "--recompute", "selective"},
-     {"Applied SelectiveAC", "--recompute", "selective"},
-     {"Applied full activation", "--recompute", "full"},
-     {"Applied FullAC", "--recompute", "full"},
-     {"Applied FSDP", "--zero", "3"},
-     {"Applied HSDP", "--zero", "3"},
-     {"Applied DDP", "--zero", "0"},
-     {"Applied CPU Offloading", "--offload", "optimizer"},
-     {"Swapped to Float8Linear", "--precision", "fp8"},
-     {"Using pipeline schedule GPipe", "--schedule", "gpipe"}}};
+using framework::Software;
+using layout::Layout;
+using plan::ProblemRequest;
+using plan::StatedRun;
+
+/// A line of the banner that amounts to a setting.
+struct Phrase {
+  const char* text;
+  void (*state)(StatedRun& run, const StatedRun::Source& source);
+};
+
+template <auto member, auto value>
+void means(StatedRun& run, const StatedRun::Source& source) {
+  run.state(member, value, source);
+}
+
+constexpr auto kPhrases =
+    std::to_array<Phrase>({{"Applied selective activation", means<&Layout::recompute, layout::Recompute::Selective>},
+                           {"Applied SelectiveAC", means<&Layout::recompute, layout::Recompute::Selective>},
+                           {"Applied full activation", means<&Layout::recompute, layout::Recompute::Full>},
+                           {"Applied FullAC", means<&Layout::recompute, layout::Recompute::Full>},
+                           {"Applied FSDP", means<&Layout::zero, 3>},
+                           {"Applied HSDP", means<&Layout::zero, 3>},
+                           {"Applied DDP", means<&Layout::zero, 0>},
+                           {"Applied CPU Offloading", means<&Layout::offload, layout::Offload::Optimizer>},
+                           {"Swapped to Float8Linear", means<&Software::precision, cluster::Precision::Fp8>},
+                           {"Using pipeline schedule GPipe", means<&Layout::schedule, layout::ScheduleKind::GPipe>}});
 
 /// Each is followed by its value.
 constexpr std::array kSizes{"local batch size", "global batch size", "sequence length", "maximum context length"};
@@ -88,8 +102,8 @@ void read_banner(std::string_view line, Recorder& recorder) {
     if (value) recorder.state(key, fmt::format("{:.0f}", *value));
   };
   if (contains(line, "Starting job:")) recorder.begin();
-  for (const auto& [phrase, flag, value] : kPhrases) {
-    if (contains(line, phrase)) recorder.state(phrase, "True");
+  for (const Phrase& phrase : kPhrases) {
+    if (contains(line, phrase.text)) recorder.state(phrase.text, "True");
   }
   if (contains(line, "Trainer is initialized") || contains(line, "Training starts at step")) {
     for (const char* const size : kSizes) state(size, number_after(line, size, ", "));
@@ -127,30 +141,29 @@ std::optional<LoggedModel> find_model(std::string_view logged) {
   return LoggedModel{.preset = name, .source = "the flavour " + quote(logged)};
 }
 
-void add_sizes(const Statements& stated, std::vector<Setting>& settings) {
+void add_sizes(const Statements& stated, StatedRun& run) {
   const auto size = [&](const char* key) { return stated.number(key).value_or(0); };
   const auto degree = [&](const char* axis) { return std::max(1.0, size(axis)); };
-  const auto add = [&](const char* flag, double value, const char* source, bool assumed = false) {
-    if (value >= 1 && std::isfinite(value)) settings.push_back({flag, fmt::format("{:.0f}", value), source, assumed});
-  };
-  constexpr const char* kMesh = "the device mesh";
   if (std::ranges::any_of(kAxes, [&](const char* axis) { return stated.has(axis); })) {
+    const StatedRun::Source mesh{"the device mesh"};
     double gpus = 1;
     for (const char* const axis : kAxes) gpus *= degree(axis);
-    add("--gpus", gpus, kMesh);
-    add("--tp", degree("tp"), kMesh);
-    add("--cp", degree("cp"), kMesh);
-    add("--pp", degree("pp"), kMesh);
-    add("--ep", size("ep"), kMesh);
-    if (size("ep") > 1) add("--etp", size("etp"), kMesh);
-    add("--ep", size("dp_shard_in_ep") * degree("cp") * degree("tp"), "the mesh, if experts are not split", true);
-    add("--vpp", size("stages") / degree("pp"), "the pipeline schedule");
+    run.state_count(&ProblemRequest::gpus, gpus, mesh);
+    run.state_count(&Layout::tp, degree("tp"), mesh);
+    run.state_count(&Layout::cp, degree("cp"), mesh);
+    run.state_count(&Layout::pp, degree("pp"), mesh);
+    run.state_count(&Layout::ep, size("ep"), mesh);
+    if (size("ep") > 1) run.state_count(&Layout::etp, size("etp"), mesh);
+    run.state_count(&Layout::ep, size("dp_shard_in_ep") * degree("cp") * degree("tp"),
+                    {.text = "the mesh, if experts are not split", .assumed = true});
+    run.state_count(&Layout::vpp, size("stages") / degree("pp"), {"the pipeline schedule"});
   }
   const double seq = std::max(size("sequence length"), size("maximum context length"));
-  add("--seq", seq, "sequence length");
-  add("--global-batch", size("global batch size"), "global batch size");
-  if (seq > 0) add("--global-batch", size("tokens per train step") / seq, "tokens per train step");
-  add("--micro-batch", size("local batch size") / degree("microbatches"), "local batch size");
+  run.state_count(&ProblemRequest::seq, seq, {"sequence length"});
+  run.state_count(&ProblemRequest::global_batch, size("global batch size"), {"global batch size"});
+  if (seq > 0)
+    run.state_count(&ProblemRequest::global_batch, size("tokens per train step") / seq, {"tokens per train step"});
+  run.state_count(&Layout::micro_batch, size("local batch size") / degree("microbatches"), {"local batch size"});
 }
 
 }  // namespace
@@ -169,12 +182,12 @@ void read_torchtitan_line(std::string_view line, Recorder& recorder) {
 
 void interpret_torchtitan(const Statements& stated, TrainingLog& log) {
   log.format = LogFormat::Torchtitan;
-  log.settings.push_back({"--framework", "torchtitan", "its format"});
+  log.settings.state(&framework::SoftwareRequest::framework, "torchtitan", {"its format"});
   add_sizes(stated, log.settings);
-  for (const auto& [phrase, flag, value] : kPhrases) {
-    if (stated.on(phrase)) log.settings.push_back({flag, value, quote(phrase)});
+  for (const Phrase& phrase : kPhrases) {
+    if (stated.on(phrase.text)) phrase.state(log.settings, {quote(phrase.text)});
   }
-  if (stated.on("Applied HSDP")) log.notes.emplace_back("HSDP is priced as sharding over all data-parallel ranks");
+  if (stated.on("Applied HSDP")) log.notes.emplace_back("HSDP is predicted as sharding over all data-parallel ranks");
   log.parameters = stated.number("parameters");
   if (!stated.has("model")) return;
   log.model = find_model(stated.text("model"));

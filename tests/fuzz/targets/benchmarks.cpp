@@ -5,6 +5,7 @@
 #include "accept/judge.h"
 #include "accept/report.h"
 #include "base/error.h"
+#include "base/report/output.h"
 #include "calibrate/calibration_report.h"
 #include "cluster/cluster_file.h"
 #include "fuzz/support.h"
@@ -33,8 +34,8 @@ void check_calibration(const importers::Evidence& evidence, const std::optional<
   }
   for (const auto& curve : evidence.collectives) check_curve(curve, report.calibration.cluster);
   for (const auto& curve : evidence.transfers) check_curve(curve, report.calibration.cluster);
-  require(!calibrate::calibration_text(report).empty(), "a calibration has a report");
-  require(!calibrate::calibration_json(report).on_one_line().empty(), "a calibration has JSON");
+  require(!render(report).empty(), "a calibration has a report");
+  require(!to_json(report).on_one_line().empty(), "a calibration has JSON");
 }
 
 }  // namespace

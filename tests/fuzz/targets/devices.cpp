@@ -6,6 +6,7 @@
 #include "accept/judge.h"
 #include "accept/report.h"
 #include "base/error.h"
+#include "base/report/output.h"
 #include "base/text.h"
 #include "fuzz/support.h"
 #include "monitor/monitor_report.h"
@@ -17,8 +18,8 @@ void watch(const importers::Evidence& evidence) {
   const monitor::Snapshot snapshot{.devices = evidence.devices,
                                    .kernel_logs = evidence.kernel_logs,
                                    .alerts = importers::hardware_alerts(evidence.devices, evidence.kernel_logs)};
-  require(monitor::monitor_text(snapshot).find('\x1b') == std::string::npos, "a file cannot steer the terminal");
-  require(!monitor::monitor_json(snapshot).on_one_line().empty(), "a snapshot has JSON");
+  require(render(snapshot).find('\x1b') == std::string::npos, "a file cannot steer the terminal");
+  require(!to_json(snapshot).on_one_line().empty(), "a snapshot has JSON");
   const std::string metrics = monitor::monitor_metrics(snapshot);
   for (const std::string_view line : split(metrics, '\n')) {
     if (line.starts_with("# ")) continue;

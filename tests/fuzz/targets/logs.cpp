@@ -3,6 +3,7 @@
 #include <cmath>
 #include <filesystem>
 
+#include "base/report/output.h"
 #include "base/text.h"
 #include "diagnose/diagnosis.h"
 #include "diagnose/diagnosis_report.h"
@@ -15,7 +16,7 @@ namespace {
 
 void show(const monitor::Job& job) {
   const monitor::Snapshot snapshot{.job = job, .alerts = job.alerts};
-  require(monitor::monitor_text(snapshot).find('\x1b') == std::string::npos, "a file cannot steer the terminal");
+  require(render(snapshot).find('\x1b') == std::string::npos, "a file cannot steer the terminal");
   const std::string metrics = monitor::monitor_metrics(snapshot);
   for (const std::string_view line : split(metrics, '\n'))
     require(!line.ends_with("nan") && !line.ends_with("inf"), "every metric is finite");
@@ -30,7 +31,7 @@ void diagnose(const std::string& path) {
   require(measured.reports > 0 && measured.warm_up >= 0 && measured.restarts >= 0, "the reports add up");
   require(std::isfinite(measured.drift) && measured.spikes.lost >= 0 && measured.spikes.lost <= 1, "shares are finite");
   const diagnose::Diagnosis diagnosis{.format = log.format, .measured = measured, .notes = log.notes};
-  require(diagnose::diagnosis_text(diagnosis).find('\x1b') == std::string::npos, "a log cannot steer the terminal");
+  require(render(diagnosis).find('\x1b') == std::string::npos, "a log cannot steer the terminal");
   show(monitor::read_job_log(path));
   if (log.model) require(model::count_parameters(log.model->load()).total > 0, "a logged model has parameters");
 }

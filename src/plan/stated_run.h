@@ -1,0 +1,81 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "plan/problem_request.h"
+
+namespace caravan::plan {
+
+/// All that a user can say of a run.
+struct RunSettings {
+  ProblemRequest problem;
+  layout::LayoutChoices layout;
+};
+/// In three groups: "Job", "Software" and "Layout".
+void list_settings(Settings& settings, RunSettings& run);
+
+/// What a log or a launch says of a run, and where it says so. Of two values for one field, the first holds.
+class StatedRun {
+ public:
+  struct Source {
+    /// The log's own name for the value, or the reason for assuming it.
+    std::string text;
+    bool assumed = false;
+  };
+  /// A value that `fill_in` took.
+  struct Taken {
+    /// As they would be typed: {"--tp", "4"}, or {"--no-overlap"}.
+    std::vector<std::string> words;
+    Source source;
+  };
+
+  /// `member` is of `Layout`, `Software`, `SoftwareRequest` or `ProblemRequest`.
+  template <typename Value, typename Owner>
+  void state(Value Owner::*member, std::type_identity_t<Value> value, Source source) {
+    const auto put = [&]<typename Part>(Part& part) {
+      if constexpr (std::same_as<Part, Owner>) {
+        if (record(&(part.*member), std::move(source))) part.*member = std::move(value);
+      } else {
+        if (record(&((*part).*member), std::move(source))) part.set(member, std::move(value), Origin::EarlierRun);
+      }
+    };
+    if constexpr (std::same_as<Owner, layout::Layout>) {
+      put(values_.layout);
+    } else if constexpr (std::same_as<Owner, framework::Software>) {
+      put(values_.problem.software.settings);
+    } else if constexpr (std::same_as<Owner, framework::SoftwareRequest>) {
+      put(values_.problem.software);
+    } else {
+      put(values_.problem);
+    }
+  }
+  /// The same for a count that may be of any size. One below 1 says nothing.
+  template <typename Member>
+  void state_count(Member member, double count, Source source) {
+    if (count >= 1) state(member, to_int(count), std::move(source));
+  }
+  /// Rounded. One that is too large stays so for every setting.
+  static int to_int(double count);
+
+  const RunSettings& values() const { return values_; }
+
+  /// Gives `run` the values that it has not settled itself, and lists them in the order in which they were stated.
+  /// One that is out of its setting's range is refused.
+  std::vector<Taken> fill_in(Partial<RunSettings>& run) const;
+
+ private:
+  struct Statement {
+    /// Of the field, in `RunSettings`.
+    std::ptrdiff_t offset = 0;
+    Source source;
+  };
+
+  /// False if the field has a value already.
+  bool record(const void* field, Source source);
+
+  RunSettings values_;
+  std::vector<Statement> statements_;
+};
+
+}  // namespace caravan::plan

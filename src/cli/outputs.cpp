@@ -28,7 +28,6 @@ const Output kOutputs[] = {
     {"--output", "", "plan", ".json", R"("format": "caravan-plan")"},
     {"--html", "", "page", ".html,.htm", R"(content="default-src 'none'; style-src 'unsafe-inline';)"},
     {"--junit", "", "JUnit report", ".xml", R"(<testsuites name="caravan accept")"},
-    {"--skypilot", "", "task", ".yaml,.yml", "# Planned by Caravan"},
     {"--trace", "", "trace", ".json", R"({"displayTimeUnit":"ms","otherData":)"},
 };
 

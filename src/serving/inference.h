@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <optional>
 #include <string>
 #include <vector>
@@ -28,6 +29,9 @@ struct Requests {
 
   std::int64_t context() const { return prompt + output; }
 };
+
+/// How many tokens of a request are output, unless that is given.
+constexpr std::int64_t default_output(std::int64_t context) { return std::min<std::int64_t>(512, context / 2); }
 
 /// One replica, with `batch` requests in flight.
 struct Service {

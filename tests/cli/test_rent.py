@@ -154,6 +154,21 @@ def test_compares_as_separate_commands_would(tmp_path):
     assert 2 < taught / found["cheapest"]["cost_usd"] < 3
 
 
+def test_a_change_drops_what_it_makes_pointless_and_keeps_the_rest(tmp_path):
+    text = tmp_path / "text.txt"
+    text.write_text("word " * 800)
+    job = ("--data", text, "--epochs 3 --method lora --lora-rank 64 --seq 512 --global-batch 8 --quota 8")
+    changes = ["--compare=--tokens=1M", "--compare=--method=full", "--compare=--epochs=1"]
+    found = rent(sheet(tmp_path), *job, *changes, job="")
+    assert [(each["tokens"], each["method"], each["seq"]) for each in [found, *found["comparison"]]] == [
+        (3000, "lora", 512),
+        (1_000_000, "lora", 512),
+        (3000, "full", 512),
+        (1000, "lora", 512),
+    ]
+    assert rent(sheet(tmp_path), f"--compare=--data={text}")["comparison"][0]["tokens"] == 1000
+
+
 def test_counts_data(tmp_path):
     text = tmp_path / "text.txt"
     text.write_text("word " * 800)

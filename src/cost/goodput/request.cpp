@@ -92,12 +92,27 @@ Settings::Row list_failure_rate(Settings& settings, double& rate) {
   return settings.add("--failure-rate", rate, "RATE", "Failures in 1,000 node-days").range(0, 1e7);
 }
 
+Settings::Row list_tokens(Settings& settings, std::optional<std::int64_t>& tokens, std::string_view help) {
+  return settings.add("--tokens", tokens, "N", help).range(1, static_cast<double>(kMostTokens));
+}
+
+Settings::Row list_checkpoint_time(Settings& settings, std::optional<Seconds>& time) {
+  return settings.add("--checkpoint-time", time, "TIME", "For which a checkpoint holds up training")
+      .by_default("from the storage");
+}
+
+Settings::Row list_restart_time(Settings& settings, Seconds& time) {
+  return settings.add("--restart-time", time, "TIME", "From an interruption until training goes on");
+}
+
+Settings::Row list_spot_trace(Settings& settings, std::optional<std::string>& path) {
+  return settings.add("--spot-trace", path, "FILE", "Take preemptions and waits from a record of spot instances")
+      .input();
+}
+
 void list_settings(Settings& settings, RunRequest& request) {
   settings.group("The whole run");
-  settings
-      .add("--tokens", request.tokens, "N",
-           "Predict the duration, energy and cost of training on this many, such as 15T")
-      .range(1, static_cast<double>(kMostTokens));
+  list_tokens(settings, request.tokens, "Predict the duration, energy and cost of training on this many, such as 15T");
   const std::size_t first = settings.size();
   list_failure_rate(settings, request.failure_rate);
   settings
@@ -111,12 +126,11 @@ void list_settings(Settings& settings, RunRequest& request) {
            "How many nodes that record covers, healthy ones included")
       .range(1, cluster::kMaxGpus)
       .needs("--fault-trace");
-  settings.add("--checkpoint-time", request.checkpoint_time, "TIME", "For which a checkpoint holds up training")
-      .by_default("from the storage");
+  list_checkpoint_time(settings, request.checkpoint_time);
   settings.add("--checkpoint-interval", request.checkpoint_interval, "TIME", "Of training between checkpoints")
       .positive()
       .by_default("the best");
-  settings.add("--restart-time", request.restart_time, "TIME", "From an interruption until training goes on");
+  list_restart_time(settings, request.restart_time);
   settings
       .add("--spares", request.spares, "N",
            "Spare nodes, which are paid for; with none left, the job waits for a repair")
@@ -125,9 +139,8 @@ void list_settings(Settings& settings, RunRequest& request) {
   settings.add("--time-limit", request.time_limit, "TIME", "The longest job that the queue allows").positive();
   settings.add("--queue-wait", request.queue_wait, "TIME", "Before each further turn in the queue")
       .needs("--time-limit");
-  settings.add("--spot-trace", request.spot_trace, "FILE", "Take preemptions and waits from a record of spot instances")
-      .input();
-  settings.add("--spot-notice", request.spot_notice, "TIME", "Of a preemption").needs("--spot-trace");
+  list_spot_trace(settings, request.spot_trace);
+  list_spot_notice(settings, request.spot_notice).needs("--spot-trace");
   settings.include(request.tariff);
   for (std::size_t i = first; i < settings.size(); ++i) settings.edit(settings[i].name).needs("--tokens");
 }

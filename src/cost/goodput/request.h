@@ -17,6 +17,15 @@ Tariff choose_tariff(const TariffRequest& request, const cluster::Accelerator& d
 
 // For each command that has these, so that they mean the same in all.
 Settings::Row list_failure_rate(Settings& settings, double& rate);
+Settings::Row list_tokens(Settings& settings, std::optional<std::int64_t>& tokens, std::string_view help);
+Settings::Row list_checkpoint_time(Settings& settings, std::optional<Seconds>& time);
+Settings::Row list_restart_time(Settings& settings, Seconds& time);
+Settings::Row list_spot_trace(Settings& settings, std::optional<std::string>& path);
+/// `time` may be optional.
+template <typename Time>
+Settings::Row list_spot_notice(Settings& settings, Time& time) {
+  return settings.add("--spot-notice", time, "TIME", "Of a preemption");
+}
 inline constexpr std::int64_t kMostTokens = 1'000'000'000'000'000'000;
 
 /// A whole run, as far as the user has described it.

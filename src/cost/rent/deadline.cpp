@@ -110,6 +110,12 @@ Deadline parse_deadline(std::string_view text, std::string_view what, std::time_
   return {*left, moment};
 }
 
+Deadline Deadline::parse(std::string_view text, std::string_view what) {
+  return parse_deadline(text, what, std::time(nullptr));
+}
+
+std::string Deadline::text() const { return moment ? moment_in_iso_8601(*moment) : fmt::format("{}s", left.value()); }
+
 std::string moment_in_words(std::time_t moment) { return formatted(moment, "%A %Y-%m-%d %H:%M %Z"); }
 
 std::string moment_in_iso_8601(std::time_t moment) {

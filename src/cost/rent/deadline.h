@@ -10,6 +10,11 @@
 namespace caravan::rent {
 
 struct Deadline {
+  static constexpr std::string_view kTypeName = "Deadline";
+  /// As `parse_deadline` does, at the present moment.
+  static Deadline parse(std::string_view text, std::string_view what);
+  std::string text() const;
+
   /// From now.
   Seconds left;
   /// None if it was given as a length of time.

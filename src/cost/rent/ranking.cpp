@@ -8,6 +8,7 @@
 #include "base/machine.h"
 #include "base/names.h"
 #include "base/progress.h"
+#include "base/setting.h"
 #include "cost/rent/sizer.h"
 
 namespace caravan::rent {
@@ -84,6 +85,16 @@ std::vector<Option> find_frontier(const std::vector<Option>& options,
 }
 
 }  // namespace
+
+Quota Quota::parse(std::string_view text, std::string_view what) {
+  const std::size_t equals = text.rfind('=');
+  Quota quota{.gpus = static_cast<int>(parse_count(text.substr(equals + 1), what, 0, cluster::kMaxGpus))};
+  if (equals == std::string_view::npos) return quota;
+  for (const std::string_view word : split(text.substr(0, equals), '/')) quota.words.emplace_back(word);
+  return quota;
+}
+
+std::string Quota::text() const { return fmt::format("{}{}{}", join(words, "/"), words.empty() ? "" : "=", gpus); }
 
 bool Quota::binds(const offers::Offer& offer) const {
   return std::ranges::all_of(words, [&](const std::string& word) {

@@ -10,7 +10,12 @@ namespace caravan::rent {
 /// No job is given more.
 inline constexpr int kMostRentedGpus = 16'384;
 
+/// "64", "H100=16" or "aws/us-east-1/spot=8"
 struct Quota {
+  static constexpr std::string_view kTypeName = "Quota";
+  static Quota parse(std::string_view text, std::string_view what);
+  std::string text() const;
+
   /// It binds offers of which each of these is the provider, region, instance, accelerator, chip or market.
   std::vector<std::string> words;
   int gpus = 0;

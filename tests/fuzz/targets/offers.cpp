@@ -1,7 +1,8 @@
 // Catalogs and sheets of quotes, through to a bill and the reports.
 #include <cmath>
 
-#include "cost/offers/catalog_report.h"
+#include "base/report/output.h"
+#include "cost/offers/report.h"
 #include "cost/rent/deadline.h"
 #include "cost/rent/terms.h"
 #include "fuzz/support.h"
@@ -40,9 +41,10 @@ void consume(std::string_view input) {
   const offers::Catalog catalog = offers::read_offers({as_file(input, "aws/prices.csv")}, {{"EUR", 1.1}});
   for (const offers::Offer& offer : catalog.offers) check_offer(offer);
   check_bill(catalog.offers.front());
-  require(offers::offers_text(catalog, true).find('\x1b') == std::string::npos, "a file cannot steer the terminal");
-  offers::offers_json(catalog).on_one_line();
-  offers::offers_csv(catalog);
+  const offers::PriceList list{catalog, true};
+  require(render(list).find('\x1b') == std::string::npos, "a file cannot steer the terminal");
+  to_json(list).on_one_line();
+  to_csv(list);
 }
 
 }  // namespace caravan::fuzz

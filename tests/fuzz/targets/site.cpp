@@ -1,7 +1,8 @@
 // The site file, through to the ledger and the reports. A model's speed is taken as given.
 #include <cmath>
 
-#include "cost/own/own_report.h"
+#include "base/report/output.h"
+#include "cost/own/report.h"
 #include "fuzz/support.h"
 
 namespace caravan::fuzz {
@@ -30,10 +31,10 @@ void consume(std::string_view input) {
   for (const own::Outcome& outcome : answer.comparison.outcomes) check_outcome(outcome);
   for (const own::Sensitivity& entry : answer.comparison.sensitivities)
     require(std::isfinite(entry.cost_change[0] + entry.cost_change[1]), "a sensitivity is finite");
-  require(own::ownership_text(answer).find('\x1b') == std::string::npos, "a file cannot steer the terminal");
-  own::ownership_json(answer).on_one_line();
-  own::ownership_csv(answer);
-  own::ownership_html(answer);
+  require(render(answer).find('\x1b') == std::string::npos, "a file cannot steer the terminal");
+  to_json(answer).on_one_line();
+  to_csv(answer);
+  render(answer, Document::Form::Page);
 }
 
 }  // namespace caravan::fuzz

@@ -73,6 +73,7 @@ Architecture read_architecture(const Subject& subject, std::vector<std::string>&
   subject.refuse_model_if(model.norm_after, "norms after each block");
   std::optional<model::Numerics> numerics = model::read_numerics(subject.config, model);
   subject.refuse_model_if(!numerics, "the family " + model.family);
+  subject.refuse_model_if(model.embedding_norm, "a norm on the embedding");
   found.numerics = std::move(numerics).value();
   require_plain_numerics(subject, found);
   found.balancing = model::default_balancing(found.numerics.router, model::Start::Seed);

@@ -2,7 +2,7 @@
 
 #include <optional>
 
-#include "launch/subject.h"
+#include "launch/launch.h"
 #include "model/numerics.h"
 
 namespace caravan::launch {

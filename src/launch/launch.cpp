@@ -1,62 +1,66 @@
 #include "launch/launch.h"
 
-#include <utility>
+#include <algorithm>
+#include <cctype>
 
-#include "base/names.h"
-#include "estimate/estimator.h"
-#include "framework/rules.h"
-#include "launch/subject.h"
+#include "base/error.h"
+#include "base/text.h"
 
 namespace caravan::launch {
-namespace {
 
-Launch write(const Subject& subject) {
-  constexpr std::array kWriters{to_megatron, to_torchtitan, to_deepspeed, to_trl};
-  return kWriters.at(static_cast<std::size_t>(subject.target))(subject);
+void Subject::refuse(std::string_view what, std::string_view advice) const {
+  throw InputError("the export to {} cannot express {}; {}", target, what, advice);
 }
 
-/// The same layout and split, priced with the target's profile.
-std::string second_opinion(estimate::Problem problem, const framework::Framework& target, const estimate::Plan& plan) {
-  const std::string planned_for = std::exchange(problem.software.framework, target).name;
-  layout::Layout layout = plan.layout;
-  if (layout.pp > 1) layout.layers_per_chunk = plan.layers_per_chunk;
-  const estimate::Plan other = estimate::Estimator(problem).estimate(layout);
-  return fmt::format("the plan was made for {}; under {} expect {} a step, and {}", planned_for, target.name,
-                     to_string(other.step_time),
-                     other.fits() ? "it fits"
-                                  : fmt::format("it lacks {} of memory: plan again with --framework {}",
-                                                to_string(other.shortfall()), target.name));
+void Subject::refuse_if(bool condition, std::string_view what, std::string_view flags) const {
+  if (condition) refuse(what, fmt::format("plan again with {}", flags));
 }
 
-}  // namespace
-
-void add_cautions(const Subject& subject, std::vector<std::string>& notes) {
-  if (!subject.plan.fits()) {
-    notes.push_back(fmt::format("this plan does not fit: it lacks {} of memory", to_string(subject.plan.shortfall())));
-  }
-  const int full_node = subject.cluster.gpus_per_node;
-  if (subject.job.gpus > full_node && subject.ranks_per_node() < full_node) {
-    notes.push_back(fmt::format("{} do not fill whole nodes, so each node gets {}; the plan assumed full ones",
-                                counted(subject.job.gpus, "rank"), subject.ranks_per_node()));
-  }
+void Subject::refuse_model_if(bool condition, std::string_view what) const {
+  if (!condition) return;
+  refuse(fmt::format("{}, as in {}", what, quote(model.name)),
+         "--to deepspeed and --to trl run any model that transformers has");
 }
 
-Launch make(Target target, const estimate::Problem& problem, const model::Config& config, const estimate::Plan& plan) {
-  const Subject subject{target,      config,           problem.model, problem.cluster,
-                        problem.job, problem.software, plan.layout,   plan};
-  std::optional<framework::Framework> profile;
-  if (target != Target::Trl) {
-    profile = framework::preset_framework(std::string(name_of(target)));
-    if (const auto rule = framework::Rulebook(problem.job, problem.model, *profile).broken_by(plan.layout)) {
-      subject.refuse("this layout: " + *rule, "plan again with --framework " + profile->name);
-    }
+bool Subject::recomputes_partly() const {
+  return layout.recompute == layout::Recompute::Full && plan.recomputed_per_chunk() != plan.layers_per_chunk;
+}
+
+int Subject::ranks_per_node() const {
+  int ranks = std::min(job.gpus, cluster.gpus_per_node);
+  while (job.gpus % ranks != 0) --ranks;
+  return ranks;
+}
+
+std::string Subject::torchrun() const {
+  const int nodes = job.gpus / ranks_per_node();
+  return fmt::format(
+      "torchrun --nnodes {} --nproc-per-node {} {}", nodes, ranks_per_node(),
+      nodes == 1 ? "--standalone" : R"(--rdzv-backend c10d --rdzv-endpoint "${MASTER_ADDR:?}:${MASTER_PORT:-29500}")");
+}
+
+// Python reads an encoding from the first two lines, so users' text starts on the third.
+std::string Subject::heading() const {
+  return fmt::format(
+      "# Planned by Caravan: {}.\n# Predicted: {} a step; PyTorch reserves up to {} on each GPU.\n# {} on {} of {}.\n",
+      layout::describe(layout, job), to_string(plan.step_time), to_string(plan.peak(&estimate::StageMemory::reserved)),
+      printable(model.name), counted(job.gpus, "GPU"), printable(cluster.name));
+}
+
+// A JSON string is a Python string too.
+std::string python_text(std::string_view text) { return Json(text).on_one_line(); }
+
+std::string bash_text(std::string_view text) {
+  const auto plain = [](unsigned char c) {
+    return std::isalnum(c) != 0 || std::string_view("_-./=:+").find(static_cast<char>(c)) != std::string_view::npos;
+  };
+  if (!text.empty() && std::ranges::all_of(text, plain)) return std::string(text);
+  std::string word = "$'";
+  for (const unsigned char c : text) {
+    if (c == '\\' || c == '\'') word += '\\';
+    word += c < 0x20 || c >= 0x7f ? fmt::format("\\x{:02x}", c) : std::string(1, static_cast<char>(c));
   }
-  Launch launch = write(subject);
-  add_cautions(subject, launch.notes);
-  if (profile && profile->name != problem.software.framework.name) {
-    launch.notes.push_back(second_opinion(problem, *profile, plan));
-  }
-  return launch;
+  return word + '\'';
 }
 
 }  // namespace caravan::launch

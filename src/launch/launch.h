@@ -1,8 +1,10 @@
 #pragma once
 
-#include <array>
+#include <map>
+#include <optional>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "base/json_writer.h"
@@ -13,22 +15,86 @@
 // Turns a plan into what starts it in another framework. docs/export.md describes each target.
 namespace caravan::launch {
 
-enum class Target { Megatron, Torchtitan, DeepSpeed, Trl, Slurm };
-constexpr auto names(Target /*tag*/) {
-  return std::to_array<std::string_view>({"megatron", "torchtitan", "deepspeed", "trl", "slurm"});
-}
-
 struct Launch {
   /// A whole file: a shell script, a Python module or a JSON config.
   std::string text;
   /// What the user must know or do, because the file cannot.
   std::vector<std::string> notes;
-  /// An object with the parts of `text` that a program may want by themselves.
-  Json parts = Json::object();
+  std::string target;
+
+  // The parts of `text` that a program may want by themselves.
+  std::optional<std::vector<std::string>> arguments;
+  std::optional<std::map<std::string, std::string>> environment;
+  std::optional<Json> config;
+  /// What a Slurm job runs.
+  std::optional<std::string> framework;
 };
 
-/// Refuses, as bad input, whatever the target cannot express. The model must have been read from `config`.
-/// A job for Slurm needs more than a plan, and comes from `make_job`.
-Launch make(Target target, const estimate::Problem& problem, const model::Config& config, const estimate::Plan& plan);
+/// What a job needs beyond the plan.
+struct Submission {
+  /// The runner. By default the plan's framework, or else the first that can run it.
+  std::optional<std::string> framework;
+
+  std::optional<std::string> job_name;
+  std::optional<std::string> account;
+  std::optional<std::string> partition;
+  std::optional<std::string> qos;
+  Seconds time{7200};
+  /// How long before the time limit the job is told to save.
+  std::optional<Seconds> warning;
+  /// How often the job requeues itself at the time limit, and after a failure.
+  std::optional<int> requeues;
+  int restarts = 2;
+  /// A node's NICs, in the order of its GPUs; empty to look for them on the node.
+  std::vector<std::string> nics;
+
+  // Only for Caravan's trainer.
+  std::optional<std::string> model;
+  std::vector<std::string> data;
+  std::optional<std::string> out;
+  std::optional<int> steps;
+  /// The plan file, which the job carries.
+  std::string plan_text;
+  std::string program;
+
+  bool has_train_flags() const { return !data.empty() || out || steps; }
+};
+
+/// A plan on its way to one target. The problem's model must have been read from `config`.
+struct Subject {
+  std::string_view target;
+  const model::Config& config;
+  const estimate::Problem& problem;
+  const estimate::Plan& plan;
+  const Submission& submission;
+
+  const model::Model& model = problem.model;
+  const cluster::Cluster& cluster = problem.cluster;
+  const layout::Job& job = problem.job;
+  const framework::Software& software = problem.software;
+  const layout::Layout& layout = plan.layout;
+
+  /// Throws "TARGET cannot express `what`; `advice`".
+  [[noreturn]] void refuse(std::string_view what, std::string_view advice) const;
+  /// The same for a choice of the user's or the planner's, which `flags` would change.
+  void refuse_if(bool condition, std::string_view what, std::string_view flags) const;
+  /// The same for a part of the model.
+  void refuse_model_if(bool condition, std::string_view what) const;
+
+  /// Whether some layers are recomputed in full and others not at all.
+  bool recomputes_partly() const;
+  /// As many as fit a node and divide the job, since torchrun starts the same number everywhere.
+  int ranks_per_node() const;
+  /// "torchrun" with its options for the size of the job.
+  std::string torchrun() const;
+  /// Comment lines, for a shell or Python, that say which plan this is.
+  std::string heading() const;
+};
+
+/// A Python literal for any text.
+std::string python_text(std::string_view text);
+inline std::string_view python_flag(bool value) { return value ? "True" : "False"; }
+/// Any text as one word of bash.
+std::string bash_text(std::string_view text);
 
 }  // namespace caravan::launch

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "launch/target.h"
+
 namespace caravan::launch {
 namespace {
 
@@ -69,11 +71,11 @@ void add_full_recomputation(const Subject& subject, Flags& flags) {
 }
 
 std::vector<std::string> recomputed_modules(const Subject& subject, const Architecture& architecture) {
-  if (subject.software.attention == framework::AttentionKernel::Eager) return {"core_attn"};
-  std::vector<std::string> modules{"layernorm"};
+  const bool eager = subject.software.attention == framework::AttentionKernel::Eager;
   const bool whole = subject.plan.recomputes_feed_forward;
-  if (architecture.latent) modules.emplace_back("mla_up_proj");
-  if (architecture.moe) modules.emplace_back(whole ? "moe" : "moe_act");
+  std::vector<std::string> modules{eager ? "core_attn" : "layernorm"};
+  if (architecture.latent && !eager) modules.emplace_back("mla_up_proj");
+  if (architecture.moe && (whole || !eager)) modules.emplace_back(whole ? "moe" : "moe_act");
   if (architecture.mlp && whole) modules.emplace_back("mlp");
   return modules;
 }
@@ -104,7 +106,6 @@ void add_precision(const Subject& subject, Flags& flags) {
   const bool eager = software.attention == framework::AttentionKernel::Eager;
   subject.refuse_if(eager && subject.layout.cp > 1, "--cp above 1 with --attention eager", "--cp 1");
   flags.add_if(eager, "--attention-backend", "unfused");
-  subject.refuse_if(software.loss_chunks.value_or(1) > 1, "--loss-chunks above 1", "--loss-chunks 1");
   flags.add("--cross-entropy-loss-fusion");
 }
 
@@ -112,9 +113,6 @@ void add_optimizer(const Subject& subject, Flags& flags) {
   const layout::Layout& layout = subject.layout;
   const framework::Software& software = subject.software;
   const auto moments = software.state_precision.value_or(framework::StatePrecision::Fp32);
-  subject.refuse_if(software.optimizer != framework::Optimizer::AdamW,
-                    fmt::format("--optimizer {}", name_of(software.optimizer)), "--optimizer adamw");
-  subject.refuse_if(moments == framework::StatePrecision::Int8, "--state-precision int8", "--state-precision bf16");
   const bool short_moments = moments == framework::StatePrecision::Bf16;
   const bool on_host = layout.offloads(Offload::Optimizer);
   subject.refuse_if(short_moments && layout.zero == 0, "--state-precision bf16 with --zero 0", "--zero 1");
@@ -180,8 +178,6 @@ exec {torchrun} \
 {flags}  "$@"
 )";
 
-}  // namespace
-
 Launch to_megatron(const Subject& subject) {
   if (subject.software.method != framework::Method::Full) {
     subject.refuse(fmt::format("--method {}, which Megatron-LM has no arguments for", name_of(subject.software.method)),
@@ -216,9 +212,60 @@ Launch to_megatron(const Subject& subject) {
   }
   launch.text = fmt::format(kScript, fmt::arg("heading", subject.heading()), fmt::arg("connections", connections),
                             fmt::arg("torchrun", subject.torchrun()), fmt::arg("flags", lines));
-  launch.parts.set("arguments", words)
-      .set("environment", Json::object({{"CUDA_DEVICE_MAX_CONNECTIONS", std::to_string(connections)}}));
+  launch.arguments = words;
+  launch.environment.emplace().emplace("CUDA_DEVICE_MAX_CONNECTIONS", std::to_string(connections));
   return launch;
+}
+
+Step megatron_step(const Subject& /*subject*/, const std::string& launch) {
+  return {.usage = "--save FOLDER --load FOLDER --save-interval N [other arguments], in a checkout of Megatron-LM",
+          .preparation = "(($# == 0)) || set -- \"$@\" --exit-signal-handler\n",
+          .command = R"(bash "$files/megatron.sh" "$@")",
+          .files = {{"megatron.sh", launch}},
+          .notes = {"the job saves, and is requeued, only if you pass --save and --load with one folder"},
+          .resumes = R"([[ " $* " == *" --save"[\ =]* && " $* " == *" --load"[\ =]* ]])"};
+}
+
+CloudSetup megatron_on_cloud(const CloudRun& run) {
+  return {
+      "",
+      fmt::format(R"(--data-path "$DATA" --train-iters {} --save /checkpoints --load /checkpoints --save-interval {})",
+                  run.steps, run.checkpoint_every),
+      "launch the task from a checkout of Megatron-LM; add its installation to setup, and a tokenizer and --lr to run"};
+}
+
+}  // namespace
+
+Target megatron_target() {
+  return {.name = "megatron",
+          .help = "a shell script",
+          .write = to_megatron,
+          .runner = Runner{megatron_step, megatron_on_cloud},
+          .profile = "megatron",
+          .handles = std::vector<Handled>{{"--tp"},
+                                          {"--cp"},
+                                          {"--pp"},
+                                          {"--vpp"},
+                                          {"--ep"},
+                                          {"--etp"},
+                                          {"--micro-batch"},
+                                          {"--zero"},
+                                          {"--recompute"},
+                                          {"--offload"},
+                                          {"--sequence-parallel"},
+                                          {"--schedule", {"interleaved"}},
+                                          {"--order"},
+                                          {"--layers-per-chunk"},
+                                          {"--recomputed-per-chunk"},
+                                          {"--precision"},
+                                          {"--attention"},
+                                          {"--dispatch", {"flat"}},
+                                          {"--overlap"},
+                                          {"--selective"},
+                                          {"--routing"},
+                                          {"--state-precision", {"bf16", "fp32"}},
+                                          {"--gradient-precision"},
+                                          {"--loss-chunks", {"1"}}}};
 }
 
 }  // namespace caravan::launch

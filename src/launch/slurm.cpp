@@ -1,10 +1,8 @@
-#include "launch/slurm.h"
-
+#include <algorithm>
 #include <cmath>
 
 #include "alltoall/seat.h"
-#include "base/names.h"
-#include "launch/slurm_step.h"
+#include "launch/runners.h"
 
 namespace caravan::launch {
 namespace {
@@ -117,6 +115,17 @@ std::string time_limit(Seconds time) {
                      minutes % 60);
 }
 
+Seconds warning_of(const Submission& submission) {
+  constexpr Seconds kLongest(65535);  // sbatch's own limit
+  const Seconds warning = submission.warning.value_or(std::min(Seconds(300), submission.time / 4));
+  const Seconds most = std::min(kLongest, submission.time / 2);
+  if (warning < Seconds(1) || warning > most) {
+    throw InputError("--warning is {}, but must be from {} to {}", to_string(warning), to_string(Seconds(1)),
+                     to_string(most));
+  }
+  return warning;
+}
+
 struct Shape {
   int nodes;
   int tasks_per_node;
@@ -137,7 +146,7 @@ std::string directives(const Submission& submission, const Subject& subject, con
   add_text("--partition", submission.partition);
   add_text("--qos", submission.qos);
   add("--time=" + time_limit(submission.time));
-  add(fmt::format("--signal=B:USR1@{}", std::ceil(submission.warning.value())));
+  add(fmt::format("--signal=B:USR1@{}", std::ceil(warning_of(submission).value())));
   add("--requeue");
   add("--open-mode=append");
   add(fmt::format("--nodes={}", shape.nodes));
@@ -179,14 +188,12 @@ std::string here_document(const std::string& name, const std::string& text) {
   return fmt::format("\ncat >\"$files/{0}\" <<'{1}'\n{2}{3}{1}\n", name, end, text, text.ends_with('\n') ? "" : "\n");
 }
 
-}  // namespace
-
-Launch make_job(const Submission& submission, const estimate::Problem& problem, const model::Config& config,
-                const estimate::Plan& plan) {
-  const Subject subject{Target::Slurm, config,           problem.model, problem.cluster,
-                        problem.job,   problem.software, plan.layout,   plan};
-  Step step = choose_step(submission, subject, problem);
-  const bool own = step.runner == Runner::Caravan;
+Launch to_slurm(const Subject& subject) {
+  const Submission& submission = subject.submission;
+  const estimate::Problem& problem = subject.problem;
+  const Seconds warning = warning_of(submission);
+  auto [runner, step] = choose_step(subject);
+  const bool own = runner.name == kOwnTrainer;
   const Shape shape{.nodes = problem.job.gpus / subject.ranks_per_node(),
                     .tasks_per_node = own ? subject.ranks_per_node() : 1,
                     .has_gpus = problem.cluster.accelerator.kind == cluster::DeviceKind::Gpu};
@@ -214,11 +221,15 @@ Launch make_job(const Submission& submission, const estimate::Problem& problem, 
   if (!own && shape.nodes > 1) text += kRendezvous;
   text += fmt::format("supervise{} \\\n  {}\n", launcher, step.command);
 
-  if (submission.warning < 2 * plan.step_time) {
+  if (warning < 2 * subject.plan.step_time) {
     step.notes.push_back(fmt::format("a step takes {}, so a --warning of {} may leave no time to save",
-                                     to_string(plan.step_time), to_string(submission.warning)));
+                                     to_string(subject.plan.step_time), to_string(warning)));
   }
-  return {text, step.notes, Json::object({{"framework", name_of(step.runner)}})};
+  return {.text = text, .notes = step.notes, .framework = std::string(runner.name)};
 }
+
+}  // namespace
+
+Target slurm_target() { return {.name = "slurm", .help = "a job for sbatch", .write = to_slurm}; }
 
 }  // namespace caravan::launch

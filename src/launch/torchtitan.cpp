@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "launch/target.h"
 #include "layout/split.h"
 #include "model/hub_id.h"
 
@@ -10,22 +11,6 @@ namespace {
 
 using cluster::Precision;
 using layout::ScheduleKind;
-
-void require_software(const Subject& subject) {
-  const framework::Software& software = subject.software;
-  subject.refuse_if(software.precision == Precision::Fp16 || software.precision == Precision::Fp8,
-                    fmt::format("--precision {}", name_of(software.precision)), "--precision bf16");
-  subject.refuse_if(software.attention == framework::AttentionKernel::Eager, "--attention eager", "--attention flash");
-  subject.refuse_if(software.routing == framework::Routing::Capacity && subject.model.experts() > 0,
-                    "--routing capacity", "--routing dropless");
-  subject.refuse_if(software.optimizer != framework::Optimizer::AdamW,
-                    fmt::format("--optimizer {}", name_of(software.optimizer)), "--optimizer adamw");
-  subject.refuse_if(software.state_precision == framework::StatePrecision::Int8, "--state-precision int8",
-                    "--state-precision bf16");
-  subject.refuse_if(software.gradient_precision.value_or(Precision::Fp32) != Precision::Fp32, "16-bit stored gradients",
-                    "--gradient-precision fp32");
-  if (software.method == framework::Method::Qlora) subject.refuse("--method qlora", "use --to trl");
-}
 
 std::string_view schedule_name(ScheduleKind kind) {
   // It has no ZB-H1, which its rules have refused by now.
@@ -178,13 +163,19 @@ def model_config(parallelism):
 def plan() -> Trainer.Config:
 {plan})";
 
-}  // namespace
-
 Launch to_torchtitan(const Subject& subject) {
   std::vector<std::string> notes;
   const Architecture architecture = read_architecture(subject, notes);
   const Python model = torchtitan_model(subject, architecture);
-  require_software(subject);
+  if (subject.software.method == framework::Method::Qlora) subject.refuse("--method qlora", "use --to trl");
+  subject.refuse_if(subject.layout.pp == 1 && subject.layout.schedule != ScheduleKind::OneFOneB,
+                    fmt::format("--schedule {} without a pipeline", name_of(subject.layout.schedule)),
+                    "--schedule 1f1b");
+  if (architecture.numerics.swiglu_limit && architecture.moe) {
+    notes.push_back(
+        fmt::format("the launch sets no balancing loss for these layers; the config asks for one of weight {}",
+                    architecture.balancing.aux_loss));
+  }
   Python plan{{"from torchtitan.components import data, loss, optim",
                "from torchtitan.components.data.text_datasets import DATASETS",
                "from torchtitan.config import DebugConfig, TrainingConfig",
@@ -211,6 +202,51 @@ Launch to_torchtitan(const Subject& subject) {
                       fmt::arg("imports", join(plan.imports, "\n")), fmt::arg("model", model.body),
                       fmt::arg("plan", plan.body)),
           notes};
+}
+
+Step torchtitan_step(const Subject& subject, const std::string& launch) {
+  return {.usage = "[arguments of torchtitan]",
+          .preparation = "export PYTHONPATH=$files${PYTHONPATH:+:$PYTHONPATH}\n",
+          .command = subject.torchrun() + R"( -m torchtitan.train --module caravan_plan --config plan "$@")",
+          .files = {{"caravan_plan.py", launch}},
+          .notes = {"the job saves, and is requeued, only if you set a checkpointer in its caravan_plan.py"},
+          .resumes = R"([[ $* == *checkpointer* ]] || grep -q '^[^#]*checkpointer' "$files/caravan_plan.py")"};
+}
+
+CloudSetup torchtitan_on_cloud(const CloudRun& run) {
+  return {"pip install torchtitan\n", "",
+          fmt::format("in the task's caravan_plan.py, name your data, and save to /checkpoints every {}",
+                      counted(run.checkpoint_every, "step"))};
+}
+
+}  // namespace
+
+Target torchtitan_target() {
+  return {.name = "torchtitan",
+          .help = "a config module",
+          .write = to_torchtitan,
+          .runner = Runner{torchtitan_step, torchtitan_on_cloud},
+          .profile = "torchtitan",
+          .handles = std::vector<Handled>{{"--tp"},
+                                          {"--cp"},
+                                          {"--pp"},
+                                          {"--vpp"},
+                                          {"--ep"},
+                                          {"--micro-batch"},
+                                          {"--zero"},
+                                          {"--recompute"},
+                                          {"--offload", {"optimizer"}},
+                                          {"--sequence-parallel"},
+                                          {"--schedule"},
+                                          {"--layers-per-chunk"},
+                                          {"--precision", {"fp32"}},
+                                          {"--dispatch", {"flat"}},
+                                          {"--method", {"lora"}},
+                                          {"--lora-rank"},
+                                          {"--lora-targets"},
+                                          {"--state-precision", {"bf16", "fp32"}},
+                                          {"--gradient-precision", {"fp32"}},
+                                          {"--loss-chunks"}}};
 }
 
 }  // namespace caravan::launch

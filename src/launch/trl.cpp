@@ -1,4 +1,5 @@
-#include "launch/subject.h"
+#include "launch/deepspeed.h"
+#include "launch/target.h"
 #include "model/family.h"
 #include "model/hub_id.h"
 
@@ -136,8 +137,6 @@ if __name__ == "__main__":
     main()
 )";
 
-}  // namespace
-
 Launch to_trl(const Subject& subject) {
   const layout::Layout& layout = subject.layout;
   const framework::Software& software = subject.software;
@@ -147,6 +146,8 @@ Launch to_trl(const Subject& subject) {
   require_transformers_trainer(subject);
   subject.refuse_if(software.gradient_precision.value_or(Precision::Fp32) != Precision::Fp32 && layout.zero == 0,
                     "16-bit gradients with --zero 0", "--gradient-precision fp32");
+  subject.refuse_if(!software.overlap && layout.zero == 0 && subject.job.gpus > 1, "--no-overlap with --zero 0",
+                    "--overlap");
 
   const bool full = software.method == Method::Full;
   const bool bf16 = software.precision == Precision::Bf16;
@@ -162,7 +163,8 @@ Launch to_trl(const Subject& subject) {
   const auto id = model::HubId::parse(subject.config.name);
   const std::string& source = id ? id->repository : subject.config.folder;
   const bool has_revision = id && id->revision != model::HubId::kMain;
-  Launch launch{fmt::format(
+  // It starts from pretrained weights, and by itself takes the balancing loss that `default_balancing` gives for those.
+  return {fmt::format(
       kScript, fmt::arg("heading", subject.heading()), fmt::arg("torchrun", subject.torchrun()),
       fmt::arg("imports", imports), fmt::arg("model", source.empty() ? "None" : python_text(source)),
       fmt::arg("revision", has_revision ? python_text(id->revision) : "None"), fmt::arg("ranks", subject.job.gpus),
@@ -174,9 +176,42 @@ Launch to_trl(const Subject& subject) {
       fmt::arg("bf16", python_flag(bf16)), fmt::arg("fp16", python_flag(fp16)),
       fmt::arg("rate", full ? "2e-5" : "2e-4"), fmt::arg("dtype", dtype),
       fmt::arg("attention", software.attention == framework::AttentionKernel::Eager ? "eager" : "sdpa"))};
-  if (software.loss_chunks)
-    launch.notes.emplace_back("TRL cuts the loss into chunks of its own size, not --loss-chunks");
-  return launch;
+}
+
+Step trl_step(const Subject& subject, const std::string& launch) {
+  return {.usage = "--model FOLDER_OR_ID --dataset FOLDER_OR_ID --output FOLDER",
+          .command = subject.torchrun() + R"( "$files/train.py" --resume "$@")",
+          .files = {{"train.py", launch}}};
+}
+
+CloudSetup trl_on_cloud(const CloudRun& run) {
+  return {"pip install trl peft bitsandbytes deepspeed\n",
+          fmt::format(R"(--model {} --dataset "$DATA" --output /checkpoints)",
+                      run.weights.empty() ? R"("${MODEL:?give --env MODEL=ID}")" : bash_text(run.weights)),
+          fmt::format("the prediction is for {} with a checkpoint every {}; set both in the task's train.py",
+                      counted(run.steps, "step"), with_commas(run.checkpoint_every)),
+          true};
+}
+
+}  // namespace
+
+Target trl_target() {
+  return {.name = "trl",
+          .help = "a Python script",
+          .write = to_trl,
+          .runner = Runner{trl_step, trl_on_cloud},
+          .handles = std::vector<Handled>{{"--micro-batch"},
+                                          {"--zero"},
+                                          {"--recompute", {"full"}},
+                                          {"--offload"},
+                                          {"--precision", {"fp16", "fp32"}},
+                                          {"--attention"},
+                                          {"--overlap"},
+                                          {"--method"},
+                                          {"--lora-rank"},
+                                          {"--lora-targets"},
+                                          {"--state-precision", {"fp32"}},
+                                          {"--gradient-precision"}}};
 }
 
 }  // namespace caravan::launch

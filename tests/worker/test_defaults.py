@@ -1,14 +1,17 @@
 """What a run does when it is not told, and what it says before its first step."""
 
+import ast
 import collections
 import csv
 import json
+import re
 
 import oracle
 import pytest
 import torch
 from driver import answer, read_lines, run
 from jobs import TEXT
+from plans import export
 from test_watching import starts
 
 JOB = "--seq 32 --global-batch 4 --threads 1"
@@ -89,6 +92,25 @@ def test_a_config_without_a_balancing_loss_gets_one_from_a_seed(train, tmp_path)
     config = config_file(tmp_path, oracle.SMALL | {"model_type": "qwen3_moe", "router_aux_loss_coef": 0})
     run(*train(config, JOB, "--steps 1"))
     assert settings(tmp_path, "bias_rate", "aux_loss") == [0, 0.001]
+
+
+@pytest.mark.parametrize(
+    ("config", "weight"),
+    [
+        (DEEPSEEK, 0.0002),
+        (DEEPSEEK | {"aux_loss_alpha": None}, 0.0001),
+        (DEEPSEEK | {"aux_loss_alpha": 0}, 0),
+        (oracle.SMALL | {"model_type": "qwen3_moe", "router_aux_loss_coef": 0}, 0.001),
+    ],
+)
+def test_the_trainer_and_the_exports_agree_on_the_balancing_loss(train, tmp_path, config, weight):
+    path = config_file(tmp_path, config)
+    run(*train(path, JOB, "--steps 1"))
+    assert settings(tmp_path, "aux_loss") == [weight]
+    arguments = export(tmp_path, "megatron", path)["arguments"]
+    assert float(arguments[arguments.index("--moe-aux-loss-coeff") + 1]) == weight
+    module = export(tmp_path, "torchtitan", path, "--zero 3")["text"]
+    assert ast.literal_eval(re.search(r"aux_loss[._]coeff ?= ?([^,\s]+)", module)[1]) == (weight or None)
 
 
 def test_a_run_says_what_it_will_do_and_evaluates_first(train, tmp_path):

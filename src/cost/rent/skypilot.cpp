@@ -6,8 +6,8 @@
 #include <sstream>
 #include <utility>
 
-#include "base/names.h"
-#include "launch/slurm_step.h"
+#include "base/text.h"
+#include "launch/runners.h"
 #include "model/hub_id.h"
 
 namespace caravan::rent {
@@ -59,13 +59,6 @@ std::string local_path(const fs::path& path) {
   return scalar(text);
 }
 
-struct Runtime {
-  std::string install;
-  /// Shell words for the step's command.
-  std::string arguments;
-  std::string note;
-};
-
 /// The price may count on saving at a preemption's notice, but nothing passes that notice on to the task. So it saves
 /// as often as is best without one (Young, 1974).
 Seconds save_interval(const Usage& usage) {
@@ -75,47 +68,16 @@ Seconds save_interval(const Usage& usage) {
   return std::min(progress.interval, Seconds(std::sqrt(2 * usage.checkpoint_time.value() * between.value())));
 }
 
-/// `weights` is a folder on the nodes or an id; empty if the plan names neither.
-Runtime runtime_of(const launch::Step& step, const SkyTask& task, const std::string& weights) {
-  const bool has_weights = !weights.empty();
-  const Rung& rung = *task.option.rung;
+std::int64_t steps_between_saves(const SkyTask& task) {
   const auto steps = static_cast<double>(task.steps);
-  const auto every = std::llround(std::clamp(save_interval(task.option.usage) / rung.work * steps, 1.0, steps));
-  switch (step.runner) {
-    case launch::Runner::Caravan:
-      return {"scripts/setup\n",
-              fmt::format(R"(--data "$DATA" --out /checkpoints --steps {} --checkpoint-every {})", task.steps, every),
-              fmt::format("launch the task from a checkout of Caravan{}",
-                          has_weights ? "" : "; MODEL is not a folder, so it starts from random weights")};
-    case launch::Runner::Megatron:
-      return {"",
-              fmt::format(
-                  R"(--data-path "$DATA" --train-iters {} --save /checkpoints --load /checkpoints --save-interval {})",
-                  task.steps, every),
-              "launch the task from a checkout of Megatron-LM; add its installation to setup, and a tokenizer and --lr "
-              "to run"};
-    case launch::Runner::Torchtitan:
-      return {"pip install torchtitan\n", "",
-              fmt::format("in the task's caravan_plan.py, name your data, and save to /checkpoints every {}",
-                          counted(every, "step"))};
-    case launch::Runner::Trl:
-      return {"pip install trl peft bitsandbytes deepspeed\n",
-              fmt::format(R"(--model {} --dataset "$DATA" --output /checkpoints)",
-                          has_weights ? launch::bash_text(weights) : R"("${MODEL:?give --env MODEL=ID}")"),
-              fmt::format("the prediction is for {} with a checkpoint every {}; set both in the task's train.py",
-                          counted(task.steps, "step"), with_commas(every))};
-    default:
-      return {"", R"("${SCRIPT:?give --env SCRIPT=train.py}")",
-              fmt::format("the task runs your --env SCRIPT, which must set up the layout, save to /checkpoints every "
-                          "{}, and resume",
-                          counted(every, "step"))};
-  }
+  return std::llround(std::clamp(save_interval(task.option.usage) / task.option.rung->work * steps, 1.0, steps));
 }
 
-std::string run_script(const launch::Step& step, const launch::Subject& subject, const std::string& arguments) {
+std::string run_script(const launch::ChosenStep& chosen, const launch::Subject& subject, const std::string& arguments) {
+  const launch::Step& step = chosen.step;
   std::string text =
       fmt::format("{}say() {{ echo \"caravan task: $*\" >&2; }}\nset -- {}\n{}", kPrelude, arguments, step.preparation);
-  if (step.runner != launch::Runner::Caravan)
+  if (chosen.target.name != launch::kOwnTrainer)
     return fmt::format("{}MASTER_ADDR=$(head -n 1 <<<\"$SKYPILOT_NODE_IPS\")\nexport MASTER_ADDR\n{}\n", text,
                        step.command);
   // SkyPilot runs this on every node, and mpirun starts all ranks from the first.
@@ -147,11 +109,12 @@ launch::Launch make_sky_task(const SkyTask& task, const estimate::Problem& probl
     data = scalar(remote);
   }
 
-  const launch::Subject subject{launch::Target::Slurm, config,           problem.model,    problem.cluster,
-                                problem.job,           problem.software, rung.plan.layout, rung.plan};
-  const launch::Step step =
-      launch::choose_step({.plan_text = task.plan_text, .program = "build/bin/caravan"}, subject, problem);
-  const Runtime runtime = runtime_of(step, task, id ? id->repository : config.folder);
+  const launch::Submission submission{.plan_text = task.plan_text, .program = "build/bin/caravan"};
+  const launch::Subject subject{"skypilot", config, problem, rung.plan, submission};
+  const launch::ChosenStep chosen = launch::choose_step(subject);
+  const auto& [target, step] = chosen;
+  const launch::CloudSetup runtime =
+      target.runner.value().on_cloud({task.steps, steps_between_saves(task), id ? id->repository : config.folder});
   std::string setup = fmt::format("{}mkdir -p \"$files\"\n{}", kPrelude, runtime.install);
   for (const auto& [name, content] : step.files) setup += file_writer(name, content);
 
@@ -165,16 +128,16 @@ launch::Launch make_sky_task(const SkyTask& task, const estimate::Problem& probl
   text += fmt::format(
       "\nfile_mounts:\n  /checkpoints:\n    name: ${{CHECKPOINT_BUCKET}}\n    persistent: true\n    mode: {}\n{}",
       rung.nodes == 1 ? "MOUNT_CACHED" : "MOUNT", mounts);
-  text += block("setup", setup) + block("run", run_script(step, subject, runtime.arguments));
+  text += block("setup", setup) + block("run", run_script(chosen, subject, runtime.arguments));
 
   std::vector<std::string> notes{runtime.note};
-  if (id && (step.runner == launch::Runner::Caravan || step.runner == launch::Runner::Trl))
+  if (id && runtime.loads_weights)
     notes.push_back(fmt::format("the nodes fetch {}; if it is gated or private, add --secret HF_TOKEN", id->text()));
-  if (step.runner != launch::Runner::Generic && name_of(step.runner) != problem.software.framework.name) {
+  if (target.name != launch::kUsersScript && target.name != problem.software.framework.name) {
     notes.push_back(fmt::format("the task runs {}, but was priced for {}; --framework prices the one that you use",
-                                name_of(step.runner), problem.software.framework.name));
+                                target.name, problem.software.framework.name));
   }
-  if (rung.nodes > 1 && step.runner == launch::Runner::Caravan)
+  if (rung.nodes > 1 && target.name == launch::kOwnTrainer)
     notes.emplace_back("Caravan appends to files, which some buckets refuse; there, make /checkpoints a shared volume");
   if (task.cloud.empty())
     notes.push_back(fmt::format("the task names no infra, because {} is not a cloud whose terms are known",

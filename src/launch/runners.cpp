@@ -1,0 +1,176 @@
+#include "launch/runners.h"
+
+#include <algorithm>
+
+#include "base/names.h"
+#include "framework/rules.h"
+#include "model/hub_id.h"
+
+namespace caravan::launch {
+namespace {
+
+constexpr std::string_view kRefuseFresh = R"(for word; do
+  [[ $word != --fresh ]] || { say "--fresh would start anew after every requeue; name another --out" && exit 2; }
+done
+)";
+constexpr std::string_view kRequireScript = R"((($#)) || { say "name your training script after the job's" && exit 2; }
+)";
+
+void require_caravan(const Subject& subject) {
+  const framework::Framework profile = framework::preset_framework("caravan");
+  const framework::Software& software = subject.software;
+  const auto refuse_if = [&](bool condition, const std::string& what) {
+    subject.refuse_if(condition, what + " with Caravan's trainer", "--framework caravan");
+  };
+  const std::optional<std::string> rule =
+      framework::Rulebook(subject.job, subject.model, profile).broken_by(subject.layout);
+  refuse_if(rule.has_value(), fmt::format("this layout ({})", rule.value_or("")));
+  refuse_if(std::ranges::count(profile.rules.precisions, software.precision) == 0,
+            fmt::format("--precision {}", name_of(software.precision)));
+  refuse_if(std::ranges::count(profile.rules.methods, software.method) == 0,
+            fmt::format("--method {}", name_of(software.method)));
+  if (subject.config.is_description) subject.refuse("a model described in TOML", "plan again from a config.json");
+}
+
+Step caravan_step(const Subject& subject, const std::string& /*launch*/) {
+  const Submission& submission = subject.submission;
+  require_caravan(subject);
+  Step step{.usage = "--data FILE --out FOLDER --steps N [other flags of caravan train]",
+            .preparation = fmt::format("{}caravan={}\n", kRefuseFresh, bash_text(submission.program)),
+            .files = {{"plan.json", submission.plan_text}}};
+  const std::string& name = subject.model.name;
+  const std::string model = submission.model.value_or(model::HubId::parse(name) ? name : subject.config.folder);
+  // The run is named after this file.
+  const bool usable = bash_text(name) == name && name.find('/') == std::string::npos && name != "plan";
+  const std::string config = (usable ? name : "model") + ".json";
+  if (model.empty()) {
+    step.files.emplace_back(config, subject.config.fields.to_json());
+    step.notes.emplace_back("the plan names no model folder, so the job starts from random weights; see --model");
+  }
+  const framework::Software& software = subject.software;
+  step.command = fmt::format(
+      "\"${{CARAVAN:-$caravan}}\" train {} --plan \"$files/plan.json\" \\\n"
+      "  --seq {} --global-batch {} --precision {} --device {}",
+      model.empty() ? fmt::format(R"("$files/{}")", config) : bash_text(model.starts_with('-') ? "./" + model : model),
+      subject.job.seq, subject.job.global_batch, name_of(software.precision),
+      subject.cluster.accelerator.kind == cluster::DeviceKind::Gpu ? "cuda" : "cpu");
+  if (software.method != framework::Method::Full) {
+    step.command += fmt::format(" --method {} --lora-rank {}", name_of(software.method), software.lora_rank);
+    if (!software.lora_targets.empty())
+      step.command += " --lora-targets " + bash_text(join(software.lora_targets, ","));
+  }
+  // The trainer takes these from the plan only if that was made for it.
+  if (!software.overlap) step.command += " --no-overlap";
+  if (software.dispatch) step.command += fmt::format(" --dispatch {}", name_of(*software.dispatch));
+  if (software.routing == framework::Routing::Capacity && subject.model.experts() > 0)
+    step.command += " --capacity-factor 1";
+  for (const std::string& path : submission.data) step.command += ' ' + bash_text("--data=" + path);
+  if (submission.out) step.command += ' ' + bash_text("--out=" + *submission.out);
+  if (submission.steps) step.command += fmt::format(" --steps={}", *submission.steps);
+  step.command += R"( "$@")";
+  return step;
+}
+
+CloudSetup caravan_on_cloud(const CloudRun& run) {
+  return {"scripts/setup\n",
+          fmt::format(R"(--data "$DATA" --out /checkpoints --steps {} --checkpoint-every {})", run.steps,
+                      run.checkpoint_every),
+          fmt::format("launch the task from a checkout of Caravan{}",
+                      run.weights.empty() ? "; MODEL is not a folder, so it starts from random weights" : ""),
+          true};
+}
+
+Step generic_step(const Subject& subject, const std::string& /*launch*/) {
+  Step step = script_step(subject);
+  step.notes.push_back(fmt::format("your script must set up the layout ({}), and save and resume by itself",
+                                   layout::describe(subject.layout, subject.job)));
+  if (const std::string flags = flags_to_follow(subject); !flags.empty()) {
+    step.notes.push_back("the prediction holds only if your script follows " + printable(flags));
+  }
+  return step;
+}
+
+}  // namespace
+
+Target caravan_target() {
+  return {.name = kOwnTrainer,
+          .help = "Caravan's trainer",
+          .runner = Runner{caravan_step, caravan_on_cloud},
+          .handles = std::vector<Handled>{{"--tp"},
+                                          {"--pp"},
+                                          {"--vpp"},
+                                          {"--ep"},
+                                          {"--etp"},
+                                          {"--micro-batch"},
+                                          {"--zero"},
+                                          {"--recompute"},
+                                          {"--sequence-parallel"},
+                                          {"--schedule"},
+                                          {"--layers-per-chunk"},
+                                          {"--recomputed-per-chunk"},
+                                          {"--precision"},
+                                          {"--dispatch"},
+                                          {"--overlap"},
+                                          {"--selective", {"feed-forward"}},
+                                          {"--method"},
+                                          {"--lora-rank"},
+                                          {"--lora-targets"},
+                                          {"--routing"},
+                                          {"--state-precision", {"fp32"}},
+                                          {"--gradient-precision", {"fp32"}}}};
+}
+
+Target generic_target() {
+  return {.name = kUsersScript, .help = "a script of yours", .runner = Runner{generic_step, script_on_cloud}};
+}
+
+Step script_step(const Subject& subject) {
+  return {.usage = "SCRIPT.py [its arguments]",
+          .preparation = std::string(kRequireScript),
+          .command = subject.torchrun() + R"( "$@")"};
+}
+
+CloudSetup script_on_cloud(const CloudRun& run) {
+  return {
+      "", R"("${SCRIPT:?give --env SCRIPT=train.py}")",
+      fmt::format(
+          "the task runs your --env SCRIPT, which must set up the layout, save to /checkpoints every {}, and resume",
+          counted(run.checkpoint_every, "step"))};
+}
+
+ChosenStep choose_step(const Subject& subject) {
+  const Submission& submission = subject.submission;
+  const bool is_for_trainer = submission.model || submission.has_train_flags();
+  if (is_for_trainer || submission.framework) {
+    const Target& target = target_named(submission.framework.value_or(std::string(kOwnTrainer)));
+    if (is_for_trainer && target.name != kOwnTrainer) {
+      throw InputError("--model, --data, --out and --steps are for Caravan's trainer; give {}'s arguments to sbatch",
+                       target.name);
+    }
+    return {target, make_step(target, subject)};
+  }
+
+  const std::string& planned_for = subject.software.framework.name;
+  std::vector<std::string> notes;
+  const auto choose = [&](const Target& target) {
+    Step step = make_step(target, subject);
+    if (target.name != planned_for || !notes.empty()) {
+      notes.push_back(fmt::format("the job runs {}; --framework chooses another",
+                                  target.name == kUsersScript ? target.help : target.name));
+    }
+    step.notes.insert(step.notes.begin(), notes.begin(), notes.end());
+    return ChosenStep{target, step};
+  };
+  for (const Target& target : targets()) {
+    if (!target.runner || target.name == kUsersScript) continue;
+    if (planned_for == "generic" ? !target.runner->takes_generic_plans : target.name != planned_for) continue;
+    try {
+      return choose(target);
+    } catch (const InputError& refusal) {
+      notes.emplace_back(refusal.what());
+    }
+  }
+  return choose(target_named(kUsersScript));
+}
+
+}  // namespace caravan::launch

@@ -1,0 +1,165 @@
+#include "launch/target.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "estimate/estimator.h"
+#include "framework/rules.h"
+#include "framework/settings.h"
+#include "layout/settings.h"
+
+namespace caravan::launch {
+namespace {
+
+/// These say what the prediction assumes of the data and the routers. No launch has anything to set for them.
+const std::vector<Handled>& assumptions() {
+  static const std::vector<Handled> kAssumptions{{"--routing", {"dropless"}}, {"--routing-skew"}, {"--token-size"}};
+  return kAssumptions;
+}
+
+const Handled* find(const std::vector<Handled>& list, const Setting& setting) {
+  const auto found = std::ranges::find(list, setting.flag(), &Handled::flag);
+  return found == list.end() ? nullptr : &*found;
+}
+
+bool covers(const Handled* handled, const Setting& setting) {
+  return handled != nullptr &&
+         (handled->values.empty() || std::ranges::count(handled->values, join(setting.typed_value(), " ")) > 0);
+}
+
+/// Calls `visit` with each setting that a launch must follow, and with the same at its default. One that has nothing to
+/// act on in this plan is passed over.
+template <typename Visit>
+void for_each_to_follow(const Subject& subject, Visit visit) {
+  layout::Layout layout = subject.layout;
+  framework::Software software = subject.software;
+  layout::Layout plain_layout;
+  framework::Software plain_software;
+  if (layout.pp == 1) {
+    layout.order = plain_layout.order;
+    layout.layers_per_chunk.clear();
+  }
+  if (!subject.recomputes_partly()) layout.recomputed_per_chunk.clear();
+  if (layout.recompute != layout::Recompute::Selective) software.selective = plain_software.selective;
+  if (layout.ep == 1) software.dispatch.reset();
+  if (subject.model.experts() == 0) software.routing = plain_software.routing;
+
+  Settings defaults(plain_layout);
+  defaults.include(plain_software);
+  const auto unless_assumed = [&](const Setting& setting) {
+    if (!covers(find(assumptions(), setting), setting)) visit(setting, defaults.at(setting.flag()));
+  };
+  for_each_difference(layout, plain_layout, unless_assumed);
+  for_each_difference(software, plain_software, unless_assumed);
+}
+
+void refuse_unhandled(const Target& target, const Subject& subject) {
+  if (!target.handles) return;
+  for_each_to_follow(subject, [&](const Setting& setting, const Setting& by_default) {
+    const Handled* const handled = find(*target.handles, setting);
+    if (covers(handled, setting)) return;
+    std::string what = join(setting.words(), " ");
+    if (target.write == nullptr) what += fmt::format(" with {}", target.help);
+    std::vector<std::string> remedy = by_default.words();
+    if (remedy.empty() && handled != nullptr) remedy = {setting.flag(), handled->values.front()};
+    subject.refuse(what,
+                   remedy.empty() ? "plan again without " + setting.flag() : "plan again with " + join(remedy, " "));
+  });
+}
+
+/// The same layout and split, priced with the target's profile.
+std::string second_opinion(estimate::Problem problem, const framework::Framework& target, const estimate::Plan& plan) {
+  const std::string planned_for = std::exchange(problem.software.framework, target).name;
+  layout::Layout layout = plan.layout;
+  if (layout.pp > 1) layout.layers_per_chunk = plan.layers_per_chunk;
+  const estimate::Plan other = estimate::Estimator(problem).estimate(layout);
+  return fmt::format("the plan was made for {}; under {} expect {} a step, and {}", planned_for, target.name,
+                     to_string(other.step_time),
+                     other.fits() ? "it fits"
+                                  : fmt::format("it lacks {} of memory: plan again with --framework {}",
+                                                to_string(other.shortfall()), target.name));
+}
+
+/// What holds of the plan whatever runs it.
+void add_cautions(const Subject& subject, std::vector<std::string>& notes) {
+  if (!subject.plan.fits()) {
+    notes.push_back(fmt::format("this plan does not fit: it lacks {} of memory", to_string(subject.plan.shortfall())));
+  }
+  const int full_node = subject.cluster.gpus_per_node;
+  if (subject.job.gpus > full_node && subject.ranks_per_node() < full_node) {
+    notes.push_back(fmt::format("{} do not fill whole nodes, so each node gets {}; the plan assumed full ones",
+                                counted(subject.job.gpus, "rank"), subject.ranks_per_node()));
+  }
+}
+
+template <typename Condition>
+std::vector<std::string> names_where(Condition condition) {
+  std::vector<std::string> names;
+  for (const Target& target : targets()) {
+    if (condition(target)) names.emplace_back(target.name);
+  }
+  return names;
+}
+
+}  // namespace
+
+const std::vector<Target>& targets() {
+  static const std::vector<Target> kAll = [] {
+    std::vector<Target> all(kTargets.size());
+    std::ranges::transform(kTargets, all.begin(), [](auto row) { return row(); });
+    return all;
+  }();
+  return kAll;
+}
+
+std::vector<std::string> writer_names() {
+  return names_where([](const Target& target) { return target.write != nullptr; });
+}
+
+std::vector<std::string> runner_names() {
+  return names_where([](const Target& target) { return target.runner.has_value(); });
+}
+
+const Target& target_named(std::string_view name) {
+  return targets().at(std::ranges::find(targets(), name, &Target::name) - targets().begin());
+}
+
+Launch make_launch(const Target& target, Subject subject) {
+  subject.target = target.name;
+  std::optional<framework::Framework> profile;
+  if (!target.profile.empty()) {
+    profile = framework::preset_framework(std::string(target.profile));
+    if (const auto rule = framework::Rulebook(subject.job, subject.model, *profile).broken_by(subject.layout)) {
+      subject.refuse("this layout: " + *rule, "plan again with --framework " + profile->name);
+    }
+  }
+  Launch launch = target.write(subject);
+  launch.target = target.name;
+  refuse_unhandled(target, subject);
+  // A target that hands the plan on has these from its runner.
+  if (target.handles) add_cautions(subject, launch.notes);
+  if (profile && profile->name != subject.software.framework.name) {
+    launch.notes.push_back(second_opinion(subject.problem, *profile, subject.plan));
+  }
+  return launch;
+}
+
+Step make_step(const Target& target, const Subject& subject) {
+  const Launch launch = target.write != nullptr ? make_launch(target, subject) : Launch();
+  Step step = target.runner.value().step(subject, launch.text);
+  step.notes.insert(step.notes.begin(), launch.notes.begin(), launch.notes.end());
+  if (target.write == nullptr) {
+    refuse_unhandled(target, subject);
+    add_cautions(subject, step.notes);
+  }
+  return step;
+}
+
+std::string flags_to_follow(const Subject& subject) {
+  std::vector<std::string> flags;
+  for_each_to_follow(subject,
+                     [&](const Setting& setting, const Setting&) { flags.push_back(shell_words(setting.words())); });
+  return join(flags, " ");
+}
+
+}  // namespace caravan::launch

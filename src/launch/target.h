@@ -1,0 +1,102 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+
+#include "launch/launch.h"
+
+namespace caravan::launch {
+
+/// What a Slurm job or a SkyPilot task starts.
+struct Step {
+  /// What follows "sbatch job.sh" in the job's own example.
+  std::string usage;
+  /// Lines of shell that run first.
+  std::string preparation;
+  /// Shell words. `$files` is the folder of `files`.
+  std::string command;
+  /// Names and texts, which the job writes out for all its nodes.
+  std::vector<std::pair<std::string, std::string>> files;
+  std::vector<std::string> notes;
+  /// A shell condition without which a requeued job would start again from nothing. Empty if that cannot be told.
+  std::string resumes;
+};
+
+/// A run on rented nodes, which have its data in $DATA and save to /checkpoints.
+struct CloudRun {
+  std::int64_t steps = 0;
+  std::int64_t checkpoint_every = 0;
+  /// A folder on the nodes or an id; empty if the plan names neither.
+  std::string weights;
+};
+
+/// What a SkyPilot task adds to a step.
+struct CloudSetup {
+  std::string install;
+  /// Shell words for the step's command.
+  std::string arguments;
+  std::string note;
+  bool loads_weights = false;
+};
+
+/// How a Slurm job or a SkyPilot task runs a target.
+struct Runner {
+  /// `launch` is the text that the target has written, if it writes one.
+  Step (*step)(const Subject& subject, const std::string& launch);
+  CloudSetup (*on_cloud)(const CloudRun& run);
+  /// It is tried for a plan that was made for no framework in particular.
+  bool takes_generic_plans = true;
+};
+
+/// A setting of the layout or the software that a target writes, or obeys without being told.
+struct Handled {
+  std::string_view flag;
+  /// Beside the default; empty for all.
+  std::vector<std::string> values;
+};
+
+struct Target {
+  std::string_view name;
+  /// What it prints, or else what it runs.
+  std::string_view help;
+  /// Null for one that is only a runner. It refuses what cannot be told from `handles` alone.
+  Launch (*write)(const Subject& subject) = nullptr;
+  std::optional<Runner> runner;
+  /// The framework profile whose rules the layout must keep, if there is one.
+  std::string_view profile;
+  /// Any other setting that is away from its default is refused. Nothing for a target that hands all of them on.
+  std::optional<std::vector<Handled>> handles;
+};
+
+// Each is defined in the file of its name, or in runners.cpp.
+Target caravan_target();
+Target deepspeed_target();
+Target generic_target();
+Target megatron_target();
+Target slurm_target();
+Target torchtitan_target();
+Target trl_target();
+
+/// In the order of the help, in which runners are also tried.
+inline constexpr std::array kTargets{caravan_target, megatron_target, torchtitan_target, deepspeed_target,
+                                     trl_target,     slurm_target,    generic_target};
+
+/// The runners that are Caravan's own trainer, and the user's script under torchrun.
+inline constexpr std::string_view kOwnTrainer = "caravan";
+inline constexpr std::string_view kUsersScript = "generic";
+
+const std::vector<Target>& targets();
+/// What `--to` takes, and what a job's `--framework` takes.
+std::vector<std::string> writer_names();
+std::vector<std::string> runner_names();
+/// The name must be one of those.
+const Target& target_named(std::string_view name);
+
+/// These two refuse, as bad input, whatever the target cannot express.
+Launch make_launch(const Target& target, Subject subject);
+Step make_step(const Target& target, const Subject& subject);
+
+/// The flags of the settings that are away from their defaults, and that a launch must therefore follow.
+std::string flags_to_follow(const Subject& subject);
+
+}  // namespace caravan::launch

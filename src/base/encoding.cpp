@@ -1,22 +1,32 @@
 #include "base/encoding.h"
-#include "base/text.h"
+
+#include <iconv.h>
 
 #include <algorithm>
+#include <array>
+#include <bit>
+#include <cerrno>
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <utility>
 
 #include "base/error.h"
+#include "base/text.h"
 
 namespace caravan {
 namespace {
 
 using namespace std::string_view_literals;
 
-constexpr char32_t kMark = 0xfeff;
-constexpr char32_t kReplacement = 0xfffd;
-/// UTF-32's come first, as one of them starts with one of UTF-16's.
-constexpr std::string_view kWideMarks[] = {"\xff\xfe\0\0"sv, "\0\0\xfe\xff"sv, "\xff\xfe"sv, "\xfe\xff"sv};
-/// Bytes 0x80 to 0x9f. The others are as in Unicode.
-constexpr std::u32string_view kWindows1252 = U"€\ufffd‚ƒ„…†‡ˆ‰Š‹Œ\ufffdŽ\ufffd\ufffd‘’“”•–—˜™š›œ\ufffdžŸ";
-static_assert(kWindows1252.size() == 32);
+constexpr wchar_t kMark = 0xfeff;
+constexpr wchar_t kReplacement = 0xfffd;
+constexpr wchar_t kLastCharacter = 0x10ffff;
+
+/// UTF-32's come first, as one of their marks starts with one of UTF-16's.
+constexpr std::array kWideEncodings{Encoding{"UTF-32LE", "\xff\xfe\0\0"sv, 4},
+                                    Encoding{"UTF-32BE", "\0\0\xfe\xff"sv, 4}, Encoding{"UTF-16LE", "\xff\xfe"sv, 2},
+                                    Encoding{"UTF-16BE", "\xfe\xff"sv, 2}};
 
 constexpr BinaryFormat kBinaryFormats[] = {{"\x1f\x8b", "compressed", "zcat"},
                                            {"\x28\xb5\x2f\xfd", "compressed", "zstdcat"},
@@ -28,43 +38,37 @@ constexpr BinaryFormat kBinaryFormats[] = {{"\x1f\x8b", "compressed", "zcat"},
                                            {"\x93NUMPY", "a NumPy array", ""},
                                            {"%PDF-", "a PDF document", ""}};
 
-struct Character {
-  char32_t code;
-  std::size_t bytes;
-};
-
-bool is_character(char32_t code) { return code < 0xd800 || (code >= 0xe000 && code <= 0x10ffff); }
-
-std::size_t trailing_bytes(char32_t code) { return code < 0x80 ? 0 : code < 0x800 ? 1 : code < 0x10000 ? 2 : 3; }
-
-void append_utf8(std::string& text, char32_t code) {
-  constexpr unsigned kLead[] = {0, 0xc0, 0xe0, 0xf0};
-  const std::size_t trailing = trailing_bytes(code);
-  text += static_cast<char>(kLead[trailing] | (code >> (6 * trailing)));
-  for (std::size_t i = trailing; i-- > 0;) text += static_cast<char>(0x80U | ((code >> (6 * i)) & 0x3fU));
+/// Appends as much of `bytes` as is valid in `from`, and returns the rest.
+template <typename Text>
+std::string_view convert(std::string_view bytes, const char* from, const char* to, Text& text) {
+  thread_local std::map<std::pair<const char*, const char*>, std::shared_ptr<void>> converters;
+  std::shared_ptr<void>& converter = converters[{from, to}];
+  if (!converter) {
+    iconv_t opened = iconv_open(to, from);
+    if (std::bit_cast<std::intptr_t>(opened) == -1) throw RunError("this system's iconv cannot read {}", from);
+    converter.reset(opened, iconv_close);
+  }
+  // NOLINTNEXTLINE(cppcoreguidelines-pro-type-const-cast): iconv only reads it
+  char* in = const_cast<char*>(bytes.data());
+  std::size_t left = bytes.size();
+  for (bool full = true; full;) {
+    std::array<typename Text::value_type, 256> block{};
+    char* out = reinterpret_cast<char*>(block.data());
+    std::size_t room = sizeof block;
+    full = iconv(converter.get(), &in, &left, &out, &room) == SIZE_MAX && errno == E2BIG;
+    text.append(block.data(), block.size() - room / sizeof block[0]);
+  }
+  return {in, left};
 }
 
-Character first_narrow(std::string_view bytes) {
-  const unsigned lead = static_cast<unsigned char>(bytes[0]);
-  const Character alone{lead >= 0x80 && lead < 0xa0 ? kWindows1252[lead - 0x80] : static_cast<char32_t>(lead), 1};
-  const std::size_t trailing = lead >= 0xf0 ? 3 : lead >= 0xe0 ? 2 : 1;
-  if (lead < 0xc0 || lead >= 0xf8 || bytes.size() <= trailing) return alone;
-  char32_t code = lead & (0x3fU >> trailing);
-  for (const unsigned char next : bytes.substr(1, trailing)) {
-    if ((next & 0xc0U) != 0x80) return alone;
-    code = code << 6U | (next & 0x3fU);
+std::wstring decode(std::string_view bytes, const Encoding& encoding) {
+  constexpr const char* kCodes = "WCHAR_T";
+  std::wstring codes;
+  while ((bytes = convert(bytes, encoding.name, kCodes, codes)).size() >= encoding.unit) {
+    if (encoding.unit > 1 || !convert(bytes.substr(0, 1), "CP1252", kCodes, codes).empty()) codes += kReplacement;
+    bytes.remove_prefix(encoding.unit);
   }
-  return is_character(code) && trailing_bytes(code) == trailing ? Character{code, 1 + trailing} : alone;
-}
-
-Character first_wide(std::string_view bytes, std::string_view mark) {
-  const char32_t code = wide_unit(bytes, mark);
-  if (is_character(code)) return {code, mark.size()};
-  if (mark.size() == 2 && code < 0xdc00 && bytes.size() >= 4) {
-    const char32_t low = wide_unit(bytes.substr(2), mark);
-    if (low >= 0xdc00 && low < 0xe000) return {0x10000 + ((code & 0x3ffU) << 10U) + (low & 0x3ffU), 4};
-  }
-  return {kReplacement, mark.size()};
+  return codes;
 }
 
 /// Leaves out what logs hold: zeros after a crash, a progress bar's backspaces, and the escapes of colours.
@@ -72,40 +76,38 @@ bool is_foreign_to_text(unsigned char c) { return c > 0 && c < ' ' && c != '\x1b
 
 }  // namespace
 
-char32_t wide_unit(std::string_view bytes, std::string_view mark) {
+char32_t Encoding::first_unit(std::string_view bytes) const {
   const bool big_endian = mark.back() == '\xff';
   char32_t code = 0;
-  for (std::size_t i = 0; i < mark.size(); ++i) {
-    code = code << 8U | static_cast<unsigned char>(bytes[big_endian ? i : mark.size() - 1 - i]);
-  }
+  for (std::size_t i = 0; i < unit; ++i)
+    code = code << 8U | static_cast<unsigned char>(bytes[big_endian ? i : unit - 1 - i]);
   return code;
 }
 
-std::string_view wide_mark(std::string_view start) {
-  for (const std::string_view mark : kWideMarks) {
-    if (start.size() < mark.size()) continue;
+Encoding encoding_of(std::string_view start) {
+  for (const Encoding& wide : kWideEncodings) {
+    if (start.size() < wide.unit) continue;
     // Without a mark, the encoding shows in the zeros of a first character that is in Latin-1.
-    const char32_t first = wide_unit(start, mark);
-    if (first == kMark || (first > 0 && first <= 0xff)) return mark;
+    const char32_t first = wide.first_unit(start);
+    if (start.starts_with(wide.mark) || (first > 0 && first <= 0xff)) return wide;
   }
   return {};
 }
 
-bool starts_with_mark(std::string_view start) {
-  const std::string_view mark = wide_mark(start);
-  return start.starts_with(mark.empty() ? "\xef\xbb\xbf" : mark);
-}
+bool starts_with_mark(std::string_view start) { return start.starts_with(encoding_of(start).mark); }
 
-std::string to_utf8(std::string_view bytes, std::string_view mark) {
-  std::string text;
-  text.reserve(bytes.size());
-  for (char32_t before = 0; !bytes.empty() && bytes.size() >= mark.size();) {
-    const auto [code, size] = mark.empty() ? first_narrow(bytes) : first_wide(bytes, mark);
-    const bool is_mark = code == kMark && (text.empty() || text.back() == '\n');
-    if (!is_mark && (before != '\r' || code != '\n')) append_utf8(text, code == '\r' ? U'\n' : code);
+std::string to_utf8(std::string_view bytes, const Encoding& encoding) {
+  std::wstring codes = decode(bytes, encoding);
+  std::size_t kept = 0;
+  wchar_t before = 0;
+  for (const wchar_t code : codes) {
+    const bool is_mark = code == kMark && (kept == 0 || codes[kept - 1] == '\n');
+    if (!is_mark && (before != '\r' || code != '\n'))
+      codes[kept++] = code == '\r' ? L'\n' : code > kLastCharacter ? kReplacement : code;
     before = code;
-    bytes.remove_prefix(size);
   }
+  std::string text;
+  convert({reinterpret_cast<const char*>(codes.data()), kept * sizeof(wchar_t)}, "WCHAR_T", "UTF-8", text);
   return text;
 }
 
@@ -131,7 +133,7 @@ void refuse_binary(const std::string& name, std::string_view start) {
   }
   // Random bytes have 9%.
   const auto foreign = static_cast<std::size_t>(std::ranges::count_if(start, is_foreign_to_text));
-  if (foreign > 16 && foreign > start.size() / 20 && wide_mark(start).empty()) {
+  if (foreign > 16 && foreign > start.size() / 20 && encoding_of(start).unit == 1) {
     throw InputError("{} is not a text file", name);
   }
 }

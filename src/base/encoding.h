@@ -8,18 +8,25 @@
 // What the first bytes of a file say about it, and its conversion to UTF-8.
 namespace caravan {
 
-/// The byte-order mark of the UTF-16 or UTF-32 that a text is in, whether or not it starts with one. It is as long as
-/// one unit of that encoding, and empty for any other.
-std::string_view wide_mark(std::string_view start);
+struct Encoding {
+  /// As iconv spells it.
+  const char* name = "UTF-8";
+  std::string_view mark = "\xef\xbb\xbf";
+  /// The bytes of a code unit.
+  std::size_t unit = 1;
+
+  char32_t first_unit(std::string_view bytes) const;
+};
+
+/// UTF-16 or UTF-32, with or without a byte-order mark, or else UTF-8. Statistical detectors, ICU's and uchardet, take
+/// short Western files for other code pages.
+Encoding encoding_of(std::string_view start);
 
 bool starts_with_mark(std::string_view start);
 
-/// The unit that `bytes` starts with, in the encoding of `mark`.
-char32_t wide_unit(std::string_view bytes, std::string_view mark);
-
 /// Valid UTF-8 with LF line ends, and without byte-order marks at the start of a line, where joined files have them.
-/// With no `mark`, a byte that is not UTF-8 is read as Windows-1252. What is no character becomes U+FFFD.
-std::string to_utf8(std::string_view bytes, std::string_view mark);
+/// In UTF-8, a stray byte is read as Windows-1252. What is no character becomes U+FFFD.
+std::string to_utf8(std::string_view bytes, const Encoding& encoding = {});
 
 struct BinaryFormat {
   std::string_view signature;

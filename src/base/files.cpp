@@ -51,7 +51,7 @@ std::atomic<const char*>& open_draft() {
 
 }  // namespace
 
-std::string decode_text(std::string_view bytes) { return to_utf8(bytes, wide_mark(bytes)); }
+std::string decode_text(std::string_view bytes) { return to_utf8(bytes, encoding_of(bytes)); }
 
 std::string read_text(const std::string& path) {
   const File file = open_for_reading(path);

@@ -9,7 +9,6 @@
 #include <system_error>
 #include <utility>
 
-#include "base/encoding.h"
 #include "base/error.h"
 
 namespace caravan {
@@ -96,7 +95,7 @@ void LineReader::detect_encoding() {
   holds(kSignatureBytes);
   const std::string_view start(block_.data(), end_);
   refuse_binary(name_, start);
-  mark_ = wide_mark(start);
+  encoding_ = encoding_of(start);
 }
 
 /// `ending` is 0 at the end of the file.
@@ -133,10 +132,10 @@ bool LineReader::read_narrow_line() {
 
 bool LineReader::read_wide_line() {
   line_.clear();
-  for (std::size_t passed = 0; holds(mark_.size());) {
-    const std::string_view unit(block_.data() + at_, mark_.size());
+  for (std::size_t passed = 0; holds(encoding_.unit);) {
+    const std::string_view unit(block_.data() + at_, encoding_.unit);
     at_ += unit.size();
-    const char32_t code = wide_unit(unit, mark_);
+    const char32_t code = encoding_.first_unit(unit);
     if (ends_line(code)) {
       count_line(static_cast<char>(code), line_.empty());
       return true;
@@ -151,9 +150,9 @@ bool LineReader::read_wide_line() {
 std::optional<std::string_view> LineReader::next() {
   if (!started_) detect_encoding();
   started_ = true;
-  while (mark_.empty() ? read_narrow_line() : read_wide_line()) {
-    if (!mark_.empty() || std::ranges::any_of(line_, [](unsigned char c) { return c >= 0x80; })) {
-      line_ = with_plain_spaces(to_utf8(line_, mark_));
+  while (encoding_.unit == 1 ? read_narrow_line() : read_wide_line()) {
+    if (encoding_.unit > 1 || std::ranges::any_of(line_, [](unsigned char c) { return c >= 0x80; })) {
+      line_ = with_plain_spaces(to_utf8(line_, encoding_));
     }
     remove_escapes(line_);
     if (line_.empty()) continue;

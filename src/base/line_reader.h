@@ -6,6 +6,8 @@
 #include <string_view>
 #include <vector>
 
+#include "base/encoding.h"
+
 namespace caravan {
 
 /// Reads a program's output of any size line by line, in constant memory. It takes the encodings and line ends that
@@ -48,8 +50,7 @@ class LineReader {
   char last_ending_ = 0;
   std::size_t lines_read_ = 0;
   std::size_t line_number_ = 0;
-  /// The byte-order mark of UTF-16; empty for other encodings.
-  std::string_view mark_;
+  Encoding encoding_;
   std::string line_;
 };
 

@@ -47,9 +47,16 @@ TEST(Text, DecodesToTheSameHoweverItWasSaved) {
   EXPECT_EQ(decode_text("\xff\xfe\x3d\xd8\x00\xde"sv), "\xf0\x9f\x98\x80");
 }
 
+TEST(Text, AFewBytesOfWindows1252AreNoOtherCodePage) {
+  EXPECT_EQ(decode_text("2,50 \x80"), "2,50 €");
+  EXPECT_EQ(decode_text("Malm\xf6 \x96 S\xe3o Paulo, 300 \xb5s"), "Malmö – São Paulo, 300 µs");
+  EXPECT_EQ(decode_text("\xe9"), "é");
+}
+
 TEST(Text, WhatIsNoCharacterNeverPassesAsUtf8) {
   EXPECT_EQ(decode_text("\xff\xfe\x3d\xd8x\0"sv), "\ufffdx");
   EXPECT_EQ(decode_text("\xc0\xaf \xed\xa0\x80 é"), "À¯ í\u00a0€ é");
+  EXPECT_EQ(decode_text("\xf4\x90\x80\x80\x81"), "\ufffd\ufffd");
   EXPECT_EQ(quote(std::string(119, 'a') + "éé"), fmt::format("'{}é...'", std::string(119, 'a')));
   EXPECT_EQ(printable("\xc2\x9bJ\x1b é"), "?J? é");
 }

@@ -4,6 +4,7 @@ import bz2
 import codecs
 import gzip
 import io
+import json
 import lzma
 import os
 import zlib
@@ -13,8 +14,6 @@ from typing import Any
 
 from .problems import InputError, Notes
 
-#: UTF-32 comes first, as one of its marks starts with one of UTF-16's.
-WIDE_ENCODINGS = ("utf-32-le", "utf-32-be", "utf-16-le", "utf-16-be")
 MARK = "\ufeff"
 #: Western text has a letter beyond ASCII here and there. This many bytes in whole runs of them are another script.
 FOREIGN_BYTES = 8
@@ -59,16 +58,7 @@ def open_bytes(path: str) -> Iterator[Any]:
 
 
 def starts_with_mark(start: bytes) -> bool:
-    return any(start.startswith(MARK.encode(encoding)) for encoding in ("utf-8", *WIDE_ENCODINGS))
-
-
-def wide_encoding(start: bytes) -> str | None:
-    """Without a mark, it shows in the zeros of a first character that is in Latin-1."""
-    for encoding in WIDE_ENCODINGS:
-        first = start.decode(encoding, "replace")[:1]
-        if first == MARK or "\0" < first <= "\xff":
-            return encoding
-    return None
+    return json.detect_encoding(start) in ("utf-8-sig", "utf-16", "utf-32")
 
 
 @contextmanager
@@ -90,12 +80,8 @@ def open_text(path: str, notes: Notes) -> Iterator[io.TextIOWrapper]:
 
     codecs.register_error("caravan", as_windows)
     with open_bytes(path) as file:
-        start = file.peek(4)[:4]
-        if encoding := wide_encoding(start):
-            if start.startswith(mark := MARK.encode(encoding)):
-                file.read(len(mark))
-            yield io.TextIOWrapper(file, encoding, "replace")
-        else:
-            yield io.TextIOWrapper(file, "utf-8-sig", "caravan")
+        # It goes by the byte-order mark, or by the zeros of the first character, and so suits any text.
+        encoding = json.detect_encoding(file.peek(4))
+        yield io.TextIOWrapper(file, encoding, "caravan" if encoding.startswith("utf-8") else "replace")
     if stray:
         notes.add("files with bytes that are not UTF-8, which were read as Windows-1252", path)

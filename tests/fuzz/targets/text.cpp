@@ -61,7 +61,7 @@ void read_word(std::string_view word) {
 void consume(std::string_view input) {
   const std::string text = decode_text(input);
   require(is_utf8(text) && is_utf8(quote(text)), "decoded text is UTF-8, also where it is cut");
-  require(to_utf8(text, "") == text, "decoding twice changes nothing");
+  require(to_utf8(text) == text, "decoding twice changes nothing");
   const std::vector<std::string_view> words = split(text, '\n');
   if (!words.empty()) read_word(words.front());
   read_lines(input);

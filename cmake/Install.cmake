@@ -41,7 +41,7 @@ function(caravan_install_bundled target folder libraries_folder from_target_to_l
   install(TARGETS ${target} DESTINATION ${folder} COMPONENT planner)
   install(CODE "
     file(GET_RUNTIME_DEPENDENCIES MODULES \"$<TARGET_FILE:${target}>\" RESOLVED_DEPENDENCIES_VAR libraries
-         PRE_INCLUDE_REGEXES \"^lib(fmt|tomlplusplus|pugixml)\" PRE_EXCLUDE_REGEXES .)
+         PRE_INCLUDE_REGEXES \"^lib(fmt|tomlplusplus|pugixml|csv)\" PRE_EXCLUDE_REGEXES .)
     file(MAKE_DIRECTORY \"${libraries_folder}\")
     foreach(library \${libraries})
       get_filename_component(name \"\${library}\" NAME)

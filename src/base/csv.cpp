@@ -6,6 +6,7 @@
 #include <cmath>
 #include <map>
 
+#include "base/csv_row.h"
 #include "base/error.h"
 #include "base/files.h"
 #include "base/text.h"
@@ -16,94 +17,22 @@ namespace {
 
 constexpr std::string_view kDigits = "0123456789";
 
-/// Also removes the no-break spaces that come with text pasted from a page.
-std::string_view trim_cell(std::string_view cell) {
-  constexpr std::string_view kNoBreak = "\u00a0";
-  for (cell = trim(cell); cell.starts_with(kNoBreak);) cell = trim(cell.substr(kNoBreak.size()));
-  while (cell.ends_with(kNoBreak)) cell = trim(cell.substr(0, cell.size() - kNoBreak.size()));
-  return cell;
+/// A lone '#' heads a column of row numbers.
+bool is_comment(std::string_view line, char separator) {
+  return line.starts_with('#') && (separator == ' ' || !line.substr(1).starts_with(separator));
 }
 
-/// Cuts text into rows by RFC 4180, with any separator. A space stands for a run of them.
-class Splitter {
- public:
-  Splitter(std::string_view text, char separator) : text_(text), separator_(separator) {}
+/// Takes the next row off `text`. A comment has no cells.
+SplitRow take_row(std::string_view& text, char separator) {
+  SplitRow row = is_comment(text, separator) ? SplitRow{.length = std::min(text.find('\n'), text.size() - 1) + 1}
+                                             : split_row(text, separator, CsvTable::kMaxCells);
+  text.remove_prefix(row.length);
+  return row;
+}
 
-  /// The next row that is not empty. It is cut short once the text has given more cells than the limit.
-  std::optional<CsvRow> next() {
-    while (at_ < text_.size() && !is_over_limit()) {
-      CsvRow row{.line = line_, .cells = {}};
-      stray_quote_ = false;
-      if (is_comment()) {
-        at_ = text_.find('\n', at_);
-      } else {
-        do {
-          row.cells.push_back(cell());
-        } while (!is_over_limit() && take(separator_));
-      }
-      if (take('\n')) ++line_;
-      width_ = row.cells.size();
-      while (!row.cells.empty() && row.cells.back().empty()) row.cells.pop_back();
-      if (!row.cells.empty()) return row;
-    }
-    return std::nullopt;
-  }
-
-  bool is_over_limit() const { return cells_ > CsvTable::kMaxCells; }
-  /// Of the last row, with the empty cells at its end.
-  std::size_t width() const { return width_; }
-  /// Whether the last row has a quote in the middle of a cell, as it does where quoted text was cut apart.
-  bool has_stray_quote() const { return stray_quote_; }
-  /// The line of a quote that is never closed.
-  std::optional<int> open_quote() const { return open_quote_; }
-
- private:
-  /// A lone '#' heads a column of row numbers.
-  bool is_comment() const {
-    return text_[at_] == '#' && (separator_ == ' ' || !text_.substr(at_ + 1).starts_with(separator_));
-  }
-
-  bool take(char c) {
-    if (at_ >= text_.size() || text_[at_] != c) return false;
-    ++at_;
-    return true;
-  }
-
-  std::string quoted() {
-    std::string content;
-    open_quote_ = line_;
-    while (at_ < text_.size()) {
-      const char c = text_[at_++];
-      if (c == '"' && !take('"')) {
-        open_quote_.reset();
-        break;
-      }
-      if (c == '\n') ++line_;
-      content += c;
-    }
-    return content;
-  }
-
-  std::string cell() {
-    ++cells_;
-    while (take(' ')) continue;
-    std::string content = take('"') ? quoted() : "";
-    while (at_ < text_.size() && text_[at_] != separator_ && text_[at_] != '\n') {
-      stray_quote_ = stray_quote_ || text_[at_] == '"';
-      content += text_[at_++];
-    }
-    return std::string(trim_cell(content));
-  }
-
-  std::string_view text_;
-  char separator_;
-  std::size_t at_ = 0;
-  std::size_t cells_ = 0;
-  std::size_t width_ = 0;
-  bool stray_quote_ = false;
-  int line_ = 1;
-  std::optional<int> open_quote_;
-};
+void drop_empty_cells_at_right(std::vector<std::string>& cells) {
+  while (!cells.empty() && cells.back().empty()) cells.pop_back();
+}
 
 /// How a separator cuts the first rows of a text.
 struct Cut {
@@ -117,16 +46,21 @@ struct Cut {
 Cut cut_by(std::string_view text, char separator) {
   constexpr int kSampleRows = 200;
   constexpr std::size_t kSampleBytes = std::size_t{1} << 20U;
-  Splitter splitter(text.substr(0, kSampleBytes), separator);
   std::map<std::size_t, int> by_width;
   Cut cut;
-  for (int i = 0; i < kSampleRows; ++i) {
-    const auto row = splitter.next();
-    if (!row || row->cells.size() < 2) continue;
+  text = text.substr(0, kSampleBytes);
+  for (int seen = 0; seen < kSampleRows && !text.empty();) {
+    std::vector<std::string> cells = take_row(text, separator).cells;
+    const std::size_t width = cells.size();
+    drop_empty_cells_at_right(cells);
+    if (!cells.empty()) ++seen;
+    if (cells.size() < 2) continue;
     ++cut.rows;
-    if (splitter.has_stray_quote() || ++by_width[splitter.width()] <= cut.regular_rows) continue;
+    const bool cuts_quotes =
+        std::ranges::any_of(cells, [](const std::string& cell) { return cell.find('"') != std::string::npos; });
+    if (cuts_quotes || ++by_width[width] <= cut.regular_rows) continue;
     ++cut.regular_rows;
-    cut.width = splitter.width();
+    cut.width = width;
   }
   return cut;
 }
@@ -223,14 +157,19 @@ CsvTable::CsvTable(std::string_view text, std::string name) : name_(std::move(na
   // Excel's own way to name the separator.
   const bool declared = text.starts_with("sep=") && text.find('\n') == 5;
   separator_ = declared ? text[4] : detect_separator(text);
-  Splitter splitter(text.substr(declared ? 5 : 0), separator_);
-  while (auto row = splitter.next()) {
-    if (separator_ != '|' || !is_rule(*row)) rows_.push_back(std::move(*row));
+  text.remove_prefix(declared ? 5 : 0);
+  std::size_t cells = 0;
+  for (int line = 1; !text.empty();) {
+    const std::string_view start = text;
+    SplitRow split = take_row(text, separator_);
+    if ((cells += std::max<std::size_t>(split.cells.size(), 1)) > kMaxCells)
+      throw InputError("{} has more than {} cells, the limit for a table", name_, with_commas(kMaxCells));
+    if (split.has_open_quote) throw InputError("{}, line {}: a quote is never closed", name_, line);
+    CsvRow row{.line = line, .cells = std::move(split.cells)};
+    drop_empty_cells_at_right(row.cells);
+    if (!row.cells.empty() && (separator_ != '|' || !is_rule(row))) rows_.push_back(std::move(row));
+    line += static_cast<int>(std::ranges::count(start.substr(0, split.length), '\n'));
   }
-  if (splitter.is_over_limit()) {
-    throw InputError("{} has more than {} cells, the limit for a table", name_, with_commas(kMaxCells));
-  }
-  if (const auto line = splitter.open_quote()) throw InputError("{}, line {}: a quote is never closed", name_, *line);
   drop_empty_columns_at_left(rows_);
   decimal_mark_ = detect_decimal_mark(rows_, separator_);
 }

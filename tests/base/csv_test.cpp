@@ -20,6 +20,14 @@ TEST(Csv, KeepsQuotedCellsWholeAndCountsTheirLines) {
   EXPECT_EQ(table.rows()[1][2], "");
 }
 
+TEST(Csv, AStrayQuoteSwallowsNoRow) {
+  const CsvTable table("a,\"H100\" SXM,1\nb,19\" rack,\"2,5\"\n\"c\",d,3", "t.csv");
+  ASSERT_EQ(table.rows().size(), 3);
+  EXPECT_THAT(table.rows()[0].cells, ElementsAre("a", "\"H100\" SXM", "1"));
+  EXPECT_THAT(table.rows()[1].cells, ElementsAre("b", "19\" rack", "2,5"));
+  EXPECT_REFUSED(CsvTable("a,\"1\nb,\"2\"\nc,3", "t.csv"), "line 1: a quote is never closed");
+}
+
 TEST(Csv, FindsTheSeparatorAndTheDecimalMark) {
   for (const char* text : {"a,1234.5", "Prices, net\na;1\nb;1234,5", "a\t1.234,5", "a,\"1,234.5\"", "a|1 234,5",
                            "  a   1.2345e3", "sep=:\na:1'234.5", "a,\"1234,5\""}) {

@@ -4,6 +4,7 @@
 #include <cctype>
 
 #include "base/csv.h"
+#include "base/csv_row.h"
 #include "base/error.h"
 #include "base/text.h"
 
@@ -94,17 +95,16 @@ std::optional<SacctTable::Cells> SacctTable::row(std::string_view line) const {
 }
 
 SacctTable::Cells SacctTable::cut(std::string_view line) const {
+  // Only a spreadsheet puts quotes around a cell. From sacct they are part of a job's name, and need not pair up.
+  if (delimiter_ == "," || delimiter_ == ";") {
+    sheet_cells_ = split_row(line, delimiter_[0], kMaxColumns).cells;
+    return {sheet_cells_.begin(), sheet_cells_.end()};
+  }
   Cells cells;
   const std::string_view guide = delimiter_.empty() ? std::string_view(rule_) : line;
   const std::string_view gap = delimiter_.empty() ? std::string_view(" ") : std::string_view(delimiter_);
-  // Only a spreadsheet puts quotes around a cell. From sacct they are part of a job's name, and need not pair up.
-  const bool may_quote = delimiter_ == "," || delimiter_ == ";";
   for (std::size_t at = 0; at <= guide.size();) {
-    std::size_t from = at;
-    while (may_quote && guide.substr(from).starts_with(' ')) ++from;
-    while (may_quote && guide.substr(from).starts_with('"') && guide.find('"', from + 1) != kNone)
-      from = guide.find('"', from + 1) + 1;
-    const std::size_t end = std::min(guide.find(gap, from), guide.size());
+    const std::size_t end = std::min(guide.find(gap, at), guide.size());
     cells.push_back(unquoted(trim(line.substr(std::min(at, line.size()), end - at))));
     at = end + gap.size();
   }

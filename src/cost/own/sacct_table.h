@@ -28,7 +28,7 @@ class SacctTable {
   std::size_t find(std::initializer_list<std::string_view> spellings) const;
 
   bool holds_no_job(std::string_view line) const;
-  /// None if the row does not match the heading.
+  /// None if the row does not match the heading. The cells are valid until the next call.
   std::optional<Cells> row(std::string_view line) const;
 
  private:
@@ -40,6 +40,7 @@ class SacctTable {
   /// Without a delimiter, the dashes under the heading give the widths.
   std::string rule_;
   std::vector<std::string> names_;
+  mutable std::vector<std::string> sheet_cells_;
 };
 
 }  // namespace caravan::own

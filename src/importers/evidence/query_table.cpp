@@ -4,6 +4,7 @@
 #include <array>
 
 #include "base/csv.h"
+#include "base/csv_row.h"
 #include "base/error.h"
 #include "base/text.h"
 #include "importers/evidence/device_readers.h"
@@ -17,28 +18,8 @@ char separator_of(std::string_view header) {
   return std::ranges::max(kSeparators, {}, [&](char one) { return std::ranges::count(header, one); });
 }
 
-/// Unquoted and trimmed. It stops just past the most that a table may have.
 std::vector<std::string> cells_of(std::string_view line, char separator) {
-  std::vector<std::string> cells(1);
-  bool quoted = false;
-  bool started = false;
-  for (std::size_t at = 0; at < line.size() && cells.size() <= QueryTable::kMostColumns; ++at) {
-    const char letter = line[at];
-    if (letter == separator && !quoted) {
-      cells.emplace_back();
-      started = false;
-    } else if (quoted && line.substr(at).starts_with("\"\"")) {
-      cells.back() += line[++at];
-    } else if (letter == '"' && (quoted || !started)) {
-      quoted = !quoted;
-      started = true;
-    } else if (started || letter != ' ') {
-      cells.back() += letter;
-      started = true;
-    }
-  }
-  for (std::string& cell : cells) cell = std::string(trim(cell));
-  return cells;
+  return split_row(line, separator, QueryTable::kMostColumns).cells;
 }
 
 /// "Power Draw [W]" and "power.draw" have one key, and so have the older and the newer name of a field.

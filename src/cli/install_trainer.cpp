@@ -2,9 +2,9 @@
 
 #include "base/installation.h"
 #include "base/machine.h"
+#include "base/python.h"
 #include "cli/commands.h"
 #include "cli/typed_command.h"
-#include "data/python.h"
 
 namespace caravan::cli {
 namespace {
@@ -34,7 +34,7 @@ ExitCode run_install(const InstallRequest& request) {
   }
   const int jobs = request.jobs.value_or(default_jobs());
   const char* const with_mpi = !request.mpi ? "AUTO" : *request.mpi ? "ON" : "OFF";
-  data::run_python("caravan._install.command", {program_folder().parent_path(), with_mpi, std::to_string(jobs)});
+  run_python("caravan._install.command", {program_folder().parent_path(), with_mpi, std::to_string(jobs)});
   return ExitCode::Done;
 }
 

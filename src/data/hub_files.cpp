@@ -1,8 +1,8 @@
 #include "data/hub_files.h"
 
 #include "base/console.h"
+#include "base/python.h"
 #include "base/text.h"
-#include "data/python.h"
 #include "model/hub.h"
 #include "model/hub_cache.h"
 #include "model/hub_settings.h"

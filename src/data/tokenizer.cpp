@@ -6,8 +6,8 @@
 #include "base/checksum.h"
 #include "base/error.h"
 #include "base/fields.h"
+#include "base/python.h"
 #include "base/text.h"
-#include "data/python.h"
 #include "data/turn.h"
 
 namespace caravan::data {

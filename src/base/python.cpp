@@ -1,4 +1,4 @@
-#include "data/python.h"
+#include "base/python.h"
 
 #include <sys/wait.h>
 #include <unistd.h>
@@ -11,7 +11,7 @@
 #include "base/subprocess.h"
 #include "base/text.h"
 
-namespace caravan::data {
+namespace caravan {
 namespace {
 
 std::string find_python() {
@@ -53,4 +53,4 @@ std::string run_python(const std::string& module, const std::vector<std::string>
   throw Error(bad_input ? ExitCode::BadInput : ExitCode::Failed, message);
 }
 
-}  // namespace caravan::data
+}  // namespace caravan

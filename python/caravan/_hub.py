@@ -1,12 +1,17 @@
-"""The child process that src/cli/hub_files.cpp starts. An error goes to standard output, and progress to the other."""
+"""The child process that src/model/hub.cpp and src/data/hub_files.cpp start.
+
+The answer or the error goes to standard output, and warnings and progress to the other.
+"""
 
 import json
 import logging
 import os
+import re
 import signal
 import sys
 import threading
 import time
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +30,9 @@ INDEX = "model.safetensors.index.json"
 PICKLES = ("pytorch_model.bin", "pytorch_model.bin.index.json")
 WEIGHT_ENDINGS = (".safetensors", ".bin", ".pt", ".pth", ".ckpt", ".gguf", ".h5", ".msgpack", ".onnx", ".nemo")
 ANNOUNCED_BYTES = 10**8
+#: As kMaxTextBytes of src/base/files.h.
+MAX_CONFIG_BYTES = 32 << 20
+COMMIT = re.compile("[0-9a-f]{40}|[0-9a-f]{64}")
 
 
 class FetchError(Exception):
@@ -33,23 +41,58 @@ class FetchError(Exception):
         self.code = code
 
 
-def status_of(error: BaseException | None) -> int | None:
-    if error is None:
+def warn(message: str) -> None:
+    print(f"caravan: warning: {message}", file=sys.stderr)
+
+
+def response_of(error: BaseException | None) -> Any:
+    return None if error is None else getattr(error, "response", None) or response_of(error.__cause__)
+
+
+def status_of(error: Exception) -> int | None:
+    return getattr(response_of(error), "status_code", None)
+
+
+def first_set(*variables: str) -> str | None:
+    return next((name for name in variables if os.environ.get(name, "").strip()), None)
+
+
+def public_url(url: str) -> str:
+    """Without a user and password, which reach to the last '@'."""
+    return re.sub(r"^([^@]*?://)?.*@", r"\1", url, flags=re.DOTALL)
+
+
+def token_source(hub: Any) -> str | None:
+    """The variable or file that holds the token, if one is sent. An endpoint's own password takes its place."""
+    if "@" in hub.constants.ENDPOINT or hub.constants.HF_HUB_DISABLE_IMPLICIT_TOKEN or not hub.get_token():
         return None
-    return getattr(getattr(error, "response", None), "status_code", None) or status_of(error.__cause__)
+    return first_set("HF_TOKEN", "HUGGING_FACE_HUB_TOKEN") or str(hub.constants.HF_TOKEN_PATH)
 
 
-def explained(error: Exception) -> FetchError:
+def explained(hub: Any, repository: str, error: Exception) -> FetchError:
     """In our own words, since the library's hold the endpoint's password and whatever the server said."""
-    status = status_of(error)
-    if status in (401, 403):
-        advice = "accept the model's terms on its page, and set HF_TOKEN to a token that may read it"
-        return FetchError(f"it is gated or private ({status}): {advice}")
-    if status:
-        return FetchError(f"the Hub answered {status}", 2 if status == 404 else 1)
+    if isinstance(error, FetchError):
+        return error
     if isinstance(error, OSError) and error.errno:
         return FetchError(os.strerror(error.errno), 1)
-    return FetchError(f"the download failed ({type(error).__name__})", 1)
+    url = public_url(hub.constants.ENDPOINT)
+    if (response := response_of(error)) is None:
+        return FetchError(f"no answer came from {url} ({type(error.__cause__ or error).__name__})", 1)
+    status, code, source = response.status_code, response.headers.get("X-Error-Code"), token_source(hub)
+    access = f"check that the token in {source} may read it" if source else "set HF_TOKEN, or run hf auth login"
+    if code == "GatedRepo":
+        return FetchError(f"it is gated ({status}): accept its terms at {url}/{repository}, and {access}")
+    if status == 403:
+        return FetchError(f"{url} forbids access to it (403): it may be gated or private; {access}")
+    if status == 401 and source and not code:
+        cause = "it is wrong or has expired, or the id is misspelt or private"
+        return FetchError(f"{url} refuses the token in {source} (401): {cause}")
+    if status in (401, 404):
+        cause = f"the id is misspelt, or if it is private or gated, {access}"
+        return FetchError(f"it is not found at {url} ({status}): {cause}")
+    if status == 429:
+        return FetchError(f"{url} has had too many requests (429); try again later", 1)
+    return FetchError(f"{url} answered {status}", 1)
 
 
 def confine_token(hub: Any) -> None:
@@ -65,11 +108,142 @@ def confine_token(hub: Any) -> None:
     hub.set_client_factory(lambda: type(usual)(event_hooks=hooks, follow_redirects=True, timeout=None))
 
 
+def connect() -> Any:
+    import huggingface_hub.constants
+    from huggingface_hub.utils.tqdm import disable_progress_bars
+
+    hub: Any = huggingface_hub
+    if not sys.stderr.isatty():
+        disable_progress_bars()
+    if hub.constants.HF_HUB_OFFLINE:
+        return hub
+    if not re.match("https?://", endpoint := hub.constants.ENDPOINT, re.IGNORECASE):
+        raise FetchError(f"HF_ENDPOINT is {public_url(endpoint)!r}, but must start with https:// or http://")
+    if (source := token_source(hub)) and not re.fullmatch("[ -~]*", hub.get_token()):
+        raise FetchError(f"the token in {source} holds a character that is not printable ASCII; copy it again")
+    confine_token(hub)
+    return hub
+
+
+def folder_of(repository: str) -> Path:
+    from huggingface_hub.constants import HF_HUB_CACHE
+
+    return Path(HF_HUB_CACHE, "models--" + repository.replace("/", "--"))
+
+
+class Revision:
+    """A branch, a tag or a commit of a repository, and its small JSON files."""
+
+    def __init__(self, hub: Any, repository: str, name: str) -> None:
+        self.hub, self.repository, self.name, self.folder = hub, repository, name, folder_of(repository)
+        self.id = repository if name == "main" else f"{repository}@{name}"
+        #: For the files of a server that names no commit, which the library's cache has no place for.
+        self.loose = Path(hub.constants.HF_ASSETS_CACHE, "caravan", self.folder.name, name)
+
+    def url(self, file: str) -> str:
+        return str(self.hub.hf_hub_url(self.repository, file, revision=self.name))
+
+    def cached_commit(self) -> str | None:
+        ref = self.folder / "refs" / self.name
+        return ref.read_text().strip() if ref.is_file() else None
+
+    def may_move_to(self, commit: str) -> bool:
+        """Not if programs that run offline would lose weights or a tokenizer by it."""
+
+        def worth(commit: str) -> int:
+            names = [path.name for path in (self.folder / "snapshots" / commit).glob("*")]
+            return max((2 if name.endswith(WEIGHT_ENDINGS) else name in TOKENIZERS for name in names), default=0)
+
+        before = self.cached_commit()
+        return before is None or worth(before) <= worth(commit)
+
+    def move_to(self, commit: str) -> None:
+        """The library moves a cached branch when it is asked for one of its files, and only to where the Hub has it."""
+        if commit in (self.name, self.cached_commit()) or not self.may_move_to(commit):
+            return
+        with suppress(Exception):
+            file = next(path.name for path in (self.folder / "snapshots" / commit).iterdir() if path.is_file())
+            if self.hub.get_hf_file_metadata(self.url(file)).commit_hash == commit:
+                self.hub.hf_hub_download(self.repository, file, revision=self.name)
+
+    def from_cache(self, files: tuple[str, ...]) -> tuple[str, bytes] | None:
+        for file in files:
+            if isinstance(path := self.hub.try_to_load_from_cache(self.repository, file, revision=self.name), str):
+                return Path(path).parent.name, Path(path).read_bytes()
+            if (self.loose / file).is_file():
+                return "", (self.loose / file).read_bytes()
+        return None
+
+    def check_size(self, size: int) -> None:
+        if size > MAX_CONFIG_BYTES:
+            raise FetchError(f"the answer is larger than {MAX_CONFIG_BYTES >> 20} MiB", 1)
+
+    def past_the_cache(self, file: str) -> bytes:
+        hub, data = self.hub, b""
+        options = {"headers": hub.utils.build_hf_headers(), "timeout": hub.constants.HF_HUB_DOWNLOAD_TIMEOUT}
+        with hub.get_session().stream("GET", self.url(file), **options) as response:
+            hub.utils.hf_raise_for_status(response)
+            for block in response.iter_bytes(1 << 20):
+                self.check_size(len(data := data + block))
+        # A proxy's page of errors comes with a good status too.
+        if not data.decode(json.detect_encoding(data), "replace").lstrip().startswith("{"):
+            url = public_url(hub.constants.ENDPOINT)
+            raise FetchError(f"what came from {url} is not a JSON object; check HF_ENDPOINT and any proxy", 1)
+        try:
+            self.loose.mkdir(parents=True, exist_ok=True)
+            (draft := self.loose / f"{file}.{os.getpid()}").write_bytes(data)
+            draft.replace(self.loose / file)
+        except OSError as error:
+            warn(f"{self.id} is not cached: {error.strerror}")
+        return data
+
+    def download(self, file: str) -> tuple[str, bytes]:
+        # Unlike a download, this does not try again for a minute, and does not hide why it failed.
+        facts = self.hub.get_hf_file_metadata(self.url(file))
+        self.check_size(facts.size or 0)
+        if not COMMIT.fullmatch(commit := facts.commit_hash or ""):
+            return self.name if COMMIT.fullmatch(self.name) else "", self.past_the_cache(file)
+        try:
+            revision = self.name if self.may_move_to(commit) else commit
+            path = Path(self.hub.hf_hub_download(self.repository, file, revision=revision))
+            return path.parent.name, path.read_bytes()
+        except OSError:
+            return commit, self.past_the_cache(file)
+
+    def read(self, files: tuple[str, ...]) -> tuple[str, bytes]:
+        """The commit, if the server names it, and the first of `files` that it has."""
+        cached, offline = self.from_cache(files), self.hub.constants.HF_HUB_OFFLINE
+        if cached and (offline or COMMIT.fullmatch(self.name)):
+            return cached
+        absent = f"'{self.id}' is no file or folder, and as a Hugging Face id"
+        if offline:
+            advice = f"{first_set('HF_HUB_OFFLINE', 'TRANSFORMERS_OFFLINE')} is set: unset it to download {files[0]}"
+            raise FetchError(f"{absent} it is not in the cache, {self.folder.parent}. {advice}")
+        for file in files:
+            try:
+                return self.download(file)
+            except Exception as error:
+                failure = error
+            if status_of(failure) != 404:
+                break
+        code = getattr(response_of(failure), "headers", {}).get("X-Error-Code")
+        if code == "RevisionNotFound":
+            raise FetchError(f"{self.repository} has no branch, tag or commit '{self.name}' (404)")
+        if code == "EntryNotFound":
+            advice = "name a repository in the format of transformers"
+            raise FetchError(f"{self.id} has no {' or '.join(files)} (404); {advice}")
+        why = explained(self.hub, self.repository, failure)
+        if not cached:
+            raise FetchError(f"{absent}: {why}", why.code)
+        warn(f"the cached copy of {self.id} is used, because {why}")
+        return cached
+
+
 class Snapshot:
     """One commit of a repository. After the Hub has failed to answer, the cache alone is asked."""
 
-    def __init__(self, hub: Any, repository: str, commit: str, cache: str) -> None:
-        self.hub, self.repository, self.commit, self.cache = hub, repository, commit, cache
+    def __init__(self, hub: Any, repository: str, commit: str) -> None:
+        self.hub, self.repository, self.commit, self.cache = hub, repository, commit, hub.constants.HF_HUB_CACHE
         self.failure = FetchError("HF_HUB_OFFLINE is set") if hub.constants.HF_HUB_OFFLINE else None
 
     def get(self, name: str) -> Path | None:
@@ -85,14 +259,14 @@ class Snapshot:
             size = hub.get_hf_file_metadata(hub.hf_hub_url(self.repository, name, revision=self.commit)).size
         except Exception as error:
             if status_of(error) != 404:
-                self.failure = explained(error)
+                self.failure = explained(self.hub, self.repository, error)
             return None
         if (size or 0) >= ANNOUNCED_BYTES:
             print(f"Fetching {name!r} of {self.repository}: {size / 1e9:.1f} GB", file=sys.stderr, flush=True)
         try:
             return Path(hub.hf_hub_download(self.repository, name, revision=self.commit, cache_dir=self.cache))
         except Exception as error:
-            why = explained(error)
+            why = explained(self.hub, self.repository, error)
             raise FetchError(f"cannot fetch {name!r} of {self.repository} into {self.cache}: {why}", why.code) from None
 
     def lack(self, what: str, advice: str = "") -> FetchError:
@@ -110,7 +284,7 @@ class Snapshot:
             names = self.hub.list_repo_files(self.repository, revision=self.commit)
         except Exception as error:
             if status_of(error) != 404:
-                self.failure = explained(error)
+                self.failure = explained(self.hub, self.repository, error)
             return []
         return [name for name in names if name.startswith("additional_chat_templates/")]
 
@@ -138,7 +312,7 @@ class Snapshot:
             return [name for name in names if name.endswith(WEIGHT_ENDINGS)]
         except Exception as error:
             if status_of(error) != 404:
-                self.failure = explained(error)
+                self.failure = explained(self.hub, self.repository, error)
                 return []
         # Some mirrors serve files, but no lists of them.
         urls = {name: self.hub.hf_hub_url(self.repository, name, revision=self.commit) for name in PICKLES}
@@ -161,21 +335,33 @@ class Snapshot:
             raise self.lack("weights", advice)
 
 
-def fetch(repository: str, commit: str, cache: str, *parts: str) -> None:
-    import huggingface_hub.constants
-    from huggingface_hub.utils.tqdm import disable_progress_bars
-
-    if not sys.stderr.isatty():
-        disable_progress_bars()
-    confine_token(huggingface_hub)
-    snapshot = Snapshot(huggingface_hub, repository, commit, cache)
+def fetch(repository: str, revision: str, commit: str, *parts: str) -> bytes:
+    hub = connect()
+    snapshot = Snapshot(hub, repository, commit)
     has_tokenizer = "tokenizer" in parts and snapshot.fetch_tokenizer()
     if "weights" in parts:
         snapshot.fetch_weights()
     elif not has_tokenizer and ("required" in parts or snapshot.failure):
         raise snapshot.lack("tokenizer.json, tokenizer.model or vocab.json")
-    if snapshot.failure and not huggingface_hub.constants.HF_HUB_OFFLINE:
-        print(f"caravan: warning: only cached files of {repository} are used: {snapshot.failure}", file=sys.stderr)
+    if not snapshot.failure:
+        Revision(hub, repository, revision).move_to(commit)
+    elif not hub.constants.HF_HUB_OFFLINE:
+        warn(f"only cached files of {repository} are used: {snapshot.failure}")
+    return os.fsencode(folder_of(repository) / "snapshots" / commit)
+
+
+def answer(action: str, repository: str, *words: str) -> bytes:
+    for name in ("HF_HUB_ETAG_TIMEOUT", "HF_HUB_DOWNLOAD_TIMEOUT"):
+        if not re.fullmatch(r"\s*0*[1-9]\d*\s*", value := os.environ.get(name, "10")):
+            raise FetchError(f"{name} is {value!r}, but must be whole seconds, from 1")
+    if action == "folder":
+        return os.fsencode(folder_of(repository))
+    if action == "fetch":
+        return fetch(repository, *words)
+    # A config comes too quickly for a progress bar.
+    os.environ["HF_HUB_DISABLE_PROGRESS_BARS"] = "1"
+    commit, data = Revision(connect(), repository, words[0]).read(words[1:])
+    return commit.encode() + b"\n" + data
 
 
 def end_with(parent: int) -> None:
@@ -191,13 +377,13 @@ def main() -> None:
     # The library's log has whole URLs.
     logging.disable()
     try:
-        fetch(*sys.argv[1:])
+        sys.stdout.buffer.write(answer(*sys.argv[1:]))
         return
     except FetchError as error:
         message, code = str(error), error.code
     except ImportError as error:
-        message, code = f"an id needs a package: {error}. Run {sys.executable} -m pip install transformers", 1
+        message, code = f"an id needs a package: {error}. Run {sys.executable} -m pip install huggingface_hub", 1
     except Exception as error:
-        message, code = f"cannot fetch {sys.argv[1]}: {explained(error)}", 1
+        message, code = f"cannot fetch {sys.argv[2]}: {getattr(error, 'strerror', None) or type(error).__name__}", 1
     sys.stdout.buffer.write(message.encode(errors="replace"))
     sys.exit(code)

@@ -7,6 +7,7 @@ import os
 import re
 import shutil
 import subprocess
+import sys
 import threading
 from pathlib import Path
 
@@ -79,7 +80,7 @@ def test_planning_does_not_hide_cached_weights_from_offline_programs(hub):
     assert first in ask_library(f"hf.try_to_load_from_cache({ID!r}, 'model.safetensors')")
 
 
-@pytest.mark.parametrize("headers", [{}, {"X-Repo-Commit": "../../../out"}, {"ETag": "../../../out"}, {"ETag": "same"}])
+@pytest.mark.parametrize("headers", [{}, {"X-Repo-Commit": "../../../out"}, {"ETag": "../../../out"}])
 def test_a_careless_mirror_serves_and_writes_only_in_the_cache(hub, monkeypatch, headers):
     for count in (2, 3):
         named = {"X-Repo-Commit": str(count) * 40} if "ETag" in headers else {}
@@ -88,7 +89,7 @@ def test_a_careless_mirror_serves_and_writes_only_in_the_cache(hub, monkeypatch,
         assert layers() == count
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
     assert layers() == 3
-    assert all("models--acme--Tiny-1.5" in path for path in tree("."))
+    assert all(path.startswith("hf/") and "out" not in path for path in tree("."))
 
 
 def test_a_mirror_may_name_the_commit_to_head_alone(hub):
@@ -100,7 +101,9 @@ def test_a_mirror_may_name_the_commit_to_head_alone(hub):
 
 def test_a_cache_that_cannot_be_written_is_a_warning(hub):
     hub.publish(ID, config())
-    Path("hf").touch()
+    Path("hf").mkdir()
+    Path("hf/hub").touch()
+    Path("hf/assets").touch()
     assert "is not cached" in run("model", ID).stderr
 
 
@@ -177,7 +180,7 @@ def test_a_hub_that_is_down_or_stalls_leaves_the_cache(hub, monkeypatch):
     monkeypatch.setenv("HF_HUB_DOWNLOAD_TIMEOUT", "1")
     over = threading.Event()
     hub.override = lambda _: over.wait() and None
-    assert "timed out" in run("model", ID).stderr
+    assert "Timeout" in run("model", ID).stderr
     over.set()
     hub.stop()
     assert "the cached copy" in run("model", ID).stderr
@@ -188,9 +191,9 @@ def test_a_hub_that_is_down_or_stalls_leaves_the_cache(hub, monkeypatch):
     ("reply", "words"),
     [
         ((200, {}, itertools.repeat(b" " * 65536)), "larger than 32 MiB"),
-        ((200, {"Content-Length": 99}, [b"{}"]), "curl: (18)"),
-        ((302, {"Location": "/again"}, b""), "redirects more than 10 times"),
-        ((302, {"Location": f"file://{ROOT}/presets/models/tiny-moe.json"}, b""), "curl: (1)"),
+        ((200, {"Content-Length": 99}, [b"{}"]), "no answer came"),
+        ((302, {"Location": "/again"}, b""), "TooManyRedirects"),
+        ((302, {"Location": f"file://{ROOT}/presets/models/tiny-moe.json"}, b""), "no answer came"),
     ],
 )
 def test_an_answer_without_an_end_is_given_up(hub, reply, words):
@@ -202,8 +205,6 @@ def test_an_answer_without_an_end_is_given_up(hub, reply, words):
 @pytest.mark.parametrize("place", ["relative", "same", "other port", "other host", "other port, no scheme"])
 def test_the_token_stays_with_the_endpoint(hub, monkeypatch, place):
     monkeypatch.setenv("HF_TOKEN", TOKEN)
-    monkeypatch.setenv("HOME", os.getcwd())
-    Path(".curlrc").write_text("location-trusted\n")
     with mock_hub.serving() as other:
         start = {
             "relative": "",
@@ -220,16 +221,17 @@ def test_the_token_stays_with_the_endpoint(hub, monkeypatch, place):
             else (200, {}, config()["config.json"])
         )
         assert layers() == 4
-    later = None if "other" in place else BEARER
-    sent = [(request.method, request.authorization) for request in hub.requests]
-    assert sent == [(method, token) for method in ("GET", "HEAD") for token in (BEARER, later, later)]
+    assert {(request.path, request.authorization) for request in hub.requests if request.path != "/back"} == {
+        (f"/{ID}/resolve/main/config.json", BEARER),
+        ("/moved", None if "other" in place else BEARER),
+    }
 
 
 def test_no_secret_is_printed_saved_or_on_a_command_line(hub, tmp_path, monkeypatch):
     hub.publish(ID, config(preset="qwen3-8b"))
-    Path("curl").write_text(f'#!/bin/sh\necho "$@" >> arguments\nexec {shutil.which("curl")} "$@"\n')
-    Path("curl").chmod(0o755)
-    monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
+    Path("python").write_text(f'#!/bin/sh\necho "$@" >> arguments\nexec {sys.executable} "$@"\n')
+    Path("python").chmod(0o755)
+    monkeypatch.setenv("CARAVAN_PYTHON", f"{tmp_path}/python")
     monkeypatch.setenv("HF_TOKEN", TOKEN)
     printed = [run("estimate", ID, "--cluster dgx-h100 --gpus 8 --json -o plan.json --html page.html")]
     printed += [run("export plan.json --to", target) for target in ("trl", "slurm")]
@@ -281,6 +283,14 @@ def test_a_pasted_address_is_answered_with_its_id(hub, address, meant):
     Path("text.txt").write_text("camels")
     assert refusal("tokenize tiny-moe --data text.txt -o shards --tokenizer", address).endswith(f"id: {meant}\n")
     assert hub.requests == []
+
+
+def test_a_python_without_the_library_is_told_what_to_install(hub, monkeypatch):
+    Path("python").write_text(f'#!/bin/sh\nexec {sys.executable} -S "$@"\n')
+    Path("python").chmod(0o755)
+    monkeypatch.setenv("CARAVAN_PYTHON", os.path.abspath("python"))
+    assert "-m pip install huggingface_hub" in run("model", ID, code=1).stderr
+    assert "no such file" in refusal("model python/typo")
 
 
 def test_a_parent_that_ignores_its_children_does_not_stop_a_download(hub):

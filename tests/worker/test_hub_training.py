@@ -48,7 +48,6 @@ def test_an_id_trains_as_its_folder_and_resumes_whatever_the_hub_does(hub, folde
     needed = files_of(folders[0])
     first = hub.publish(ID, needed | {"pytorch_model.bin": b"", "consolidated.safetensors": b"", "README.md": b""})
     run("model", ID)
-    hub.requests.clear()
     done = run("train", ID, *job, "--out out --steps 1 --ranks 2")
     assert hub.downloads() == sorted(needed)
     assert (Path("out/final/tokenizer.json").read_bytes(), TOKEN in done.stderr) == (needed["tokenizer.json"], False)
@@ -74,7 +73,7 @@ def test_the_ranks_of_a_launcher_ask_once(hub, folders, job):
     mpirun = "mpirun --allow-run-as-root --oversubscribe --mca btl self,vader --mca oob_tcp_if_include lo -n 2"
     subprocess.run([*mpirun.split(), *command("train", ID, *job, "--out out --steps 1")], timeout=300, check=True)
     asked = [(request.method, request.path) for request in hub.requests]
-    assert asked.count(("GET", f"/{ID}/resolve/main/config.json")) == 1
+    assert asked.count(("HEAD", f"/{ID}/resolve/main/config.json")) == 2, "one for the commit, one in the download"
     assert hub.downloads() == sorted(files_of(folders[1]))
 
 
@@ -110,7 +109,7 @@ def test_gated_weights_are_explained_without_a_secret(hub, folders, job, monkeyp
     gate = (403, {"X-Error-Code": "GatedRepo", "X-Error-Message": TOKEN, "X-HF-Warning": TOKEN}, b"")
     hub.override = lambda request: gate if "safetensors" in request.path else None
     message = refusal("train", ID, *job, "--out out --steps 1")
-    assert ("gated or private (403)" in message, TOKEN in message) == (True, False)
+    assert ("it is gated (403)" in message, TOKEN in message) == (True, False)
 
 
 def test_a_repository_without_weights_says_so_and_takes_another_s_tokenizer(hub, folders, job, monkeypatch):

@@ -4,14 +4,13 @@
 #include <cstdlib>
 #include <filesystem>
 
-#include "base/download.h"
 #include "base/environment.h"
 #include "base/fields.h"
 #include "base/files.h"
 #include "base/format_version.h"
 #include "base/json_writer.h"
 #include "data/turn.h"
-#include "model/hub_cache.h"
+#include "model/hub.h"
 #include "runtime/run/run_folder.h"
 #include "runtime/run/run_record.h"
 
@@ -119,7 +118,7 @@ std::string HubRecord::commit(const model::HubId& id, data::HubPart part) const 
 
 std::string HubRecord::fetch(const model::HubId& id, data::HubPart part) const {
   const std::string commit = this->commit(id, part);
-  const fs::path folder = model::HubCache(id).snapshot(commit);
+  const fs::path folder = model::hub_folder(id) / "snapshots" / commit;
   const auto is_whole = [&](const Pin* pin) {
     return pin != nullptr && std::ranges::count(pin->parts, part_name(part)) > 0 &&
            std::ranges::all_of(pin->files, [&](const std::string& file) { return fs::exists(folder / file); });

@@ -22,6 +22,23 @@ if(XXHASH_INCLUDE_DIR)
   add_library(xxHash::headers INTERFACE IMPORTED)
   target_include_directories(xxHash::headers INTERFACE ${XXHASH_INCLUDE_DIR})
 endif()
+# The library itself is opened at run time.
+find_path(CURL_INCLUDE_DIR curl/curl.h)
+if(CURL_INCLUDE_DIR)
+  add_library(curl::headers INTERFACE IMPORTED)
+  target_include_directories(curl::headers INTERFACE ${CURL_INCLUDE_DIR})
+endif()
+if(CARAVAN_ENDPOINT)
+  find_package(httplib CONFIG QUIET)
+  find_package(PkgConfig QUIET)
+  # Debian has only this, with the definitions that its library was built with.
+  if(NOT httplib_FOUND AND PKG_CONFIG_FOUND)
+    pkg_check_modules(httplib QUIET IMPORTED_TARGET GLOBAL cpp-httplib>=0.11)
+  endif()
+  if(TARGET PkgConfig::httplib)
+    add_library(httplib::httplib ALIAS PkgConfig::httplib)
+  endif()
+endif()
 find_path(CSV_INCLUDE_DIR csv.h)
 find_library(CSV_LIBRARY csv)
 if(CSV_INCLUDE_DIR AND CSV_LIBRARY)
@@ -92,6 +109,14 @@ caravan_need(xxHash::headers DEBIAN libxxhash-dev CONDA xxhash HEADERS .
              FROM Cyan4973/xxHash v0.8.1 3bb6b7d6f30c591dd65aaaff1c8b7a5b94d81687998ca9400082c739a690436c)
 caravan_need(csv::csv DEBIAN libcsv-dev HEADERS . SOURCES libcsv.c
              GIT rgamble/libcsv b1d5212831842ee5869d99bc208a21837e4037d5)
+caravan_need(curl::headers DEBIAN libcurl4-openssl-dev CONDA libcurl HEADERS include
+             ARCHIVE https://github.com/curl/curl/releases/download/curl-7_88_1/curl-7.88.1.tar.gz
+                     cdb38b72e36bc5d33d5b8810f8018ece1baa29a8f215b4495e495ded82bbf3c7)
+if(CARAVAN_ENDPOINT)
+  # 0.53.1, since Debian's version is safe only with Debian's patches.
+  caravan_need(httplib::httplib DEBIAN "libcpp-httplib-dev and pkg-config" CONDA cpp-httplib HEADERS .
+               GIT yhirose/cpp-httplib b8fe69e4e892ec394ca8de27ab2fe219008690b6)
+endif()
 if(CARAVAN_RUNTIME)
   caravan_need(hwy::hwy DEBIAN libhwy-dev CONDA libhwy HEADERS .
                SOURCES hwy/aligned_allocator.cc hwy/per_target.cc hwy/targets.cc

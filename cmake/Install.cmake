@@ -2,6 +2,7 @@
 #
 #   bin/                     caravan, caravan-worker
 #   lib/                     libcaravan_mpi.so, libcaravan_gpu.so
+#   lib/caravan/libcaravan_http.so  the server of `monitor --listen`
 #   lib/caravan/python/      the package, for the programs' child processes
 #   lib/caravan/interpreter  names the Python for those; not in a wheel
 #   lib/caravan/trainer.txt  what the worker was built against
@@ -41,7 +42,7 @@ function(caravan_install_bundled target folder libraries_folder from_target_to_l
   install(TARGETS ${target} DESTINATION ${folder} COMPONENT planner)
   install(CODE "
     file(GET_RUNTIME_DEPENDENCIES MODULES \"$<TARGET_FILE:${target}>\" RESOLVED_DEPENDENCIES_VAR libraries
-         PRE_INCLUDE_REGEXES \"^lib(fmt|tomlplusplus|pugixml|csv)\" PRE_EXCLUDE_REGEXES .)
+         PRE_INCLUDE_REGEXES \"^lib(fmt|tomlplusplus|pugixml|csv|cpp-httplib)\" PRE_EXCLUDE_REGEXES .)
     file(MAKE_DIRECTORY \"${libraries_folder}\")
     foreach(library \${libraries})
       get_filename_component(name \"\${library}\" NAME)
@@ -52,12 +53,16 @@ endfunction()
 if(SKBUILD)
   set(lib ${SKBUILD_DATA_DIR}/lib)
   caravan_install_bundled(caravan ${SKBUILD_SCRIPTS_DIR} ${lib}/caravan/bundled ../lib/caravan/bundled)
+  if(TARGET caravan_http)
+    caravan_install_bundled(caravan_http ${lib}/caravan ${lib}/caravan/bundled bundled)
+  endif()
   if(TARGET caravan_native)
     caravan_install_bundled(caravan_native caravan ${SKBUILD_PLATLIB_DIR}/caravan/.bundled .bundled)
   endif()
 else()
   set(lib lib)
   caravan_install_linked(planner bin caravan)
+  caravan_install_linked(planner lib/caravan caravan_http)
   caravan_install_linked(python lib/caravan/python/caravan caravan_native)
   if(CARAVAN_RUNTIME OR CARAVAN_PYTHON_MODULE OR EXISTS ${CARAVAN_PYTHON})
     install(FILES ${PROJECT_BINARY_DIR}/lib/caravan/interpreter DESTINATION lib/caravan COMPONENT planner)

@@ -1,5 +1,5 @@
 caravan_module(. LINKS fmt::fmt nlohmann_json::nlohmann_json Threads::Threads)
-target_link_libraries(caravan_base PRIVATE tomlplusplus::tomlplusplus xxHash::headers csv::csv)
+target_link_libraries(caravan_base PRIVATE tomlplusplus::tomlplusplus xxHash::headers csv::csv curl::headers ${CMAKE_DL_LIBS})
 caravan_embed_presets(${CMAKE_CURRENT_BINARY_DIR}/presets.inc)
 target_include_directories(caravan_base PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 set_source_files_properties(version.cpp PROPERTIES COMPILE_DEFINITIONS CARAVAN_VERSION="${PROJECT_VERSION}")

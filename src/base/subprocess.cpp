@@ -16,8 +16,6 @@
 namespace caravan {
 namespace {
 
-constexpr std::size_t kMaxErrorBytes = std::size_t{256} << 10U;
-
 [[noreturn]] void fail(int error) { throw std::system_error(error, std::generic_category()); }
 
 class Descriptor {
@@ -31,11 +29,10 @@ class Descriptor {
 
   int get() const { return descriptor_; }
 
-  /// To the end, or until there is more than `limit`.
-  std::string read_up_to(std::size_t limit) const {
+  std::string read_all() const {
     std::string text;
     std::array<char, 1U << 14U> block{};
-    for (ssize_t count = 0; text.size() <= limit && (count = read(descriptor_, block.data(), block.size())) != 0;) {
+    for (ssize_t count = 0; (count = read(descriptor_, block.data(), block.size())) != 0;) {
       if (count < 0 && errno != EINTR) break;
       if (count > 0) text.append(block.data(), count);
     }
@@ -46,7 +43,7 @@ class Descriptor {
   int descriptor_;
 };
 
-pid_t start(const Subprocess& program, const Descriptor& input, const Descriptor& output, const Descriptor& errors) {
+pid_t start(const Subprocess& program, const Descriptor& input, const Descriptor& output) {
   std::vector<std::string> words = program.words;
   std::vector<char*> argv(words.size() + 1);
   for (std::size_t i = 0; i < words.size(); ++i) argv[i] = words[i].data();
@@ -54,7 +51,6 @@ pid_t start(const Subprocess& program, const Descriptor& input, const Descriptor
   posix_spawn_file_actions_init(&actions);
   if (program.input) posix_spawn_file_actions_adddup2(&actions, input.get(), STDIN_FILENO);
   posix_spawn_file_actions_adddup2(&actions, output.get(), STDOUT_FILENO);
-  if (program.capture_errors) posix_spawn_file_actions_adddup2(&actions, errors.get(), STDERR_FILENO);
   // A parent that ignores this signal hands that down, and the child's status would then be lost.
   std::signal(SIGCHLD, SIG_DFL);
   pid_t child = 0;
@@ -64,26 +60,22 @@ pid_t start(const Subprocess& program, const Descriptor& input, const Descriptor
   return child;
 }
 
-// Input and errors are files in memory, so that the one pipe cannot deadlock with them.
+// The input is a file in memory, so that the pipe of the output cannot deadlock with it.
 Subprocess::Outcome run_to_end(const Subprocess& program) {
   const Descriptor input(memfd_create("input", MFD_CLOEXEC));
-  const Descriptor errors(memfd_create("errors", MFD_CLOEXEC));
   const std::string text = program.input.value_or("");
   if (pwrite(input.get(), text.data(), text.size(), 0) != std::ssize(text)) fail(errno);
   std::array<int, 2> ends{};
   if (pipe2(ends.data(), O_CLOEXEC) != 0) fail(errno);
   const Descriptor output(ends[0]);
-  const pid_t child = start(program, input, Descriptor(ends[1]), errors);
+  const pid_t child = start(program, input, Descriptor(ends[1]));
 
   Subprocess::Outcome outcome;
-  outcome.output = output.read_up_to(program.max_output);
-  if (outcome.output.size() > program.max_output) kill(child, SIGKILL);
+  outcome.output = output.read_all();
   while (waitpid(child, &outcome.status, 0) < 0) {
     if (errno == EINTR) continue;
     throw RunError("cannot wait for {}: {}", program.words.front(), std::generic_category().message(errno));
   }
-  lseek(errors.get(), 0, SEEK_SET);
-  outcome.errors = errors.read_up_to(kMaxErrorBytes);
   return outcome;
 }
 

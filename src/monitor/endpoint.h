@@ -1,11 +1,14 @@
 #pragma once
 
 #include <memory>
+#include <mutex>
 #include <string>
 
 namespace caravan::monitor {
 
-/// Serves one text at /metrics, from a thread of its own that waits for no client.
+class HttpServer;
+
+/// Serves one text at /metrics, from threads of its own.
 class Endpoint {
  public:
   /// "9400" and ":9400" are on loopback; "0.0.0.0:9400" and "[::1]:9400" are where they say. Port 0 is any free one.
@@ -14,12 +17,14 @@ class Endpoint {
   Endpoint& operator=(const Endpoint&) = delete;
   ~Endpoint();
 
-  std::string url() const;
+  std::string url() const { return url_; }
   void publish(std::string metrics);
 
  private:
-  class Server;
-  std::unique_ptr<Server> server_;
+  std::string url_;
+  std::mutex mutex_;
+  std::string metrics_;
+  std::unique_ptr<HttpServer> server_;
 };
 
 }  // namespace caravan::monitor

@@ -83,7 +83,7 @@ def test_idle_and_wrong_clients_do_not_block_it(source: Path) -> None:
         assert [get(port, "/other")[0], get(port, method="DELETE")[0]] == [404, 405]
         assert get(port, method="HEAD") == (200, "")
         with suppress(ConnectionError):
-            assert get(port, "/metrics?" + "x" * 9000)[0] == 431
+            assert get(port, "/metrics?" + "x" * 9000)[0] == 414
         assert "in use" in refusal("monitor --from", source, "--listen", port)
 
 

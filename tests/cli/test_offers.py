@@ -238,8 +238,18 @@ def test_refresh_keeps_the_old_copy_where_it_fails(served, home):
 
 def test_refresh_fails_if_there_is_no_catalog_at_all(served, monkeypatch):
     assert "404" in run("offers --refresh", code=1).stderr
-    monkeypatch.setenv("PATH", str(served))
-    assert "cannot start curl" in run("offers --refresh", code=1).stderr
+    monkeypatch.setenv("CARAVAN_CATALOG_URL", os.environ["CARAVAN_CATALOG_URL"].replace("//", "//me:secret@"))
+    assert "secret" not in run("offers --refresh", code=1).stderr
+
+
+@pytest.mark.parametrize(
+    ("reply", "words"),
+    [((302, {"Location": "/again"}, b""), "redirects"), ((200, {"Content-Length": 99}, [b"a,b"]), "partial file")],
+)
+def test_refresh_gives_up_an_answer_without_an_end(hub, monkeypatch, reply, words):
+    monkeypatch.setenv("CARAVAN_CATALOG_URL", hub.url)
+    hub.override = lambda _: reply
+    assert words in run("offers --refresh", code=1).stderr
 
 
 def sample_rows(provider):

@@ -45,7 +45,12 @@ def build(prefix: Path, work: Path, mpi: str, jobs: str) -> Path:
     # A copy, with the build inside it as in a checkout, makes ccache's entries the same for every installation.
     source = shutil.copytree(prefix / "lib/caravan/source", work / "source")
     folder, staged = source / "build", work / "staged"
-    options = ["-DCMAKE_BUILD_TYPE=Release", "-DCARAVAN_PYTHON_MODULE=OFF", "-DCARAVAN_FETCH=ON"]
+    options = [
+        "-DCMAKE_BUILD_TYPE=Release",
+        "-DCARAVAN_PYTHON_MODULE=OFF",
+        "-DCARAVAN_ENDPOINT=OFF",
+        "-DCARAVAN_FETCH=ON",
+    ]
     options += [f"-DCARAVAN_PYTHON={sys.executable}", f"-DCARAVAN_MPI={mpi}"]
     options += ["-GNinja"] if shutil.which("ninja") else []
     options += shlex.split(os.environ.get("CMAKE_ARGS", ""))

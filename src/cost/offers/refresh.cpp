@@ -4,6 +4,7 @@
 
 #include <filesystem>
 #include <future>
+#include <map>
 
 #include "base/download.h"
 #include "base/environment.h"
@@ -37,14 +38,13 @@ bool holds_catalog(const fs::path& folder) {
 }
 
 /// Puts a catalog in the place of the old one. Returns why it did not, or else nothing.
-std::string store_catalog(const HttpReply& reply, const fs::path& folder) {
-  if (!reply.failure.empty()) return reply.failure;
-  if (reply.status != 200) return fmt::format("the server answered {}", reply.status);
+std::string store_catalog(std::future<std::string>& answer, const fs::path& folder) {
   const std::string draft = folder / fmt::format(".vms.{}", getpid());
   std::string failure;
   try {
+    const std::string body = answer.get();
     fs::create_directories(folder);
-    write_text(draft, reply.body);
+    write_text(draft, body);
     try {
       // A proxy's page of errors comes with a good status too.
       read_offers({draft});
@@ -70,7 +70,7 @@ std::vector<std::string> refresh_catalogs() {
   if (base.empty()) base = kPublicCatalogs;
   if (base.ends_with('/')) base.pop_back();
 
-  std::map<std::string_view, std::future<HttpReply>> replies;
+  std::map<std::string_view, std::future<std::string>> replies;
   for (const std::string_view provider : kProviders) {
     const HttpRequest request{.url = fmt::format("{}/{}/vms.csv", base, provider),
                               .max_bytes = std::size_t{96} << 20U,
@@ -80,7 +80,7 @@ std::vector<std::string> refresh_catalogs() {
   }
   std::map<std::string, std::vector<std::string>> providers_by_failure;
   for (auto& [provider, reply] : replies) {
-    const std::string why = store_catalog(reply.get(), cache / provider);
+    const std::string why = store_catalog(reply, cache / provider);
     if (!why.empty()) providers_by_failure[why].emplace_back(provider);
   }
   std::vector<std::string> warnings;

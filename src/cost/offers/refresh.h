@@ -6,7 +6,7 @@
 
 namespace caravan::offers {
 
-/// Downloads SkyPilot's public catalogs into the user's cache, with the curl program. A catalog that fails keeps its
+/// Downloads SkyPilot's public catalogs into the user's cache. A catalog that fails keeps its
 /// old copy and gives a warning, and it is an error if that leaves none at all.
 std::vector<std::string> refresh_catalogs();
 

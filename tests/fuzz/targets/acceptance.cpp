@@ -1,11 +1,10 @@
-// What a cluster is held to, a spec or a baseline, and the requests that the monitor answers.
+// What a cluster is held to, a spec or a baseline.
 
 #include <cmath>
 
 #include "accept/judge.h"
 #include "accept/report.h"
 #include "fuzz/support.h"
-#include "monitor/request.h"
 
 namespace caravan::fuzz {
 namespace {
@@ -29,19 +28,9 @@ void hold_to(const accept::Spec& spec, const std::optional<std::vector<importers
   require(accept::accept_text(acceptance).find('\x1b') == std::string::npos, "a file cannot steer the terminal");
 }
 
-void ask(std::string_view request) {
-  const auto reply = monitor::reply_to(request);
-  require(reply || request.size() < monitor::kMostRequestBytes, "a request cannot grow without end");
-  if (reply && reply->has_metrics)
-    require(request.starts_with("GET /metrics") || request.starts_with("HEAD /metrics"), "one path is served");
-  const auto early = monitor::reply_to(request.substr(0, request.size() / 2));
-  require(!early || (reply && reply->status == early->status), "how a request is cut into packets does not matter");
-}
-
 }  // namespace
 
 void consume(std::string_view input) {
-  ask(input);
   const std::string path = as_file(input, "contract");
   may_refuse([&] { hold_to(accept::load_spec(path), std::nullopt); });
   hold_to({}, accept::load_baseline(path));

@@ -51,6 +51,12 @@ class DeviceSet {
   std::vector<Device> devices_;
 };
 
+/// Whether NVIDIA's or AMD's kernel driver wrote this line.
+bool is_from_gpu_driver(std::string_view line);
+
+/// The first, such as "0000:3b:00.0" or "0000:3b:00"; empty if there is none.
+std::string_view pci_address(std::string_view line);
+
 /// nvidia-smi prints a line in place of a GPU that has fallen off the bus. Returns whether this is one.
 bool note_lost(std::string_view line, DeviceSet& devices);
 

@@ -7,7 +7,6 @@
 #include "base/files.h"
 #include "base/text.h"
 #include "importers/evidence/device_readers.h"
-#include "importers/evidence/driver_messages.h"
 
 namespace caravan::importers {
 namespace {
@@ -124,7 +123,7 @@ std::vector<Claim> recognise(const std::string& path, const std::vector<Format>&
 
 Evidence read_evidence(const std::vector<std::string>& paths) {
   std::vector<Format> formats;
-  for (const auto& some : {cluster_formats(), device_formats(), verdict_formats()})
+  for (const auto& some : {cluster_formats(), device_formats(), std::vector{dcgm_diag(), mlperf_log()}})
     formats.insert(formats.end(), some.begin(), some.end());
   Evidence evidence;
   for (const std::string& path : paths) {

@@ -23,7 +23,8 @@ std::vector<Format> cluster_formats();
 /// The state of GPUs.
 std::vector<Format> device_formats();
 /// Other tools' verdicts.
-std::vector<Format> verdict_formats();
+Format dcgm_diag();
+Format mlperf_log();
 
 using importers::logs::contains;
 

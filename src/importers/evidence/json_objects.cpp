@@ -63,6 +63,10 @@ Field JsonObjects::starting_in(std::string_view line) {
   }
 }
 
+std::string plain(const Field& field) {
+  return !field.present() ? "" : field.is_text() ? field.text() : field.to_json();
+}
+
 void refuse_without_object(const LineReader& lines) {
   throw InputError("{}: no line starts a JSON object; remove any prefix from the lines, and any list around the object",
                    lines.name());

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <optional>
+#include <string>
 #include <string_view>
 
 #include "base/fields.h"
@@ -25,6 +26,9 @@ class JsonObjects {
   /// Of the current line.
   std::string_view rest_;
 };
+
+/// Text without its quotes, and any other value as JSON.
+std::string plain(const Field& field);
 
 /// For a file whose keys are known, but in which `next` found nothing.
 [[noreturn]] void refuse_without_object(const LineReader& lines);

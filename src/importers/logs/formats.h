@@ -10,8 +10,6 @@ namespace caravan::importers::logs {
 /// Also Megatron-DeepSpeed and Primus.
 void read_megatron_line(std::string_view line, Recorder& recorder);
 void interpret_megatron(const Statements& stated, TrainingLog& log);
-/// The part of that which finds the model.
-void find_megatron_model(const Statements& stated, TrainingLog& log);
 
 void read_torchtitan_line(std::string_view line, Recorder& recorder);
 void interpret_torchtitan(const Statements& stated, TrainingLog& log);

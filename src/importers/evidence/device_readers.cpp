@@ -5,7 +5,6 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "importers/evidence/device_readers.h"
-#include "importers/evidence/driver_messages.h"
 
 namespace caravan::importers {
 namespace {

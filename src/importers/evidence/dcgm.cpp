@@ -1,11 +1,17 @@
 #include <algorithm>
+#include <cctype>
+#include <map>
 
 #include "base/error.h"
 #include "base/text.h"
 #include "importers/evidence/device_readers.h"
+#include "importers/evidence/format.h"
+#include "importers/evidence/json_objects.h"
 
 namespace caravan::importers {
 namespace {
+
+// The metrics of dcgm-exporter.
 
 constexpr std::string_view kPrefix = "DCGM_FI_";
 
@@ -104,12 +110,12 @@ void take_instance(int id, const Framebuffer& memory, const LineReader& lines, D
   instances.push_back({id, in_bytes(memory.used, kMiB), memory.size()});
 }
 
-bool claims(std::string_view line) {
+bool claims_metrics(std::string_view line) {
   line = trim(line);
   return line.starts_with("# HELP DCGM_FI_") || (line.starts_with(kPrefix) && contains(line, "{"));
 }
 
-void read(LineReader& lines, Evidence& evidence) {
+void read_metrics(LineReader& lines, Evidence& evidence) {
   DeviceSet devices(lines);
   std::map<std::pair<std::string, std::optional<int>>, Framebuffer> memories;
   while (const auto whole = lines.next()) {
@@ -144,8 +150,128 @@ void read(LineReader& lines, Evidence& evidence) {
   devices.move_to(evidence);
 }
 
+// The report of dcgmi diag.
+
+// The root key changed in DCGM 4.
+bool claims_diag(std::string_view line) {
+  return contains(line, R"("DCGM GPU Diagnostic")") || contains(line, R"("DCGM Diagnostic")");
+}
+
+/// DCGM has given its warnings as one text, as a list of texts and as a list of objects.
+std::vector<std::string> warnings_of(const Field& result) {
+  const Field warnings = result["warnings"];
+  if (!warnings.present()) return {};
+  std::vector<std::string> texts;
+  for (const Field& warning : warnings.is_list() ? warnings.items() : std::vector{warnings})
+    texts.push_back(plain(warning.is_table() ? warning["warning"] : warning));
+  return texts;
+}
+
+Status status_of(const Field& field) {
+  const std::string word = to_lower(field.text());
+  if (word.starts_with("pass")) return Status::Pass;
+  if (word.starts_with("warn")) return Status::Warn;
+  if (word.starts_with("fail")) return Status::Fail;
+  if (!word.starts_with("skip") && word != "not run") field.refuse("must be Pass, Warn, Fail, Skip or Not Run");
+  return Status::Skipped;
+}
+
+std::string check_name(std::string_view test) {
+  std::string name = "dcgm_";
+  for (const char c : to_lower(test)) {
+    if (std::isalnum(static_cast<unsigned char>(c)) != 0) {
+      name += c;
+    } else if (name.back() != '_') {
+      name += '_';
+    }
+  }
+  return name;
+}
+
+Check judge_test(const Field& test, const std::string& file) {
+  const auto about_persistence = [](const std::string& text) { return contains(to_lower(text), "persistence mode"); };
+  const std::string title = test["name"].text();
+  std::vector<Field> results = test["results"].items();
+  // DCGM 4's summary mostly repeats the worst result, without the reason for it.
+  if (const Field summary = test["test_summary"]; summary.present()) {
+    const auto repeated = [&](const Field& result) {
+      return status_of(result["status"]) == status_of(summary["status"]);
+    };
+    if (summary["warnings"].present() || std::ranges::none_of(results, repeated)) results.push_back(summary);
+  }
+
+  std::map<Status, std::vector<std::string>> gpus;
+  std::vector<std::string> reasons;
+  for (const Field& result : results) {
+    Status status = status_of(result["status"]);
+    const std::vector<std::string> warnings = warnings_of(result);
+    for (const std::string& warning : warnings) {
+      if (reasons.size() < 4 && std::ranges::find(reasons, warning) == reasons.end()) reasons.push_back(warning);
+    }
+    const std::string gpu = plain(result.any_of({"entity_id", "gpu_id", "gpu_ids"}));
+    // Persistence mode is a setting, and DCGM fails a healthy GPU for it.
+    const bool setting =
+        about_persistence(title) || (!warnings.empty() && std::ranges::all_of(warnings, about_persistence));
+    if ((status == Status::Fail && setting) || (status == Status::Pass && !warnings.empty())) status = Status::Warn;
+    std::vector<std::string>& alike = gpus[status];
+    if (!gpu.empty()) alike.push_back(gpu);
+  }
+
+  Check check{.name = check_name(title), .detail = "DCGM gives no result", .qualifier = file};
+  if (gpus.empty()) return check;
+  const auto& [worst, where] = *gpus.rbegin();
+  constexpr std::array kVerbs{"passed", "was skipped", "warns", "failed"};
+  check.status = worst;
+  check.detail = fmt::format("{} {}", title, kVerbs.at(static_cast<std::size_t>(worst)));
+  if (!where.empty()) check.detail += fmt::format(" on GPU {}", join(where));
+  if (worst == Status::Warn && about_persistence(title))
+    reasons.emplace_back("a setting; nvidia-smi -pm 1 turns it on");
+  if (!reasons.empty()) check.detail += fmt::format(": {}", join(reasons, "; "));
+  return check;
+}
+
+void add_version(const char* component, const Field& field, Evidence& evidence) {
+  constexpr std::size_t kMostVersions = 1000;
+  std::pair<std::string, std::string> version(component, as_name(plain(field)));
+  if (std::ranges::count(evidence.versions, version) > 0) return;
+  if (evidence.versions.size() == kMostVersions)
+    throw InputError("{}: the files may name {} versions at most", field.where(), kMostVersions);
+  evidence.versions.push_back(std::move(version));
+}
+
+void read_diagnostic(const Field& file, const LineReader& lines, Evidence& evidence) {
+  const Field report = file.any_of({"DCGM Diagnostic", "DCGM GPU Diagnostic"});
+  for (const Field& category : report["test_categories"].items()) {
+    for (const Field& test : category["tests"].items()) add_verdict(judge_test(test, lines.name()), lines, evidence);
+  }
+  for (const Field& table : {file, report, file["metadata"]}) {
+    if (table["version"].present()) add_version("dcgm", table["version"], evidence);
+    if (const Field driver = table["Driver Version Detected"]; driver.present())
+      add_version("driver", driver, evidence);
+    if (const Field error = table["runtime_error"]; error.present()) {
+      add_verdict({.name = "dcgm",
+                   .status = Status::Fail,
+                   .detail = fmt::format("the diagnostic broke off: {}", plain(error)),
+                   .qualifier = lines.name()},
+                  lines, evidence);
+    }
+  }
+}
+
+/// One file may hold the reports of many nodes.
+void read_diag(LineReader& lines, Evidence& evidence) {
+  const std::size_t before = evidence.verdicts.size();
+  bool found = false;
+  for (JsonObjects files(lines); const auto file = files.next(); found = true) read_diagnostic(*file, lines, evidence);
+  if (!found) refuse_without_object(lines);
+  if (evidence.verdicts.size() == before)
+    evidence.verdicts.push_back({.name = "dcgm", .detail = "the report holds no test", .qualifier = lines.name()});
+}
+
 }  // namespace
 
-Format dcgm_exporter() { return {"dcgm-exporter", claims, read}; }
+Format dcgm_exporter() { return {"dcgm-exporter", claims_metrics, read_metrics}; }
+
+Format dcgm_diag() { return {"dcgmi diag", claims_diag, read_diag}; }
 
 }  // namespace caravan::importers

@@ -26,9 +26,6 @@ struct Calibration {
 /// `base` is a file or a preset. Without one, the usual node of the GPU that the evidence names stands in.
 Calibration calibrate(const importers::Evidence& evidence, const std::optional<std::string>& base);
 
-/// The first step: the base, with the GPU that the evidence names.
-Calibration choose_hardware(const importers::Evidence& evidence, const std::optional<std::string>& base);
-
 /// The last step: each link's rate and latency, from the benchmarks that cross it.
 void fit_links(const importers::Evidence& evidence, Calibration& calibration);
 

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "base/report/output.h"
-#include "calibrate/calibration_report.h"
+#include "calibrate/report.h"
 
 // `caravan calibrate`.
 namespace caravan::calibrate {

@@ -1,6 +1,6 @@
+#include "placement/balance.h"
 #include "cli/commands.h"
 #include "cli/typed_command.h"
-#include "placement/balance_report.h"
 
 namespace caravan::cli {
 

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "base/report/output.h"
-#include "diagnose/diagnosis_report.h"
+#include "diagnose/report.h"
 #include "plan/stated_run.h"
 
 // `caravan diagnose`.

@@ -10,7 +10,7 @@
 #include "base/progress.h"
 #include "base/report/output.h"
 #include "monitor/endpoint.h"
-#include "monitor/monitor_report.h"
+#include "monitor/report.h"
 
 namespace caravan::monitor {
 namespace {

@@ -6,7 +6,7 @@
 #include "accept/report.h"
 #include "base/error.h"
 #include "base/report/output.h"
-#include "calibrate/calibration_report.h"
+#include "calibrate/report.h"
 #include "cluster/cluster_file.h"
 #include "fuzz/support.h"
 #include "importers/curves.h"

@@ -9,7 +9,7 @@
 #include "base/report/output.h"
 #include "base/text.h"
 #include "fuzz/support.h"
-#include "monitor/monitor_report.h"
+#include "monitor/report.h"
 
 namespace caravan::fuzz {
 namespace {

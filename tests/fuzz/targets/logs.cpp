@@ -6,10 +6,10 @@
 #include "base/report/output.h"
 #include "base/text.h"
 #include "diagnose/diagnosis.h"
-#include "diagnose/diagnosis_report.h"
+#include "diagnose/report.h"
 #include "fuzz/support.h"
 #include "model/totals.h"
-#include "monitor/monitor_report.h"
+#include "monitor/report.h"
 
 namespace caravan::fuzz {
 namespace {

@@ -1,4 +1,4 @@
-#include "diagnose/diagnosis_report.h"
+#include "diagnose/report.h"
 
 #include <cmath>
 

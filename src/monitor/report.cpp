@@ -1,4 +1,4 @@
-#include "monitor/monitor_report.h"
+#include "monitor/report.h"
 
 namespace caravan {
 namespace {

@@ -1,4 +1,4 @@
-#include "calibrate/calibration_report.h"
+#include "calibrate/report.h"
 
 #include <fmt/core.h>
 

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "base/report/document.h"
-#include "diagnose/run_calibration.h"
+#include "diagnose/diagnosis.h"
 
 namespace caravan::diagnose {
 

@@ -2,7 +2,7 @@
 
 #include "base/files.h"
 #include "base/names.h"
-#include "monitor/monitor_report.h"
+#include "monitor/report.h"
 
 namespace caravan::monitor {
 namespace {

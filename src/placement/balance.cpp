@@ -1,4 +1,4 @@
-#include "placement/balance_report.h"
+#include "placement/balance.h"
 
 #include <fmt/core.h>
 

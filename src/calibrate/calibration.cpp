@@ -66,7 +66,7 @@ std::string likeliest_gpu(const importers::Evidence& evidence, bool named) {
   return node.nvlinks > 6 ? "A100 SXM 80GB" : "V100 SXM2 32GB";
 }
 
-cluster::Cluster usual_node(const Chip& chip) {
+cluster::Cluster standard_node(const Chip& chip) {
   cluster::Cluster cluster =
       cluster::parse_cluster(fmt::format("version = 1\nbase = '{}'\naccelerator.base = '{}'\n",
                                          chip.node.empty() ? "pcie-l40s" : chip.node, chip.preset),
@@ -102,7 +102,7 @@ Calibration from_chip(const importers::Evidence& evidence, const Sighting& seen,
   if (!known) choice = chip_named(likeliest_gpu(evidence, !seen.name.empty()));
   const Chip& chip = *choice.chip;
   const std::string node = chip.node.empty() ? "a server on PCIe" : chip.node;
-  Calibration calibration{.cluster = usual_node(chip), .origins = {{"", {Basis::Assumed, "as in " + node}}}};
+  Calibration calibration{.cluster = standard_node(chip), .origins = {{"", {Basis::Assumed, "as in " + node}}}};
   if (known) {
     mark_accelerator(calibration, Basis::Nominal, fmt::format("{}, named in {}", chip.preset, seen.source));
     if (!choice.assumed.empty()) calibration.notes.push_back(choice.assumed);
@@ -127,7 +127,7 @@ void reconcile(const Sighting& seen, const ChipChoice& choice, bool listed, Cali
   calibration.notes.push_back(fmt::format("{} names {}, but the base has the {}, which is {}", seen.source,
                                           quote(seen.name), accelerator.name, replace ? "replaced" : "kept"));
   if (!replace) return;
-  accelerator = usual_node(*choice.chip).accelerator;
+  accelerator = standard_node(*choice.chip).accelerator;
   mark_accelerator(calibration, Basis::Nominal, fmt::format("{}, named in {}", choice.chip->preset, seen.source));
 }
 

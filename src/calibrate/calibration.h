@@ -23,7 +23,7 @@ struct Calibration {
   std::string text() const;
 };
 
-/// `base` is a file or a preset. Without one, the usual node of the GPU that the evidence names stands in.
+/// `base` is a file or a preset. Without one, the standard node of the GPU that the evidence names stands in.
 Calibration calibrate(const importers::Evidence& evidence, const std::optional<std::string>& base);
 
 /// The last step: each link's rate and latency, from the benchmarks that cross it.

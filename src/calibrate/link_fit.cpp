@@ -58,7 +58,7 @@ cluster::Origin measured_in(const Curves& curves, std::string_view prefix = "") 
   return {Basis::Measured, fmt::format("{}{}{}", prefix, *sources.begin(), more)};
 }
 
-/// Fits one level. It asks the planner's own prices how much each curve loads that level, so the two cannot part.
+/// Fits one level. It asks the planner's own model how much each curve loads that level, so the two cannot part.
 class LevelFit {
  public:
   LevelFit(Calibration& calibration, std::size_t level)
@@ -83,8 +83,8 @@ class LevelFit {
  private:
   Bandwidth rate() const { return link_->bandwidth * link_->efficiency; }
 
-  /// The price when only this level has a rate and a latency; the others keep their latency if `others` says so.
-  double price(const CollectiveCurve& curve, Bytes size, Seconds latency, bool others) const {
+  /// The time when only this level has a rate and a latency; the others keep their latency if `others` says so.
+  double predict(const CollectiveCurve& curve, Bytes size, Seconds latency, bool others) const {
     cluster::Cluster ideal = calibration_->cluster;
     for (Link& link : ideal.links) {
       link.bandwidth = Bandwidth(1e300);
@@ -100,8 +100,8 @@ class LevelFit {
   /// most a quarter of the time is put down to latency.
   Bandwidth rate_for(const CollectiveCurve& curve) const {
     const CollectiveCurve::Point& peak = importers::peak_of(curve);
-    const Seconds latency(price(curve, Bytes(), link_->latency, true));
-    return Bytes(price(curve, peak.size, Seconds(), false)) / (peak.time - std::min(latency, peak.time / 4));
+    const Seconds latency(predict(curve, Bytes(), link_->latency, true));
+    return Bytes(predict(curve, peak.size, Seconds(), false)) / (peak.time - std::min(latency, peak.time / 4));
   }
 
   bool ends_here(const CollectiveCurve& curve) const {
@@ -141,8 +141,8 @@ class LevelFit {
     for (const CollectiveCurve* curve : curves) {
       const auto overhead = overhead_of(*curve);
       if (!overhead) continue;
-      const double hops = price(*curve, Bytes(), Seconds(1), false);
-      const double inside = price(*curve, Bytes(), Seconds(1), true) - hops;
+      const double hops = predict(*curve, Bytes(), Seconds(1), false);
+      const double inside = predict(*curve, Bytes(), Seconds(1), true) - hops;
       // Inner levels that are only assumed may claim more than there is.
       if (hops > 0) latencies.push_back(std::max(overhead->value() - inside, overhead->value() / 4) / hops);
     }
@@ -186,7 +186,7 @@ class LevelFit {
       const int nics = pair.nodes == 2 && cluster.nics_per_node > 0 ? cluster.nics_per_node : cluster.gpus_per_node;
       const double share = std::min(1.0, static_cast<double>(nics) / cluster.gpus_per_node);
       curves.push_back(&transfer);
-      rates.push_back(price(pair, Bytes(1), Seconds(), false) * importers::peak_of(transfer).bus.value() * share);
+      rates.push_back(predict(pair, Bytes(1), Seconds(), false) * importers::peak_of(transfer).bus.value() * share);
     }
     if (curves.empty()) return;
     const Bandwidth single(geometric_mean(rates));

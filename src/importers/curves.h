@@ -5,7 +5,7 @@
 
 #include "cluster/survey.h"
 
-// Benchmarks of collectives, set against the planner's own prices.
+// Benchmarks of collectives, set against the planner's own predictions.
 namespace caravan::importers {
 
 /// Bus bandwidth over size / time, as in doc/PERFORMANCE.md of nccl-tests.
@@ -18,8 +18,8 @@ const cluster::CollectiveCurve::Point& peak_of(const cluster::CollectiveCurve& c
 /// for more than the cluster's links join.
 const cluster::Link* level_of(const cluster::Cluster& cluster, const cluster::CollectiveCurve& curve);
 
-/// What the planner charges for `size` bytes of that collective, on as many ranks and nodes. Nothing where there is
-/// no level, or for a collective that it has no price for.
+/// What the planner predicts for `size` bytes of that collective, on as many ranks and nodes. Nothing where there is
+/// no level, or for a collective that it has no model of.
 std::optional<Seconds> predict_time(const cluster::Cluster& cluster, const cluster::CollectiveCurve& curve, Bytes size);
 
 /// Between two nodes, NCCL's tree sends each byte of an all-reduce once where a ring sends it almost twice. So ports at

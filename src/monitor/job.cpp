@@ -94,7 +94,7 @@ void find_straggler(Lines recent, Job& job) {
 void find_slowdown(const std::string& metrics, Lines tail, Lines recent, Job& job) {
   const std::int64_t first_recent = recent.front()["step"].integer(kSteps);
   const Seconds now = job.step_time.value_or(Seconds());
-  Seconds usual = now;
+  Seconds earlier = now;
   for (std::vector<Field> lines : {read_metrics(metrics, End::Head), std::vector(tail.begin(), tail.end())}) {
     std::erase_if(lines, [&](const Field& line) {
       return line["step"].integer(kSteps) >= first_recent ||
@@ -102,11 +102,11 @@ void find_slowdown(const std::string& metrics, Lines tail, Lines recent, Job& jo
     });
     const Lines earliest = Lines(lines).first(std::min(lines.size(), kRecentSteps));
     if (earliest.size() >= kFewestSteps)
-      usual = std::min(usual, Seconds(median(earliest, "step_time_s").value_or(1e30)));
+      earlier = std::min(earlier, Seconds(median(earliest, "step_time_s").value_or(1e30)));
   }
-  if (now <= kSlowdown * usual) return;
+  if (now <= kSlowdown * earlier) return;
   alert(job, importers::Severity::Warning, importers::AlertKind::Slowdown,
-        fmt::format("a step takes {}, where it took {}", to_string(now), to_string(usual)));
+        fmt::format("a step takes {}, where it took {}", to_string(now), to_string(earlier)));
 }
 
 void read_steps(const std::string& metrics, Lines tail, std::int64_t first_step, Job& job) {

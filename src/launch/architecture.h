@@ -24,6 +24,6 @@ struct Architecture {
 };
 
 /// Refuses a model that is more than that. Adds a note for each key of the config that it does not follow.
-Architecture read_architecture(const Subject& subject, std::vector<std::string>& notes);
+Architecture read_architecture(const Export& planned, std::vector<std::string>& notes);
 
 }  // namespace caravan::launch

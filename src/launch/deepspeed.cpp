@@ -9,9 +9,9 @@ namespace {
 
 using cluster::Precision;
 
-void add_model_parallelism(const Subject& subject, Json& config) {
-  const layout::Layout& layout = subject.layout;
-  subject.refuse_if(layout.sequence_parallel, "sequence parallelism, which AutoTP lacks", "--no-sequence-parallel");
+void add_model_parallelism(const Export& planned, Json& config) {
+  const layout::Layout& layout = planned.layout;
+  planned.refuse_if(layout.sequence_parallel, "sequence parallelism, which AutoTP lacks", "--no-sequence-parallel");
   if (layout.tp > 1) config.set("tensor_parallel", Json::object({{"autotp_size", layout.tp}}));
   if (layout.ep == 1) return;
   // AutoEP knows families by name.
@@ -20,43 +20,43 @@ void add_model_parallelism(const Subject& subject, Json& config) {
                                                    {"mixtral", "mixtral"},
                                                    {"qwen3_5_moe_text", "qwen3_5_moe"},
                                                    {"qwen3_moe", "qwen3_moe"}};
-  const std::string& family = subject.model.family;
-  subject.refuse_if(!presets.contains(family),
+  const std::string& family = planned.model.family;
+  planned.refuse_if(!presets.contains(family),
                     fmt::format("--ep above 1 for {}, which AutoEP has no preset for", family), "--ep 1");
-  subject.refuse_if(layout.tp > 1 && layout.offload != layout::Offload::None, "an offload with both --tp and --ep",
+  planned.refuse_if(layout.tp > 1 && layout.offload != layout::Offload::None, "an offload with both --tp and --ep",
                     "--tp 1");
   config.set("expert_parallel",
              Json::object({{"enabled", true}, {"autoep_size", layout.ep}, {"preset_model", presets.at(family)}}));
 }
 
-Launch to_deepspeed(const Subject& subject) {
-  const layout::Layout& layout = subject.layout;
-  const framework::Software& software = subject.software;
+Launch to_deepspeed(const Export& planned) {
+  const layout::Layout& layout = planned.layout;
+  const framework::Software& software = planned.software;
   if (software.method != framework::Method::Full) {
-    subject.refuse(fmt::format("--method {}", name_of(software.method)), "use --to trl, which runs on DeepSpeed");
+    planned.refuse(fmt::format("--method {}", name_of(software.method)), "use --to trl, which runs on DeepSpeed");
   }
-  require_transformers_trainer(subject);
-  subject.refuse_if(layout.offloads(layout::Offload::Activations), "offloaded activations",
+  require_transformers_trainer(planned);
+  planned.refuse_if(layout.offloads(layout::Offload::Activations), "offloaded activations",
                     "--offload none or optimizer");
 
   Json config =
-      Json::object({{"train_batch_size", subject.job.global_batch},
+      Json::object({{"train_batch_size", planned.job.global_batch},
                     {"train_micro_batch_size_per_gpu", layout.micro_batch},
-                    {"gradient_accumulation_steps", layout.micro_batches(subject.job)},
+                    {"gradient_accumulation_steps", layout.micro_batches(planned.job)},
                     {"gradient_clipping", 1.0},
                     {"bf16", Json::object({{"enabled", software.precision == Precision::Bf16}})},
                     {"fp16", Json::object({{"enabled", software.precision == Precision::Fp16}})},
                     {"optimizer", Json::object({{"type", "AdamW"}, {"params", Json::object({{"lr", 1e-5}})}})},
-                    {"zero_optimization", zero_section(subject)}});
+                    {"zero_optimization", zero_section(planned)}});
   if (software.gradient_precision) {
     config.set("data_types", Json::object({{"grad_accum_dtype", name_of(*software.gradient_precision)}}));
   }
-  add_model_parallelism(subject, config);
+  add_model_parallelism(planned, config);
 
   Launch launch{config.indented() + '\n'};
   launch.config = config;
   launch.notes.push_back(fmt::format("your script must feed sequences of {} tokens to {}, with {} attention",
-                                     subject.job.seq, counted(subject.job.gpus, "rank"), name_of(software.attention)));
+                                     planned.job.seq, counted(planned.job.gpus, "rank"), name_of(software.attention)));
   if (layout.recompute == layout::Recompute::Full) {
     launch.notes.emplace_back(
         "the plan needs --recompute full, which DeepSpeed leaves to the model: call "
@@ -65,8 +65,8 @@ Launch to_deepspeed(const Subject& subject) {
   return launch;
 }
 
-Step deepspeed_step(const Subject& subject, const std::string& launch) {
-  Step step = script_step(subject);
+JobStep deepspeed_step(const Export& planned, const std::string& launch) {
+  JobStep step = script_step(planned);
   step.command += R"( --deepspeed_config "$files/deepspeed.json")";
   step.files = {{"deepspeed.json", launch}};
   step.notes = {"your script must take --deepspeed_config, and save and resume by itself"};
@@ -75,30 +75,30 @@ Step deepspeed_step(const Subject& subject, const std::string& launch) {
 
 }  // namespace
 
-void require_transformers_trainer(const Subject& subject) {
-  const layout::Layout& layout = subject.layout;
-  subject.refuse_if(layout.pp > 1, fmt::format("--pp {}, which needs a model written as a pipeline", layout.pp),
+void require_transformers_trainer(const Export& planned) {
+  const layout::Layout& layout = planned.layout;
+  planned.refuse_if(layout.pp > 1, fmt::format("--pp {}, which needs a model written as a pipeline", layout.pp),
                     "--pp 1");
-  subject.refuse_if(layout.recompute == layout::Recompute::Selective, "--recompute selective",
+  planned.refuse_if(layout.recompute == layout::Recompute::Selective, "--recompute selective",
                     "--recompute full or none");
-  subject.refuse_if(subject.recomputes_partly(), "--recomputed-per-chunk",
-                    "--recomputed-per-chunk " + join(subject.plan.layers_per_chunk, ","));
-  subject.refuse_if(layout.offloads(layout::Offload::Optimizer) && layout.zero == 0,
+  planned.refuse_if(planned.recomputes_partly(), "--recomputed-per-chunk",
+                    "--recomputed-per-chunk " + join(planned.plan.layers_per_chunk, ","));
+  planned.refuse_if(layout.offloads(layout::Offload::Optimizer) && layout.zero == 0,
                     "an offloaded optimizer with --zero 0", "--zero 1");
-  subject.refuse_if(!subject.model.predictors.empty(), "multi-token prediction", "--no-mtp");
+  planned.refuse_if(!planned.model.predictors.empty(), "multi-token prediction", "--no-mtp");
 }
 
-Json zero_section(const Subject& subject) {
-  const layout::Layout& layout = subject.layout;
+Json zero_section(const Export& planned) {
+  const layout::Layout& layout = planned.layout;
   Json zero = Json::object({{"stage", layout.zero}});
-  if (layout.zero > 0) zero.set("overlap_comm", subject.software.overlap);
+  if (layout.zero > 0) zero.set("overlap_comm", planned.software.overlap);
   if (layout.offloads(layout::Offload::Optimizer)) {
     zero.set("offload_optimizer", Json::object({{"device", "cpu"}, {"pin_memory", true}}));
   }
   if (layout.zero < 3) return zero;
   zero.set("stage3_gather_16bit_weights_on_model_save", true);
   // Ranks hang if each gathers only the experts that its own tokens chose, so the experts are gathered as one.
-  if (subject.model.experts() > 0 && layout.ep == 1) {
+  if (planned.model.experts() > 0 && layout.ep == 1) {
     zero.set("leaf_module", Json::object({{"name_suffixes", std::vector<std::string>{"experts"}}}));
   }
   return zero;

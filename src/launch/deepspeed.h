@@ -6,8 +6,8 @@
 namespace caravan::launch {
 
 /// The `zero_optimization` section of a DeepSpeed config.
-Json zero_section(const Subject& subject);
+Json zero_section(const Export& planned);
 /// Refuses what neither DeepSpeed's config nor TRL can ask of a model from transformers.
-void require_transformers_trainer(const Subject& subject);
+void require_transformers_trainer(const Export& planned);
 
 }  // namespace caravan::launch

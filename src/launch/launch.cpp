@@ -8,31 +8,31 @@
 
 namespace caravan::launch {
 
-void Subject::refuse(std::string_view what, std::string_view advice) const {
+void Export::refuse(std::string_view what, std::string_view advice) const {
   throw InputError("the export to {} cannot express {}; {}", target, what, advice);
 }
 
-void Subject::refuse_if(bool condition, std::string_view what, std::string_view flags) const {
+void Export::refuse_if(bool condition, std::string_view what, std::string_view flags) const {
   if (condition) refuse(what, fmt::format("plan again with {}", flags));
 }
 
-void Subject::refuse_model_if(bool condition, std::string_view what) const {
+void Export::refuse_model_if(bool condition, std::string_view what) const {
   if (!condition) return;
   refuse(fmt::format("{}, as in {}", what, quote(model.name)),
          "--to deepspeed and --to trl run any model that transformers has");
 }
 
-bool Subject::recomputes_partly() const {
+bool Export::recomputes_partly() const {
   return layout.recompute == layout::Recompute::Full && plan.recomputed_per_chunk() != plan.layers_per_chunk;
 }
 
-int Subject::ranks_per_node() const {
+int Export::ranks_per_node() const {
   int ranks = std::min(job.gpus, cluster.gpus_per_node);
   while (job.gpus % ranks != 0) --ranks;
   return ranks;
 }
 
-std::string Subject::torchrun() const {
+std::string Export::torchrun() const {
   const int nodes = job.gpus / ranks_per_node();
   return fmt::format(
       "torchrun --nnodes {} --nproc-per-node {} {}", nodes, ranks_per_node(),
@@ -40,7 +40,7 @@ std::string Subject::torchrun() const {
 }
 
 // Python reads an encoding from the first two lines, so users' text starts on the third.
-std::string Subject::heading() const {
+std::string Export::heading() const {
   return fmt::format(
       "# Planned by Caravan: {}.\n# Predicted: {} a step; PyTorch reserves up to {} on each GPU.\n# {} on {} of {}.\n",
       layout::describe(layout, job), to_string(plan.step_time), to_string(plan.peak(&estimate::StageMemory::reserved)),

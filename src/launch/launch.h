@@ -61,7 +61,7 @@ struct Submission {
 };
 
 /// A plan on its way to one target. The problem's model must have been read from `config`.
-struct Subject {
+struct Export {
   std::string_view target;
   const model::Config& config;
   const estimate::Problem& problem;

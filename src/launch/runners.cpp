@@ -16,44 +16,44 @@ done
 constexpr std::string_view kRequireScript = R"((($#)) || { say "name your training script after the job's" && exit 2; }
 )";
 
-void require_caravan(const Subject& subject) {
+void require_caravan(const Export& planned) {
   const framework::Framework profile = framework::preset_framework("caravan");
-  const framework::Software& software = subject.software;
+  const framework::Software& software = planned.software;
   const auto refuse_if = [&](bool condition, const std::string& what) {
-    subject.refuse_if(condition, what + " with Caravan's trainer", "--framework caravan");
+    planned.refuse_if(condition, what + " with Caravan's trainer", "--framework caravan");
   };
   const std::optional<std::string> rule =
-      framework::Rulebook(subject.job, subject.model, profile).broken_by(subject.layout);
+      framework::Rulebook(planned.job, planned.model, profile).broken_by(planned.layout);
   refuse_if(rule.has_value(), fmt::format("this layout ({})", rule.value_or("")));
   refuse_if(std::ranges::count(profile.rules.precisions, software.precision) == 0,
             fmt::format("--precision {}", name_of(software.precision)));
   refuse_if(std::ranges::count(profile.rules.methods, software.method) == 0,
             fmt::format("--method {}", name_of(software.method)));
-  if (subject.config.is_description) subject.refuse("a model described in TOML", "plan again from a config.json");
+  if (planned.config.is_description) planned.refuse("a model described in TOML", "plan again from a config.json");
 }
 
-Step caravan_step(const Subject& subject, const std::string& /*launch*/) {
-  const Submission& submission = subject.submission;
-  require_caravan(subject);
-  Step step{.usage = "--data FILE --out FOLDER --steps N [other flags of caravan train]",
-            .preparation = fmt::format("{}caravan={}\n", kRefuseFresh, bash_text(submission.program)),
-            .files = {{"plan.json", submission.plan_text}}};
-  const std::string& name = subject.model.name;
-  const std::string model = submission.model.value_or(model::HubId::parse(name) ? name : subject.config.folder);
+JobStep caravan_step(const Export& planned, const std::string& /*launch*/) {
+  const Submission& submission = planned.submission;
+  require_caravan(planned);
+  JobStep step{.usage = "--data FILE --out FOLDER --steps N [other flags of caravan train]",
+               .preparation = fmt::format("{}caravan={}\n", kRefuseFresh, bash_text(submission.program)),
+               .files = {{"plan.json", submission.plan_text}}};
+  const std::string& name = planned.model.name;
+  const std::string model = submission.model.value_or(model::HubId::parse(name) ? name : planned.config.folder);
   // The run is named after this file.
   const bool usable = bash_text(name) == name && name.find('/') == std::string::npos && name != "plan";
   const std::string config = (usable ? name : "model") + ".json";
   if (model.empty()) {
-    step.files.emplace_back(config, subject.config.fields.to_json());
+    step.files.emplace_back(config, planned.config.fields.to_json());
     step.notes.emplace_back("the plan names no model folder, so the job starts from random weights; see --model");
   }
-  const framework::Software& software = subject.software;
+  const framework::Software& software = planned.software;
   step.command = fmt::format(
       "\"${{CARAVAN:-$caravan}}\" train {} --plan \"$files/plan.json\" \\\n"
       "  --seq {} --global-batch {} --precision {} --device {}",
       model.empty() ? fmt::format(R"("$files/{}")", config) : bash_text(model.starts_with('-') ? "./" + model : model),
-      subject.job.seq, subject.job.global_batch, name_of(software.precision),
-      subject.cluster.accelerator.kind == cluster::DeviceKind::Gpu ? "cuda" : "cpu");
+      planned.job.seq, planned.job.global_batch, name_of(software.precision),
+      planned.cluster.accelerator.kind == cluster::DeviceKind::Gpu ? "cuda" : "cpu");
   if (software.method != framework::Method::Full) {
     step.command += fmt::format(" --method {} --lora-rank {}", name_of(software.method), software.lora_rank);
     if (!software.lora_targets.empty())
@@ -62,7 +62,7 @@ Step caravan_step(const Subject& subject, const std::string& /*launch*/) {
   // The trainer takes these from the plan only if that was made for it.
   if (!software.overlap) step.command += " --no-overlap";
   if (software.dispatch) step.command += fmt::format(" --dispatch {}", name_of(*software.dispatch));
-  if (software.routing == framework::Routing::Capacity && subject.model.experts() > 0)
+  if (software.routing == framework::Routing::Capacity && planned.model.experts() > 0)
     step.command += " --capacity-factor 1";
   for (const std::string& path : submission.data) step.command += ' ' + bash_text("--data=" + path);
   if (submission.out) step.command += ' ' + bash_text("--out=" + *submission.out);
@@ -80,11 +80,11 @@ CloudSetup caravan_on_cloud(const CloudRun& run) {
           true};
 }
 
-Step generic_step(const Subject& subject, const std::string& /*launch*/) {
-  Step step = script_step(subject);
+JobStep generic_step(const Export& planned, const std::string& /*launch*/) {
+  JobStep step = script_step(planned);
   step.notes.push_back(fmt::format("your script must set up the layout ({}), and save and resume by itself",
-                                   layout::describe(subject.layout, subject.job)));
-  if (const std::string flags = flags_to_follow(subject); !flags.empty()) {
+                                   layout::describe(planned.layout, planned.job)));
+  if (const std::string flags = flags_to_follow(planned); !flags.empty()) {
     step.notes.push_back("the prediction holds only if your script follows " + printable(flags));
   }
   return step;
@@ -124,10 +124,10 @@ Target generic_target() {
   return {.name = kUsersScript, .help = "a script of yours", .runner = Runner{generic_step, script_on_cloud}};
 }
 
-Step script_step(const Subject& subject) {
+JobStep script_step(const Export& planned) {
   return {.usage = "SCRIPT.py [its arguments]",
           .preparation = std::string(kRequireScript),
-          .command = subject.torchrun() + R"( "$@")"};
+          .command = planned.torchrun() + R"( "$@")"};
 }
 
 CloudSetup script_on_cloud(const CloudRun& run) {
@@ -138,8 +138,8 @@ CloudSetup script_on_cloud(const CloudRun& run) {
           counted(run.checkpoint_every, "step"))};
 }
 
-ChosenStep choose_step(const Subject& subject) {
-  const Submission& submission = subject.submission;
+ChosenRunner choose_runner(const Export& planned) {
+  const Submission& submission = planned.submission;
   const bool is_for_trainer = submission.model || submission.has_train_flags();
   if (is_for_trainer || submission.framework) {
     const Target& target = target_named(submission.framework.value_or(std::string(kOwnTrainer)));
@@ -147,19 +147,19 @@ ChosenStep choose_step(const Subject& subject) {
       throw InputError("--model, --data, --out and --steps are for Caravan's trainer; give {}'s arguments to sbatch",
                        target.name);
     }
-    return {target, make_step(target, subject)};
+    return {target, make_step(target, planned)};
   }
 
-  const std::string& planned_for = subject.software.framework.name;
+  const std::string& planned_for = planned.software.framework.name;
   std::vector<std::string> notes;
   const auto choose = [&](const Target& target) {
-    Step step = make_step(target, subject);
+    JobStep step = make_step(target, planned);
     if (target.name != planned_for || !notes.empty()) {
       notes.push_back(fmt::format("the job runs {}; --framework chooses another",
                                   target.name == kUsersScript ? target.help : target.name));
     }
     step.notes.insert(step.notes.begin(), notes.begin(), notes.end());
-    return ChosenStep{target, step};
+    return ChosenRunner{target, step};
   };
   for (const Target& target : targets()) {
     if (!target.runner || target.name == kUsersScript) continue;

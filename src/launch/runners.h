@@ -4,16 +4,16 @@
 
 namespace caravan::launch {
 
-struct ChosenStep {
+struct ChosenRunner {
   const Target& target;
-  Step step;
+  JobStep step;
 };
 
 /// Refuses a runner that was asked for and cannot run the plan.
-ChosenStep choose_step(const Subject& subject);
+ChosenRunner choose_runner(const Export& planned);
 
 /// For a runner that starts the user's own script.
-Step script_step(const Subject& subject);
+JobStep script_step(const Export& planned);
 CloudSetup script_on_cloud(const CloudRun& run);
 
 }  // namespace caravan::launch

@@ -132,14 +132,14 @@ struct Shape {
   bool has_gpus;
 };
 
-std::string directives(const Submission& submission, const Subject& subject, const Shape& shape) {
+std::string directives(const Submission& submission, const Export& planned, const Shape& shape) {
   std::string lines;
   const auto add = [&](const std::string& option) { lines += "#SBATCH " + option + '\n'; };
   const auto add_text = [&](std::string_view flag, const std::optional<std::string>& text) {
     if (text) add(fmt::format("{}={}", flag, directive_text(flag, *text)));
   };
   // Slurm may put the job's name in a file's, so an id loses its slashes.
-  std::string model = printable(subject.model.name);
+  std::string model = printable(planned.model.name);
   std::ranges::replace(model, '/', '-');
   add_text("--job-name", submission.job_name.value_or(model.empty() ? "caravan" : model));
   add_text("--account", submission.account);
@@ -151,15 +151,15 @@ std::string directives(const Submission& submission, const Subject& subject, con
   add("--open-mode=append");
   add(fmt::format("--nodes={}", shape.nodes));
   add(fmt::format("--ntasks-per-node={}", shape.tasks_per_node));
-  if (shape.has_gpus) add(fmt::format("--gpus-per-node={}", subject.ranks_per_node()));
-  if (subject.ranks_per_node() == subject.cluster.gpus_per_node) {
+  if (shape.has_gpus) add(fmt::format("--gpus-per-node={}", planned.ranks_per_node()));
+  if (planned.ranks_per_node() == planned.cluster.gpus_per_node) {
     add("--exclusive");
     add("--mem=0");
   } else if (shape.has_gpus) {
     add("--gres-flags=enforce-binding");
   }
   if (shape.nodes > 1)
-    add(fmt::format("--switches={}", alltoall::seat_in(subject.cluster, shape.nodes - 1, 0).group + 1));
+    add(fmt::format("--switches={}", alltoall::seat_in(planned.cluster, shape.nodes - 1, 0).group + 1));
   return lines;
 }
 
@@ -170,8 +170,8 @@ std::string binding(const Submission& submission, const cluster::Cluster& cluste
     throw InputError("--nics names {}, but the plan's cluster has {} in a node", named, cluster.nics_per_node);
   }
   // A cluster file that does not count its ports has one for each GPU.
-  const int usual = cluster.nics_per_node > 0 ? cluster.nics_per_node : shape.has_gpus ? cluster.gpus_per_node : 0;
-  const int count = named > 0 ? named : usual;
+  const int assumed = cluster.nics_per_node > 0 ? cluster.nics_per_node : shape.has_gpus ? cluster.gpus_per_node : 0;
+  const int count = named > 0 ? named : assumed;
   if (shape.nodes == 1 || count == 0) return "";
   std::vector<std::string> words;
   words.reserve(submission.nics.size());
@@ -188,18 +188,18 @@ std::string here_document(const std::string& name, const std::string& text) {
   return fmt::format("\ncat >\"$files/{0}\" <<'{1}'\n{2}{3}{1}\n", name, end, text, text.ends_with('\n') ? "" : "\n");
 }
 
-Launch to_slurm(const Subject& subject) {
-  const Submission& submission = subject.submission;
-  const estimate::Problem& problem = subject.problem;
+Launch to_slurm(const Export& planned) {
+  const Submission& submission = planned.submission;
+  const estimate::Problem& problem = planned.problem;
   const Seconds warning = warning_of(submission);
-  auto [runner, step] = choose_step(subject);
+  auto [runner, step] = choose_runner(planned);
   const bool own = runner.name == kOwnTrainer;
-  const Shape shape{.nodes = problem.job.gpus / subject.ranks_per_node(),
-                    .tasks_per_node = own ? subject.ranks_per_node() : 1,
+  const Shape shape{.nodes = problem.job.gpus / planned.ranks_per_node(),
+                    .tasks_per_node = own ? planned.ranks_per_node() : 1,
                     .has_gpus = problem.cluster.accelerator.kind == cluster::DeviceKind::Gpu};
 
   std::string text = fmt::format("#!/usr/bin/env bash\n{}#\n{}#\n# sbatch job.sh {}\nset -euo pipefail\n\n",
-                                 directives(submission, subject, shape), subject.heading(), step.usage);
+                                 directives(submission, planned, shape), planned.heading(), step.usage);
   // Another framework may be starting from nothing each time, and the job cannot tell.
   text +=
       fmt::format("tasks_per_node={}\n# Requeues after a failure, and at the time limit.\nrestarts={}\nrequeues={}\n",
@@ -221,9 +221,9 @@ Launch to_slurm(const Subject& subject) {
   if (!own && shape.nodes > 1) text += kRendezvous;
   text += fmt::format("supervise{} \\\n  {}\n", launcher, step.command);
 
-  if (warning < 2 * subject.plan.step_time) {
+  if (warning < 2 * planned.plan.step_time) {
     step.notes.push_back(fmt::format("a step takes {}, so a --warning of {} may leave no time to save",
-                                     to_string(subject.plan.step_time), to_string(warning)));
+                                     to_string(planned.plan.step_time), to_string(warning)));
   }
   return {.text = text, .notes = step.notes, .framework = std::string(runner.name)};
 }

@@ -30,19 +30,19 @@ bool covers(const Handled* handled, const Setting& setting) {
 /// Calls `visit` with each setting that a launch must follow, and with the same at its default. One that has nothing to
 /// act on in this plan is passed over.
 template <typename Visit>
-void for_each_to_follow(const Subject& subject, Visit visit) {
-  layout::Layout layout = subject.layout;
-  framework::Software software = subject.software;
+void for_each_to_follow(const Export& planned, Visit visit) {
+  layout::Layout layout = planned.layout;
+  framework::Software software = planned.software;
   layout::Layout plain_layout;
   framework::Software plain_software;
   if (layout.pp == 1) {
     layout.order = plain_layout.order;
     layout.layers_per_chunk.clear();
   }
-  if (!subject.recomputes_partly()) layout.recomputed_per_chunk.clear();
+  if (!planned.recomputes_partly()) layout.recomputed_per_chunk.clear();
   if (layout.recompute != layout::Recompute::Selective) software.selective = plain_software.selective;
   if (layout.ep == 1) software.dispatch.reset();
-  if (subject.model.experts() == 0) software.routing = plain_software.routing;
+  if (planned.model.experts() == 0) software.routing = plain_software.routing;
 
   Settings defaults(plain_layout);
   defaults.include(plain_software);
@@ -53,22 +53,23 @@ void for_each_to_follow(const Subject& subject, Visit visit) {
   for_each_difference(software, plain_software, unless_assumed);
 }
 
-void refuse_unhandled(const Target& target, const Subject& subject) {
+void refuse_unhandled(const Target& target, const Export& planned) {
   if (!target.handles) return;
-  for_each_to_follow(subject, [&](const Setting& setting, const Setting& by_default) {
+  for_each_to_follow(planned, [&](const Setting& setting, const Setting& by_default) {
     const Handled* const handled = find(*target.handles, setting);
     if (covers(handled, setting)) return;
     std::string what = join(setting.words(), " ");
     if (target.write == nullptr) what += fmt::format(" with {}", target.help);
     std::vector<std::string> remedy = by_default.words();
     if (remedy.empty() && handled != nullptr) remedy = {setting.flag(), handled->values.front()};
-    subject.refuse(what,
+    planned.refuse(what,
                    remedy.empty() ? "plan again without " + setting.flag() : "plan again with " + join(remedy, " "));
   });
 }
 
-/// The same layout and split, priced with the target's profile.
-std::string second_opinion(estimate::Problem problem, const framework::Framework& target, const estimate::Plan& plan) {
+/// The same layout and split, predicted with the target's profile.
+std::string prediction_under(estimate::Problem problem, const framework::Framework& target,
+                             const estimate::Plan& plan) {
   const std::string planned_for = std::exchange(problem.software.framework, target).name;
   layout::Layout layout = plan.layout;
   if (layout.pp > 1) layout.layers_per_chunk = plan.layers_per_chunk;
@@ -81,14 +82,14 @@ std::string second_opinion(estimate::Problem problem, const framework::Framework
 }
 
 /// What holds of the plan whatever runs it.
-void add_cautions(const Subject& subject, std::vector<std::string>& notes) {
-  if (!subject.plan.fits()) {
-    notes.push_back(fmt::format("this plan does not fit: it lacks {} of memory", to_string(subject.plan.shortfall())));
+void add_plan_notes(const Export& planned, std::vector<std::string>& notes) {
+  if (!planned.plan.fits()) {
+    notes.push_back(fmt::format("this plan does not fit: it lacks {} of memory", to_string(planned.plan.shortfall())));
   }
-  const int full_node = subject.cluster.gpus_per_node;
-  if (subject.job.gpus > full_node && subject.ranks_per_node() < full_node) {
+  const int full_node = planned.cluster.gpus_per_node;
+  if (planned.job.gpus > full_node && planned.ranks_per_node() < full_node) {
     notes.push_back(fmt::format("{} do not fill whole nodes, so each node gets {}; the plan assumed full ones",
-                                counted(subject.job.gpus, "rank"), subject.ranks_per_node()));
+                                counted(planned.job.gpus, "rank"), planned.ranks_per_node()));
   }
 }
 
@@ -124,40 +125,40 @@ const Target& target_named(std::string_view name) {
   return targets().at(std::ranges::find(targets(), name, &Target::name) - targets().begin());
 }
 
-Launch make_launch(const Target& target, Subject subject) {
-  subject.target = target.name;
+Launch make_launch(const Target& target, Export planned) {
+  planned.target = target.name;
   std::optional<framework::Framework> profile;
   if (!target.profile.empty()) {
     profile = framework::preset_framework(std::string(target.profile));
-    if (const auto rule = framework::Rulebook(subject.job, subject.model, *profile).broken_by(subject.layout)) {
-      subject.refuse("this layout: " + *rule, "plan again with --framework " + profile->name);
+    if (const auto rule = framework::Rulebook(planned.job, planned.model, *profile).broken_by(planned.layout)) {
+      planned.refuse("this layout: " + *rule, "plan again with --framework " + profile->name);
     }
   }
-  Launch launch = target.write(subject);
+  Launch launch = target.write(planned);
   launch.target = target.name;
-  refuse_unhandled(target, subject);
+  refuse_unhandled(target, planned);
   // A target that hands the plan on has these from its runner.
-  if (target.handles) add_cautions(subject, launch.notes);
-  if (profile && profile->name != subject.software.framework.name) {
-    launch.notes.push_back(second_opinion(subject.problem, *profile, subject.plan));
+  if (target.handles) add_plan_notes(planned, launch.notes);
+  if (profile && profile->name != planned.software.framework.name) {
+    launch.notes.push_back(prediction_under(planned.problem, *profile, planned.plan));
   }
   return launch;
 }
 
-Step make_step(const Target& target, const Subject& subject) {
-  const Launch launch = target.write != nullptr ? make_launch(target, subject) : Launch();
-  Step step = target.runner.value().step(subject, launch.text);
+JobStep make_step(const Target& target, const Export& planned) {
+  const Launch launch = target.write != nullptr ? make_launch(target, planned) : Launch();
+  JobStep step = target.runner.value().step(planned, launch.text);
   step.notes.insert(step.notes.begin(), launch.notes.begin(), launch.notes.end());
   if (target.write == nullptr) {
-    refuse_unhandled(target, subject);
-    add_cautions(subject, step.notes);
+    refuse_unhandled(target, planned);
+    add_plan_notes(planned, step.notes);
   }
   return step;
 }
 
-std::string flags_to_follow(const Subject& subject) {
+std::string flags_to_follow(const Export& planned) {
   std::vector<std::string> flags;
-  for_each_to_follow(subject,
+  for_each_to_follow(planned,
                      [&](const Setting& setting, const Setting&) { flags.push_back(shell_words(setting.words())); });
   return join(flags, " ");
 }

@@ -8,7 +8,7 @@
 namespace caravan::launch {
 
 /// What a Slurm job or a SkyPilot task starts.
-struct Step {
+struct JobStep {
   /// What follows "sbatch job.sh" in the job's own example.
   std::string usage;
   /// Lines of shell that run first.
@@ -42,7 +42,7 @@ struct CloudSetup {
 /// How a Slurm job or a SkyPilot task runs a target.
 struct Runner {
   /// `launch` is the text that the target has written, if it writes one.
-  Step (*step)(const Subject& subject, const std::string& launch);
+  JobStep (*step)(const Export& planned, const std::string& launch);
   CloudSetup (*on_cloud)(const CloudRun& run);
   /// It is tried for a plan that was made for no framework in particular.
   bool takes_generic_plans = true;
@@ -60,7 +60,7 @@ struct Target {
   /// What it prints, or else what it runs.
   std::string_view help;
   /// Null for one that is only a runner. It refuses what cannot be told from `handles` alone.
-  Launch (*write)(const Subject& subject) = nullptr;
+  Launch (*write)(const Export& planned) = nullptr;
   std::optional<Runner> runner;
   /// The framework profile whose rules the layout must keep, if there is one.
   std::string_view profile;
@@ -93,10 +93,10 @@ std::vector<std::string> runner_names();
 const Target& target_named(std::string_view name);
 
 /// These two refuse, as bad input, whatever the target cannot express.
-Launch make_launch(const Target& target, Subject subject);
-Step make_step(const Target& target, const Subject& subject);
+Launch make_launch(const Target& target, Export planned);
+JobStep make_step(const Target& target, const Export& planned);
 
 /// The flags of the settings that are away from their defaults, and that a launch must therefore follow.
-std::string flags_to_follow(const Subject& subject);
+std::string flags_to_follow(const Export& planned);
 
 }  // namespace caravan::launch

@@ -36,18 +36,18 @@ struct Keywords {
 
 // torchtitan knows models by named sizes only, so these call the builders that those sizes are made with.
 
-std::string_view attention_backend(const Subject& subject) {
-  const bool flex = subject.layout.cp > 1 || subject.software.precision == cluster::Precision::Fp32;
+std::string_view attention_backend(const Export& planned) {
+  const bool flex = planned.layout.cp > 1 || planned.software.precision == cluster::Precision::Fp32;
   return flex ? "\"flex\"" : "\"varlen\"";
 }
 
-std::string rope_config(const Subject& subject, const Rope& rope, bool complex, std::int64_t width) {
-  subject.refuse_model_if(rope.share < 1, "partial rotary positions");
-  subject.refuse_model_if(rope.scaling == RopeScaling::Linear || (rope.scaling == RopeScaling::Llama3 && !complex),
+std::string rope_config(const Export& planned, const Rope& rope, bool complex, std::int64_t width) {
+  planned.refuse_model_if(rope.share < 1, "partial rotary positions");
+  planned.refuse_model_if(rope.scaling == RopeScaling::Linear || (rope.scaling == RopeScaling::Llama3 && !complex),
                           fmt::format("{} RoPE scaling", name_of(rope.scaling)));
   Keywords keywords;
   keywords.add("dim", width);
-  keywords.add("max_context_length", subject.job.seq);
+  keywords.add("max_context_length", planned.job.seq);
   keywords.add("theta", rope.theta);
   if (rope.scaling == RopeScaling::Llama3) {
     keywords.add("scaling", "\"llama\"");
@@ -72,13 +72,13 @@ struct Layers {
   std::string code;
 };
 
-Layers latent_layers(const Subject& subject, const Architecture& architecture, Keywords keywords) {
+Layers latent_layers(const Export& planned, const Architecture& architecture, Keywords keywords) {
   const model::LatentAttention& latent = architecture.latent.value();
-  subject.refuse_model_if(!architecture.moe, "latent attention without experts");
+  planned.refuse_model_if(!architecture.moe, "latent attention without experts");
   const model::Moe& moe = architecture.moe.value();
   const model::Router& router = architecture.numerics.router;
-  subject.refuse_model_if(!std::ranges::is_sorted(architecture.sparse), "dense layers after sparse ones");
-  subject.refuse_model_if(moe.shared_width % moe.width != 0, "shared experts of another width than the routed ones");
+  planned.refuse_model_if(!std::ranges::is_sorted(architecture.sparse), "dense layers after sparse ones");
+  planned.refuse_model_if(moe.shared_width % moe.width != 0, "shared experts of another width than the routed ones");
   keywords.add("n_dense_layers", std::ranges::count(architecture.sparse, 0));
   keywords.add("n_heads", latent.heads);
   keywords.add("q_lora_rank", latent.q_rank);
@@ -101,31 +101,32 @@ Layers latent_layers(const Subject& subject, const Architecture& architecture, K
   keywords.add("router_route_norm", python_flag(router.normalize));
   keywords.add("aux_loss_coeff",
                architecture.balancing.aux_loss > 0 ? fmt::format("{}", architecture.balancing.aux_loss) : "None");
-  return {"deepseek_v3", rope_config(subject, architecture.numerics.rope, true, latent.rotary_dim) +
+  return {"deepseek_v3", rope_config(planned, architecture.numerics.rope, true, latent.rotary_dim) +
                              keywords.assigned("layers", "flavors._build_dsv3_layers")};
 }
 
-Layers gpt_oss_layers(const Subject& subject, const Architecture& architecture, Keywords keywords) {
+Layers gpt_oss_layers(const Export& planned, const Architecture& architecture, Keywords keywords) {
   const model::Attention& attention = architecture.attention.value();
   const model::Moe& moe = architecture.moe.value();
-  bool usual = attention.heads == 64 && attention.kv_heads == 8 && attention.head_dim == 64 && attention.window == 128;
-  for (int i = 0; i < subject.model.layer_count(); ++i) usual = usual && architecture.windowed[i] != i % 2;
-  subject.refuse_model_if(!usual, "other heads or windows than gpt-oss has");
+  bool published =
+      attention.heads == 64 && attention.kv_heads == 8 && attention.head_dim == 64 && attention.window == 128;
+  for (int i = 0; i < planned.model.layer_count(); ++i) published = published && architecture.windowed[i] != i % 2;
+  planned.refuse_model_if(!published, "other heads or windows than gpt-oss has");
   keywords.add("hidden_dim", moe.width);
   keywords.add("num_experts", moe.experts);
   keywords.add("top_k", moe.top_k);
   keywords.add("load_balance_coeff", "None");
-  return {"gpt_oss", rope_config(subject, architecture.numerics.rope, false, attention.head_dim) +
+  return {"gpt_oss", rope_config(planned, architecture.numerics.rope, false, attention.head_dim) +
                          keywords.assigned("layers", "flavors._build_gptoss_layers")};
 }
 
-Layers grouped_query_layers(const Subject& subject, const Architecture& architecture, Keywords keywords) {
+Layers grouped_query_layers(const Export& planned, const Architecture& architecture, Keywords keywords) {
   const model::Attention& attention = architecture.attention.value();
   const auto& moe = architecture.moe;
-  subject.refuse_model_if(attention.qkv_bias || attention.out_bias, "biases in attention");
-  subject.refuse_model_if(attention.window > 0 && attention.window < subject.job.seq, "a sliding window");
-  subject.refuse_model_if(!attention.rotary || attention.sinks, "attention without RoPE, or with sinks");
-  subject.refuse_model_if(moe && (architecture.mlp || moe->shared_width > 0),
+  planned.refuse_model_if(attention.qkv_bias || attention.out_bias, "biases in attention");
+  planned.refuse_model_if(attention.window > 0 && attention.window < planned.job.seq, "a sliding window");
+  planned.refuse_model_if(!attention.rotary || attention.sinks, "attention without RoPE, or with sinks");
+  planned.refuse_model_if(moe && (architecture.mlp || moe->shared_width > 0),
                           "shared experts or dense layers beside grouped-query attention");
   keywords.add("n_heads", attention.heads);
   keywords.add("n_kv_heads", attention.kv_heads);
@@ -136,8 +137,8 @@ Layers grouped_query_layers(const Subject& subject, const Architecture& architec
   } else {
     keywords.add("hidden_dim", architecture.mlp.value().width);
   }
-  const bool llama = !moe && !attention.qk_norm && attention.heads * attention.head_dim == subject.model.hidden;
-  std::string code = rope_config(subject, architecture.numerics.rope, llama, attention.head_dim);
+  const bool llama = !moe && !attention.qk_norm && attention.heads * attention.head_dim == planned.model.hidden;
+  std::string code = rope_config(planned, architecture.numerics.rope, llama, attention.head_dim);
   if (llama) return {"llama3", code + keywords.assigned("layers", "flavors._build_llama3_layers")};
 
   keywords.add("head_dim", attention.head_dim);
@@ -172,28 +173,28 @@ constexpr std::string_view kEnds = R"(    small = flavors.build_model_config("de
 )";
 
 /// The body of a function of `parallelism` that returns the model's config.
-Python torchtitan_model(const Subject& subject, const Architecture& architecture) {
-  const model::Model& model = subject.model;
+Python torchtitan_model(const Export& planned, const Architecture& architecture) {
+  const model::Model& model = planned.model;
   const auto& [attention, latent, mlp, moe] =
       std::tie(architecture.attention, architecture.latent, architecture.mlp, architecture.moe);
   const bool gpt_oss = architecture.numerics.swiglu_limit && moe;
-  subject.refuse_model_if(model.norm_bias || model.positions > 0, "LayerNorm or learned positions");
-  subject.refuse_model_if(model.residual_dropout || (attention && attention->dropout) || (latent && latent->dropout),
+  planned.refuse_model_if(model.norm_bias || model.positions > 0, "LayerNorm or learned positions");
+  planned.refuse_model_if(model.residual_dropout || (attention && attention->dropout) || (latent && latent->dropout),
                           "dropout");
-  subject.refuse_model_if((mlp && (mlp->bias || !mlp->gated)) || (moe && !gpt_oss && (moe->bias || !moe->gated)),
+  planned.refuse_model_if((mlp && (mlp->bias || !mlp->gated)) || (moe && !gpt_oss && (moe->bias || !moe->gated)),
                           "feed-forward blocks other than SwiGLU without biases");
-  subject.refuse_model_if(model.tied_embeddings && (latent || gpt_oss), "tied embeddings in this family");
-  subject.refuse_if(!model.predictors.empty() && !latent, "multi-token prediction in this family", "--no-mtp");
+  planned.refuse_model_if(model.tied_embeddings && (latent || gpt_oss), "tied embeddings in this family");
+  planned.refuse_if(!model.predictors.empty() && !latent, "multi-token prediction in this family", "--no-mtp");
 
   Keywords keywords;
   keywords.add("n_layers", model.layer_count());
   keywords.add("dim", "dim");
   keywords.add("rope", "rope");
-  keywords.add("attn_backend", attention_backend(subject));
+  keywords.add("attn_backend", attention_backend(planned));
   keywords.add("enable_sp", "parallelism.enable_sequence_parallel");
   if (moe) keywords.add("enable_ep", "parallelism.expert_parallel_degree > 1");
   const auto build = latent ? latent_layers : gpt_oss ? gpt_oss_layers : grouped_query_layers;
-  const auto [package, code] = build(subject, architecture, keywords);
+  const auto [package, code] = build(planned, architecture, keywords);
 
   Keywords predictors;
   if (!model.predictors.empty()) {
@@ -203,7 +204,7 @@ Python torchtitan_model(const Subject& subject, const Architecture& architecture
   }
   return {{"from torchtitan.models import common", fmt::format("from torchtitan.models.{} import flavors", package)},
           fmt::format("    dim, vocabulary = {}, {}\n", model.hidden, model.vocabulary) + code +
-              fmt::format(kEnds, fmt::arg("seq", subject.job.seq), fmt::arg("tied", python_flag(model.tied_embeddings)),
+              fmt::format(kEnds, fmt::arg("seq", planned.job.seq), fmt::arg("tied", python_flag(model.tied_embeddings)),
                           fmt::arg("embedding", model.tied_embeddings ? "_EMBEDDING_SKIP_INIT" : "_EMBEDDING_INIT"),
                           fmt::arg("head", package == "qwen3" ? "_LINEAR_INIT" : "_output_linear_init(dim)"),
                           fmt::arg("predictors", predictors.text),
@@ -216,23 +217,23 @@ std::string_view schedule_name(ScheduleKind kind) {
   return kNames[static_cast<int>(kind)];
 }
 
-std::string modules_per_chunk(const Subject& subject) {
-  const auto ranges = layout::ranges_from(subject.plan.layers_per_chunk);
+std::string modules_per_chunk(const Export& planned) {
+  const auto ranges = layout::ranges_from(planned.plan.layers_per_chunk);
   std::string text = "[\n";
   for (const layout::LayerRange& range : ranges) {
     std::vector<std::string> modules;
     if (&range == &ranges.front()) modules.emplace_back(R"("tok_embeddings")");
     if (range.count > 0) modules.push_back(fmt::format("*layer_names({}, {})", range.first, range.end()));
     if (&range == &ranges.back()) modules.emplace_back(R"("norm", "lm_head")");
-    subject.refuse_if(modules.empty(), "an empty chunk within the pipeline", "another --layers-per-chunk");
+    planned.refuse_if(modules.empty(), "an empty chunk within the pipeline", "another --layers-per-chunk");
     text += fmt::format("            [{}],\n", join(modules));
   }
   return text + "        ]";
 }
 
-std::string parallelism(const Subject& subject) {
-  const layout::Layout& layout = subject.layout;
-  const int dp = layout.dp(subject.job);
+std::string parallelism(const Export& planned) {
+  const layout::Layout& layout = planned.layout;
+  const int dp = layout.dp(planned.job);
   const int shards = layout.zero == 0 ? 1 : dp;
   Keywords keywords;
   keywords.add("data_parallel_replicate_degree", dp / shards);
@@ -247,42 +248,42 @@ std::string parallelism(const Subject& subject) {
   keywords.add("pipeline_parallel_degree", layout.pp);
   if (layout.pp > 1) {
     keywords.add("pipeline_parallel_schedule", python_text(schedule_name(layout.schedule)));
-    keywords.add("num_pp_microbatches", layout.micro_batches(subject.job));
-    keywords.add("pipeline_parallel_module_fqns_per_model_part", modules_per_chunk(subject));
+    keywords.add("num_pp_microbatches", layout.micro_batches(planned.job));
+    keywords.add("pipeline_parallel_module_fqns_per_model_part", modules_per_chunk(planned));
   }
   return keywords.assigned("parallelism", "ParallelismConfig");
 }
 
-std::string training(const Subject& subject) {
+std::string training(const Export& planned) {
   Keywords keywords;
-  keywords.add("max_context_length", subject.job.seq);
-  keywords.add("num_tokens_per_microbatch_per_dp_rank", std::int64_t{subject.layout.micro_batch} * subject.job.seq);
-  keywords.add("num_tokens_per_train_step", subject.job.tokens_per_step());
-  keywords.add("mixed_precision_param", subject.software.precision == Precision::Fp32 ? "\"float32\"" : "\"bfloat16\"");
-  keywords.add("enable_cpu_offload", python_flag(subject.layout.offloads(layout::Offload::Optimizer)));
-  // Graphs rule out its usual dispatcher and a free number of documents in a sequence.
+  keywords.add("max_context_length", planned.job.seq);
+  keywords.add("num_tokens_per_microbatch_per_dp_rank", std::int64_t{planned.layout.micro_batch} * planned.job.seq);
+  keywords.add("num_tokens_per_train_step", planned.job.tokens_per_step());
+  keywords.add("mixed_precision_param", planned.software.precision == Precision::Fp32 ? "\"float32\"" : "\"bfloat16\"");
+  keywords.add("enable_cpu_offload", python_flag(planned.layout.offloads(layout::Offload::Optimizer)));
+  // Graphs rule out its default dispatcher and a free number of documents in a sequence.
   keywords.add("disable_cuda_graphs", "True");
   keywords.add("steps", 1000);
   return keywords.assigned("training", "TrainingConfig");
 }
 
-std::string_view recomputation(const Subject& subject) {
+std::string_view recomputation(const Export& planned) {
   constexpr std::string_view kConfigs[] = {"None", "activation_remat.DefaultActivationRematConfig()",
                                            "activation_remat.FullActivationRematConfig()"};
-  return kConfigs[static_cast<int>(subject.layout.recompute)];
+  return kConfigs[static_cast<int>(planned.layout.recompute)];
 }
 
-std::string loss(const Subject& subject) {
-  const int chunks = subject.software.loss_chunks.value_or(subject.software.framework.design.loss_chunks);
+std::string loss(const Export& planned) {
+  const int chunks = planned.software.loss_chunks.value_or(planned.software.framework.design.loss_chunks);
   const auto whole = fmt::format("{}.Config(global_vocab_size=model.vocab_size)",
-                                 subject.model.predictors.empty() ? "loss.CrossEntropyLoss" : "flavors.MTPLoss");
+                                 planned.model.predictors.empty() ? "loss.CrossEntropyLoss" : "flavors.MTPLoss");
   return chunks == 1 ? whole : fmt::format("loss.ChunkedLossWrapper.Config(num_chunks={}, loss_fn={})", chunks, whole);
 }
 
 /// Its projections are fused, so an adapter covers all the parts of one or none.
-std::string lora_targets(const Subject& subject) {
-  if (subject.model.experts() > 0) subject.refuse("--method lora for a model with experts", "use --to trl");
-  const std::vector<std::string>& wanted = subject.software.lora_targets;
+std::string lora_targets(const Export& planned) {
+  if (planned.model.experts() > 0) planned.refuse("--method lora for a model with experts", "use --to trl");
+  const std::vector<std::string>& wanted = planned.software.lora_targets;
   const std::pair<std::string_view, std::vector<std::string>> fused[] = {{"wqkv", {"q_proj", "k_proj", "v_proj"}},
                                                                          {"wo", {"o_proj"}},
                                                                          {"w13", {"gate_proj", "up_proj"}},
@@ -291,16 +292,16 @@ std::string lora_targets(const Subject& subject) {
   for (const auto& [module, parts] : fused) {
     const auto count = std::ranges::count_if(
         parts, [&](const std::string& part) { return wanted.empty() || std::ranges::count(wanted, part) > 0; });
-    subject.refuse_if(count > 0 && count < std::ssize(parts), "LoRA on only some of " + join(parts),
+    planned.refuse_if(count > 0 && count < std::ssize(parts), "LoRA on only some of " + join(parts),
                       "--lora-targets all");
     if (count > 0) modules.push_back(python_text(module));
   }
   return join(modules);
 }
 
-void add_transforms(const Subject& subject, const Architecture& architecture, Python& python) {
+void add_transforms(const Export& planned, const Architecture& architecture, Python& python) {
   std::vector<std::string> transforms;
-  if (subject.layout.cp > 1) {
+  if (planned.layout.cp > 1) {
     python.imports.emplace_back("from torchtitan.distributed.context_parallel import HeadTailCPLoadBalancer");
     python.imports.emplace_back(architecture.latent ? "from torchtitan.models.common.attention import cp_mla, mla"
                                                     : "from torchtitan.models.common.attention import cp_attention");
@@ -312,10 +313,10 @@ void add_transforms(const Subject& subject, const Architecture& architecture, Py
                               "                cp_attention.SlidingWindowFlexInnerAttention: "
                               "cp_attention.AllGatherKVSlidingWindowFlexInnerAttention"));
   }
-  if (subject.software.method == framework::Method::Lora) {
-    const int rank = subject.software.lora_rank;
+  if (planned.software.method == framework::Method::Lora) {
+    const int rank = planned.software.lora_rank;
     transforms.push_back(fmt::format("transform.LoRATransform(rank={}, alpha={}, target_modules=[{}])", rank, 2 * rank,
-                                     lora_targets(subject)));
+                                     lora_targets(planned)));
   }
   if (transforms.empty()) {
     python.body += "    config.parallelism = parallelism\n    config.__post_init__()\n    return config\n";
@@ -361,13 +362,13 @@ def model_config(parallelism):
 def plan() -> Trainer.Config:
 {plan})";
 
-Launch to_torchtitan(const Subject& subject) {
+Launch to_torchtitan(const Export& planned) {
   std::vector<std::string> notes;
-  const Architecture architecture = read_architecture(subject, notes);
-  const Python model = torchtitan_model(subject, architecture);
-  if (subject.software.method == framework::Method::Qlora) subject.refuse("--method qlora", "use --to trl");
-  subject.refuse_if(subject.layout.pp == 1 && subject.layout.schedule != ScheduleKind::OneFOneB,
-                    fmt::format("--schedule {} without a pipeline", name_of(subject.layout.schedule)),
+  const Architecture architecture = read_architecture(planned, notes);
+  const Python model = torchtitan_model(planned, architecture);
+  if (planned.software.method == framework::Method::Qlora) planned.refuse("--method qlora", "use --to trl");
+  planned.refuse_if(planned.layout.pp == 1 && planned.layout.schedule != ScheduleKind::OneFOneB,
+                    fmt::format("--schedule {} without a pipeline", name_of(planned.layout.schedule)),
                     "--schedule 1f1b");
   if (architecture.numerics.swiglu_limit && architecture.moe) {
     notes.push_back(
@@ -379,33 +380,33 @@ Launch to_torchtitan(const Subject& subject) {
                "from torchtitan.config import DebugConfig, TrainingConfig",
                "from torchtitan.config.parallelism import ParallelismConfig",
                "from torchtitan.distributed import activation_remat", "from torchtitan.trainer import Trainer"},
-              parallelism(subject) + training(subject)};
-  const bool short_moments = subject.software.state_precision == framework::StatePrecision::Bf16;
-  const std::string& folder = subject.config.folder;
+              parallelism(planned) + training(planned)};
+  const bool short_moments = planned.software.state_precision == framework::StatePrecision::Bf16;
+  const std::string& folder = planned.config.folder;
   // torchtitan's download_hf_assets.py names the folder after the repository, without its owner.
-  const auto id = model::HubId::parse(subject.model.name);
-  const std::string name = id ? id->repository.substr(id->repository.find('/') + 1) : subject.model.name;
-  const bool offloads = subject.layout.offloads(layout::Offload::Optimizer);
+  const auto id = model::HubId::parse(planned.model.name);
+  const std::string name = id ? id->repository.substr(id->repository.find('/') + 1) : planned.model.name;
+  const bool offloads = planned.layout.offloads(layout::Offload::Optimizer);
   plan.body += fmt::format(kConfig, fmt::arg("moments", short_moments ? "bfloat16" : "parameter"),
-                           fmt::arg("recomputation", recomputation(subject)), fmt::arg("loss", loss(subject)),
+                           fmt::arg("recomputation", recomputation(planned)), fmt::arg("loss", loss(planned)),
                            fmt::arg("assets", python_text(folder.empty() ? "./assets/hf/" + name : folder)),
                            fmt::arg("seeds", offloads ? R"("pp", "dp_shard")" : R"("pp")"));
-  if (const auto predictors = subject.model.predictors.size(); predictors > 0) {
+  if (const auto predictors = planned.model.predictors.size(); predictors > 0) {
     plan.body += fmt::format("    config.dataloader.num_mtp_layers = {}\n", predictors);
   }
-  add_transforms(subject, architecture, plan);
+  add_transforms(planned, architecture, plan);
   plan.imports.insert(plan.imports.end(), model.imports.begin(), model.imports.end());
   std::ranges::sort(plan.imports);
-  return {fmt::format(kModule, fmt::arg("heading", subject.heading()), fmt::arg("torchrun", subject.torchrun()),
+  return {fmt::format(kModule, fmt::arg("heading", planned.heading()), fmt::arg("torchrun", planned.torchrun()),
                       fmt::arg("imports", join(plan.imports, "\n")), fmt::arg("model", model.body),
                       fmt::arg("plan", plan.body)),
           notes};
 }
 
-Step torchtitan_step(const Subject& subject, const std::string& launch) {
+JobStep torchtitan_step(const Export& planned, const std::string& launch) {
   return {.usage = "[arguments of torchtitan]",
           .preparation = "export PYTHONPATH=$files${PYTHONPATH:+:$PYTHONPATH}\n",
-          .command = subject.torchrun() + R"( -m torchtitan.train --module caravan_plan --config plan "$@")",
+          .command = planned.torchrun() + R"( -m torchtitan.train --module caravan_plan --config plan "$@")",
           .files = {{"caravan_plan.py", launch}},
           .notes = {"the job saves, and is requeued, only if you set a checkpointer in its caravan_plan.py"},
           .resumes = R"([[ $* == *checkpointer* ]] || grep -q '^[^#]*checkpointer' "$files/caravan_plan.py")"};

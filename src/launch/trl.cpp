@@ -10,37 +10,37 @@ using cluster::Precision;
 using framework::Method;
 
 /// The arguments of LoraConfig that say what is adapted.
-std::string lora_targets(const Subject& subject) {
-  const std::vector<std::string>& wanted = subject.software.lora_targets;
-  const bool experts = subject.model.experts() > 0;
+std::string lora_targets(const Export& planned) {
+  const std::vector<std::string>& wanted = planned.software.lora_targets;
+  const bool experts = planned.model.experts() > 0;
   // transformers keeps a layer's experts in two tensors, which are not linear modules.
   if (wanted.empty() && experts) {
-    subject.refuse_if(!subject.model.find<model::Moe>()->gated, "LoRA on two-matrix experts",
+    planned.refuse_if(!planned.model.find<model::Moe>()->gated, "LoRA on two-matrix experts",
                       "--lora-targets q_proj,v_proj");
     return R"(target_modules="all-linear", target_parameters=["experts.gate_up_proj", "experts.down_proj"])";
   }
   if (wanted.empty()) return R"(target_modules="all-linear")";
-  subject.refuse_if(model::family_of(subject.model).fused_qkv, "--lora-targets for a family that fuses its projections",
+  planned.refuse_if(model::family_of(planned.model).fused_qkv, "--lora-targets for a family that fuses its projections",
                     "--lora-targets all");
   std::vector<std::string> modules;
   for (const std::string& name : wanted) {
-    subject.refuse_if(experts && (name == "gate_proj" || name == "up_proj" || name == "down_proj"),
+    planned.refuse_if(experts && (name == "gate_proj" || name == "up_proj" || name == "down_proj"),
                       fmt::format("LoRA on the experts' {} by name", name), "--lora-targets all");
     modules.push_back(python_text(name));
   }
   return fmt::format("target_modules=[{}]", join(modules));
 }
 
-std::string adapters(const Subject& subject) {
-  if (subject.software.method == Method::Full) return "None";
-  const int rank = subject.software.lora_rank;
+std::string adapters(const Export& planned) {
+  if (planned.software.method == Method::Full) return "None";
+  const int rank = planned.software.lora_rank;
   return fmt::format(R"(peft.LoraConfig(task_type="CAUSAL_LM", r={}, lora_alpha={}, {}))", rank, 2 * rank,
-                     lora_targets(subject));
+                     lora_targets(planned));
 }
 
-std::string quantization(const Subject& subject, std::string_view dtype) {
-  if (subject.software.method != Method::Qlora) return "None";
-  subject.refuse_if(subject.model.experts() > 0, "--method qlora for experts, which bitsandbytes leaves unquantized",
+std::string quantization(const Export& planned, std::string_view dtype) {
+  if (planned.software.method != Method::Qlora) return "None";
+  planned.refuse_if(planned.model.experts() > 0, "--method qlora for experts, which bitsandbytes leaves unquantized",
                     "--method lora");
   // ZeRO-3 shards only weights that are stored as floating-point numbers.
   return fmt::format(R"(transformers.BitsAndBytesConfig(
@@ -50,11 +50,11 @@ std::string quantization(const Subject& subject, std::string_view dtype) {
         bnb_4bit_compute_dtype="{0}",
         bnb_4bit_quant_storage="{1}",
     ))",
-                     dtype, subject.layout.zero == 3 ? dtype : "uint8");
+                     dtype, planned.layout.zero == 3 ? dtype : "uint8");
 }
 
-std::string deepspeed_config(const Subject& subject) {
-  if (subject.layout.zero == 0) return "None";
+std::string deepspeed_config(const Export& planned) {
+  if (planned.layout.zero == 0) return "None";
   const Json automatic = Json::object({{"enabled", "auto"}});
   Json config = Json::object({{"train_batch_size", "auto"},
                               {"train_micro_batch_size_per_gpu", "auto"},
@@ -62,8 +62,8 @@ std::string deepspeed_config(const Subject& subject) {
                               {"gradient_clipping", "auto"},
                               {"bf16", automatic},
                               {"fp16", automatic},
-                              {"zero_optimization", zero_section(subject)}});
-  if (const auto precision = subject.software.gradient_precision) {
+                              {"zero_optimization", zero_section(planned)}});
+  if (const auto precision = planned.software.gradient_precision) {
     config.set("data_types", Json::object({{"grad_accum_dtype", name_of(*precision)}}));
   }
   return fmt::format("json.loads(\"\"\"{}\"\"\")", config.indented());
@@ -137,16 +137,16 @@ if __name__ == "__main__":
     main()
 )";
 
-Launch to_trl(const Subject& subject) {
-  const layout::Layout& layout = subject.layout;
-  const framework::Software& software = subject.software;
-  if (subject.config.is_description) subject.refuse("a model described in TOML", "plan again from a config.json");
-  subject.refuse_if(layout.tp > 1, fmt::format("--tp {}", layout.tp), "--tp 1 --pp 1 --cp 1 --ep 1 --etp 1");
-  subject.refuse_if(layout.ep * layout.etp > 1, "--ep or --etp above 1", "--tp 1 --pp 1 --cp 1 --ep 1 --etp 1");
-  require_transformers_trainer(subject);
-  subject.refuse_if(software.gradient_precision.value_or(Precision::Fp32) != Precision::Fp32 && layout.zero == 0,
+Launch to_trl(const Export& planned) {
+  const layout::Layout& layout = planned.layout;
+  const framework::Software& software = planned.software;
+  if (planned.config.is_description) planned.refuse("a model described in TOML", "plan again from a config.json");
+  planned.refuse_if(layout.tp > 1, fmt::format("--tp {}", layout.tp), "--tp 1 --pp 1 --cp 1 --ep 1 --etp 1");
+  planned.refuse_if(layout.ep * layout.etp > 1, "--ep or --etp above 1", "--tp 1 --pp 1 --cp 1 --ep 1 --etp 1");
+  require_transformers_trainer(planned);
+  planned.refuse_if(software.gradient_precision.value_or(Precision::Fp32) != Precision::Fp32 && layout.zero == 0,
                     "16-bit gradients with --zero 0", "--gradient-precision fp32");
-  subject.refuse_if(!software.overlap && layout.zero == 0 && subject.job.gpus > 1, "--no-overlap with --zero 0",
+  planned.refuse_if(!software.overlap && layout.zero == 0 && planned.job.gpus > 1, "--no-overlap with --zero 0",
                     "--overlap");
 
   const bool full = software.method == Method::Full;
@@ -160,17 +160,17 @@ Launch to_trl(const Subject& subject) {
   const std::string imports =
       fmt::format("import argparse\n{}import pathlib\n\nimport datasets\n{}import transformers\nimport trl",
                   layout.zero > 0 ? "import json\n" : "", full ? "" : "import peft\n");
-  const auto id = model::HubId::parse(subject.config.name);
-  const std::string& source = id ? id->repository : subject.config.folder;
+  const auto id = model::HubId::parse(planned.config.name);
+  const std::string& source = id ? id->repository : planned.config.folder;
   const bool has_revision = id && id->revision != model::HubId::kMain;
   // It starts from pretrained weights, and by itself takes the balancing loss that `default_balancing` gives for those.
   return {fmt::format(
-      kScript, fmt::arg("heading", subject.heading()), fmt::arg("torchrun", subject.torchrun()),
+      kScript, fmt::arg("heading", planned.heading()), fmt::arg("torchrun", planned.torchrun()),
       fmt::arg("imports", imports), fmt::arg("model", source.empty() ? "None" : python_text(source)),
-      fmt::arg("revision", has_revision ? python_text(id->revision) : "None"), fmt::arg("ranks", subject.job.gpus),
-      fmt::arg("deepspeed", deepspeed_config(subject)), fmt::arg("adapters", adapters(subject)),
-      fmt::arg("quantization", quantization(subject, dtype)), fmt::arg("seq", subject.job.seq),
-      fmt::arg("micro_batch", layout.micro_batch), fmt::arg("micro_batches", layout.micro_batches(subject.job)),
+      fmt::arg("revision", has_revision ? python_text(id->revision) : "None"), fmt::arg("ranks", planned.job.gpus),
+      fmt::arg("deepspeed", deepspeed_config(planned)), fmt::arg("adapters", adapters(planned)),
+      fmt::arg("quantization", quantization(planned, dtype)), fmt::arg("seq", planned.job.seq),
+      fmt::arg("micro_batch", layout.micro_batch), fmt::arg("micro_batches", layout.micro_batches(planned.job)),
       fmt::arg("recompute", python_flag(layout.recompute == layout::Recompute::Full)),
       fmt::arg("offload", python_flag(layout.offloads(layout::Offload::Activations))),
       fmt::arg("bf16", python_flag(bf16)), fmt::arg("fp16", python_flag(fp16)),
@@ -178,9 +178,9 @@ Launch to_trl(const Subject& subject) {
       fmt::arg("attention", software.attention == framework::AttentionKernel::Eager ? "eager" : "sdpa"))};
 }
 
-Step trl_step(const Subject& subject, const std::string& launch) {
+JobStep trl_step(const Export& planned, const std::string& launch) {
   return {.usage = "--model FOLDER_OR_ID --dataset FOLDER_OR_ID --output FOLDER",
-          .command = subject.torchrun() + R"( "$files/train.py" --resume "$@")",
+          .command = planned.torchrun() + R"( "$files/train.py" --resume "$@")",
           .files = {{"train.py", launch}}};
 }
 

@@ -73,8 +73,9 @@ std::int64_t steps_between_saves(const SkyTask& task) {
   return std::llround(std::clamp(save_interval(task.option.usage) / task.option.rung->work * steps, 1.0, steps));
 }
 
-std::string run_script(const launch::ChosenStep& chosen, const launch::Subject& subject, const std::string& arguments) {
-  const launch::Step& step = chosen.step;
+std::string run_script(const launch::ChosenRunner& chosen, const launch::Export& planned,
+                       const std::string& arguments) {
+  const launch::JobStep& step = chosen.step;
   std::string text =
       fmt::format("{}say() {{ echo \"caravan task: $*\" >&2; }}\nset -- {}\n{}", kPrelude, arguments, step.preparation);
   if (chosen.target.name != launch::kOwnTrainer)
@@ -85,7 +86,7 @@ std::string run_script(const launch::ChosenStep& chosen, const launch::Subject& 
                     "((SKYPILOT_NODE_RANK == 0)) || exit 0\n"
                     "hosts=$(sed 's/$/:{}/' <<<\"$SKYPILOT_NODE_IPS\" | paste -sd ,)\n"
                     "mpirun --allow-run-as-root --bind-to none -np {} -H \"$hosts\" \\\n  {}\n",
-                    subject.ranks_per_node(), subject.job.gpus, step.command);
+                    planned.ranks_per_node(), planned.job.gpus, step.command);
 }
 
 }  // namespace
@@ -110,8 +111,8 @@ launch::Launch make_sky_task(const SkyTask& task, const estimate::Problem& probl
   }
 
   const launch::Submission submission{.plan_text = task.plan_text, .program = "build/bin/caravan"};
-  const launch::Subject subject{"skypilot", config, problem, rung.plan, submission};
-  const launch::ChosenStep chosen = launch::choose_step(subject);
+  const launch::Export planned{"skypilot", config, problem, rung.plan, submission};
+  const launch::ChosenRunner chosen = launch::choose_runner(planned);
   const auto& [target, step] = chosen;
   const launch::CloudSetup runtime =
       target.runner.value().on_cloud({task.steps, steps_between_saves(task), id ? id->repository : config.folder});
@@ -128,7 +129,7 @@ launch::Launch make_sky_task(const SkyTask& task, const estimate::Problem& probl
   text += fmt::format(
       "\nfile_mounts:\n  /checkpoints:\n    name: ${{CHECKPOINT_BUCKET}}\n    persistent: true\n    mode: {}\n{}",
       rung.nodes == 1 ? "MOUNT_CACHED" : "MOUNT", mounts);
-  text += block("setup", setup) + block("run", run_script(chosen, subject, runtime.arguments));
+  text += block("setup", setup) + block("run", run_script(chosen, planned, runtime.arguments));
 
   std::vector<std::string> notes{runtime.note};
   if (id && runtime.loads_weights)

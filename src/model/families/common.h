@@ -49,7 +49,7 @@ struct ExpertDefaults {
 /// Experts, top-k and width, checked against each other.
 Moe routed_experts(const Field& experts, const Field& top_k, const Field& expert_width, const ExpertDefaults& defaults);
 
-/// The same under the usual keys, for a family whose every layer is sparse.
+/// The same under the common keys, for a family whose every layer is sparse.
 Moe experts_only(const Field& config, std::string_view width_key, const ExpertDefaults& defaults);
 
 /// The same for a family with dense layers too, where no experts is allowed and makes all layers dense.

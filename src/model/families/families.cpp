@@ -34,7 +34,7 @@ const Family& find_family(const Field& type) {
 }
 
 /// A key that is left out takes its default, so one that was retyped as "Hidden Size" would pass unseen. It is refused
-/// if the usual spelling would give another model.
+/// if the plain spelling would give another model.
 Model read_as_spelt(const Field& config, const Family& family) {
   Model model = family.shape(config);
   constexpr std::size_t kMostChecked = 256;

@@ -1,11 +1,11 @@
 #include "model/families/common.h"
 #include "model/families/families.h"
 
-// GPT-2 and its descendants: LayerNorm, two-matrix MLPs, and their own names for the usual keys.
+// GPT-2 and its descendants: LayerNorm, two-matrix MLPs, and their own names for the common keys.
 namespace caravan::model::families {
 namespace {
 
-/// Each of the usual keys under the family's name for it. As in transformers, the usual name wins.
+/// Each of the common keys under the family's name for it. As in transformers, the common name wins.
 struct Spelling {
   std::string_view hidden = "hidden_size";
   std::string_view layers = "num_hidden_layers";

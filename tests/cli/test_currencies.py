@@ -66,6 +66,13 @@ def test_other_words_leave_dollars_alone(sheet, text):
     assert price(sheet(text)) == 5
 
 
+@pytest.mark.parametrize(
+    "text", ["gpu,hourly price in USD (from EUR)\nH200,5", "gpu,price per hour,currency\nH200,5,EUR/USD"]
+)
+def test_a_label_with_two_currencies_is_refused(sheet, text):
+    assert "names both USD and EUR; leave only" in refusal("offers", sheet(text), "--exchange-rate EUR=2")
+
+
 def test_an_unknown_word_in_a_heading_is_pointed_out(sheet):
     path = sheet("gpu,price (kwacha/h)\nH200,5")
     (warning,) = answer("offers", path)["sources"]["warnings"]

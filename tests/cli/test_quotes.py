@@ -206,6 +206,17 @@ def test_markets_and_commitments(sheet):
     }
 
 
+@pytest.mark.parametrize("heading", ["commitment", "market"])
+def test_a_term_is_read_one_way_or_refused(sheet, heading):
+    def quoting(term):
+        return sheet(f'gpu,{heading},price per hour\nH200,"reserved {term}",5\n')
+
+    for term in ("1 year, paid monthly", "12 months, billed yearly", "1 year (12 months)", "1 year, 20% upfront"):
+        assert offers(quoting(term))[0]["commitment_s"] == 12 * MONTH
+    message = refusal("offers", quoting("1 year 6 months"))
+    assert all(word in message for word in ["line 2", heading, "such as"]), message
+
+
 def test_a_column_for_each_market(sheet):
     path = sheet("gpu,on-demand $/h,spot $/h,reserved $/h,term (months)\nH200,4,1,3,12\n")
     assert [(o["market"], o["node_price_per_hour_usd"], o["commitment_s"]) for o in offers(path)] == [

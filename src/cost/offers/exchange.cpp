@@ -3,6 +3,14 @@
 namespace caravan::offers {
 namespace {
 
+/// As "price in USD (from EUR)" does.
+void refuse_two_currencies(const CsvTable& table, const CsvRow& row, std::string_view label) {
+  const Phrase words(label);
+  if (!words.has({"usd"}) || currency_of_price(words) == "USD") return;
+  throw InputError("{}: {} names both USD and {}; leave only the currency that the prices are written in",
+                   table.where(row), quote(label), currency_of_price(words).value());
+}
+
 CurrencyCode listed_or_as_written(std::string_view cell) {
   if (cell.empty()) return std::nullopt;
   return currency_of_price(Phrase(cell)).value_or(as_code(cell.substr(0, 20)));
@@ -14,6 +22,7 @@ Exchange::Exchange(const CsvTable& table, std::size_t header, const std::vector<
                    const std::vector<std::size_t>& prices, const ExchangeRates& rates, Collector& collector)
     : table_(table), rates_(rates), collector_(collector), remarked_(currency_in_remarks(table, header)) {
   for (const std::size_t i : prices) {
+    refuse_two_currencies(table, table.rows()[header], table.rows()[header][i]);
     Column& column =
         columns_[i] = {quote(table.rows()[header][i]), currency_of_price(headings[i]), unknown_word(headings[i])};
     if (column.unknown_word && rates.contains(as_code(*column.unknown_word)))
@@ -33,6 +42,7 @@ CurrencyCode Exchange::own_currency(const CsvRow& row, const Column& column, con
 
 double Exchange::rate(const CsvRow& row, std::size_t column, const Labels& labels) {
   const Column& prices = columns_.at(column);
+  refuse_two_currencies(table_, row, labels.currency_cell);
   // Often only the first column of prices names the currency.
   const CurrencyCode stated = settle_currency(
       {own_currency(row, prices, labels), listed_or_as_written(labels.currency_cell),

@@ -65,6 +65,20 @@ std::optional<double> number_in(std::string word) {
   return value;
 }
 
+std::optional<Seconds> period_of(std::string_view word) {
+  if (is_among(word, {"h", "hr", "hrs", "hour", "hours", "hourly"})) return kBilledHour;
+  if (is_among(word, {"mo", "mos", "mth", "month", "months", "monthly"})) return kBilledMonth;
+  if (is_among(word, {"d", "day", "days", "daily"})) return 24 * kBilledHour;
+  if (is_among(word, {"wk", "week", "weeks", "weekly"})) return 168 * kBilledHour;
+  if (is_among(word, {"y", "yr", "yrs", "year", "years", "yearly", "annual", "annum"})) return 12 * kBilledMonth;
+  if (is_among(word, {"minute", "minutes"})) return Seconds(60);
+  if (is_among(word, {"sec", "second", "seconds"})) return Seconds(1);
+  return std::nullopt;
+}
+
+bool is_gpu(std::string_view word) { return is_among(word, {"gpu", "card", "accelerator", "chip"}); }
+bool is_node(std::string_view word) { return is_among(word, {"node", "instance", "server", "machine", "vm", "host"}); }
+
 bool is_price(const Phrase& heading) {
   if (heading.has({"storage", "egress", "setup", "disk", "exchange", "fx", "upfront", "discount"})) return false;
   if (heading.has({"price", "pricing", "cost", "rate", "hourly", "monthly"}) || currency_in_prose(heading)) return true;
@@ -103,13 +117,9 @@ bool Phrase::only(std::initializer_list<std::string_view> words) const {
 }
 
 std::optional<Seconds> Phrase::period() const {
-  if (has({"h", "hr", "hrs", "hour", "hours", "hourly"})) return kBilledHour;
-  if (has({"mo", "mos", "mth", "month", "months", "monthly"})) return kBilledMonth;
-  if (has({"d", "day", "days", "daily"})) return 24 * kBilledHour;
-  if (has({"wk", "week", "weeks", "weekly"})) return 168 * kBilledHour;
-  if (has({"y", "yr", "yrs", "year", "years", "yearly", "annual", "annum"})) return 12 * kBilledMonth;
-  if (has({"minute", "minutes"})) return Seconds(60);
-  if (has({"sec", "second", "seconds"})) return Seconds(1);
+  for (const std::string& word : words_) {
+    if (const std::optional<Seconds> own = period_of(word)) return own;
+  }
   return std::nullopt;
 }
 
@@ -118,9 +128,9 @@ std::optional<Seconds> Phrase::price_period() const {
   bool several = false;
   bool after_per = false;
   for (const std::string& word : words_) {
-    const std::optional<Seconds> own = Phrase(word).period();
+    const std::optional<Seconds> own = period_of(word);
     if (own && after_per && !word.ends_with("ly")) return own;
-    after_per = word == "per" || (after_per && Phrase(word).per_gpu().has_value());
+    after_per = word == "per" || (after_per && (is_gpu(word) || is_node(word)));
     if (!own) continue;
     several = several || (said && said != own);
     said = own;
@@ -140,8 +150,8 @@ std::optional<bool> Phrase::per_gpu() const {
   std::optional<bool> said;
   bool both = false;
   for (auto word = words_.begin(); word != words_.end(); ++word) {
-    const bool node = is_among(*word, {"node", "instance", "server", "machine", "vm", "host"});
-    const bool gpu = is_among(*word, {"gpu", "card", "accelerator", "chip"});
+    const bool node = is_node(*word);
+    const bool gpu = is_gpu(*word);
     if (!node && !gpu) continue;
     const std::string_view before = word == words_.begin() ? std::string_view() : word[-1];
     // "8-GPU", "8x GPU" and "GPU server" describe a node.
@@ -157,12 +167,18 @@ std::optional<bool> Phrase::per_gpu() const {
 }
 
 std::optional<Seconds> Phrase::duration(std::optional<Seconds> unit) const {
-  if (const auto own = period()) unit = own;
-  if (!unit) return std::nullopt;
-  for (const std::string& word : words_) {
-    if (const auto count = number_in(word)) return *count * *unit;
+  const auto number = std::ranges::find_if(words_, [](const std::string& word) { return is_digit(word.front()); });
+  if (number == words_.end()) return words_.size() == 1 || only({"month", "to"}) ? period() : std::nullopt;
+  // A period that follows a number comes first, as in "1 year, paid monthly".
+  std::vector<Seconds> terms;
+  for (auto word = number; word + 1 != words_.end(); ++word) {
+    const std::optional<Seconds> own = period_of(word[1]);
+    if (own && is_digit(word->front())) terms.push_back(number_in(*word).value() * *own);
   }
-  return words_.size() == 1 || only({"month", "to"}) ? period() : std::nullopt;
+  if (std::ranges::any_of(terms, [&](Seconds term) { return term != terms.front(); })) return std::nullopt;
+  if (number + 1 != words_.end() && period_of(number[1])) return terms.front();
+  if (period()) unit = price_period();
+  return unit ? std::optional(number_in(*number).value() * *unit) : std::nullopt;
 }
 
 std::optional<Seconds> Phrase::take_term() {

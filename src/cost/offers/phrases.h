@@ -29,7 +29,7 @@ class Phrase {
   std::optional<Market> market() const;
   /// Whether it speaks of one GPU, or of a node. If it names both, only "per" can settle it.
   std::optional<bool> per_gpu() const;
-  /// "3 years", "12mo", "monthly". A bare number is in `unit`.
+  /// "3 years", "12mo", "monthly". A bare number is in `unit`. Nothing if it can be read as several.
   std::optional<Seconds> duration(std::optional<Seconds> unit) const;
   /// Removes the term from a heading such as "3 yr price per month", where it is not the price's period.
   std::optional<Seconds> take_term();

@@ -150,10 +150,14 @@ class QuoteSheet {
     const Phrase term(cell(row, Role::Commitment));
     if (term.only({"none", "no", "n", "per", "a", "na", "0", "on", "demand", "spot", "hourly"})) {
       const Phrase market(cell(row, Role::Market));
-      return market.has({"hourly"}) ? std::nullopt : market.duration(std::nullopt);
+      if (market.has({"hourly"})) return std::nullopt;
+      const auto length = market.duration(std::nullopt);
+      if (!length && Phrase(market).take_term())
+        refuse(row, column(Role::Market), "must name one term, such as reserved 18 months");
+      return length;
     }
     const auto length = term.duration(headings_[column(Role::Commitment)].period());
-    if (!length) refuse(row, column(Role::Commitment), "must be a time with its unit, such as 6 months");
+    if (!length) refuse(row, column(Role::Commitment), "must be one time with its unit, such as 6 months");
     return length == Seconds(0) ? std::nullopt : length;
   }
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "base/csv.h"
+#include "cost/offers/collector.h"
 #include "cost/offers/phrases.h"
 
 // Which currency a price is in. Each has a code in capitals, which --exchange-rate takes: ISO 4217's where the text
@@ -24,5 +24,42 @@ CurrencyCode settle_currency(std::initializer_list<CurrencyCode> nearest_first);
 
 /// What the titles above `header`, and the remarks below it, say that prices are in.
 CurrencyCode currency_in_remarks(const CsvTable& table, std::size_t header);
+
+/// Brings the prices of one sheet to US dollars.
+class Exchange {
+ public:
+  /// What may name the currency of one price.
+  struct Labels {
+    Phrase beside_number;
+    std::string_view currency_cell;
+    Phrase unit_cell;
+  };
+
+  /// `headings` are those of the row `header`, and `prices` the columns that hold prices.
+  Exchange(const CsvTable& table, std::size_t header, const std::vector<Phrase>& headings,
+           const std::vector<std::size_t>& prices, const ExchangeRates& rates, Collector& collector);
+
+  /// Dollars for one unit of that price. Without a rate it is 1, and `check` refuses.
+  double rate(const CsvRow& row, std::size_t column, const Labels& labels);
+  /// Names all the currencies that were met, if one has no rate.
+  void check() const;
+
+ private:
+  struct Column {
+    /// For messages.
+    std::string heading;
+    CurrencyCode currency;
+    std::optional<std::string> unknown_word;
+  };
+
+  CurrencyCode own_currency(const CsvRow& row, const Column& column, const Labels& labels) const;
+
+  const CsvTable& table_;
+  const ExchangeRates& rates_;
+  Collector& collector_;
+  std::map<std::size_t, Column> columns_;
+  CurrencyCode remarked_;
+  std::map<std::string, int> first_lines_;
+};
 
 }  // namespace caravan::offers

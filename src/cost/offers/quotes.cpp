@@ -3,7 +3,7 @@
 #include <cmath>
 #include <set>
 
-#include "cost/offers/exchange.h"
+#include "cost/offers/currencies.h"
 
 namespace caravan::offers {
 namespace {

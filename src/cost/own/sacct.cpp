@@ -3,17 +3,53 @@
 #include <algorithm>
 #include <charconv>
 #include <chrono>
+#include <deque>
 #include <optional>
+#include <tuple>
 #include <vector>
 
 #include "base/error.h"
 #include "base/math.h"
 #include "base/text.h"
-#include "cost/own/attempts.h"
 #include "cost/own/sacct_table.h"
 
 namespace caravan::own {
 namespace {
+
+/// One stretch of time for which a job held GPUs. A requeued job has several.
+struct Attempt {
+  /// A hash of its cluster, its id and its count of GPUs.
+  std::uint64_t job = 0;
+  double start = 0;
+  double end = 0;
+  double gpus = 0;
+  double AccountedUse::*account = nullptr;
+};
+
+bool is_running(const Attempt& attempt) { return attempt.account == &AccountedUse::running_hours; }
+
+/// Overlap alone is not enough: where the clocks go back, a job's attempt seems to start before its last one ended.
+bool repeats(const Attempt& earlier, const Attempt& later) {
+  return earlier.job == later.job && later.start < earlier.end &&
+         (later.start == earlier.start || later.end == earlier.end || is_running(earlier) || is_running(later));
+}
+
+/// Adds them to the counts and hours of `usage`. Exports that were joined may list an attempt twice, or in pieces that
+/// overlap; it counts once, with the state that it ended in.
+void add_attempts(std::deque<Attempt> attempts, AccountedUse& usage) {
+  std::ranges::sort(attempts, {}, [](const Attempt& each) { return std::tuple(each.job, each.start, each.end); });
+  for (auto next = attempts.begin(); next != attempts.end();) {
+    Attempt whole = *next;
+    for (++next; next != attempts.end() && repeats(whole, *next); ++next) {
+      ++usage.repeated_rows;
+      if (is_running(whole) || (!is_running(*next) && next->end > whole.end)) whole.account = next->account;
+      whole.end = std::max(whole.end, next->end);
+    }
+    ++usage.jobs;
+    if (whole.account == &AccountedUse::completed_hours) ++usage.completed_jobs;
+    usage.*whole.account += whole.gpus * (whole.end - whole.start) / 3600;
+  }
+}
 
 constexpr std::size_t kNone = SacctTable::kNone;
 /// Of 40 bytes each.

@@ -22,31 +22,32 @@ Requests choose_requests(const InferenceRequest& request) {
   return requests;
 }
 
-std::vector<Replica> choose_replicas(const InferenceRequest& request, const InferencePricer& pricer,
+std::vector<Replica> choose_replicas(const InferenceRequest& request, const ReplicaEstimator& estimator,
                                      const model::Model& model, const cluster::Cluster& cluster) {
-  if (!request.tp && !request.pp) return usual_replicas(pricer, model, cluster);
+  if (!request.tp && !request.pp) return candidate_replicas(estimator, model, cluster);
   require_at_most(request.pp, "--pp", model.layer_count());
   const Replica replica{request.tp.value_or(1), request.pp.value_or(1)};
-  if (!pricer.suits(replica.tp)) throw InputError("--tp {} does not divide the heads of {}", replica.tp, model.name);
+  if (!estimator.suits(replica.tp)) throw InputError("--tp {} does not divide the heads of {}", replica.tp, model.name);
   const int most = cluster.gpus > 0 ? cluster.gpus : cluster::kMaxGpus;
   if (replica.gpus() > most)
     throw InputError("--tp x --pp is {}, but {} has {}", replica.gpus(), cluster.name, counted(most, "GPU"));
   return {replica};
 }
 
-std::vector<CacheSize> caches_around(const InferencePricer& pricer, std::int64_t context) {
+std::vector<CacheSize> caches_around(const ReplicaEstimator& estimator, std::int64_t context) {
   std::vector<CacheSize> sizes;
   for (const std::int64_t tokens : {context / 16, context / 4, context, context * 4, context * 16}) {
-    if (tokens > 0) sizes.push_back({tokens, pricer.cache({}, tokens)});
+    if (tokens > 0) sizes.push_back({tokens, estimator.cache({}, tokens)});
   }
   return sizes;
 }
 
-std::vector<Service> doubling_batches(const InferencePricer& pricer, const Requests& requests, const Deployment& best) {
+std::vector<Service> doubling_batches(const ReplicaEstimator& estimator, const Requests& requests,
+                                      const Deployment& best) {
   const auto most = static_cast<int>(std::min<std::int64_t>(best.room, requests.max_batch));
   std::vector<Service> services;
-  for (int batch = 1; batch < most; batch *= 2) services.push_back(serve(pricer, best.replica, requests, batch));
-  services.push_back(serve(pricer, best.replica, requests, most));
+  for (int batch = 1; batch < most; batch *= 2) services.push_back(serve(estimator, best.replica, requests, batch));
+  services.push_back(serve(estimator, best.replica, requests, most));
   return services;
 }
 
@@ -90,25 +91,25 @@ Serving run_inference(const InferenceRequest& request) {
   const model::Model model = model::load_model(request.model);
   const cluster::Cluster cluster = cluster::load_cluster(request.cluster);
   const Requests requests = choose_requests(request);
-  const InferencePricer pricer(model, cluster, requests.formats);
+  const ReplicaEstimator estimator(model, cluster, requests.formats);
 
   Serving serving{.model = model.name,
                   .accelerator = cluster.accelerator.name,
                   .requests = requests,
-                  .weights = pricer.weights({}),
-                  .cache_per_request = pricer.cache({}, requests.context()),
-                  .caches = caches_around(pricer, requests.context())};
+                  .weights = estimator.weights({}),
+                  .cache_per_request = estimator.cache({}, requests.context()),
+                  .caches = caches_around(estimator, requests.context())};
   serving.tariff = choose_tariff(request.tariff, cluster.accelerator, serving.assumed);
   if (!requests.concurrency && !requests.rate)
     serving.assumed.emplace_back("One replica is kept as full as it can be (--concurrency, --request-rate).");
   if (model.context > 0 && requests.context() > model.context)
     serving.assumed.push_back(fmt::format("The model's config provides for only {}.", counted(model.context, "token")));
   for (const Deployment& one :
-       rank_deployments(pricer, cluster, requests, choose_replicas(request, pricer, model, cluster))) {
+       rank_deployments(estimator, cluster, requests, choose_replicas(request, estimator, model, cluster))) {
     serving.deployments.push_back(
-        {one, pricer.weights(one.replica), one.service.batch * pricer.cache(one.replica, requests.context())});
+        {one, estimator.weights(one.replica), one.service.batch * estimator.cache(one.replica, requests.context())});
   }
-  if (serving.best().serves()) serving.batches = doubling_batches(pricer, requests, serving.best());
+  if (serving.best().serves()) serving.batches = doubling_batches(estimator, requests, serving.best());
   return serving;
 }
 

@@ -34,12 +34,12 @@ std::string missed_target(const Service& service, const Requests& requests) {
   return "";
 }
 
-Deployment deploy(const InferencePricer& pricer, const cluster::Cluster& cluster, const Requests& requests,
+Deployment deploy(const ReplicaEstimator& estimator, const cluster::Cluster& cluster, const Requests& requests,
                   Replica replica) {
-  const auto with = [&](int batch) { return serve(pricer, replica, requests, batch); };
+  const auto with = [&](int batch) { return serve(estimator, replica, requests, batch); };
   const Bytes usable = kServingMemoryShare * cluster.accelerator.memory;
-  const Bytes weights = pricer.weights(replica);
-  const Bytes cache = std::max(pricer.cache(replica, requests.context()), Bytes(1));
+  const Bytes weights = estimator.weights(replica);
+  const Bytes cache = std::max(estimator.cache(replica, requests.context()), Bytes(1));
   Deployment result{.replica = replica,
                     .room = static_cast<std::int64_t>(std::clamp((usable - weights) / cache, 0.0, 1e15)),
                     .service = with(1)};
@@ -72,10 +72,10 @@ Deployment deploy(const InferencePricer& pricer, const cluster::Cluster& cluster
 
 }  // namespace
 
-Service serve(const InferencePricer& pricer, Replica replica, const Requests& requests, int batch) {
+Service serve(const ReplicaEstimator& estimator, Replica replica, const Requests& requests, int batch) {
   // Each stage works on its own part of the batch.
-  const Seconds step = pricer.decode(replica, ceil_div(batch, replica.pp), requests.prompt, requests.context());
-  const Seconds prefill = pricer.prefill(replica, requests.prompt);
+  const Seconds step = estimator.decode(replica, ceil_div(batch, replica.pp), requests.prompt, requests.context());
+  const Seconds prefill = estimator.prefill(replica, requests.prompt);
   // In the life of a request, every other place in the batch takes one new prompt.
   const auto output = static_cast<double>(requests.output);
   const Seconds per_token = step + (batch - 1) * prefill / replica.pp / output;
@@ -86,8 +86,8 @@ Service serve(const InferencePricer& pricer, Replica replica, const Requests& re
           .latency = prefill + output * per_token};
 }
 
-std::vector<Replica> usual_replicas(const InferencePricer& pricer, const model::Model& model,
-                                    const cluster::Cluster& cluster) {
+std::vector<Replica> candidate_replicas(const ReplicaEstimator& estimator, const model::Model& model,
+                                        const cluster::Cluster& cluster) {
   constexpr int kMostStages = 16;
   const int most = cluster.gpus > 0 ? cluster.gpus : cluster::kMaxGpus;
   int near = cluster.gpus_per_node;
@@ -95,17 +95,17 @@ std::vector<Replica> usual_replicas(const InferencePricer& pricer, const model::
     if (link.kind != cluster::LinkKind::Network) near = std::max(near, link.span);
   }
   std::vector<Replica> replicas;
-  for (int tp = 1; tp <= std::min(near, most) && pricer.suits(tp); tp *= 2) replicas.push_back({tp});
+  for (int tp = 1; tp <= std::min(near, most) && estimator.suits(tp); tp *= 2) replicas.push_back({tp});
   const int tp = replicas.back().tp;
   for (int pp = 2; pp <= std::min({kMostStages, model.layer_count(), most / tp}); pp *= 2) replicas.push_back({tp, pp});
   return replicas;
 }
 
-std::vector<Deployment> rank_deployments(const InferencePricer& pricer, const cluster::Cluster& cluster,
+std::vector<Deployment> rank_deployments(const ReplicaEstimator& estimator, const cluster::Cluster& cluster,
                                          const Requests& requests, const std::vector<Replica>& replicas) {
   std::vector<Deployment> all;
   all.reserve(replicas.size());
-  for (const Replica replica : replicas) all.push_back(deploy(pricer, cluster, requests, replica));
+  for (const Replica replica : replicas) all.push_back(deploy(estimator, cluster, requests, replica));
   const bool loaded = requests.concurrency || requests.rate;
   std::ranges::stable_sort(all, {}, [&](const Deployment& one) {
     if (!one.serves()) return std::tuple(true, 0.0, Seconds(0));
@@ -117,8 +117,9 @@ std::vector<Deployment> rank_deployments(const InferencePricer& pricer, const cl
 
 std::optional<double> requests_per_gpu_second(const model::Model& model, const cluster::Cluster& cluster,
                                               const Requests& requests) {
-  const InferencePricer pricer(model, cluster, requests.formats);
-  const Deployment best = rank_deployments(pricer, cluster, requests, usual_replicas(pricer, model, cluster)).front();
+  const ReplicaEstimator estimator(model, cluster, requests.formats);
+  const Deployment best =
+      rank_deployments(estimator, cluster, requests, candidate_replicas(estimator, model, cluster)).front();
   return best.serves() ? std::optional(best.requests_per_gpu_second()) : std::nullopt;
 }
 

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "serving/inference_pricer.h"
+#include "serving/replica_estimator.h"
 
 // How many GPUs serve a stream of equal requests, under continuous batching.
 namespace caravan::serving {
@@ -44,11 +44,11 @@ struct Service {
   double requests_per_s() const { return batch / latency.value(); }
 };
 
-Service serve(const InferencePricer& pricer, Replica replica, const Requests& requests, int batch);
+Service serve(const ReplicaEstimator& estimator, Replica replica, const Requests& requests, int batch);
 
 struct Deployment {
   Replica replica;
-  /// Why it cannot serve; empty if it can. It is then priced with one request.
+  /// Why it cannot serve; empty if it can. It is then estimated with one request.
   std::string obstacle;
   std::int64_t replicas = 1;
   /// The most requests that one replica has room for.
@@ -63,11 +63,11 @@ struct Deployment {
 };
 
 /// Powers of two: tensor parallelism as far as the heads and the fast links allow, and then stages.
-std::vector<Replica> usual_replicas(const InferencePricer& pricer, const model::Model& model,
-                                    const cluster::Cluster& cluster);
+std::vector<Replica> candidate_replicas(const ReplicaEstimator& estimator, const model::Model& model,
+                                        const cluster::Cluster& cluster);
 
 /// One for each replica. Those that serve come first: under a load the fewest GPUs, and otherwise the cheapest request.
-std::vector<Deployment> rank_deployments(const InferencePricer& pricer, const cluster::Cluster& cluster,
+std::vector<Deployment> rank_deployments(const ReplicaEstimator& estimator, const cluster::Cluster& cluster,
                                          const Requests& requests, const std::vector<Replica>& replicas);
 
 /// Of the best deployment; nothing if none fits and meets the targets.

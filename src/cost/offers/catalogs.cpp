@@ -3,7 +3,7 @@
 #include <charconv>
 #include <cmath>
 
-#include "cost/offers/collector.h"
+#include "cost/offers/catalog_builder.h"
 #include "cost/offers/currencies.h"
 
 namespace caravan::offers {
@@ -79,10 +79,10 @@ void refuse_other_units(const CsvTable& table, const Columns& columns) {
 }
 
 /// One damaged row of thousands does not spoil a catalog.
-void for_each_row(const CsvTable& table, const Columns& columns, Collector& collector,
+void for_each_row(const CsvTable& table, const Columns& columns, CatalogBuilder& builder,
                   const std::function<void(const CsvRow&)>& read) {
   refuse_other_units(table, columns);
-  collector.open(table, columns.header());
+  builder.open(table, columns.header());
   for (std::size_t i = columns.header() + 1; i < table.rows().size(); ++i) {
     const CsvRow& row = table.rows()[i];
     try {
@@ -91,9 +91,9 @@ void for_each_row(const CsvTable& table, const Columns& columns, Collector& coll
       std::string_view message = error.what();
       if (const std::string where = table.where(row) + ": "; message.starts_with(where))
         message.remove_prefix(where.size());
-      collector.skip(row, "a cell cannot be read", message);
+      builder.skip(row, "a cell cannot be read", message);
     }
-    collector.check_limits();
+    builder.check_limits();
   }
 }
 
@@ -149,7 +149,7 @@ Listing read_skypilot_row(const CsvRow& row, const Columns& columns, const std::
 }
 
 /// Google Cloud's rows, where a node is a host and some GPUs in one zone.
-class Parts {
+class AttachedGpus {
  public:
   /// Each row of GPUs is tried with each host. Google has a few dozen.
   static constexpr std::size_t kMostHostsInZone = 500;
@@ -164,22 +164,22 @@ class Parts {
 
   void add_gpus(Part part) { gpus_.push_back(std::move(part)); }
   void add_host(Part part);
-  void join(Collector& collector);
+  void join(CatalogBuilder& builder);
 
  private:
   std::vector<Part*> hosts_for(const Part& gpus);
-  void warn_of_low_prices(Collector& collector) const;
+  void warn_of_low_prices(CatalogBuilder& builder) const;
 
   std::vector<Part> gpus_;
   std::map<std::string, std::vector<Part>> hosts_;
 };
 
-using Part = Parts::Part;
+using Part = AttachedGpus::Part;
 
 std::string zone_of(const Part& part) { return part.listing.offer.region + '\n' + part.listing.offer.zone; }
 double on_demand(const Part& part) { return part.listing.prices.front().dollars; }
 
-Listing joined(const Part& gpus, Part& host, Collector& collector) {
+Listing joined(const Part& gpus, Part& host, CatalogBuilder& builder) {
   host.used = true;
   Listing node = gpus.listing;
   node.offer.instance = host.listing.offer.instance;
@@ -190,8 +190,8 @@ Listing joined(const Part& gpus, Part& host, Collector& collector) {
     double& price = node.prices[i].dollars;
     const double more = host.listing.prices[i].dollars;
     if (more == 0 && host.type.priced_with_gpus) {
-      collector.warn(fmt::format("{}: {} is listed at 0, since its GPUs' price is that of the whole machine",
-                                 printable(node.offer.provider), printable(node.offer.instance)));
+      builder.warn(fmt::format("{}: {} is listed at 0, since its GPUs' price is that of the whole machine",
+                               printable(node.offer.provider), printable(node.offer.instance)));
     } else {
       price = price > 0 && more > 0 ? price + more : std::min(price, more);
     }
@@ -199,32 +199,32 @@ Listing joined(const Part& gpus, Part& host, Collector& collector) {
   return node;
 }
 
-void Parts::add_host(Part part) {
+void AttachedGpus::add_host(Part part) {
   std::vector<Part>& hosts = hosts_[zone_of(part)];
   if (hosts.size() == kMostHostsInZone)
     throw InputError("its zone has more than {} hosts, the limit", kMostHostsInZone);
   hosts.push_back(std::move(part));
 }
 
-void Parts::join(Collector& collector) {
-  warn_of_low_prices(collector);
+void AttachedGpus::join(CatalogBuilder& builder) {
+  warn_of_low_prices(builder);
   for (const Part& gpus : gpus_) {
     const std::vector<Part*> hosts = hosts_for(gpus);
-    for (Part* host : hosts) collector.add(gpus.row, joined(gpus, *host, collector));
-    collector.check_limits();
+    for (Part* host : hosts) builder.add(gpus.row, joined(gpus, *host, builder));
+    builder.check_limits();
     if (!hosts.empty()) continue;
     const std::string name = quote(gpus.listing.offer.accelerator);
     const bool known = !parse_gpu_name(gpus.listing.offer.accelerator).model.empty();
-    collector.skip(gpus.row, known ? "GPUs without a priced host in their zone" : "unknown GPU " + name, name);
+    builder.skip(gpus.row, known ? "GPUs without a priced host in their zone" : "unknown GPU " + name, name);
   }
   for (const auto& [zone, hosts] : hosts_) {
     for (const Part& host : hosts) {
-      if (!host.used) collector.skip(host.row, "a host that no GPUs go with", quote(host.listing.offer.instance));
+      if (!host.used) builder.skip(host.row, "a host that no GPUs go with", quote(host.listing.offer.instance));
     }
   }
 }
 
-std::vector<Part*> Parts::hosts_for(const Part& gpus) {
+std::vector<Part*> AttachedGpus::hosts_for(const Part& gpus) {
   const std::string name = to_lower(gpus.listing.offer.accelerator);
   const double vcpus =
       instance_facts()["attached"]["vcpus"][name][fmt::format("{:g}", gpus.listing.gpus)].number(1, 1e3, 0);
@@ -239,7 +239,7 @@ std::vector<Part*> Parts::hosts_for(const Part& gpus) {
 }
 
 /// Prices that were put together from a provider's billing items are at times wrong.
-void Parts::warn_of_low_prices(Collector& collector) const {
+void AttachedGpus::warn_of_low_prices(CatalogBuilder& builder) const {
   std::map<std::tuple<std::string, double, std::vector<Bytes>>, std::pair<const Part*, const Part*>> ranges;
   for (const Part& part : gpus_) {
     const std::string model = parse_gpu_name(part.listing.offer.accelerator).model;
@@ -255,43 +255,44 @@ void Parts::warn_of_low_prices(Collector& collector) const {
       return fmt::format("{} at ${:.2f} in {}", printable(part.listing.offer.accelerator), on_demand(part),
                          printable(part.listing.offer.region));
     };
-    collector.warn(fmt::format("{}: 8 x {} is under half of {}; check it with the provider",
-                               printable(low->listing.offer.provider), priced(*low), priced(*high)));
+    builder.warn(fmt::format("{}: 8 x {} is under half of {}; check it with the provider",
+                             printable(low->listing.offer.provider), priced(*low), priced(*high)));
   }
 }
 
 }  // namespace
 
-bool read_skypilot(const CsvTable& table, const std::string& provider, Collector& collector) {
+bool read_skypilot(const CsvTable& table, const std::string& provider, CatalogBuilder& builder) {
   const auto columns = Columns::find(table, {"instancetype", "acceleratorname", "acceleratorcount", "price"});
   if (!columns) return false;
   const std::string attached_hosts = instance_facts()["attached"]["hosts"].text();
-  Parts parts;
-  for_each_row(table, *columns, collector, [&](const CsvRow& written) {
+  AttachedGpus attached;
+  for_each_row(table, *columns, builder, [&](const CsvRow& written) {
     const CsvRow row = rejoined(written);
     columns->check(row);
     Listing listing = read_skypilot_row(row, *columns, provider);
     const Offer& offer = listing.offer;
     const CsvRow place{.line = row.line, .cells = {}};
-    if (offer.instance.empty() && !offer.accelerator.empty()) return parts.add_gpus({.row = place, .listing = listing});
+    if (offer.instance.empty() && !offer.accelerator.empty())
+      return attached.add_gpus({.row = place, .listing = listing});
     if (offer.accelerator.empty()) {
       const InstanceType type = instance_type(offer.instance);
       // Azure's rows without a GPU's name are whole machines.
       const bool is_host = !type.gpu.empty() && !matches("standard_*", offer.instance);
       if (is_host || matches(attached_hosts, offer.instance)) {
-        return parts.add_host({place, listing, columns->number(row, "vcpus"), type});
+        return attached.add_host({place, listing, columns->number(row, "vcpus"), type});
       }
     }
-    collector.add(row, std::move(listing));
+    builder.add(row, std::move(listing));
   });
-  parts.join(collector);
+  attached.join(builder);
   return true;
 }
 
-bool read_gpuhunt(const CsvTable& table, const std::string& provider, Collector& collector) {
+bool read_gpuhunt(const CsvTable& table, const std::string& provider, CatalogBuilder& builder) {
   const auto columns = Columns::find(table, {"instancename", "location", "price", "gpucount", "gpuname", "spot"});
   if (!columns) return false;
-  for_each_row(table, *columns, collector, [&](const CsvRow& row) {
+  for_each_row(table, *columns, builder, [&](const CsvRow& row) {
     columns->check(row);
     Listing listing;
     Offer& offer = listing.offer;
@@ -300,9 +301,9 @@ bool read_gpuhunt(const CsvTable& table, const std::string& provider, Collector&
     offer.instance = columns->text(row, "instancename");
     offer.accelerator = columns->text(row, "gpuname");
     offer.region = columns->text(row, "location");
-    if (offer.accelerator.empty()) return collector.skip(row, "no GPU is named", quote(offer.instance));
+    if (offer.accelerator.empty()) return builder.skip(row, "no GPU is named", quote(offer.instance));
     if (columns->text(row, "flags").find("dws-calendar") != std::string::npos) {
-      return collector.skip(row, "must be booked for fixed dates", quote(offer.instance));
+      return builder.skip(row, "must be booked for fixed dates", quote(offer.instance));
     }
     listing.gpus = columns->number(row, "gpucount");
     if (const auto memory = columns->gibibytes(row, "gpumemory")) listing.gpu_memories = {*memory};
@@ -310,7 +311,7 @@ bool read_gpuhunt(const CsvTable& table, const std::string& provider, Collector&
     const std::optional<bool> spot = yes_or_no(columns->text(row, "spot"));
     if (!spot) throw InputError("spot is {}, but must be True or False", quote(columns->text(row, "spot")));
     listing.prices = {{*spot ? Market::Spot : Market::OnDemand, columns->number(row, "price")}};
-    collector.add(row, std::move(listing));
+    builder.add(row, std::move(listing));
   });
   return true;
 }

@@ -169,8 +169,8 @@ CurrencyCode currency_in_remarks(const CsvTable& table, std::size_t header) {
 }
 
 Exchange::Exchange(const CsvTable& table, std::size_t header, const std::vector<Phrase>& headings,
-                   const std::vector<std::size_t>& prices, const ExchangeRates& rates, Collector& collector)
-    : table_(table), rates_(rates), collector_(collector), remarked_(currency_in_remarks(table, header)) {
+                   const std::vector<std::size_t>& prices, const ExchangeRates& rates, CatalogBuilder& builder)
+    : table_(table), rates_(rates), builder_(builder), remarked_(currency_in_remarks(table, header)) {
   for (const std::size_t i : prices) {
     refuse_two_currencies(table, table.rows()[header], table.rows()[header][i]);
     Column& column =
@@ -201,11 +201,11 @@ double Exchange::rate(const CsvRow& row, std::size_t column, const Labels& label
   first_lines_.emplace(code, row.line);
   const std::string name = printable(table_.name()) + ": " + prices.heading;
   if (!stated && prices.unknown_word) {
-    collector_.warn(fmt::format("{} is taken to be in US dollars; if {} is a currency, give its --exchange-rate", name,
-                                quote(*prices.unknown_word)));
+    builder_.warn(fmt::format("{} is taken to be in US dollars; if {} is a currency, give its --exchange-rate", name,
+                              quote(*prices.unknown_word)));
   }
   if (code == "USD" || !rates_.contains(code)) return 1;
-  collector_.warn(fmt::format("{} is converted at {:g} dollars for one {}", name, rates_.at(code), code));
+  builder_.warn(fmt::format("{} is converted at {:g} dollars for one {}", name, rates_.at(code), code));
   return rates_.at(code);
 }
 

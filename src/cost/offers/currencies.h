@@ -1,6 +1,6 @@
 #pragma once
 
-#include "cost/offers/collector.h"
+#include "cost/offers/catalog_builder.h"
 #include "cost/offers/phrases.h"
 
 // Which currency a price is in. Each has a code in capitals, which --exchange-rate takes: ISO 4217's where the text
@@ -37,7 +37,7 @@ class Exchange {
 
   /// `headings` are those of the row `header`, and `prices` the columns that hold prices.
   Exchange(const CsvTable& table, std::size_t header, const std::vector<Phrase>& headings,
-           const std::vector<std::size_t>& prices, const ExchangeRates& rates, Collector& collector);
+           const std::vector<std::size_t>& prices, const ExchangeRates& rates, CatalogBuilder& builder);
 
   /// Dollars for one unit of that price. Without a rate it is 1, and `check` refuses.
   double rate(const CsvRow& row, std::size_t column, const Labels& labels);
@@ -56,7 +56,7 @@ class Exchange {
 
   const CsvTable& table_;
   const ExchangeRates& rates_;
-  Collector& collector_;
+  CatalogBuilder& builder_;
   std::map<std::size_t, Column> columns_;
   CurrencyCode remarked_;
   std::map<std::string, int> first_lines_;

@@ -8,7 +8,7 @@
 
 #include "base/files.h"
 #include "base/presets.h"
-#include "cost/offers/collector.h"
+#include "cost/offers/catalog_builder.h"
 #include "cost/offers/currencies.h"
 
 namespace caravan::offers {
@@ -137,18 +137,18 @@ class Reader {
       try {
         table = read_table(path.string());
       } catch (const InputError& error) {
-        collector_.warn(fmt::format("not read: {}", printable(error.what())));
+        builder_.warn(fmt::format("not read: {}", printable(error.what())));
         continue;
       }
       const bool beside_catalog =
           !is_skypilot_name(path) && std::ranges::binary_search(files, path.parent_path() / "vms.csv");
       if (read(*table) || beside_catalog) continue;
-      collector_.warn(fmt::format("not read: {} {}", printable(path.string()),
-                                  is_skypilot_name(path) ? kLacksColumns : "has no headings for a GPU and a price"));
+      builder_.warn(fmt::format("not read: {} {}", printable(path.string()),
+                                is_skypilot_name(path) ? kLacksColumns : "has no headings for a GPU and a price"));
     }
   }
 
-  Catalog finish() && { return std::move(collector_).finish(); }
+  Catalog finish() && { return std::move(builder_).finish(); }
 
  private:
   bool is_new(const fs::path& path) {
@@ -163,20 +163,20 @@ class Reader {
     const std::string folder = path.parent_path().filename().string();
     const std::string stem = path.stem().string();
     // SkyPilot names the folder after the provider, and gpuhunt the file. A copy such as aws.csv keeps its terms.
-    if (!read_skypilot(table, find_preset("providers", stem) ? stem : folder, collector_) &&
-        !read_gpuhunt(table, is_skypilot_name(path) ? folder : stem, collector_) &&
-        !read_quotes(table, "quote", rates_, collector_)) {
+    if (!read_skypilot(table, find_preset("providers", stem) ? stem : folder, builder_) &&
+        !read_gpuhunt(table, is_skypilot_name(path) ? folder : stem, builder_) &&
+        !read_quotes(table, "quote", rates_, builder_)) {
       return false;
     }
     const fs::file_time_type written = fs::last_write_time(path, error);
     if (error) return true;
     const std::chrono::duration<double> age = fs::file_time_type::clock::now() - written;
-    collector_.catalog().sources.back().age = Seconds(std::max(age.count(), 0.0));
+    builder_.catalog().sources.back().age = Seconds(std::max(age.count(), 0.0));
     return true;
   }
 
   const ExchangeRates& rates_;
-  Collector collector_;
+  CatalogBuilder builder_;
   std::set<fs::path> seen_;
 };
 
@@ -210,10 +210,10 @@ Catalog read_offers(const std::vector<std::string>& paths, const ExchangeRates& 
 
 Catalog example_offers() {
   CsvTable table(find_preset("offers", "examples").value_or(""), "built-in examples");
-  Collector collector;
-  read_quotes(table, "example", {}, collector);
-  collector.warn("these are example prices of 2026-05-20, not offers; use --refresh, or give your own catalogs");
-  Catalog catalog = std::move(collector).finish();
+  CatalogBuilder builder;
+  read_quotes(table, "example", {}, builder);
+  builder.warn("these are example prices of 2026-05-20, not offers; use --refresh, or give your own catalogs");
+  Catalog catalog = std::move(builder).finish();
   const std::chrono::duration<double> age = std::chrono::system_clock::now() - kDayOfExamples;
   catalog.sources.back().age = Seconds(std::max(age.count(), 0.0));
   catalog.sources.back().examples = true;

@@ -84,7 +84,7 @@ class QuoteSheet {
 
   bool is_complete() const { return has(Role::Gpu) && has(Role::Price); }
 
-  void read(const std::string& provider, const ExchangeRates& rates, Collector& collector) {
+  void read(const std::string& provider, const ExchangeRates& rates, CatalogBuilder& builder) {
     table_.rewrite([&](CsvRow& row) {
       if (row.line <= header_.line) return;
       for (const Role role : {Role::Price, Role::Gpus, Role::Nodes, Role::GpuMemory, Role::HostMemory}) {
@@ -96,9 +96,9 @@ class QuoteSheet {
       }
     });
     unit_column_ = find_unit_column();
-    Exchange exchange(table_, header_row_, headings_, columns_[Role::Price], rates, collector);
+    Exchange exchange(table_, header_row_, headings_, columns_[Role::Price], rates, builder);
     for (const CsvRow& row : table_.rows()) {
-      if (row.line > header_.line) read_row(row, provider, exchange, collector);
+      if (row.line > header_.line) read_row(row, provider, exchange, builder);
     }
     exchange.check();
   }
@@ -163,7 +163,7 @@ class QuoteSheet {
 
   /// In dollars for a node and an hour.
   double price(const CsvRow& row, std::size_t i, const Listing& listing, Exchange& exchange,
-               Collector& collector) const {
+               CatalogBuilder& builder) const {
     const double gpus = listing.gpus;
     const double amount = table_.number(row, i, quote(header_[i]));
     if (headings_[i].has({"cent", "cents"})) refuse(row, i, "prices must be in dollars, not in cents");
@@ -175,10 +175,11 @@ class QuoteSheet {
       if (!period) period = phrase.price_period();
     }
     // A column with a period of its own, such as "monthly" beside "per GPU hour", may as well be the node's total.
-    const Phrase& lender = headings_[unit_column_];
-    const bool borrows = !per_gpu && (!period || period == lender.price_period() || lender.per_gpu() != true);
-    if (borrows) per_gpu = lender.per_gpu();
-    if (!period) period = lender.price_period();
+    const Phrase& unit_heading = headings_[unit_column_];
+    const bool borrows =
+        !per_gpu && (!period || period == unit_heading.price_period() || unit_heading.per_gpu() != true);
+    if (borrows) per_gpu = unit_heading.per_gpu();
+    if (!period) period = unit_heading.price_period();
     const double rate =
         exchange.rate(row, i, {words(row, i), cell(row, Role::Currency), Phrase(cell(row, Role::Unit))});
     const double dollars =
@@ -197,7 +198,7 @@ class QuoteSheet {
              "its unit is ambiguous: it names no one period, and is no usual price for an hour; head the column as in "
              "'price per GPU hour' or 'price per node month'");
     }
-    if (!period) collector.warn(printable(table_.name()) + ": " + quote(header_[i]) + " is taken to be for an hour");
+    if (!period) builder.warn(printable(table_.name()) + ": " + quote(header_[i]) + " is taken to be for an hour");
     // The range spans a factor of 1,000, so at most one reading of such a number lies in it.
     if (reads_two_ways(row[i]) && gpus > 0 && (dollars / gpus < 0.05 || dollars / gpus > 50)) {
       refuse(row, i,
@@ -239,7 +240,7 @@ class QuoteSheet {
     }
   }
 
-  void read_row(const CsvRow& row, const std::string& provider, Exchange& exchange, Collector& collector) {
+  void read_row(const CsvRow& row, const std::string& provider, Exchange& exchange, CatalogBuilder& builder) {
     if (row.cells.size() > header_.cells.size() && is_number(row[column(Role::Price) + 1])) {
       throw InputError("{} has more cells than there are headings; put a number with a comma in quotes",
                        table_.where(row));
@@ -247,8 +248,8 @@ class QuoteSheet {
     Listing listing;
     Offer& offer = listing.offer;
     offer.accelerator = cell(row, Role::Gpu);
-    if (offer.accelerator.empty()) return collector.skip(row, "no GPU is named", quote(join(row.cells)));
-    if (row.cells == header_.cells) return collector.skip(row, "the headings again", quote(join(row.cells)));
+    if (offer.accelerator.empty()) return builder.skip(row, "no GPU is named", quote(join(row.cells)));
+    if (row.cells == header_.cells) return builder.skip(row, "the headings again", quote(join(row.cells)));
     offer.provider = cell(row, Role::Provider).empty() ? provider : cell(row, Role::Provider);
     offer.region = cell(row, Role::Region);
     const std::optional<Seconds> term = commitment(row);
@@ -259,7 +260,7 @@ class QuoteSheet {
           (parse_gpu_name(offer.accelerator).count ? "" : fmt::format("{:g}x ", listing.gpus)) + offer.accelerator;
     }
     if (const auto nodes = whole(row, Role::Nodes)) {
-      if (*nodes == 0) return collector.skip(row, "no node is available", quote(offer.instance));
+      if (*nodes == 0) return builder.skip(row, "no node is available", quote(offer.instance));
       if (*nodes < 1 || *nodes > 1e6 || *nodes != std::floor(*nodes))
         refuse(row, column(Role::Nodes), "must be a count of nodes");
       offer.nodes_available = static_cast<int>(*nodes);
@@ -272,7 +273,7 @@ class QuoteSheet {
         continue;
       }
       const Market kind = market(row, i, term.has_value());
-      const double dollars = price(row, i, listing, exchange, collector);
+      const double dollars = price(row, i, listing, exchange, builder);
       std::optional<Seconds> length;
       if (kind == Market::Reserved) length = terms_[i] ? terms_[i] : term;
       // Later columns of the same market and term are totals and conversions of the first.
@@ -283,11 +284,11 @@ class QuoteSheet {
     // A row without any price is listed as skipped.
     for (const std::size_t i : worded) {
       if (listing.prices.empty() || !warned_columns_.insert(i).second) continue;
-      collector.warn(fmt::format("{}: {} is {}, which is no price; such cells are left out",
-                                 printable(table_.where(row)), quote(header_[i]), quote(row[i])));
+      builder.warn(fmt::format("{}: {} is {}, which is no price; such cells are left out", printable(table_.where(row)),
+                               quote(header_[i]), quote(row[i])));
     }
-    collector.add(row, std::move(listing));
-    collector.check_limits();
+    builder.add(row, std::move(listing));
+    builder.check_limits();
   }
 
   CsvTable& table_;
@@ -305,7 +306,7 @@ class QuoteSheet {
 
 }  // namespace
 
-bool read_quotes(CsvTable& table, const std::string& provider, const ExchangeRates& rates, Collector& collector) {
+bool read_quotes(CsvTable& table, const std::string& provider, const ExchangeRates& rates, CatalogBuilder& builder) {
   // A title such as "GPU quotes, prices in USD" looks like headings too, so the row that names the most columns wins.
   std::optional<std::size_t> best;
   std::ptrdiff_t most = 0;
@@ -319,8 +320,8 @@ bool read_quotes(CsvTable& table, const std::string& provider, const ExchangeRat
     most = named;
   }
   if (!best) return false;
-  collector.open(table, *best);
-  QuoteSheet(table, *best).read(provider, rates, collector);
+  builder.open(table, *best);
+  QuoteSheet(table, *best).read(provider, rates, builder);
   return true;
 }
 

@@ -23,7 +23,7 @@ int cheapest_size(const Site& site, const Supply& supply, const Stretch& stretch
     }
     return sum;
   };
-  int low = supply.tenure == Tenure::Owned ? 1 : 0;
+  int low = supply.kind == SupplyKind::Owned ? 1 : 0;
   int high = kMaxNodes;
   while (high - low > kScanned) {
     const int third = (high - low) / 3;
@@ -41,7 +41,7 @@ int cheapest_size(const Site& site, const Supply& supply, const Stretch& stretch
 /// A reservation can change with each term. An owned fleet cannot shrink, so a year that wants fewer nodes than the one
 /// before is sized together with it: the pool-adjacent-violators algorithm.
 std::vector<Purchase> choose_fleet(const Site& site, const Supply& supply) {
-  if (supply.tenure == Tenure::OnDemand || !supply.purchases.empty()) return supply.purchases;
+  if (supply.kind == SupplyKind::OnDemand || !supply.purchases.empty()) return supply.purchases;
   std::vector<Stretch> stretches;
   for (int year = 0; year < site.years; year += supply.term_years) {
     Stretch next{year, std::min(year + supply.term_years, site.years)};
@@ -52,7 +52,7 @@ std::vector<Purchase> choose_fleet(const Site& site, const Supply& supply) {
     } else {
       next.nodes = cheapest_size(site, supply, next);
     }
-    while (supply.tenure == Tenure::Owned && !stretches.empty() && stretches.back().nodes > next.nodes) {
+    while (supply.kind == SupplyKind::Owned && !stretches.empty() && stretches.back().nodes > next.nodes) {
       next.first = stretches.back().first;
       stretches.pop_back();
       next.nodes = cheapest_size(site, supply, next);
@@ -153,7 +153,7 @@ Comparison compare(const Site& site) {
   std::vector<Outcome>& outcomes = result.outcomes;
   for (const Supply& supply : site.supplies) outcomes.push_back(price(site, supply, choose_fleet(site, supply)));
   std::ranges::stable_sort(outcomes, {}, &Outcome::unit_cost);
-  while (outcomes[result.best_quote].supply.tenure != Tenure::Owned) ++result.best_quote;
+  while (outcomes[result.best_quote].supply.kind != SupplyKind::Owned) ++result.best_quote;
   result.sensitivities = weigh_inputs(site, outcomes[result.best_quote]);
   return result;
 }

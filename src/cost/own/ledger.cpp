@@ -17,7 +17,7 @@ template <typename Hours>
 double cheapest_on_demand(const Site& site, int year, const Hours& hours) {
   double least = std::numeric_limits<double>::infinity();
   for (const Supply& rental : site.supplies) {
-    if (rental.tenure == Tenure::OnDemand) least = std::min(least, hours(rental) * rental_price(rental, year));
+    if (rental.kind == SupplyKind::OnDemand) least = std::min(least, hours(rental) * rental_price(rental, year));
   }
   return std::isfinite(least) ? least : 0;
 }
@@ -26,7 +26,7 @@ double cheapest_on_demand(const Site& site, int year, const Hours& hours) {
 void fill_fleet(const Site& site, const Supply& supply, int index, Ledger& ledger) {
   const double rate = cheapest_on_demand(site, index, [&](const Supply& other) { return supply.speed / other.speed; });
   ledger.used_hours = ledger.fleet_hours * site.utilisation;
-  if (supply.tenure == Tenure::OnDemand) {
+  if (supply.kind == SupplyKind::OnDemand) {
     const Supply& first = site.supplies.front();
     const double gpus = 1.0 * nodes_in(first.purchases, index) * first.gpus_per_node * first.speed / supply.speed;
     ledger.rented_hours = gpus * kHoursPerYear * site.utilisation;
@@ -86,7 +86,7 @@ void share_work(const Site& site, const Supply& supply, int index, Year& year) {
     WorkShare& share = year.workloads[i];
     share.used_hours = served[i];
     share.rented_hours = hours[i] - served[i];
-    share.rent = share.rented_hours * (supply.tenure == Tenure::OnDemand ? rental_price(supply, index) : rate);
+    share.rent = share.rented_hours * (supply.kind == SupplyKind::OnDemand ? rental_price(supply, index) : rate);
     ledger.used_hours += share.used_hours;
     ledger.rented_hours += share.rented_hours;
     ledger[Item::OnDemand] += share.rent;
@@ -187,7 +187,7 @@ Year price_year(const Site& site, const Supply& supply, const std::vector<Purcha
   } else {
     share_work(site, supply, year, priced);
   }
-  if (supply.tenure == Tenure::Reserved) {
+  if (supply.kind == SupplyKind::Reserved) {
     ledger.standing = ledger[Item::Reservation] = ledger.fleet_hours * rental_price(supply, year);
   } else if (priced.nodes > 0) {
     charge_assets(site, supply.costs, fleet, year, priced);

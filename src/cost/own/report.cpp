@@ -85,7 +85,7 @@ void list_columns(Columns<YearRow>& columns) {
     return row.year.nodes > 0 ? std::optional(row.year.ledger.used_hours / row.year.ledger.fleet_hours) : std::nullopt;
   };
   columns.add("name", [](const YearRow& row) { return row.supply.name; }).only(kInCsv);
-  columns.add("kind", [](const YearRow& row) { return row.supply.tenure; }).only(kInCsv);
+  columns.add("kind", [](const YearRow& row) { return row.supply.kind; }).only(kInCsv);
   columns.add("year", "Year", &YearRow::number).csv();
   columns.add("nodes", "Nodes", [](const YearRow& row) { return row.year.nodes; }).csv();
   columns.add("gpus", [](const YearRow& row) { return std::int64_t{row.year.nodes} * row.supply.gpus_per_node; }).csv();
@@ -167,7 +167,7 @@ void list_columns(Columns<OptionRow>& columns) {
     return columns.add(key, heading, [get](const OptionRow& row) { return std::invoke(get, row.outcome); });
   };
   add("name", "Option", [](const Outcome& outcome) { return outcome.supply.name; });
-  add("kind", "Kind", [](const Outcome& outcome) { return outcome.supply.tenure; });
+  add("kind", "Kind", [](const Outcome& outcome) { return outcome.supply.kind; });
   add("", ">Nodes", nodes_cell);
   add("", "Total", [](const Outcome& outcome) { return outcome.sum.total(); }).format(dollars);
   add("per_used_gpu_hour_usd", "Used GPU-hour", &Outcome::per_used_hour).format(dollars);

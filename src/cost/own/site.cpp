@@ -68,7 +68,7 @@ std::string located(const Field& field, std::string_view kind) {
 }
 
 SiteWorkload read_workload(const Field& table, int years) {
-  constexpr std::array kUsualBusyShare{0.9, 0.5, 0.3, 0.5, 0.0};
+  constexpr std::array kDefaultBusyShare{0.9, 0.5, 0.3, 0.5, 0.0};
   for (const std::string_view key : kTrainingKeys) table[key];
   for (const std::string_view key : kServingKeys) table[key];
   table.refuse_keys_but({"name", "kind", "runs_per_year", "growth", "first_year", "last_year", "busy_share",
@@ -79,7 +79,7 @@ SiteWorkload read_workload(const Field& table, int years) {
   work.growth = table["growth"].number(-0.99, 10, 0);
   work.first_year = whole(table["first_year"], {1, years}, 1) - 1;
   work.last_year = whole(table["last_year"], {work.first_year + 1, kMaxYears}, years) - 1;
-  work.busy_share = table["busy_share"].number(0, 1, kUsualBusyShare.at(static_cast<std::size_t>(work.kind)));
+  work.busy_share = table["busy_share"].number(0, 1, kDefaultBusyShare.at(static_cast<std::size_t>(work.kind)));
   if (work.busy_share > 0 && work.busy_share < 1e-3) table["busy_share"].refuse("must be 0, or at least 0.001");
 
   const Field tokens = table["tokens"];
@@ -106,7 +106,7 @@ SiteWorkload read_workload(const Field& table, int years) {
 class Reader {
  public:
   Reader(Field file, const PredictSpeed& predict)
-      : file_(std::move(file)), usual_(Field::parse_toml(site_template(), "the template")), predict_(predict) {}
+      : file_(std::move(file)), template_(Field::parse_toml(site_template(), "the template")), predict_(predict) {}
 
   Site read(std::string name) {
     file_.refuse_keys_but(
@@ -127,7 +127,7 @@ class Reader {
       site_.supplies.push_back(read_rental(table));
       tables.push_back(table);
     }
-    if (!site_.workloads.empty() && std::ranges::count(site_.supplies, Tenure::OnDemand, &Supply::tenure) == 0) {
+    if (!site_.workloads.empty() && std::ranges::count(site_.supplies, SupplyKind::OnDemand, &Supply::kind) == 0) {
       throw InputError("{} has workloads, so it needs a [[rental]] without term_years, to price what a fleet cannot do",
                        file_.source());
     }
@@ -136,17 +136,17 @@ class Reader {
   }
 
  private:
-  Field by_default(const Field& usual, std::string_view key) {
+  Field by_default(const Field& defaults, std::string_view key) {
     if (std::ranges::count(site_.defaults, key) == 0) site_.defaults.emplace_back(key);
-    return usual[key];
+    return defaults[key];
   }
 
-  Field setting(std::string_view key) { return file_[key].present() ? file_[key] : by_default(usual_, key); }
+  Field setting(std::string_view key) { return file_[key].present() ? file_[key] : by_default(template_, key); }
 
   Field cost(const Field& quote, std::string_view key) {
     if (quote[key].present()) return quote[key];
     if (file_["costs"][key].present()) return file_["costs"][key];
-    return usual_["costs"][key].present() ? by_default(usual_["costs"], key) : quote[key];
+    return template_["costs"][key].present() ? by_default(template_["costs"], key) : quote[key];
   }
 
   /// Two kinds of GPU that both leave `speed` out would be taken for equally fast.
@@ -160,20 +160,20 @@ class Reader {
     }
   }
 
-  Supply read_supply(const Field& table, Tenure tenure) {
-    Supply supply{.name = printable(table["name"].text()), .tenure = tenure};
+  Supply read_supply(const Field& table, SupplyKind kind) {
+    Supply supply{.name = printable(table["name"].text()), .kind = kind};
     if (std::ranges::count(site_.supplies, supply.name, &Supply::name) > 0) table["name"].refuse("is already taken");
-    int usual_gpus = 8;
+    int default_gpus = 8;
     try {
       if (table["cluster"].present()) {
         const cluster::Cluster cluster = cluster::load_cluster(located(table["cluster"], "clusters"));
-        usual_gpus = cluster.gpus_per_node;
+        default_gpus = cluster.gpus_per_node;
         check_speed_is_known(table, cluster.accelerator.name);
       }
     } catch (const InputError& error) {
       throw InputError("{}: {}", table.where(), error.what());
     }
-    supply.gpus_per_node = whole(table["gpus_per_node"], {1, 1024}, usual_gpus);
+    supply.gpus_per_node = whole(table["gpus_per_node"], {1, 1024}, default_gpus);
     supply.speed = table["speed"].number(0.01, 100, 1);
     if (table["nodes"].present()) supply.purchases.push_back({.nodes = whole(table["nodes"], {1, kMaxNodes})});
     return supply;
@@ -181,7 +181,7 @@ class Reader {
 
   Supply read_quote(const Field& table) {
     refuse_all_but_costs_and(table, {"name", "cluster", "gpus_per_node", "speed", "nodes", "purchases"});
-    Supply quote = read_supply(table, Tenure::Owned);
+    Supply quote = read_supply(table, SupplyKind::Owned);
     for (const CostKey& key : kCostKeys) quote.costs.*key.member = cost(table, key.name).number(key.min, key.max);
     if (table["nodes"].present() && table["purchases"].present()) table["nodes"].refuse("purchases are given too");
     for (const Field& stage : entries(table["purchases"])) {
@@ -200,7 +200,7 @@ class Reader {
                            "price_change_per_year"});
     const bool reserved = table["term_years"].present();
     if (!reserved && table["nodes"].present()) table["nodes"].refuse("only a rental with term_years holds nodes");
-    Supply rental = read_supply(table, reserved ? Tenure::Reserved : Tenure::OnDemand);
+    Supply rental = read_supply(table, reserved ? SupplyKind::Reserved : SupplyKind::OnDemand);
     rental.usd_per_gpu_hour = table["usd_per_gpu_hour"].number(0.001, 1000);
     rental.term_years = whole(table["term_years"], {1, site_.years}, 1);
     rental.price_change_per_year = table["price_change_per_year"].number(-0.9, 1, 0);
@@ -233,7 +233,7 @@ class Reader {
   }
 
   Field file_;
-  Field usual_;
+  Field template_;
   const PredictSpeed& predict_;
   Site site_;
   /// The first that has no speed of its own.

@@ -91,13 +91,13 @@ struct Purchase {
   double price_factor = 1;
 };
 
-enum class Tenure { Owned, Reserved, OnDemand };
-constexpr auto names(Tenure /*tag*/) { return std::to_array<std::string_view>({"owned", "reserved", "on-demand"}); }
+enum class SupplyKind { Owned, Reserved, OnDemand };
+constexpr auto names(SupplyKind /*tag*/) { return std::to_array<std::string_view>({"owned", "reserved", "on-demand"}); }
 
 /// A quote or a rental.
 struct Supply {
   std::string name;
-  Tenure tenure = Tenure::Owned;
+  SupplyKind kind = SupplyKind::Owned;
   int gpus_per_node = 1;
   /// Of one GPU, over the one that the file's hours and throughputs are stated for.
   double speed = 1;

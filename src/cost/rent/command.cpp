@@ -60,8 +60,8 @@ void save_choice(const RentRequest& request, const model::Config& config, const 
   if (!answer.choice) return complain("no offer is feasible, so no plan or task is written");
   const Option& choice = *answer.choice;
   const Workload& workload = answer.first().workload;
-  const estimate::Problem problem = problem_on(workload, *choice.offer->machine, choice.rung->nodes);
-  const std::string plan = plan::plan_file_text(config, problem, choice.rung->plan);
+  const estimate::Problem problem = problem_on(workload, *choice.offer->machine, choice.sized->nodes);
+  const std::string plan = plan::plan_file_text(config, problem, choice.sized->plan);
   if (request.plan_file) write_text(*request.plan_file, plan);
   if (!request.task_file) return;
   const auto data = request.workload.data.empty() ? std::nullopt : std::optional(request.workload.data.front());

@@ -9,14 +9,14 @@
 #include "base/names.h"
 #include "base/progress.h"
 #include "base/setting.h"
-#include "cost/rent/sizer.h"
+#include "cost/rent/node_search.h"
 
 namespace caravan::rent {
 namespace {
 
 /// The offers of one machine.
-struct Lot {
-  Sizer sizer;
+struct MachineOffers {
+  NodeSearch node_search;
   std::vector<const offers::Offer*> offers;
   std::vector<Option> options;
 };
@@ -26,19 +26,19 @@ bool cheaper(const Option& a, const Option& b) {
   return std::tie(a.cost_usd, a.usage.duration, a.offer) < std::tie(b.cost_usd, b.usage.duration, b.offer);
 }
 
-void size_all(std::vector<Lot>& lots) {
-  ProgressNote progress("pricing kinds of machine", std::ssize(lots));
+void size_all(std::vector<MachineOffers>& groups) {
+  ProgressNote progress("pricing kinds of machine", std::ssize(groups));
   std::atomic<std::size_t> next = 0;
   const auto work = [&] {
-    for (std::size_t i = next++; i < lots.size(); i = next++) {
-      for (const offers::Offer* offer : lots[i].offers) {
-        if (auto option = lots[i].sizer.cheapest(*offer)) lots[i].options.push_back(std::move(*option));
+    for (std::size_t i = next++; i < groups.size(); i = next++) {
+      for (const offers::Offer* offer : groups[i].offers) {
+        if (auto option = groups[i].node_search.cheapest(*offer)) groups[i].options.push_back(std::move(*option));
       }
       progress.advance();
     }
   };
   std::vector<std::future<void>> others;
-  for (std::size_t i = 1; i < std::min<std::size_t>(share_of_cores(1), lots.size()); ++i)
+  for (std::size_t i = 1; i < std::min<std::size_t>(share_of_cores(1), groups.size()); ++i)
     others.push_back(std::async(std::launch::async, work));
   work();
   for (std::future<void>& other : others) other.get();
@@ -67,7 +67,7 @@ class Frontier {
 
 /// Cheap offers go first, since their points spare the most searches.
 std::vector<Option> find_frontier(const std::vector<Option>& options,
-                                  const std::function<Sizer&(const offers::Offer&)>& sizer) {
+                                  const std::function<NodeSearch&(const offers::Offer&)>& node_search) {
   Frontier frontier;
   for (const Option& option : options) frontier.offer(option);
   // Of offers that differ only in price, a dearer one matters only if it may have more nodes.
@@ -75,11 +75,11 @@ std::vector<Option> find_frontier(const std::vector<Option>& options,
   const auto matters = [&](double cost_usd, Seconds duration) { return frontier.admits(cost_usd, duration); };
   for (const Option& option : options) {
     const offers::Offer& offer = *option.offer;
-    const int most = sizer(offer).most_nodes(offer);
+    const int most = node_search(offer).most_nodes(offer);
     int& known = covered[{offer.machine.get(), offer.provider, offer.market, offer.commitment}];
     if (most <= known) continue;
     known = most;
-    for (const Option& larger : sizer(offer).faster(option, matters)) frontier.offer(larger);
+    for (const Option& larger : node_search(offer).faster(option, matters)) frontier.offer(larger);
   }
   return frontier.take();
 }
@@ -107,25 +107,25 @@ bool Quota::binds(const offers::Offer& offer) const {
 
 RentRanking rank_offers(const std::vector<offers::Offer>& offers, const Workload& workload,
                         const Conditions& conditions) {
-  std::vector<Lot> lots;
-  std::map<const offers::Machine*, std::size_t> lot_of;
+  std::vector<MachineOffers> groups;
+  std::map<const offers::Machine*, std::size_t> group_of;
   for (const offers::Offer& offer : offers) {
-    const auto [place, is_new] = lot_of.try_emplace(offer.machine.get(), lots.size());
-    if (is_new) lots.push_back({Sizer(workload, conditions, *offer.machine)});
-    lots[place->second].offers.push_back(&offer);
+    const auto [place, is_new] = group_of.try_emplace(offer.machine.get(), groups.size());
+    if (is_new) groups.push_back({NodeSearch(workload, conditions, *offer.machine)});
+    groups[place->second].offers.push_back(&offer);
   }
-  size_all(lots);
+  size_all(groups);
 
   RentRanking ranking;
-  for (Lot& lot : lots) {
-    for (Option& option : std::exchange(lot.options, {})) ranking.options.push_back(std::move(option));
-    for (const auto& [obstacle, rejection] : lot.sizer.rejections()) ranking.rejections.push_back(rejection);
+  for (MachineOffers& group : groups) {
+    for (Option& option : std::exchange(group.options, {})) ranking.options.push_back(std::move(option));
+    for (const auto& [obstacle, rejection] : group.node_search.rejections()) ranking.rejections.push_back(rejection);
   }
   std::ranges::sort(ranking.options, cheaper);
   std::ranges::stable_sort(ranking.rejections, {},
                            [](const Rejection& each) { return std::pair(each.obstacle, -each.offers); });
-  ranking.frontier = find_frontier(ranking.options, [&](const offers::Offer& offer) -> Sizer& {
-    return lots[lot_of.at(offer.machine.get())].sizer;
+  ranking.frontier = find_frontier(ranking.options, [&](const offers::Offer& offer) -> NodeSearch& {
+    return groups[group_of.at(offer.machine.get())].node_search;
   });
   return ranking;
 }

@@ -1,8 +1,8 @@
 #pragma once
 
 #include "cost/rent/deadline.h"
-#include "cost/rent/ladder.h"
 #include "cost/rent/terms.h"
+#include "cost/rent/workload.h"
 
 // Ranks offers by the cost of finishing. docs/cost.md describes the method.
 namespace caravan::rent {
@@ -39,7 +39,7 @@ struct Conditions {
 /// An offer at one node count.
 struct Option {
   const offers::Offer* offer = nullptr;
-  std::shared_ptr<const Rung> rung;
+  std::shared_ptr<const SizedPlan> sized;
   Usage usage;
   /// Of a reservation that outlasts the run.
   Seconds unused;
@@ -47,7 +47,7 @@ struct Option {
 
   Seconds billed() const { return usage.billed() + unused; }
   /// What all nodes cost for that long.
-  double usd_for(Seconds time) const { return rung->nodes * offer->price_per_hour * time.value() / 3600; }
+  double usd_for(Seconds time) const { return sized->nodes * offer->price_per_hour * time.value() / 3600; }
 };
 
 enum class Obstacle { Precision, Layout, Memory, Quota, Interruptions, Deadline, Budget };

@@ -32,8 +32,8 @@ std::string node_of(const offers::Offer& offer) {
 /// "2 x aws p5.48xlarge (16 H100) in us-east-1, spot"
 std::string describe(const Option& option) {
   const offers::Offer& offer = *option.offer;
-  return printable(fmt::format("{} x {} {} ({} {}){}{}, {}", option.rung->nodes, offer.provider, offer.instance,
-                               option.rung->job.gpus, offer.machine->chip, offer.region.empty() ? "" : " in ",
+  return printable(fmt::format("{} x {} {} ({} {}){}{}, {}", option.sized->nodes, offer.provider, offer.instance,
+                               option.sized->job.gpus, offer.machine->chip, offer.region.empty() ? "" : " in ",
                                offer.region, name_of(offer.market)));
 }
 
@@ -74,8 +74,8 @@ static void list_columns(Columns<Option>& columns) {
   const auto offer = [&](const char* key, const char* heading, auto get) {
     return columns.add(key, heading, [get](const Option& option) { return std::invoke(get, *option.offer); });
   };
-  const auto sized = [&](const char* key, const char* heading, auto get) {
-    return columns.add(key, heading, [get](const Option& option) { return std::invoke(get, *option.rung); });
+  const auto planned = [&](const char* key, const char* heading, auto get) {
+    return columns.add(key, heading, [get](const Option& option) { return std::invoke(get, *option.sized); });
   };
   const auto usage = [&](const char* key, const char* heading, auto get) {
     return columns.add(key, heading, [get](const Option& option) { return std::invoke(get, option.usage); });
@@ -90,9 +90,9 @@ static void list_columns(Columns<Option>& columns) {
   offer("market", "", &Offer::market).only(kInCsv);
   offer("node_price_per_hour_usd", "Price/h", &Offer::price_per_hour).format(dollars);
   offer("chip", "", [](const Offer& one) { return one.machine->chip; });
-  sized("nodes", "Nodes", &Rung::nodes).csv();
+  planned("nodes", "Nodes", &SizedPlan::nodes).csv();
   offer("", "Each", node_of);
-  sized("gpus", "", [](const Rung& rung) { return rung.job.gpus; }).csv();
+  planned("gpus", "", [](const SizedPlan& sized) { return sized.job.gpus; }).csv();
   offer("node_price_per_hour_usd", "", &Offer::price_per_hour).only(kInCsv);
   columns.add("cost_usd", "Cost", &Option::cost_usd).format(dollars);
   usage("duration_s", "Time", &Usage::duration).csv();
@@ -104,14 +104,16 @@ static void list_columns(Columns<Option>& columns) {
   usage("checkpoint_interval_s", "", [](const Usage& used) {
     return std::isfinite(used.progress.interval.value()) ? &used.progress.interval : nullptr;
   });
-  sized("precision", "", &Rung::precision).csv();
-  sized("step_time_s", "", [](const Rung& rung) { return rung.plan.step_time; }).only(kInCsv);
-  sized("mfu", "MFU", [](const Rung& rung) { return rung.plan.mfu; }).percent(0).only(kInCsv | kInTables);
-  sized("layout", "", [](const Rung& rung) { return layout::describe(rung.plan.layout, rung.job); }).only(kInCsv);
+  planned("precision", "", &SizedPlan::precision).csv();
+  planned("step_time_s", "", [](const SizedPlan& sized) { return sized.plan.step_time; }).only(kInCsv);
+  planned("mfu", "MFU", [](const SizedPlan& sized) { return sized.plan.mfu; }).percent(0).only(kInCsv | kInTables);
+  planned("layout", "", [](const SizedPlan& sized) {
+    return layout::describe(sized.plan.layout, sized.job);
+  }).only(kInCsv);
   columns.add("bill", [](const Option& option) { return Bill{option}; });
   offer("assumed", "", [](const Offer& one) { return one.machine->assumed; });
   offer("assumed", "", [](const Offer& one) { return join(one.machine->assumed, "; "); }).only(kInCsv);
-  sized("plan", "", [](const Rung& rung) { return plan::PlanRow(rung.plan); });
+  planned("plan", "", [](const SizedPlan& sized) { return plan::PlanRow(sized.plan); });
 }
 
 static void list_columns(Columns<Rejection>& columns) {
@@ -260,17 +262,17 @@ Table bill_table(const Option& choice) {
 
 std::vector<std::string> notes_on(const Option& choice, const RentAnswer& answer) {
   const Usage& usage = choice.usage;
-  const Rung& rung = *choice.rung;
+  const SizedPlan& sized = *choice.sized;
   std::vector<std::string> notes;
-  notes.push_back(fmt::format("Plan: {}, in {}; {} a step.", layout::describe(rung.plan.layout, rung.job),
-                              name_of(rung.precision), to_string(rung.plan.step_time)));
+  notes.push_back(fmt::format("Plan: {}, in {}; {} a step.", layout::describe(sized.plan.layout, sized.job),
+                              name_of(sized.precision), to_string(sized.plan.step_time)));
   const auto cost_at = [&](Seconds step) {
-    const Seconds billed = usage.billed() + usage.training * (step / rung.plan.step_time - 1);
+    const Seconds billed = usage.billed() + usage.training * (step / sized.plan.step_time - 1);
     return dollars(choice.usd_for(std::max(billed, choice.offer->commitment.value_or(billed))) + usage.storage_usd);
   };
   notes.push_back(fmt::format("Over the likely range of step times it costs {} to {}.",
-                              cost_at(rung.plan.fastest_likely), cost_at(rung.plan.slowest_likely)));
-  if (usage.progress.interval < rung.work)
+                              cost_at(sized.plan.fastest_likely), cost_at(sized.plan.slowest_likely)));
+  if (usage.progress.interval < sized.work)
     notes.push_back(fmt::format("Save every {}; each takes {}.", to_string(usage.progress.interval),
                                 to_string(usage.checkpoint_time)));
   if (choice.offer->market == Market::Spot) {

@@ -48,7 +48,7 @@ std::string resources(const SkyTask& task, const estimate::Problem& problem) {
   text += fmt::format("  accelerators: {}\n  use_spot: {}\n",
                       scalar(fmt::format("{}:{}", offer.accelerator, problem.cluster.gpus_per_node)),
                       offer.market == offers::Market::Spot);
-  if (task.option.rung->nodes > 1) text += "  network_tier: best\n";
+  if (task.option.sized->nodes > 1) text += "  network_tier: best\n";
   return text;
 }
 
@@ -70,7 +70,7 @@ Seconds save_interval(const Usage& usage) {
 
 std::int64_t steps_between_saves(const SkyTask& task) {
   const auto steps = static_cast<double>(task.steps);
-  return std::llround(std::clamp(save_interval(task.option.usage) / task.option.rung->work * steps, 1.0, steps));
+  return std::llround(std::clamp(save_interval(task.option.usage) / task.option.sized->work * steps, 1.0, steps));
 }
 
 std::string run_script(const launch::ChosenRunner& chosen, const launch::Export& planned,
@@ -92,7 +92,7 @@ std::string run_script(const launch::ChosenRunner& chosen, const launch::Export&
 }  // namespace
 
 launch::Launch make_sky_task(const SkyTask& task, const estimate::Problem& problem, model::Config config) {
-  const Rung& rung = *task.option.rung;
+  const SizedPlan& sized = *task.option.sized;
   const auto id = model::HubId::parse(config.name);
   const bool has_weights = !config.folder.empty();
   std::string mounts =
@@ -111,7 +111,7 @@ launch::Launch make_sky_task(const SkyTask& task, const estimate::Problem& probl
   }
 
   const launch::Submission submission{.plan_text = task.plan_text, .program = "build/bin/caravan"};
-  const launch::Export planned{"skypilot", config, problem, rung.plan, submission};
+  const launch::Export planned{"skypilot", config, problem, sized.plan, submission};
   const launch::ChosenRunner chosen = launch::choose_runner(planned);
   const auto& [target, step] = chosen;
   const launch::CloudSetup runtime =
@@ -123,12 +123,12 @@ launch::Launch make_sky_task(const SkyTask& task, const estimate::Problem& probl
       "# Planned by Caravan: {}.\n# sky jobs launch THIS_FILE --env CHECKPOINT_BUCKET=NAME{}\n"
       "name: caravan\nworkdir: .\nnum_nodes: {}\n{}\nenvs:\n  CHECKPOINT_BUCKET: null  # made if it is not there\n  "
       "DATA: {}\n",
-      layout::describe(rung.plan.layout, problem.job), task.data ? "" : " --env DATA=PATH", rung.nodes,
+      layout::describe(sized.plan.layout, problem.job), task.data ? "" : " --env DATA=PATH", sized.nodes,
       resources(task, problem), data);
   // A cached mount allows appending and renaming, but nodes do not see each other's files in time.
   text += fmt::format(
       "\nfile_mounts:\n  /checkpoints:\n    name: ${{CHECKPOINT_BUCKET}}\n    persistent: true\n    mode: {}\n{}",
-      rung.nodes == 1 ? "MOUNT_CACHED" : "MOUNT", mounts);
+      sized.nodes == 1 ? "MOUNT_CACHED" : "MOUNT", mounts);
   text += block("setup", setup) + block("run", run_script(chosen, planned, runtime.arguments));
 
   std::vector<std::string> notes{runtime.note};
@@ -138,7 +138,7 @@ launch::Launch make_sky_task(const SkyTask& task, const estimate::Problem& probl
     notes.push_back(fmt::format("the task runs {}, but was priced for {}; --framework prices the one that you use",
                                 target.name, problem.software.framework.name));
   }
-  if (rung.nodes > 1 && target.name == launch::kOwnTrainer)
+  if (sized.nodes > 1 && target.name == launch::kOwnTrainer)
     notes.emplace_back("Caravan appends to files, which some buckets refuse; there, make /checkpoints a shared volume");
   if (task.cloud.empty())
     notes.push_back(fmt::format("the task names no infra, because {} is not a cloud whose terms are known",

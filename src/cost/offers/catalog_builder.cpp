@@ -1,4 +1,4 @@
-#include "cost/offers/collector.h"
+#include "cost/offers/catalog_builder.h"
 
 #include <algorithm>
 #include <cmath>
@@ -24,25 +24,25 @@ std::string describe(const Offer& offer) { return quote(offer.instance.empty() ?
 
 }  // namespace
 
-Catalog::Source& Collector::open(const CsvTable& table, std::size_t header) {
+Catalog::Source& CatalogBuilder::open(const CsvTable& table, std::size_t header) {
   Catalog::Source& source = catalog_.sources.emplace_back();
   source.path = table.name();
   source.rows = static_cast<int>(table.rows().size() - header - 1);
   return source;
 }
 
-void Collector::skip(const CsvRow& row, const std::string& reason, std::string_view detail) {
+void CatalogBuilder::skip(const CsvRow& row, const std::string& reason, std::string_view detail) {
   Catalog::Source& source = catalog_.sources.back();
   const bool room = source.skipped.size() < kMostReasons || source.skipped.contains(reason);
   Catalog::Skipped& skipped = source.skipped[room ? reason : "other reasons"];
   if (skipped.rows++ == 0) skipped.example = fmt::format("{}, line {}: {}", source.path, row.line, detail);
 }
 
-void Collector::warn(const std::string& text) {
+void CatalogBuilder::warn(const std::string& text) {
   if (warned_.insert(text).second) catalog_.warnings.push_back(text);
 }
 
-void Collector::check_limits() const {
+void CatalogBuilder::check_limits() const {
   const auto check = [&](std::size_t count, std::size_t most, std::string_view what) {
     if (count <= most) return;
     throw InputError("with {} there are more than {} {}, the limit", catalog_.sources.back().path,
@@ -52,7 +52,7 @@ void Collector::check_limits() const {
   check(machines_.kinds(), kMostMachines, "kinds of machine");
 }
 
-std::shared_ptr<const Machine> Collector::machine_of(const CsvRow& row, Listing& listing) {
+std::shared_ptr<const Machine> CatalogBuilder::machine_of(const CsvRow& row, Listing& listing) {
   Offer& offer = listing.offer;
   const auto refuse = [&](const std::string& reason) {
     skip(row, reason, describe(offer));
@@ -86,7 +86,7 @@ std::shared_ptr<const Machine> Collector::machine_of(const CsvRow& row, Listing&
                         .assumed = listing.assumed});
 }
 
-void Collector::keep_cheapest(const Offer& offer) {
+void CatalogBuilder::keep_cheapest(const Offer& offer) {
   const std::string key =
       fmt::format("{}\n{}\n{}\n{}\n{} {} {} {}", offer.provider, offer.instance, offer.accelerator, offer.region,
                   name_of(offer.market), static_cast<const void*>(offer.machine.get()),
@@ -99,7 +99,7 @@ void Collector::keep_cheapest(const Offer& offer) {
   }
 }
 
-void Collector::add(const CsvRow& row, Listing listing) {
+void CatalogBuilder::add(const CsvRow& row, Listing listing) {
   Offer& offer = listing.offer;
   for (const auto& [market, price, commitment] : listing.prices) {
     if (commitment > kLongestTerm) return skip(row, "a commitment of more than 100 years", describe(offer));
@@ -125,7 +125,7 @@ void Collector::add(const CsvRow& row, Listing listing) {
   dear_spot_rows_[offer.provider] += dear ? 1 : 0;
 }
 
-Catalog Collector::finish() && {
+Catalog CatalogBuilder::finish() && {
   for (const auto& [provider, rows] : dear_spot_rows_) {
     if (rows > 0) {
       warn(fmt::format("{}: spot costs more than on-demand in {}", printable(provider), counted(rows, "row")));

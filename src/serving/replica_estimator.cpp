@@ -1,4 +1,4 @@
-#include "serving/inference_pricer.h"
+#include "serving/replica_estimator.h"
 
 #include <cmath>
 
@@ -21,7 +21,7 @@ Bytes size_of(NumberFormat format) {
   return format == NumberFormat::Fp8 || format == NumberFormat::Int8 ? Bytes(1) : kValue;
 }
 
-Precision usual_precision(const cluster::Accelerator& device) {
+Precision default_precision(const cluster::Accelerator& device) {
   for (const Precision precision : {Precision::Bf16, Precision::Fp16, Precision::Fp32}) {
     if (device.peak.contains(precision)) return precision;
   }
@@ -79,12 +79,12 @@ double experts_touched(const Operation& operation, double tokens) {
 
 }  // namespace
 
-InferencePricer::InferencePricer(const model::Model& model, const cluster::Cluster& cluster, Formats formats)
+ReplicaEstimator::ReplicaEstimator(const model::Model& model, const cluster::Cluster& cluster, Formats formats)
     : model_(model),
       cluster_(cluster),
       formats_(formats),
       inventory_({.model = model, .job = {.seq = 1}}),
-      precision_(usual_precision(cluster.accelerator)),
+      precision_(default_precision(cluster.accelerator)),
       arithmetic_(cluster.accelerator) {
   arithmetic_.memory_bandwidth = Bandwidth(1e300);
   for (const model::Layer& layer : model.layers) {
@@ -93,7 +93,7 @@ InferencePricer::InferencePricer(const model::Model& model, const cluster::Clust
 }
 
 template <typename Figure>
-auto InferencePricer::sum_layers(Figure figure) const {
+auto ReplicaEstimator::sum_layers(Figure figure) const {
   decltype(figure(Operation{})) sum{};
   for (std::size_t kind = 0; kind < inventory_.kinds.size(); ++kind) {
     const int layers = inventory_.count(kind, {0, model_.layer_count()});
@@ -102,11 +102,11 @@ auto InferencePricer::sum_layers(Figure figure) const {
   return sum;
 }
 
-double InferencePricer::fullest_share(int pp) const {
+double ReplicaEstimator::fullest_share(int pp) const {
   return static_cast<double>(ceil_div(model_.layer_count(), pp)) / model_.layer_count();
 }
 
-bool InferencePricer::suits(int tp) const {
+bool ReplicaEstimator::suits(int tp) const {
   const auto misfit = [&](const Operation& operation) {
     if (const auto* work = std::get_if<Attend>(&operation.work))
       return work->heads % tp != 0 || (work->kv_heads % tp != 0 && tp % work->kv_heads != 0);
@@ -116,7 +116,7 @@ bool InferencePricer::suits(int tp) const {
   return sum_layers([&](const Operation& operation) { return misfit(operation) ? 1 : 0; }) == 0;
 }
 
-Bytes InferencePricer::weights(const Operation& operation, int tp) const {
+Bytes ReplicaEstimator::weights(const Operation& operation, int tp) const {
   const auto count = static_cast<double>(model::parameters(operation));
   if (const auto* work = std::get_if<model::Matmul>(&operation.work))
     return count * (work->projections.empty() ? kValue : size_of(formats_.weights)) /
@@ -125,7 +125,7 @@ Bytes InferencePricer::weights(const Operation& operation, int tp) const {
   return count * kValue / (table != nullptr && table->split ? tp : 1);
 }
 
-Bytes InferencePricer::weights(Replica replica) const {
+Bytes ReplicaEstimator::weights(Replica replica) const {
   const auto held = [&](const Operation& operation) {
     const auto* work = std::get_if<model::Matmul>(&operation.work);
     if (work != nullptr && work->tied) return Bytes(0);
@@ -138,7 +138,7 @@ Bytes InferencePricer::weights(Replica replica) const {
   return sum_layers(held) * fullest_share(replica.pp) + (replica.pp == 1 ? first + last : std::max(first, last));
 }
 
-Bytes InferencePricer::cache(Replica replica, std::int64_t tokens) const {
+Bytes ReplicaEstimator::cache(Replica replica, std::int64_t tokens) const {
   const double values = sum_layers([&](const Operation& operation) {
     const auto* work = std::get_if<Attend>(&operation.work);
     return work == nullptr ? 0 : cached_values(*work, tokens) * cache_share(*work, replica.tp);
@@ -146,7 +146,7 @@ Bytes InferencePricer::cache(Replica replica, std::int64_t tokens) const {
   return (values * size_of(formats_.cache) + state_ / replica.tp) * fullest_share(replica.pp);
 }
 
-Seconds InferencePricer::product_time(const model::Matmul& work, const Operation& operation, const Pass& pass) const {
+Seconds ReplicaEstimator::gemm_time(const model::Matmul& work, const Operation& operation, const Pass& pass) const {
   const int tp = pass.replica.tp;
   const double touched = experts_touched(operation, pass.tokens());
   const double rows = pass.tokens() * static_cast<double>(operation.top_k);
@@ -163,7 +163,7 @@ Seconds InferencePricer::product_time(const model::Matmul& work, const Operation
   return product + cluster::Fabric(cluster_, pass.replica.gpus()).all_reduce({tp}, partial_sums);
 }
 
-Seconds InferencePricer::attention_time(const Attend& work, const Operation& operation, const Pass& pass) const {
+Seconds ReplicaEstimator::attention_time(const Attend& work, const Operation& operation, const Pass& pass) const {
   const cluster::Accelerator& device = cluster_.accelerator;
   const int tp = pass.replica.tp;
   const double keys =
@@ -181,8 +181,8 @@ Seconds InferencePricer::attention_time(const Attend& work, const Operation& ope
   return std::max(device.stream_time(read), shape.flops() / (device.peak.at(precision_) * device.attention.efficiency));
 }
 
-Seconds InferencePricer::time(const Operation& operation, const Pass& pass) const {
-  if (const auto* work = std::get_if<model::Matmul>(&operation.work)) return product_time(*work, operation, pass);
+Seconds ReplicaEstimator::time(const Operation& operation, const Pass& pass) const {
+  if (const auto* work = std::get_if<model::Matmul>(&operation.work)) return gemm_time(*work, operation, pass);
   if (const auto* work = std::get_if<Attend>(&operation.work)) return attention_time(*work, operation, pass);
   double width = 0;
   if (const auto* work = std::get_if<model::Stream>(&operation.work)) {
@@ -198,7 +198,7 @@ Seconds InferencePricer::time(const Operation& operation, const Pass& pass) cons
   return cluster_.accelerator.stream_time(pass.tokens() * static_cast<double>(operation.top_k) * width * kValue);
 }
 
-Seconds InferencePricer::time(const Pass& pass) const {
+Seconds ReplicaEstimator::time(const Pass& pass) const {
   const auto [tp, pp] = pass.replica;
   Seconds sum = sum_layers([&](const Operation& operation) { return time(operation, pass); });
   for (const Operation& operation : inventory_.embedding) sum += time(operation, pass);
@@ -211,11 +211,11 @@ Seconds InferencePricer::time(const Pass& pass) const {
   return sum;
 }
 
-Seconds InferencePricer::prefill(Replica replica, std::int64_t prompt) const {
+Seconds ReplicaEstimator::prefill(Replica replica, std::int64_t prompt) const {
   return time({.replica = replica, .fresh = prompt, .end = prompt});
 }
 
-Seconds InferencePricer::decode(Replica replica, int batch, std::int64_t prompt, std::int64_t context) const {
+Seconds ReplicaEstimator::decode(Replica replica, int batch, std::int64_t prompt, std::int64_t context) const {
   return time({.replica = replica, .sequences = static_cast<double>(batch), .past = prompt, .end = context});
 }
 

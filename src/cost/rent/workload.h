@@ -39,7 +39,7 @@ struct Workload {
 estimate::Problem problem_on(const Workload& workload, const offers::Machine& machine, int nodes);
 
 /// The best plan on some nodes of one machine.
-struct Rung {
+struct SizedPlan {
   int nodes = 0;
   layout::Job job;
   cluster::Precision precision = cluster::Precision::Bf16;
@@ -51,7 +51,7 @@ struct Rung {
 };
 
 /// The plans of one machine by node count, each searched for when it is first wanted.
-class Ladder {
+class PlansBySize {
  public:
   struct Size {
     int nodes;
@@ -60,28 +60,28 @@ class Ladder {
   };
 
   /// Both must outlive it.
-  Ladder(const Workload& workload, const offers::Machine& machine, int most_nodes);
+  PlansBySize(const Workload& workload, const offers::Machine& machine, int most_nodes);
 
   /// In increasing order.
   const std::vector<Size>& sizes() const { return sizes_; }
   /// Null if nothing fits that takes at most `node_time`.
-  std::shared_ptr<const Rung> at(int nodes, Seconds node_time = Seconds(INFINITY));
+  std::shared_ptr<const SizedPlan> at(int nodes, Seconds node_time = Seconds(INFINITY));
   /// The rule that leaves no layout on any size up to `most_nodes`; empty if some size has one.
   std::string broken_rule(int most_nodes) const;
 
  private:
-  std::shared_ptr<const Rung> plan(int nodes, Seconds node_time) const;
+  std::shared_ptr<const SizedPlan> plan(int nodes, Seconds node_time) const;
 
   struct Searched {
     Seconds up_to;
-    std::shared_ptr<const Rung> rung;
+    std::shared_ptr<const SizedPlan> sized;
   };
 
   const Workload& workload_;
   const offers::Machine& machine_;
   Bytes weights_;
   std::vector<Size> sizes_;
-  std::map<int, Searched> rungs_;
+  std::map<int, Searched> searched_;
 };
 
 }  // namespace caravan::rent

@@ -30,7 +30,7 @@ struct Listing {
 };
 
 /// Turns the rows of several tables into a catalog, and accounts for those that give no offer.
-class Collector {
+class CatalogBuilder {
  public:
   /// Starts a source. The rows that follow are of this table.
   Catalog::Source& open(const CsvTable& table, std::size_t header);
@@ -62,9 +62,9 @@ class Collector {
 };
 
 // Each says whether the table is in its format, and if so reads it. `provider` is for rows that name none.
-bool read_skypilot(const CsvTable& table, const std::string& provider, Collector& collector);
-bool read_gpuhunt(const CsvTable& table, const std::string& provider, Collector& collector);
-bool read_quotes(CsvTable& table, const std::string& provider, const ExchangeRates& rates, Collector& collector);
+bool read_skypilot(const CsvTable& table, const std::string& provider, CatalogBuilder& builder);
+bool read_gpuhunt(const CsvTable& table, const std::string& provider, CatalogBuilder& builder);
+bool read_quotes(CsvTable& table, const std::string& provider, const ExchangeRates& rates, CatalogBuilder& builder);
 
 /// Titles may stand above a header, but no more than this many rows.
 inline constexpr std::size_t kMaxTitleRows = 30;

@@ -8,9 +8,9 @@
 namespace caravan::rent {
 
 /// Chooses node counts for the offers of one machine. All that it is given must outlive it.
-class Sizer {
+class NodeSearch {
  public:
-  Sizer(const Workload& workload, const Conditions& conditions, const offers::Machine& machine);
+  NodeSearch(const Workload& workload, const Conditions& conditions, const offers::Machine& machine);
 
   /// The cheapest that meets the conditions. If there is none, the offer joins `rejections()`.
   std::optional<Option> cheapest(const offers::Offer& offer);
@@ -24,12 +24,12 @@ class Sizer {
 
  private:
   Usage usage(const offers::Offer& offer, int nodes, Seconds work) const;
-  Option price(const offers::Offer& offer, const std::shared_ptr<const Rung>& rung);
-  std::vector<Option> thrifty_sizes(const offers::Offer& offer, int most);
+  Option price(const offers::Offer& offer, const std::shared_ptr<const SizedPlan>& sized);
+  std::vector<Option> cheap_sizes(const offers::Offer& offer, int most);
   /// On that many nodes, with perfect scaling.
   Seconds least_duration(const Option& start, int nodes);
   /// Adds sizes until one is in time. Returns the least duration that it met.
-  Seconds hurry(std::vector<Option>& priced, int most);
+  Seconds meet_deadline(std::vector<Option>& priced, int most);
   bool in_time(Seconds duration) const;
   const std::string& broken_rule(int most);
   std::nullopt_t reject(const offers::Offer& offer, Obstacle obstacle, std::string detail);
@@ -38,7 +38,7 @@ class Sizer {
   const Conditions& conditions_;
   const offers::Machine& machine_;
   int most_nodes_;
-  Ladder ladder_;
+  PlansBySize plans_;
   /// Empty if the chip has the precision.
   std::string lacking_;
   Bytes checkpoint_size_;

@@ -1,4 +1,4 @@
-#include "cost/rent/ladder.h"
+#include "cost/rent/workload.h"
 
 #include <algorithm>
 #include <bit>
@@ -31,32 +31,32 @@ estimate::Problem problem_on(const Workload& workload, const offers::Machine& ma
   return problem;
 }
 
-Ladder::Ladder(const Workload& workload, const offers::Machine& machine, int most_nodes)
+PlansBySize::PlansBySize(const Workload& workload, const offers::Machine& machine, int most_nodes)
     : workload_(workload),
       machine_(machine),
       weights_(weights_of(workload.model, workload.software.method == framework::Method::Qlora ? 0.5 : 1)) {
   const int per_node = machine.cluster.gpus_per_node;
-  const std::vector<int> usual = search::usual_sizes(1, most_nodes);
+  const std::vector<int> standard = search::usual_sizes(1, most_nodes);
   int last_round = 0;
   for (int nodes = 1; nodes <= most_nodes; ++nodes) {
     const bool divides = workload.global_batch % (nodes * per_node) == 0;
     const bool round = std::has_single_bit<unsigned>(nodes) || (divides && 4 * nodes >= 5 * last_round);
     if (round) last_round = nodes;
-    if (round || divides || nodes <= 8 || std::ranges::binary_search(usual, nodes)) sizes_.push_back({nodes, round});
+    if (round || divides || nodes <= 8 || std::ranges::binary_search(standard, nodes)) sizes_.push_back({nodes, round});
   }
 }
 
-std::shared_ptr<const Rung> Ladder::at(int nodes, Seconds node_time) {
-  Searched& known = rungs_[nodes];
-  if (!known.rung && known.up_to < node_time) {
+std::shared_ptr<const SizedPlan> PlansBySize::at(int nodes, Seconds node_time) {
+  Searched& known = searched_[nodes];
+  if (!known.sized && known.up_to < node_time) {
     // Doubling a second limit bounds the searches of a size, however many offers ask.
     known.up_to = std::max(node_time, 2 * known.up_to);
-    known.rung = plan(nodes, known.up_to);
+    known.sized = plan(nodes, known.up_to);
   }
-  return known.rung && known.rung->node_time() <= node_time ? known.rung : nullptr;
+  return known.sized && known.sized->node_time() <= node_time ? known.sized : nullptr;
 }
 
-std::shared_ptr<const Rung> Ladder::plan(int nodes, Seconds node_time) const {
+std::shared_ptr<const SizedPlan> PlansBySize::plan(int nodes, Seconds node_time) const {
   const estimate::Problem problem = problem_on(workload_, machine_, nodes);
   if (weights_ / problem.job.gpus > problem.cluster.accelerator.memory) return nullptr;
   auto found =
@@ -70,11 +70,11 @@ std::shared_ptr<const Rung> Ladder::plan(int nodes, Seconds node_time) const {
         best.phases[schedule::Phase::Forward] * (model::training_flops_per_token(*workload_.teacher, workload_.seq) /
                                                  model::training_flops_per_token(workload_.model, workload_.seq));
   }
-  return std::make_shared<const Rung>(Rung{nodes, problem.job, problem.software.precision, std::move(best),
-                                           step * static_cast<double>(workload_.steps())});
+  return std::make_shared<const SizedPlan>(SizedPlan{nodes, problem.job, problem.software.precision, std::move(best),
+                                                     step * static_cast<double>(workload_.steps())});
 }
 
-std::string Ladder::broken_rule(int most_nodes) const {
+std::string PlansBySize::broken_rule(int most_nodes) const {
   std::string rule;
   for (const Size& size : sizes_) {
     if (size.nodes > most_nodes) break;

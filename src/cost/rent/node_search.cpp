@@ -1,4 +1,4 @@
-#include "cost/rent/sizer.h"
+#include "cost/rent/node_search.h"
 
 #include <algorithm>
 #include <utility>
@@ -15,24 +15,24 @@ constexpr double kLeastGoodput = 0.001;
 bool ends(const Option& option) { return option.usage.progress.goodput >= kLeastGoodput; }
 
 /// More memory would make such a plan little faster.
-bool is_roomy(const estimate::Plan& plan) {
+bool has_spare_memory(const estimate::Plan& plan) {
   return plan.layout.offload == layout::Offload::None && plan.layout.recompute != layout::Recompute::Full;
 }
 
-Option bill(const offers::Offer& offer, const std::shared_ptr<const Rung>& rung, const Usage& usage) {
-  Option option{&offer, rung, usage, std::max(offer.commitment.value_or(Seconds(0)) - usage.billed(), Seconds(0))};
+Option bill(const offers::Offer& offer, const std::shared_ptr<const SizedPlan>& sized, const Usage& usage) {
+  Option option{&offer, sized, usage, std::max(offer.commitment.value_or(Seconds(0)) - usage.billed(), Seconds(0))};
   option.cost_usd = option.usd_for(option.billed()) + usage.storage_usd;
   return option;
 }
 
 }  // namespace
 
-Sizer::Sizer(const Workload& workload, const Conditions& conditions, const offers::Machine& machine)
+NodeSearch::NodeSearch(const Workload& workload, const Conditions& conditions, const offers::Machine& machine)
     : workload_(workload),
       conditions_(conditions),
       machine_(machine),
       most_nodes_(std::clamp(kMostRentedGpus / machine.cluster.gpus_per_node, 1, machine.most_nodes)),
-      ladder_(workload, machine, most_nodes_) {
+      plans_(workload, machine, most_nodes_) {
   try {
     checkpoint_size_ = goodput::checkpoint_size(problem_on(workload, machine, 1));
   } catch (const InputError&) {
@@ -42,7 +42,7 @@ Sizer::Sizer(const Workload& workload, const Conditions& conditions, const offer
   }
 }
 
-int Sizer::most_nodes(const offers::Offer& offer) const {
+int NodeSearch::most_nodes(const offers::Offer& offer) const {
   int most = std::min(most_nodes_, offer.nodes_available.value_or(most_nodes_));
   for (const Quota& quota : conditions_.quotas) {
     if (quota.binds(offer)) most = std::min(most, quota.gpus / machine_.cluster.gpus_per_node);
@@ -50,9 +50,11 @@ int Sizer::most_nodes(const offers::Offer& offer) const {
   return most;
 }
 
-bool Sizer::in_time(Seconds duration) const { return !conditions_.deadline || duration <= conditions_.deadline->left; }
+bool NodeSearch::in_time(Seconds duration) const {
+  return !conditions_.deadline || duration <= conditions_.deadline->left;
+}
 
-Usage Sizer::usage(const offers::Offer& offer, int nodes, Seconds work) const {
+Usage NodeSearch::usage(const offers::Offer& offer, int nodes, Seconds work) const {
   const goodput::Hazards hazards{.failure_rate = goodput::failure_rate(conditions_.failure_rate, nodes),
                                  .restart_time = conditions_.restart_time,
                                  .checkpoint_time = conditions_.checkpoint_time.value_or(
@@ -62,55 +64,55 @@ Usage Sizer::usage(const offers::Offer& offer, int nodes, Seconds work) const {
                       conditions_.terms.at(offer.provider), hazards);
 }
 
-Option Sizer::price(const offers::Offer& offer, const std::shared_ptr<const Rung>& rung) {
-  const auto [place, is_new] = usages_.try_emplace({&conditions_.terms.at(offer.provider), offer.market, rung->nodes});
-  if (is_new) place->second = usage(offer, rung->nodes, rung->work);
-  return bill(offer, rung, place->second);
+Option NodeSearch::price(const offers::Offer& offer, const std::shared_ptr<const SizedPlan>& sized) {
+  const auto [place, is_new] = usages_.try_emplace({&conditions_.terms.at(offer.provider), offer.market, sized->nodes});
+  if (is_new) place->second = usage(offer, sized->nodes, sized->work);
+  return bill(offer, sized, place->second);
 }
 
-// More nodes save node-hours only by relieving memory, so the climb ends soon after they stop doing so.
-std::vector<Option> Sizer::thrifty_sizes(const offers::Offer& offer, int most) {
+// More nodes save node-hours only by relieving memory, so the search ends soon after they stop doing so.
+std::vector<Option> NodeSearch::cheap_sizes(const offers::Offer& offer, int most) {
   std::vector<Option> priced;
-  std::shared_ptr<const Rung> best;
+  std::shared_ptr<const SizedPlan> best;
   int before_best = 0;
   int previous = 0;
   int rises = 0;
   // Quicker checkpoints or less storage can make up for a few more node-hours.
-  const auto rival = [&](int nodes) { return best ? ladder_.at(nodes, 1.05 * best->node_time()) : ladder_.at(nodes); };
-  for (const auto [nodes, round] : ladder_.sizes()) {
+  const auto rival = [&](int nodes) { return best ? plans_.at(nodes, 1.05 * best->node_time()) : plans_.at(nodes); };
+  for (const auto [nodes, round] : plans_.sizes()) {
     if (nodes > most || !round) continue;
     const int before = std::exchange(previous, nodes);
-    const std::shared_ptr<const Rung> rung = rival(nodes);
-    if (!rung && !best) continue;
-    if (rung) priced.push_back(price(offer, rung));
-    if (rung && (!best || rung->node_time() < best->node_time())) {
-      best = rung;
+    const std::shared_ptr<const SizedPlan> sized = rival(nodes);
+    if (!sized && !best) continue;
+    if (sized) priced.push_back(price(offer, sized));
+    if (sized && (!best || sized->node_time() < best->node_time())) {
+      best = sized;
       before_best = before;
       rises = 0;
-    } else if (++rises == 2 || is_roomy(best->plan)) {
+    } else if (++rises == 2 || has_spare_memory(best->plan)) {
       break;
     }
   }
-  for (const auto [nodes, round] : ladder_.sizes()) {
+  for (const auto [nodes, round] : plans_.sizes()) {
     // The sizes between the round ones matter just below the best, and just below a limit.
     const bool near = best ? (nodes > before_best && nodes < best->nodes) || (rises == 0 && nodes > previous)
                            : nodes > previous || nodes <= 8 || workload_.fixed.has(&layout::Layout::pp);
     if (nodes > most || round || !near) continue;
-    if (const auto rung = rival(nodes)) priced.push_back(price(offer, rung));
+    if (const auto sized = rival(nodes)) priced.push_back(price(offer, sized));
   }
   return priced;
 }
 
-Seconds Sizer::least_duration(const Option& start, int nodes) {
+Seconds NodeSearch::least_duration(const Option& start, int nodes) {
   const offers::Offer& offer = *start.offer;
   const auto [place, is_new] =
-      floors_.try_emplace({&conditions_.terms.at(offer.provider), offer.market, start.rung->nodes, nodes});
+      floors_.try_emplace({&conditions_.terms.at(offer.provider), offer.market, start.sized->nodes, nodes});
   // The margin is for a layout that suits this size better.
-  if (is_new) place->second = usage(offer, nodes, 0.97 * start.rung->node_time() / nodes).duration;
+  if (is_new) place->second = usage(offer, nodes, 0.97 * start.sized->node_time() / nodes).duration;
   return place->second;
 }
 
-Seconds Sizer::hurry(std::vector<Option>& priced, int most) {
+Seconds NodeSearch::meet_deadline(std::vector<Option>& priced, int most) {
   // After this many doublings that would have sufficed with perfect scaling, most of each node is wasted.
   constexpr int kMostMisses = 3;
   const Option cheapest = *std::ranges::min_element(priced, {}, &Option::cost_usd);
@@ -118,38 +120,38 @@ Seconds Sizer::hurry(std::vector<Option>& priced, int most) {
   Seconds quickest = cheapest.usage.duration;
   const auto attempt = [&](int nodes, Seconds most_node_time) -> const Option* {
     const Seconds least = least_duration(cheapest, nodes);
-    const auto rung = in_time(least) ? ladder_.at(nodes, std::min(most_node_time, each_run * nodes)) : nullptr;
-    const Option* option = rung ? &priced.emplace_back(price(*cheapest.offer, rung)) : nullptr;
-    quickest = std::min(quickest, rung ? option->usage.duration : std::max(least, conditions_.deadline->left));
+    const auto sized = in_time(least) ? plans_.at(nodes, std::min(most_node_time, each_run * nodes)) : nullptr;
+    const Option* option = sized ? &priced.emplace_back(price(*cheapest.offer, sized)) : nullptr;
+    quickest = std::min(quickest, sized ? option->usage.duration : std::max(least, conditions_.deadline->left));
     return option;
   };
 
-  int below = cheapest.rung->nodes;
+  int below = cheapest.sized->nodes;
   int above = most + 1;
   Seconds to_beat(INFINITY);
   int misses = 0;
-  for (const auto [nodes, round] : ladder_.sizes()) {
+  for (const auto [nodes, round] : plans_.sizes()) {
     if (nodes <= below || nodes > most || !round) continue;
     const Option* option = attempt(nodes, to_beat);
     if (option != nullptr && in_time(option->usage.duration)) {
       above = nodes;
-      to_beat = option->rung->node_time();
+      to_beat = option->sized->node_time();
       break;
     }
     if (in_time(least_duration(cheapest, nodes)) && ++misses == kMostMisses) return quickest;
     below = nodes;
   }
-  for (const auto [nodes, round] : ladder_.sizes()) {
+  for (const auto [nodes, round] : plans_.sizes()) {
     if (nodes > below && nodes < above) attempt(nodes, to_beat);
   }
   return quickest;
 }
 
-std::optional<Option> Sizer::cheapest(const offers::Offer& offer) {
+std::optional<Option> NodeSearch::cheapest(const offers::Offer& offer) {
   if (!lacking_.empty()) return reject(offer, Obstacle::Precision, lacking_);
   const int most = most_nodes(offer);
   if (most < 1) return reject(offer, Obstacle::Quota, "the quota is less than one node");
-  std::vector<Option> priced = thrifty_sizes(offer, most);
+  std::vector<Option> priced = cheap_sizes(offer, most);
   if (priced.empty()) {
     if (const std::string& rule = broken_rule(most); !rule.empty()) return reject(offer, Obstacle::Layout, rule);
     return reject(offer, most < most_nodes_ ? Obstacle::Quota : Obstacle::Memory,
@@ -160,7 +162,7 @@ std::optional<Option> Sizer::cheapest(const offers::Offer& offer) {
 
   const auto least = [&] { return std::ranges::min_element(priced, {}, &Option::cost_usd); };
   if (!in_time(least()->usage.duration)) {
-    const Seconds quickest = hurry(priced, most);
+    const Seconds quickest = meet_deadline(priced, most);
     std::erase_if(priced, [&](const Option& option) { return !ends(option) || !in_time(option.usage.duration); });
     if (priced.empty()) {
       return reject(offer, Obstacle::Deadline,
@@ -173,34 +175,34 @@ std::optional<Option> Sizer::cheapest(const offers::Offer& offer) {
   return *least();
 }
 
-std::vector<Option> Sizer::faster(const Option& start, const std::function<bool(double, Seconds)>& matters) {
+std::vector<Option> NodeSearch::faster(const Option& start, const std::function<bool(double, Seconds)>& matters) {
   const offers::Offer& offer = *start.offer;
   const double most_usd = conditions_.budget_usd.value_or(2 * start.cost_usd);
   const int most = most_nodes(offer);
   std::vector<Option> found;
   Option last = start;
-  for (const auto [nodes, round] : ladder_.sizes()) {
-    if (nodes <= start.rung->nodes || nodes > most || !round) continue;
-    const Option ideal = bill(offer, std::make_shared<const Rung>(Rung{.nodes = nodes}),
-                              usage(offer, nodes, last.rung->node_time() / nodes));
+  for (const auto [nodes, round] : plans_.sizes()) {
+    if (nodes <= start.sized->nodes || nodes > most || !round) continue;
+    const Option ideal = bill(offer, std::make_shared<const SizedPlan>(SizedPlan{.nodes = nodes}),
+                              usage(offer, nodes, last.sized->node_time() / nodes));
     if (!(ideal.cost_usd <= most_usd)) break;
     if (!matters(ideal.cost_usd, ideal.usage.duration)) continue;
-    const std::shared_ptr<const Rung> rung = ladder_.at(nodes, Seconds(3600 * most_usd / offer.price_per_hour));
-    if (!rung) break;
-    const Option next = price(offer, rung);
+    const std::shared_ptr<const SizedPlan> sized = plans_.at(nodes, Seconds(3600 * most_usd / offer.price_per_hour));
+    if (!sized) break;
+    const Option next = price(offer, sized);
     if (!(next.cost_usd <= most_usd) || next.usage.duration >= last.usage.duration) break;
     last = found.emplace_back(next);
   }
   return found;
 }
 
-const std::string& Sizer::broken_rule(int most) {
+const std::string& NodeSearch::broken_rule(int most) {
   const auto [place, is_new] = broken_rules_.try_emplace(most);
-  if (is_new) place->second = ladder_.broken_rule(most);
+  if (is_new) place->second = plans_.broken_rule(most);
   return place->second;
 }
 
-std::nullopt_t Sizer::reject(const offers::Offer& offer, Obstacle obstacle, std::string detail) {
+std::nullopt_t NodeSearch::reject(const offers::Offer& offer, Obstacle obstacle, std::string detail) {
   Rejection& group = rejections_.try_emplace(obstacle, Rejection{.obstacle = obstacle, .offers = 0}).first->second;
   if (group.offers++ == 0 || offer.price_per_hour < group.example->price_per_hour) {
     group.example = &offer;

@@ -29,10 +29,10 @@ struct Replica {
   int gpus() const { return tp * pp; }
 };
 
-class InferencePricer {
+class ReplicaEstimator {
  public:
   /// The model and the cluster must outlive it.
-  InferencePricer(const model::Model& model, const cluster::Cluster& cluster, Formats formats);
+  ReplicaEstimator(const model::Model& model, const cluster::Cluster& cluster, Formats formats);
 
   /// Whether `tp` divides the heads of every layer.
   bool suits(int tp) const;
@@ -68,7 +68,7 @@ class InferencePricer {
 
   Seconds time(const Pass& pass) const;
   Seconds time(const model::Operation& operation, const Pass& pass) const;
-  Seconds product_time(const model::Matmul& work, const model::Operation& operation, const Pass& pass) const;
+  Seconds gemm_time(const model::Matmul& work, const model::Operation& operation, const Pass& pass) const;
   Seconds attention_time(const model::Attend& work, const model::Operation& operation, const Pass& pass) const;
 
   const model::Model& model_;
@@ -76,7 +76,7 @@ class InferencePricer {
   Formats formats_;
   estimate::Inventory inventory_;
   cluster::Precision precision_;
-  /// The accelerator with its memory never in the way, since its own prices take weights to be as wide as inputs.
+  /// The accelerator with its memory never in the way, since its own times take weights to be as wide as inputs.
   cluster::Accelerator arithmetic_;
   /// Of one request, over all recurrent layers.
   Bytes state_;

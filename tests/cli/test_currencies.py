@@ -59,6 +59,7 @@ def test_any_currency_needs_its_rate(sheet, text, code):
         "gpu,price per hour\nH200,\u22485\u00a0/h",
         "gpu,GPU$/hr\nH200,5",
         "gpu,price (EUR/h)\nH200,$5",
+        "gpu,hourly price (USD or EUR)\nH200,$5",
         "Billed in CAD\ngpu,price per hour\nH200,US$5",
     ],
 )

@@ -211,7 +211,7 @@ def test_a_term_is_read_one_way_or_refused(sheet, heading):
     def quoting(term):
         return sheet(f'gpu,{heading},price per hour\nH200,"reserved {term}",5\n')
 
-    for term in ("1 year, paid monthly", "12 months, billed yearly", "1 year (12 months)", "1 year, 20% upfront"):
+    for term in ("1 year, paid monthly", "12 months, billed yearly", "1 year (12 months)", "12 months, 1 month notice"):
         assert offers(quoting(term))[0]["commitment_s"] == 12 * MONTH
     message = refusal("offers", quoting("1 year 6 months"))
     assert all(word in message for word in ["line 2", heading, "such as"]), message

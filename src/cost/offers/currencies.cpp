@@ -170,9 +170,12 @@ CurrencyCode currency_in_remarks(const CsvTable& table, std::size_t header) {
 
 Exchange::Exchange(const CsvTable& table, std::size_t header, const std::vector<Phrase>& headings,
                    const std::vector<std::size_t>& prices, const ExchangeRates& rates, CatalogBuilder& builder)
-    : table_(table), rates_(rates), builder_(builder), remarked_(currency_in_remarks(table, header)) {
+    : table_(table),
+      header_(table.rows()[header]),
+      rates_(rates),
+      builder_(builder),
+      remarked_(currency_in_remarks(table, header)) {
   for (const std::size_t i : prices) {
-    refuse_two_currencies(table, table.rows()[header], table.rows()[header][i]);
     Column& column =
         columns_[i] = {quote(table.rows()[header][i]), currency_of_price(headings[i]), unknown_word(headings[i])};
     if (column.unknown_word && rates.contains(as_code(*column.unknown_word)))
@@ -192,11 +195,15 @@ CurrencyCode Exchange::own_currency(const CsvRow& row, const Column& column, con
 
 double Exchange::rate(const CsvRow& row, std::size_t column, const Labels& labels) {
   const Column& prices = columns_.at(column);
-  refuse_two_currencies(table_, row, labels.currency_cell);
+  const CurrencyCode own = own_currency(row, prices, labels);
+  if (!own) {
+    const bool has_cell = !labels.currency_cell.empty();
+    refuse_two_currencies(table_, has_cell ? row : header_, has_cell ? labels.currency_cell : header_[column]);
+  }
   // Often only the first column of prices names the currency.
-  const CurrencyCode stated = settle_currency(
-      {own_currency(row, prices, labels), listed_or_as_written(labels.currency_cell),
-       currency_of_price(labels.unit_cell), prices.currency, columns_.begin()->second.currency, remarked_});
+  const CurrencyCode stated =
+      settle_currency({own, listed_or_as_written(labels.currency_cell), currency_of_price(labels.unit_cell),
+                       prices.currency, columns_.begin()->second.currency, remarked_});
   const std::string code = stated.value_or("USD");
   first_lines_.emplace(code, row.line);
   const std::string name = printable(table_.name()) + ": " + prices.heading;

@@ -55,6 +55,7 @@ class Exchange {
   CurrencyCode own_currency(const CsvRow& row, const Column& column, const Labels& labels) const;
 
   const CsvTable& table_;
+  const CsvRow& header_;
   const ExchangeRates& rates_;
   CatalogBuilder& builder_;
   std::map<std::size_t, Column> columns_;

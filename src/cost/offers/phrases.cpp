@@ -169,16 +169,18 @@ std::optional<bool> Phrase::per_gpu() const {
 std::optional<Seconds> Phrase::duration(std::optional<Seconds> unit) const {
   const auto number = std::ranges::find_if(words_, [](const std::string& word) { return is_digit(word.front()); });
   if (number == words_.end()) return words_.size() == 1 || only({"month", "to"}) ? period() : std::nullopt;
-  // A period that follows a number comes first, as in "1 year, paid monthly".
-  std::vector<Seconds> terms;
-  for (auto word = number; word + 1 != words_.end(); ++word) {
-    const std::optional<Seconds> own = period_of(word[1]);
-    if (own && is_digit(word->front())) terms.push_back(number_in(*word).value() * *own);
+  const double count = number_in(*number).value();
+  if (const std::optional<Seconds> own = number + 1 != words_.end() ? period_of(number[1]) : std::nullopt) {
+    // "1 year, paid monthly" is a year, while "1 year 6 months" is not.
+    for (auto word = number + 1; word + 1 != words_.end(); ++word) {
+      const std::optional<Seconds> other = period_of(word[1]);
+      const std::optional<double> more = number_in(*word);
+      if (more && other && other != own && *more * *other != count * *own) return std::nullopt;
+    }
+    return count * *own;
   }
-  if (std::ranges::any_of(terms, [&](Seconds term) { return term != terms.front(); })) return std::nullopt;
-  if (number + 1 != words_.end() && period_of(number[1])) return terms.front();
   if (period()) unit = price_period();
-  return unit ? std::optional(number_in(*number).value() * *unit) : std::nullopt;
+  return unit ? std::optional(count * *unit) : std::nullopt;
 }
 
 std::optional<Seconds> Phrase::take_term() {

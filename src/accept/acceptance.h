@@ -1,10 +1,12 @@
 #pragma once
 
 #include <algorithm>
+#include <ctime>
 #include <optional>
 #include <string>
 #include <vector>
 
+#include "base/error.h"
 #include "cluster/survey.h"
 #include "importers/check.h"
 
@@ -32,6 +34,9 @@ struct Slowdown {
   std::string job;
   Seconds healthy_step;
   Seconds degraded_step;
+
+  /// Of a healthy step, that the faults add.
+  double share() const { return degraded_step / healthy_step - 1; }
 };
 
 struct Acceptance {
@@ -47,11 +52,16 @@ struct Acceptance {
   std::vector<std::string> unchecked;
   /// Empty after a live run.
   std::vector<std::string> files;
+  std::time_t judged_at = 0;
 
   bool judged_nothing() const { return std::ranges::none_of(checks, &Check::is_judged); }
   bool accepted() const {
     return unmet.empty() && !judged_nothing() && std::ranges::count(checks, Status::Fail, &Check::status) == 0;
   }
 };
+
+inline ExitCode exit_code(const Acceptance& acceptance) {
+  return acceptance.accepted() ? ExitCode::Done : ExitCode::Failed;
+}
 
 }  // namespace caravan::accept

@@ -2,9 +2,8 @@
 #include <utility>
 
 #include "accept/judge.h"
-#include "base/fields.h"
-#include "base/files.h"
-#include "base/format_version.h"
+#include "accept/report.h"
+#include "base/names.h"
 
 namespace caravan::accept {
 namespace {
@@ -116,41 +115,6 @@ std::vector<std::string> unchecked_parts(const std::vector<Check>& checks, const
 }
 
 }  // namespace
-
-std::string figure_text(std::optional<double> value, Unit unit) {
-  if (!value) return "";
-  switch (unit) {
-    case Unit::Count: return fmt::format("{:.0f}", *value);
-    case Unit::Ratio: return fmt::format("{:.1f}%", 100 * *value);
-    case Unit::Time: return to_string(Seconds(*value));
-    case Unit::ByteRate: return to_string(Bandwidth(*value));
-    case Unit::FlopsRate: return to_string(FlopRate(*value));
-    case Unit::Rate: return fmt::format("{}/s", short_count(*value));
-    case Unit::None: break;
-  }
-  return fmt::format("{:.4g}", *value);
-}
-
-std::vector<Check> load_baseline(const std::string& path) {
-  const Field file = Field::parse_json(read_text(path), path);
-  if (!file["checks"].present() && !file["accepted"].present())
-    throw InputError("{} has no checks; save a baseline with caravan accept -o", path);
-  require_version(file, kResultVersion);
-  file.refuse_keys_but({"required_but_skipped", "not_checked", "accepted", "hosts", "pairs", "cost"});
-  if (!file["checks"].present()) throw InputError("{} is missing", file["checks"].where());
-  std::vector<Check> checks;
-  for (const Field& item : file["checks"].items()) {
-    item.refuse_keys_but({"layer", "name", "subject", "status", "measured", "expected", "unit", "detail"});
-    Check check{.layer = item["layer"].choice<Layer>(),
-                .name = item["name"].text(),
-                .status = item["status"].choice<Status>(),
-                .unit = item["unit"].choice<Unit>(),
-                .qualifier = item["subject"].text("")};
-    if (item["measured"].present()) check.measured = item["measured"].number(-1e30, 1e30);
-    checks.push_back(std::move(check));
-  }
-  return checks;
-}
 
 void conclude(Acceptance& acceptance, const Spec& spec, const std::optional<std::vector<Check>>& baseline) {
   std::vector<Check>& checks = acceptance.checks;

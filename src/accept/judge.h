@@ -14,18 +14,11 @@ namespace caravan::accept {
 Acceptance judge(const cluster::Survey& survey, const importers::Evidence& evidence,
                  const std::optional<cluster::Cluster>& cluster, const Spec& spec);
 
-/// Once every check is in: applies the spec's limits and the baseline, adds the usual checks that did not run, notes
+/// Once every check is in: applies the spec's limits and the baseline, adds the standard checks that did not run, notes
 /// the required ones among them, and sorts by layer.
 void conclude(Acceptance& acceptance, const Spec& spec, const std::optional<std::vector<Check>>& baseline);
 
 /// The cluster as a job sees it. Its ranks wait for each other, so all go at the pace of the slowest.
 cluster::Cluster degraded(cluster::Cluster cluster, const Degradation& degradation);
-
-/// Of the saved result.
-inline constexpr int kResultVersion = 1;
-std::vector<Check> load_baseline(const std::string& path);
-
-/// With its unit; empty for nothing.
-std::string figure_text(std::optional<double> value, Unit unit);
 
 }  // namespace caravan::accept

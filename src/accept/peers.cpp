@@ -17,25 +17,25 @@ using cluster::Survey;
 class Peers {
  public:
   Peers(const std::vector<double>& speeds, const Tolerance& tolerance)
-      : tolerance_(tolerance), usual_(typical(speeds)) {
+      : tolerance_(tolerance), median_(typical(speeds)) {
     // The median absolute deviation, times 1.48, estimates a standard deviation. Its lower median leaves out the slow.
     std::vector<double> negated;
     negated.reserve(speeds.size());
-    for (const double speed : speeds) negated.push_back(-std::abs(speed - usual_));
+    for (const double speed : speeds) negated.push_back(-std::abs(speed - median_));
     noise_ = -3 * 1.48 * typical(negated);
   }
 
-  double usual() const { return usual_; }
-  double share(double speed) const { return usual_ > 0 ? speed / usual_ : 1; }
+  double median() const { return median_; }
+  double share(double speed) const { return median_ > 0 ? speed / median_ : 1; }
   Status judge(double speed) const {
     const Status status = tolerance_.judge(share(speed));
-    if (usual_ - speed > noise_) return status;
+    if (median_ - speed > noise_) return status;
     return status == Status::Fail ? Status::Warn : Status::Pass;
   }
 
  private:
   Tolerance tolerance_;
-  double usual_;
+  double median_;
   double noise_;
 };
 
@@ -55,7 +55,7 @@ std::set<std::size_t> compare(const std::vector<Part>& parts, std::string_view n
   const Peers peers(speeds, tolerance);
   const auto status_of = [&](const Part& part) { return std::min(peers.judge(part.speed), part.limit); };
   check.measured = std::ranges::min(speeds);
-  check.expected = peers.usual();
+  check.expected = peers.median();
   check.status = Status::Pass;
   for (const Part& part : parts) check.status = std::max(check.status, status_of(part));
 

@@ -23,11 +23,8 @@ struct Output {
 };
 
 const Output kOutputs[] = {
-    {"--output", "accept", "result", ".json", R"("required_but_skipped")"},
-    {"--output", "probe", "cluster file", ".toml", "\ngpus_per_node = "},
     {"--output", "", "plan", ".json", R"("format": "caravan-plan")"},
     {"--html", "", "page", ".html,.htm", R"(content="default-src 'none'; style-src 'unsafe-inline';)"},
-    {"--junit", "", "JUnit report", ".xml", R"(<testsuites name="caravan accept")"},
     {"--trace", "", "trace", ".json", R"({"displayTimeUnit":"ms","otherData":)"},
 };
 

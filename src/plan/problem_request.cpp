@@ -17,6 +17,10 @@ Settings::Row list_global_batch(Settings& settings, std::optional<int>& global_b
 void list_job(Settings& settings, ProblemRequest& request) {
   model::list_model(settings, request.model);
   settings.add("--cluster", request.cluster, "PATH", "A cluster file or a preset").preset("clusters").required();
+  list_job_size(settings, request);
+}
+
+void list_job_size(Settings& settings, ProblemRequest& request) {
   settings.add("--gpus", request.gpus, "N", "GPUs in the job").range(1, kMaxGpus);
   settings.add("--nodes", request.nodes, "N", "The same, in nodes").range(1, kMaxGpus).alternative_to("--gpus");
   model::list_seq(settings, request.seq);

@@ -21,6 +21,8 @@ struct ProblemRequest {
 void list_settings(Settings& settings, ProblemRequest& request);
 /// The rows of the first, without a title.
 void list_job(Settings& settings, ProblemRequest& request);
+/// Those of them that follow MODEL and --cluster.
+void list_job_size(Settings& settings, ProblemRequest& request);
 Settings::Row list_global_batch(Settings& settings, std::optional<int>& global_batch);
 
 /// A job on such a cluster takes all of it, unless it names a size.

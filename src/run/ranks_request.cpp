@@ -6,7 +6,7 @@ namespace caravan::run {
 
 Settings::Row list_ranks(Settings& settings, RankSettings& request, std::string_view by_default) {
   const std::string help = fmt::format("Ranks to start here ({}); leave out under mpirun or srun", by_default);
-  return settings.add("--ranks", request.ranks, "N", help).range(1, 1024);
+  return settings.add("--ranks", request.ranks, "N", help).range(1, kMaxLocalRanks);
 }
 
 Settings::Row list_threads(Settings& settings, RankSettings& request) {

@@ -5,6 +5,8 @@
 // The settings of every command that starts ranks.
 namespace caravan::run {
 
+inline constexpr int kMaxLocalRanks = 1024;
+
 enum class Device { Cpu, Cuda };
 constexpr auto names(Device /*tag*/) { return std::to_array<std::string_view>({"cpu", "cuda"}); }
 

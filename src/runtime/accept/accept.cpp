@@ -3,39 +3,26 @@
 #include <algorithm>
 
 #include "accept/judge.h"
-#include "cli/accept.h"
-#include "cli/run_options.h"
-#include "cli/typed_command.h"
 #include "runtime/accept/accept_gpus.h"
+#include "runtime/accept/command.h"
 #include "runtime/probe/probe.h"
 #include "runtime/probe/storage.h"
 #include "runtime/probe/survey.h"
-#include "runtime/run/commands.h"
 #include "runtime/run/device.h"
 #include "runtime/run/launch.h"
 
 namespace caravan::accept {
 namespace {
 
-struct Request {
-  cli::AcceptRequest terms;
-  bool on_gpu = false;
-  Seconds timeout;
-  HardwareOptions hardware;
-  std::string storage;
-  std::optional<Seconds> burn_in;
-};
-
-Request read_request(const cli::Arguments& arguments, int ranks) {
-  Request request{.terms = cli::read_accept_request(arguments),
-                  .on_gpu = cli::read_request<run::RanksRequest>(arguments).wants_gpu(),
-                  .timeout = cli::read_request<run::RanksRequest>(arguments).timeout,
-                  .hardware = read_hardware_options(arguments, ranks),
-                  .storage = arguments.text("--storage").value_or("."),
-                  .burn_in = cli::read_positive_time(arguments, "--burn-in")};
-  if (request.on_gpu) run::require_gpu();
-  if (arguments.has("--storage")) probe::check_storage(request.storage, ranks);
-  return request;
+void check_live(const LiveSettings& live, int ranks) {
+  if (const Bytes size = live.memory_test.value_or(kMiB); size < kMiB)
+    throw InputError("--memory-test is {}, but must be at least 1MiB", to_string(size));
+  for (const InjectedFault& fault : live.inject) {
+    if (fault.rank >= ranks)
+      throw InputError("--inject is {}, but the last rank is {}", quote(fault.text()), ranks - 1);
+  }
+  if (live.wants_gpu()) run::require_gpu();
+  if (live.storage) probe::check_storage(*live.storage, ranks);
 }
 
 bool is_worse(const Check& one, const Check& other) {
@@ -68,26 +55,33 @@ void keep_worst(Acceptance& worst, Acceptance found, int round) {
 /// One rank's part. All ranks take the same turns, and rank 0 judges.
 class Inspection {
  public:
-  Inspection(comm::Transport& transport, int threads, const Request& request)
+  Inspection(comm::Transport& transport, int threads, const Request& request, const Criteria& criteria)
       : request_(request),
+        live_(*request.live),
+        criteria_(criteria),
+        storage_(live_.storage.value_or(".")),
         threads_(threads),
         world_(comm::Group::world(transport)),
         gpus_(world_),
-        backend_(run::make_backend(transport, request.on_gpu, request.timeout)),
-        precision_(request.on_gpu ? cluster::Precision::Bf16 : cluster::Precision::Fp32),
+        backend_(run::make_backend(transport, live_.wants_gpu(), live_.timeout)),
+        precision_(live_.wants_gpu() ? cluster::Precision::Bf16 : cluster::Precision::Fp32),
         cluster_(choose_cluster()) {}
 
-  ExitCode run(const cli::Arguments& arguments) {
-    Acceptance acceptance = request_.burn_in ? burn_in(*request_.burn_in) : run_round(1);
-    if (arguments.has("--drill")) {
+  ExitCode run() {
+    Acceptance acceptance = live_.burn_in ? burn_in(*live_.burn_in) : run_round(1);
+    if (live_.drill) {
       announce("Killing a rank of a training job");
-      acceptance.checks.push_back(run_drill(*backend_, threads_, cluster_, request_.timeout));
+      acceptance.checks.push_back(run_drill(*backend_, threads_, cluster_, live_.timeout));
     }
     ExitCode code = ExitCode::Done;
     if (leads()) {
-      cli::AcceptRequest terms = request_.terms;
-      if (!terms.cluster) terms.cluster = cluster_;
-      code = cli::finish_acceptance(arguments, terms, std::move(acceptance));
+      Criteria criteria = criteria_;
+      if (!criteria.cluster) criteria.cluster = cluster_;
+      acceptance = finish(std::move(acceptance), request_, criteria);
+      // First, so that a full disk does not lose the answer.
+      present(acceptance, request_.output);
+      save(acceptance, request_);
+      code = exit_code(acceptance);
     }
     return world_.collect(code).front();
   }
@@ -100,8 +94,8 @@ class Inspection {
 
   /// The one that training is predicted for.
   cluster::Cluster choose_cluster() const {
-    const bool on_gpu = request_.on_gpu;
-    if (const auto& given = request_.terms.cluster) {
+    const bool on_gpu = live_.wants_gpu();
+    if (const auto& given = criteria_.cluster) {
       const bool has_gpus = given->accelerator.kind == cluster::DeviceKind::Gpu;
       if (has_gpus == on_gpu && given->accelerator.peak.contains(precision_) &&
           (given->gpus == 0 || given->gpus >= world_.size())) {
@@ -126,9 +120,8 @@ class Inspection {
   }
 
   Acceptance run_round(int round) {
-    announce("Testing memory and products");
-    const HardwareOptions hardware = round == 1 ? request_.hardware : HardwareOptions{request_.hardware.memory};
-    Checks checks = check_hardware(*backend_, threads_, hardware, round);
+    announce("Testing memory and GEMMs");
+    Checks checks = check_hardware(*backend_, threads_, live_, round);
     gpus_.note_throttling();
 
     announce("Measuring ranks, links and storage");
@@ -136,11 +129,11 @@ class Inspection {
     if (const auto trouble = survey_storage(survey)) checks.push_back(*trouble);
 
     announce("Training");
-    std::ranges::move(check_training(*backend_, threads_, cluster_, request_.storage), std::back_inserter(checks));
+    std::ranges::move(check_training(*backend_, threads_, cluster_, storage_), std::back_inserter(checks));
     const auto [devices, driver] = gpus_.gather();
     if (driver) checks.push_back(*driver);
     if (!leads()) return {};
-    Acceptance acceptance = judge(survey, {.devices = devices}, request_.terms.cluster, request_.terms.spec);
+    Acceptance acceptance = judge(survey, {.devices = devices}, criteria_.cluster, criteria_.spec);
     acceptance.checks.insert(acceptance.checks.begin(), checks.begin(), checks.end());
     return acceptance;
   }
@@ -149,14 +142,14 @@ class Inspection {
   std::optional<Check> survey_storage(cluster::Survey& survey) const {
     Check trouble{.layer = Layer::Storage, .name = "storage_write"};
     try {
-      probe::check_storage(request_.storage, world_.size());
+      probe::check_storage(storage_, world_.size());
     } catch (const InputError& error) {
       trouble.detail = error.what();
     }
     trouble.detail = std::ranges::max(world_.collect_text(trouble.detail));
     if (!trouble.detail.empty()) return trouble;
     try {
-      survey.storage = probe::measure_storage(world_, request_.storage, Seconds(0.5));
+      survey.storage = probe::measure_storage(world_, storage_, Seconds(0.5));
       return std::nullopt;
     } catch (const RunError& error) {
       trouble.status = Status::Fail;
@@ -166,6 +159,9 @@ class Inspection {
   }
 
   const Request& request_;
+  const LiveSettings& live_;
+  const Criteria& criteria_;
+  std::string storage_;
   int threads_;
   comm::Group world_;
   GpuWatch gpus_;
@@ -176,11 +172,12 @@ class Inspection {
 
 }  // namespace
 
-ExitCode run_accept(const cli::Arguments& arguments) {
-  return run::launch(cli::read_request<run::RanksRequest>(arguments), 2, [&](int ranks) -> run::RankBody {
-    const auto request = std::make_shared<const Request>(read_request(arguments, ranks));
-    return [request, &arguments](comm::Transport& transport, int threads) {
-      return Inspection(transport, threads, *request).run(arguments);
+ExitCode run_live(const Request& request) {
+  return run::launch({*request.live, request.command_line}, 2, [&](int ranks) -> run::RankBody {
+    const Criteria criteria = load_criteria(request);
+    check_live(*request.live, ranks);
+    return [&request, criteria](comm::Transport& transport, int threads) {
+      return Inspection(transport, threads, request, criteria).run();
     };
   });
 }

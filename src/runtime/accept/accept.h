@@ -4,8 +4,8 @@
 #include <optional>
 #include <vector>
 
-#include "accept/acceptance.h"
-#include "runtime/run/train_input.h"
+#include "accept/command.h"
+#include "runtime/train/backend.h"
 
 // The parts of a live acceptance. All ranks call each one together, and rank 0's answer counts.
 namespace caravan::accept {
@@ -26,17 +26,8 @@ class ScratchFolder {
   std::filesystem::path path_;
 };
 
-struct HardwareOptions {
-  /// For each rank.
-  std::optional<Bytes> memory;
-  /// The ranks on which a self-test flips a bit.
-  std::vector<int> spoiled_memory;
-  std::vector<int> spoiled_products;
-};
-
-HardwareOptions read_hardware_options(const cli::Arguments& arguments, int ranks);
-/// Each `round` has other patterns and matrices.
-Checks check_hardware(train::Backend& backend, int threads, const HardwareOptions& options, int round);
+/// Each `round` has other patterns and matrices. Faults are injected in the first.
+Checks check_hardware(train::Backend& backend, int threads, const LiveSettings& live, int round);
 
 /// Writes at least `bytes` of text to train on into `folder`, and returns the file's path.
 std::string write_sample_text(const std::filesystem::path& folder, std::size_t bytes);

@@ -10,6 +10,7 @@
 #include <thread>
 
 #include "cluster/cluster_file.h"
+#include "run/request.h"
 #include "runtime/accept/accept.h"
 #include "runtime/run/run_folder.h"
 #include "runtime/run/signals.h"
@@ -115,21 +116,25 @@ class Child {
 Words job_words(const train::Backend& backend, int threads, const cluster::Cluster& cluster, const fs::path& folder) {
   const int ranks = backend.transport().size();
   write_text(folder / "cluster.toml", to_toml(cluster));
-  const std::pair<const char*, std::string> flags[] = {{"--data", write_sample_text(folder, std::size_t{4096} * ranks)},
-                                                       {"--out", folder / "out"},
-                                                       {"--cluster", folder / "cluster.toml"},
-                                                       {"--device", backend.device().is_cpu() ? "cpu" : "cuda"},
-                                                       {"--precision", backend.device().is_cpu() ? "fp32" : "bf16"},
-                                                       {"--ranks", std::to_string(ranks)},
-                                                       {"--threads", std::to_string(threads)},
-                                                       {"--steps", "1e6"},
-                                                       {"--seq", "128"},
-                                                       {"--global-batch", std::to_string(4 * ranks)},
-                                                       {"--micro-batch", "4"},
-                                                       {"--checkpoint-every", std::to_string(kCheckpointEvery)},
-                                                       {"--restarts", "1"}};
-  Words words{"train", "tiny-moe"};
-  for (const auto& [flag, value] : flags) words.insert(words.end(), {flag, value});
+  const bool on_cpu = backend.device().is_cpu();
+  using Train = run::TrainSettings;
+  run::TrainRequest request;
+  request.set(&Train::model, "tiny-moe")
+      .set(&Train::data, {write_sample_text(folder, std::size_t{4096} * ranks)})
+      .set(&Train::out, folder / "out")
+      .set(&Train::cluster, folder / "cluster.toml")
+      .set(&Train::device, on_cpu ? run::Device::Cpu : run::Device::Cuda)
+      .set(&Train::precision, on_cpu ? cluster::Precision::Fp32 : cluster::Precision::Bf16)
+      .set(&Train::ranks, ranks)
+      .set(&Train::threads, threads)
+      .set(&Train::steps, 1'000'000)
+      .set(&Train::seq, 128)
+      .set(&Train::global_batch, 4 * ranks)
+      .set(&Train::layout, layout::LayoutChoices().set(&layout::Layout::micro_batch, 4))
+      .set(&Train::checkpoint_every, run::SaveInterval{.steps = kCheckpointEvery})
+      .set(&Train::restarts, 1);
+  Words words = Settings(request).given_words();
+  words.insert(words.begin(), "train");
   return words;
 }
 

@@ -2,6 +2,7 @@
 #include <map>
 
 #include "accept/peers.h"
+#include "base/machine.h"
 #include "runtime/accept/accept.h"
 #include "runtime/probe/hardware.h"
 #include "runtime/probe/probe.h"
@@ -9,9 +10,6 @@
 
 namespace caravan::accept {
 namespace {
-
-enum class Fault { Gemm, Memory };
-constexpr auto names(Fault /*tag*/) { return std::to_array<std::string_view>({"gemm", "memory"}); }
 
 /// It counts the ranks at fault, and has a sentence for each.
 Check count_faults(std::string name, const std::vector<std::string>& faults, const std::string& if_none) {
@@ -51,9 +49,9 @@ Check judge_checksums(const Ranks& ranks, const std::vector<probe::ProductErrors
   for (int rank = 0; rank < ranks.count(); ++rank) {
     if (errors[rank].wrong == 0) continue;
     faults.push_back(
-        fmt::format("{} got {} of {} products wrong", ranks.name(rank), errors[rank].wrong, errors[rank].products));
+        fmt::format("{} got {} of {} GEMMs wrong", ranks.name(rank), errors[rank].wrong, errors[rank].products));
   }
-  return count_faults("gemm_checksum", faults, fmt::format("{} products a rank were exact", errors.front().products));
+  return count_faults("gemm_checksum", faults, fmt::format("{} GEMMs a rank were exact", errors.front().products));
 }
 
 /// Devices of different `kinds` may round differently, so a rank is compared only with its like. Those that missed a
@@ -88,35 +86,20 @@ Check judge_agreement(const Ranks& ranks, const std::vector<probe::ProductErrors
 
 }  // namespace
 
-HardwareOptions read_hardware_options(const cli::Arguments& arguments, int ranks) {
-  HardwareOptions options;
-  if (const auto size = arguments.text("--memory-test")) {
-    options.memory = parse_bytes(*size, "--memory-test");
-    if (options.memory < kMiB) throw InputError("--memory-test is {}, but must be at least 1MiB", quote(*size));
-  }
-  for (const std::string& fault : arguments.list("--inject")) {
-    const std::vector<std::string_view> parts = split(fault, ':');
-    if (parts.size() != 2) throw InputError("--inject is {}, but must be gemm:RANK or memory:RANK", quote(fault));
-    const bool in_memory = parse_name<Fault>(parts[0], "--inject") == Fault::Memory;
-    const std::int64_t rank = parse_count(parts[1], "the rank in --inject");
-    if (rank >= ranks) throw InputError("--inject is {}, but the last rank is {}", quote(fault), ranks - 1);
-    (in_memory ? options.spoiled_memory : options.spoiled_products).push_back(static_cast<int>(rank));
-  }
-  return options;
-}
-
-Checks check_hardware(train::Backend& backend, int threads, const HardwareOptions& options, int round) {
+Checks check_hardware(train::Backend& backend, int threads, const LiveSettings& live, int round) {
   const comm::Group world = comm::Group::world(backend.transport());
   const Ranks ranks(world);
   const auto* const gpu = dynamic_cast<const train::gpu::DeviceBackend*>(&backend);
   const Bytes share = gpu != nullptr ? Bytes(static_cast<double>(gpu->gpu().memory())) / gpu->sharers()
                                      : machine_memory() / probe::Hosts(world).ranks_here();
   const Bytes most = 0.8 * std::ranges::min(world.collect(share));
-  const Bytes size = std::min(most, options.memory.value_or(backend.computes_on_cpu() ? 128 * kMiB : most));
-  const auto chosen = [&](const std::vector<int>& spoiled) { return std::ranges::count(spoiled, world.index()) > 0; };
+  const Bytes size = std::min(most, live.memory_test.value_or(backend.computes_on_cpu() ? 128 * kMiB : most));
+  const auto injects = [&](InjectedFault::Part part) {
+    return round == 1 && std::ranges::count(live.inject, InjectedFault{part, world.index()}) > 0;
+  };
 
-  const auto memory = world.collect(probe::test_memory(backend, size, round, chosen(options.spoiled_memory)));
-  const auto products = world.collect(probe::test_products(backend, round, chosen(options.spoiled_products)));
+  const auto memory = world.collect(probe::test_memory(backend, size, round, injects(InjectedFault::Part::Memory)));
+  const auto products = world.collect(probe::test_products(backend, round, injects(InjectedFault::Part::Gemm)));
   const auto kinds =
       world.collect_text(gpu != nullptr ? gpu->gpu().properties().name : fmt::format("{} {}", cpu_name(), threads));
   return {judge_memory(ranks, memory, size), judge_checksums(ranks, products), judge_agreement(ranks, products, kinds)};

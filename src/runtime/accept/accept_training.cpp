@@ -7,6 +7,7 @@
 #include "runtime/comm/thread_transport.h"
 #include "runtime/run/resume.h"
 #include "runtime/run/run_folder.h"
+#include "runtime/run/train_input.h"
 #include "runtime/run/train_plan.h"
 #include "runtime/train/checkpoint_writer.h"
 #include "runtime/train/gpu/channels.h"

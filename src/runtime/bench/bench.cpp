@@ -3,20 +3,9 @@
 #include <algorithm>
 
 #include "base/machine.h"
-#include "cluster/cluster_file.h"
 #include "runtime/probe/probe.h"
 
 namespace caravan::bench {
-
-std::optional<cluster::Cluster> read_bench_cluster(const cli::Arguments& arguments, int ranks) {
-  if (!arguments.has("--cluster")) return std::nullopt;
-  cluster::Cluster cluster = cluster::load_cluster(arguments["--cluster"]);
-  if (cluster.gpus > 0 && cluster.gpus < ranks) {
-    throw InputError("{} describes {}, but the job has {}", arguments["--cluster"], counted(cluster.gpus, "rank"),
-                     ranks);
-  }
-  return cluster;
-}
 
 void require_memory(const comm::Group& world, Bytes each) {
   const Bytes needed = each * probe::Hosts(world).ranks_here();

@@ -1,16 +1,13 @@
 #pragma once
 
-#include <optional>
+#include <functional>
+#include <vector>
 
-#include "cli/command.h"
-#include "cluster/cluster.h"
+#include "base/units.h"
 #include "runtime/comm/group.h"
 
 // What the benchmarks share.
 namespace caravan::bench {
-
-/// `--cluster`, if it is given. It must have room for the ranks.
-std::optional<cluster::Cluster> read_bench_cluster(const cli::Arguments& arguments, int ranks);
 
 /// Refuses a benchmark for which this machine's ranks, with `each`, would run out of memory.
 void require_memory(const comm::Group& world, Bytes each);

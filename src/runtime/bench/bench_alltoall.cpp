@@ -2,27 +2,15 @@
 #include <numeric>
 
 #include "base/math.h"
-#include "bench/bench_report.h"
-#include "cli/bench.h"
-#include "cli/typed_command.h"
 #include "estimate/hop_pricer.h"
 #include "runtime/bench/bench.h"
+#include "runtime/bench/commands.h"
 #include "runtime/comm/all_to_all.h"
 #include "runtime/comm/seating.h"
-#include "runtime/run/commands.h"
 #include "runtime/run/launch.h"
 
 namespace caravan::bench {
 namespace {
-
-struct Settings {
-  std::vector<std::size_t> sizes;
-  bool uneven = false;
-  std::optional<alltoall::Algorithm> algorithm;
-  int repeats = 1;
-  std::optional<cluster::Cluster> cluster;
-  bool json = false;
-};
 
 /// One rank's buffers. Each byte follows from its block and its place, so the receiver can check it.
 class Buffers {
@@ -69,11 +57,11 @@ class Buffers {
   comm::Parts parts_;
 };
 
-AllToAllSize measure(const comm::Group& world, const alltoall::Seats& seats, const comm::Vendor& vendor,
-                     const Settings& settings, std::size_t size) {
-  Buffers buffers(world, size, settings.uneven);
-  AllToAllSize result{Bytes(static_cast<double>(size))};
-  comm::AllToAll all_to_all(world, seats, {settings.algorithm, Seconds(0.5)});
+AllToAllRow measure(const comm::Group& world, const alltoall::Seats& seats, const comm::Vendor& vendor,
+                    const AllToAllRequest& request, Bytes block) {
+  Buffers buffers(world, static_cast<std::size_t>(block.value()), request.uneven);
+  AllToAllRow result{block, bus_bytes(block * world.size(), world.size())};
+  comm::AllToAll all_to_all(world, seats, {request.algorithm.fixed, Seconds(0.5)});
   const auto ours = [&] { result.algorithm = all_to_all.exchange(buffers.parts(), vendor); };
   do ours();
   while (!all_to_all.settled());
@@ -91,9 +79,9 @@ AllToAllSize measure(const comm::Group& world, const alltoall::Seats& seats, con
   };
   std::vector<Seconds> our_times;
   std::vector<Seconds> vendor_times;
-  for (int repeat = 0; repeat < settings.repeats; ++repeat) {
+  for (int repeat = 0; repeat < request.repeats; ++repeat) {
     if (vendor) vendor_times.push_back(time_batch([&] { vendor(buffers.parts()); }));
-    if (vendor && repeat + 1 == settings.repeats) buffers.check_and_clear();
+    if (vendor && repeat + 1 == request.repeats) buffers.check_and_clear();
     our_times.push_back(time_batch(ours));
   }
   buffers.check_and_clear();
@@ -102,36 +90,36 @@ AllToAllSize measure(const comm::Group& world, const alltoall::Seats& seats, con
   return result;
 }
 
-ExitCode bench(comm::Transport& transport, const Settings& settings) {
+AllToAllResult measure_sizes(comm::Transport& transport, const AllToAllRequest& request,
+                             const std::optional<cluster::Cluster>& cluster) {
   const comm::Group world = comm::Group::world(transport);
-  const auto largest = static_cast<double>(std::ranges::max(settings.sizes));
-  require_memory(world, Bytes(2.0 * largest * world.size()));
-  AllToAllBench bench{comm::find_seats(world, settings.cluster ? &*settings.cluster : nullptr)};
+  require_memory(world, 2 * std::ranges::max(request.sizes) * world.size());
+  const alltoall::Seats seats = comm::find_seats(world, cluster ? &*cluster : nullptr);
   const comm::Vendor vendor = transport.vendor(world.members());
-  for (const std::size_t size : settings.sizes)
-    bench.sizes.push_back(measure(world, bench.seats, vendor, settings, size));
-  if (world.index() != 0) return ExitCode::Done;
-  if (settings.cluster) {
-    const estimate::HopPricer pricer(*settings.cluster, world.size(), {world.size(), 1});
-    for (AllToAllSize& size : bench.sizes) size.predicted_time = pricer.all_to_all(size.algorithm, size.block);
+  AllToAllResult result{{world.size(), alltoall::count_nodes(seats)}};
+  for (const Bytes block : request.sizes) result.sizes.push_back(measure(world, seats, vendor, request, block));
+  if (cluster && world.index() == 0) {
+    const estimate::HopPricer pricer(*cluster, world.size(), {world.size(), 1});
+    for (AllToAllRow& row : result.sizes) row.predicted_time = pricer.all_to_all(row.algorithm, row.block);
   }
-  print(settings.json ? all_to_all_json(bench).indented() + '\n' : all_to_all_text(bench));
-  return ExitCode::Done;
+  return result;
 }
 
 }  // namespace
 
-ExitCode run_bench_alltoall(const cli::Arguments& arguments) {
-  return run::launch(cli::read_request<run::RanksRequest>(arguments), 2, [&](int ranks) -> run::RankBody {
-    const Settings settings{
-        cli::read_sizes(arguments),           arguments.has("--uneven"),
-        cli::read_algorithm(arguments),       arguments.count("--repeats", 1, 1'000'000).value_or(15),
-        read_bench_cluster(arguments, ranks), arguments.has("--json")};
-    // MPI_Alltoallv counts its displacements in ints.
-    if (settings.uneven && 2 * std::ranges::max(settings.sizes) * ranks > INT32_MAX) {
-      throw InputError("with --uneven, each of --sizes times the {} must stay below 1GiB", counted(ranks, "rank"));
-    }
-    return [settings](comm::Transport& transport, int /*threads*/) { return bench(transport, settings); };
+ExitCode run_alltoall(const AllToAllRequest& request) {
+  // The flag's own range is that of a prediction.
+  if (request.ranks > run::kMaxLocalRanks) {
+    throw InputError("--ranks is {}, but must be from 1 to {} without --predict", request.ranks.value_or(0),
+                     with_commas(run::kMaxLocalRanks));
+  }
+  return run::launch(request, 2, [&](int ranks) -> run::RankBody {
+    check_sizes(request, ranks);
+    return [&request, cluster = load_cluster(request, ranks)](comm::Transport& transport, int /*threads*/) {
+      const AllToAllResult result = measure_sizes(transport, request, cluster);
+      if (transport.rank() == Rank(0)) present(result, request.output);
+      return ExitCode::Done;
+    };
   });
 }
 

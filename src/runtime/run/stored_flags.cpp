@@ -10,7 +10,6 @@
 namespace caravan::run {
 namespace {
 
-constexpr int kMaxSteps = 1'000'000'000;
 constexpr std::string_view kNotInherited[] = {"MODEL",   "--data",  "--out",  "--fresh",
                                               "--reset", "--trace", "--json", "--plan"};
 

@@ -4,6 +4,7 @@
 
 #include "accept/judge.h"
 #include "accept/report.h"
+#include "base/report/output.h"
 #include "fuzz/support.h"
 
 namespace caravan::fuzz {
@@ -25,7 +26,7 @@ void hold_to(const accept::Spec& spec, const std::optional<std::vector<importers
   accept::conclude(acceptance, spec, baseline);
   for (const importers::Check& check : acceptance.checks)
     require(std::isfinite(check.measured.value_or(0) + check.expected.value_or(0)), "a check's figures are finite");
-  require(accept::accept_text(acceptance).find('\x1b') == std::string::npos, "a file cannot steer the terminal");
+  require(render(acceptance).find('\x1b') == std::string::npos, "a file cannot steer the terminal");
 }
 
 }  // namespace

@@ -52,7 +52,7 @@ void consume(std::string_view input) {
   accept::conclude(acceptance, spec, std::nullopt);
   for (const importers::Check& check : acceptance.checks)
     require(std::isfinite(check.measured.value_or(0) + check.expected.value_or(0)), "a check's figures are finite");
-  require(!accept::accept_text(acceptance).empty(), "a verdict has a report");
+  require(!render(acceptance).empty(), "a verdict has a report");
 }
 
 }  // namespace caravan::fuzz

@@ -32,11 +32,11 @@ void accept(const importers::Evidence& evidence) {
   const accept::Spec spec{.gpus_per_node = 2, .gpu = "H100", .versions = {{"driver", ">=550.54"}, {"dcgm", "4"}}};
   accept::Acceptance acceptance = accept::judge({}, evidence, std::nullopt, spec);
   accept::conclude(acceptance, spec, std::nullopt);
-  require(accept::accept_text(acceptance).find('\x1b') == std::string::npos, "a verdict cannot steer the terminal");
-  require(accept::accept_html(acceptance, 0).find("<script>x") == std::string::npos, "a file's text stays text");
-  require(!accept::accept_junit(acceptance).empty(), "a verdict has JUnit XML");
+  require(render(acceptance).find('\x1b') == std::string::npos, "a verdict cannot steer the terminal");
+  require(render(acceptance, Document::Form::Page).find("<script>x") == std::string::npos, "a file's text stays text");
+  require(!accept::to_junit(acceptance).empty(), "a verdict has JUnit XML");
   std::optional<std::size_t> saved;
-  const std::string result = as_file(accept::accept_json(acceptance).on_one_line(), "result.json");
+  const std::string result = as_file(to_json(acceptance).on_one_line(), "result.json");
   may_refuse([&] { saved = accept::load_baseline(result).size(); });
   require(saved == acceptance.checks.size(), "a saved result serves as a baseline");
 }

@@ -9,11 +9,13 @@
 #include <fstream>
 #include <thread>
 
+#include "base/stopwatch.h"
 #include "cluster/cluster_file.h"
 #include "run/request.h"
-#include "runtime/accept/accept.h"
+#include "runtime/accept/checks.h"
 #include "runtime/run/run_folder.h"
 #include "runtime/run/signals.h"
+#include "runtime/train/checkpoint.h"
 
 namespace caravan::accept {
 namespace {

@@ -5,6 +5,8 @@
 #include <vector>
 
 #include "accept/command.h"
+#include "importers/nvml.h"
+#include "runtime/comm/group.h"
 #include "runtime/train/backend.h"
 
 // The parts of a live acceptance. All ranks call each one together, and rank 0's answer counts.
@@ -28,6 +30,28 @@ class ScratchFolder {
 
 /// Each `round` has other patterns and matrices. Faults are injected in the first.
 Checks check_hardware(train::Backend& backend, int threads, const LiveSettings& live, int round);
+
+/// The GPUs of all hosts, which the first rank of each reads through NVML. Xid errors count from when it is made.
+class GpuWatch {
+ public:
+  explicit GpuWatch(const comm::Group& world);
+
+  /// Call it straight after a load, since a GPU that has cooled no longer says that it throttled.
+  void note_throttling();
+
+  struct Reading {
+    std::vector<importers::Device> devices;
+    /// Names the hosts that could not be read, if others could.
+    std::optional<Check> driver;
+  };
+  /// All ranks call it together.
+  Reading gather();
+
+ private:
+  comm::Group world_;
+  std::optional<importers::Nvml> nvml_;
+  std::vector<importers::Device> under_load_;
+};
 
 /// Writes at least `bytes` of text to train on into `folder`, and returns the file's path.
 std::string write_sample_text(const std::filesystem::path& folder, std::size_t bytes);

@@ -3,7 +3,7 @@
 #include <cstdlib>
 #include <cstring>
 
-#include "runtime/accept/accept.h"
+#include "runtime/accept/checks.h"
 #include "runtime/comm/thread_transport.h"
 #include "runtime/run/resume.h"
 #include "runtime/run/run_folder.h"

@@ -3,8 +3,8 @@
 
 #include "base/math.h"
 #include "estimate/hop_pricer.h"
-#include "runtime/bench/bench.h"
 #include "runtime/bench/commands.h"
+#include "runtime/bench/measure.h"
 #include "runtime/comm/all_to_all.h"
 #include "runtime/comm/seating.h"
 #include "runtime/run/launch.h"

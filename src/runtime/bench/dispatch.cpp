@@ -5,8 +5,8 @@
 
 #include "base/math.h"
 #include "estimate/hop_pricer.h"
-#include "runtime/bench/bench.h"
 #include "runtime/bench/commands.h"
+#include "runtime/bench/measure.h"
 #include "runtime/comm/seating.h"
 #include "runtime/kernels/transfer.h"
 #include "runtime/run/launch.h"

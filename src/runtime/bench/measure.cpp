@@ -1,8 +1,10 @@
-#include "runtime/bench/bench.h"
+#include "runtime/bench/measure.h"
 
 #include <algorithm>
 
+#include "base/error.h"
 #include "base/machine.h"
+#include "base/stopwatch.h"
 #include "runtime/probe/probe.h"
 
 namespace caravan::bench {

@@ -1,10 +1,9 @@
-#include "runtime/accept/accept.h"
+#include "runtime/accept/command.h"
 
 #include <algorithm>
 
 #include "accept/judge.h"
-#include "runtime/accept/accept_gpus.h"
-#include "runtime/accept/command.h"
+#include "runtime/accept/checks.h"
 #include "runtime/probe/probe.h"
 #include "runtime/probe/storage.h"
 #include "runtime/probe/survey.h"

@@ -9,6 +9,7 @@
 
 #include "base/error.h"
 #include "base/files.h"
+#include "base/spelling.h"
 #include "base/text.h"
 #include "base/units.h"
 #include "data/file_kinds.h"
@@ -17,10 +18,6 @@ namespace caravan::data {
 namespace {
 
 namespace fs = std::filesystem;
-
-using Words = std::initializer_list<std::string_view>;
-
-bool is_among(std::string_view word, Words words) { return std::ranges::count(words, word) > 0; }
 
 bool is_there(const fs::path& path) {
   std::error_code ignored;

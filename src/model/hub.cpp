@@ -11,16 +11,13 @@
 #include "base/files.h"
 #include "base/presets.h"
 #include "base/python.h"
+#include "base/spelling.h"
 #include "base/text.h"
 
 namespace caravan::model {
 namespace {
 
 namespace fs = std::filesystem;
-
-bool is_among(std::string_view word, std::initializer_list<std::string_view> words) {
-  return std::ranges::count(words, word) > 0;
-}
 
 bool precedes_revision(std::string_view word) {
   return is_among(word, {"tree", "blob", "blame", "raw", "resolve", "commit", "commits"});

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <charconv>
 
+#include "base/spelling.h"
 #include "cost/offers/currencies.h"
 
 namespace caravan::offers {
@@ -19,10 +20,6 @@ constexpr std::pair<std::string_view, std::string_view> kSigns[] = {
 bool is_digit(char c) { return c >= '0' && c <= '9'; }
 bool is_lower(char c) { return c >= 'a' && c <= 'z'; }
 bool is_upper(char c) { return c >= 'A' && c <= 'Z'; }
-
-bool is_among(std::string_view word, std::initializer_list<std::string_view> words) {
-  return std::ranges::count(words, word) > 0;
-}
 
 /// The length of the number or the word that `text` starts with.
 std::size_t word_length(std::string_view text) {

@@ -60,6 +60,7 @@ def test_any_currency_needs_its_rate(sheet, text, code):
         "gpu,GPU$/hr\nH200,5",
         "gpu,price (EUR/h)\nH200,$5",
         "gpu,hourly price (USD or EUR)\nH200,$5",
+        "gpu,price per hour,currency\nH200,$5,-",
         "Billed in CAD\ngpu,price per hour\nH200,US$5",
     ],
 )
@@ -72,6 +73,11 @@ def test_other_words_leave_dollars_alone(sheet, text):
 )
 def test_a_label_with_two_currencies_is_refused(sheet, text):
     assert "names both USD and EUR; leave only" in refusal("offers", sheet(text), "--exchange-rate EUR=2")
+
+
+def test_a_row_that_contradicts_itself_is_refused(sheet):
+    message = refusal("offers", sheet("gpu,price per hour,currency\nH200,$5,EUR"), "--exchange-rate EUR=2")
+    assert "line 2: 'price per hour' is written in dollars, but the row's currency is 'EUR'" in message
 
 
 def test_an_unknown_word_in_a_heading_is_pointed_out(sheet):

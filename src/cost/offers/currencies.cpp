@@ -200,6 +200,11 @@ double Exchange::rate(const CsvRow& row, std::size_t column, const Labels& label
     const bool has_cell = !labels.currency_cell.empty();
     refuse_two_currencies(table_, has_cell ? row : header_, has_cell ? labels.currency_cell : header_[column]);
   }
+  const CurrencyCode listed = currency_of_price(Phrase(labels.currency_cell));
+  if (settle_currency({own, listed}) == "USD" && settle_currency({listed}).value_or("USD") != "USD") {
+    throw InputError("{}: {} is written in dollars, but the row's currency is {}; correct one of the two",
+                     table_.where(row), prices.heading, quote(labels.currency_cell));
+  }
   // Often only the first column of prices names the currency.
   const CurrencyCode stated =
       settle_currency({own, listed_or_as_written(labels.currency_cell), currency_of_price(labels.unit_cell),

@@ -14,7 +14,7 @@
 #include "estimate/layer_pricer.h"
 #include "runtime/nn/expert_bank.h"
 #include "runtime/nn/stage.h"
-#include "runtime/train/gpu/device_timer.h"
+#include "runtime/train/gpu/device.h"
 #include "runtime/train/passes.h"
 
 namespace caravan {

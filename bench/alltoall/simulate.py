@@ -19,9 +19,9 @@ HERE = Path(__file__).resolve().parent
 ROOT = HERE.parent.parent
 BUILD = ROOT / "build"
 SOURCES = {
-    "alltoall": "autotuner discovery hop_plan itinerary seat",
-    "runtime/comm": "all_to_all direct group mpi_transport parts patience relay seating transport watchdog",
-    "runtime/preload": "alltoall communicator device_memory tally",
+    "alltoall": "autotuner discovery hop_plan topology",
+    "runtime/comm": "all_to_all exchange group mpi_transport transport waiting",
+    "runtime/preload": "alltoall communicator device_memory",
 }
 HEADER = """\
 | Per peer | Vendor, us | Ours, us | Algorithm | Speed-up | Two-level, us | Its speed-up | Price of ours, us \

@@ -9,7 +9,7 @@
 
 #include "alltoall/autotuner.h"
 #include "alltoall/discovery.h"
-#include "alltoall/itinerary.h"
+#include "alltoall/hop_plan.h"
 #include "base/machine.h"
 #include "base/names.h"
 #include "cluster/cluster_file.h"

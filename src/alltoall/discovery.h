@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "alltoall/seat.h"
+#include "alltoall/topology.h"
 #include "base/environment.h"
 
 namespace caravan::alltoall {

@@ -6,7 +6,7 @@
 #include <numeric>
 
 #include "alltoall/dispatch.h"
-#include "alltoall/itinerary.h"
+#include "alltoall/hop_plan.h"
 #include "base/math.h"
 
 namespace caravan::estimate {

@@ -1,7 +1,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "alltoall/seat.h"
+#include "alltoall/topology.h"
 #include "launch/runners.h"
 
 namespace caravan::launch {

@@ -3,8 +3,8 @@
 #include <map>
 #include <set>
 
-#include "seats.h"
 #include "support.h"
+#include "topologies.h"
 
 namespace caravan::alltoall {
 namespace {

@@ -1,11 +1,11 @@
 #include <map>
 
 #include "alltoall/dispatch.h"
-#include "alltoall/itinerary.h"
+#include "alltoall/hop_plan.h"
 #include "base/names.h"
 #include "cluster/cluster_file.h"
-#include "seats.h"
 #include "support.h"
+#include "topologies.h"
 
 namespace caravan::alltoall {
 namespace {

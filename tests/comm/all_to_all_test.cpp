@@ -2,8 +2,8 @@
 
 #include "base/names.h"
 #include "runtime/comm/thread_transport.h"
-#include "seats.h"
 #include "support.h"
+#include "topologies.h"
 
 namespace caravan::comm {
 namespace {

@@ -10,8 +10,8 @@ import torch
 import torch.distributed as dist
 from watching import gathered, node_labels, refused, subgroups, watched
 
-from caravan.torch import _timetable, _tuner, all_to_all
-from caravan.torch._team import team_of
+from caravan.torch import _exchange, _relay_plan, all_to_all
+from caravan.torch._communicator import team_of
 
 PLANS = ["vendor", "direct", "pairwise", "two-level", "three-level", "node-pairs"]
 RELAYED = PLANS[3:]
@@ -67,12 +67,12 @@ def check_split_sizes_may_be_left_out():
 
 def check_chunks():
     size = dist.get_world_size()
-    with mock.patch.multiple(_timetable, CHUNK_BYTES=100, LONGEST_UNIT_OF_CHUNKS=16):
+    with mock.patch.multiple(_relay_plan, CHUNK_BYTES=100, LONGEST_UNIT_OF_CHUNKS=16):
         for matrix in itertools.islice(matrices(size, 4), 4):
             compare(matrix, RELAYED, (5,))
         with watched("batch_isend_irecv") as batches:
             compare(torch.ones(size, size, dtype=torch.int64), ["two-level"], (96,), given=(False, False))
-        assert len(batches) >= 2 * _timetable.MAX_CHUNKS
+        assert len(batches) >= 2 * _relay_plan.MAX_CHUNKS
 
 
 def check_any_dtype_and_layout():
@@ -125,7 +125,7 @@ def check_auto_agrees_although_sizes_and_clocks_differ():
     rank, size = dist.get_rank(), dist.get_world_size()
     matrix = torch.ones(size, size, dtype=torch.int64)
     matrix[0] = 500
-    ran, clock, exchange = [], [0], _tuner.exchange
+    ran, clock, exchange = [], [0], _exchange.exchange
 
     def on_a_made_up_clock(team, algorithm, *arguments):
         ran.append(algorithm)
@@ -134,7 +134,7 @@ def check_auto_agrees_although_sizes_and_clocks_differ():
         return exchange(team, algorithm, *arguments)
 
     with (
-        mock.patch.object(_tuner, "exchange", on_a_made_up_clock),
+        mock.patch.object(_exchange, "exchange", on_a_made_up_clock),
         mock.patch.object(time, "perf_counter_ns", side_effect=lambda: clock[0]),
     ):
         compare(matrix, ["auto"])

@@ -7,10 +7,8 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
-from caravan.torch._exchange import plan_of, row_bytes
-from caravan.torch._team import ClusterName, Team, require_agreement, team_of
-from caravan.torch._traffic import Traffic
-from caravan.torch._tuner import ALGORITHMS, check_algorithm, resolve, tuned_exchange
+from caravan.torch._communicator import ClusterName, Team, require_agreement, team_of
+from caravan.torch._exchange import ALGORITHMS, Traffic, check_algorithm, plan_of, resolve, row_bytes, tuned_exchange
 
 _UNKNOWN = -1
 

@@ -6,12 +6,11 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
+from caravan.torch._communicator import ClusterName, Team, require_agreement, team_of
+from caravan.torch._exchange import ALGORITHMS, check_algorithm
 from caravan.torch._loads import ExpertLoads
 from caravan.torch._placement import Placement, PlacementArgument, histogram, placement_of
-from caravan.torch._route import Route, Way, widened
-from caravan.torch._routing import Routing, count_rows, route_deduplicated, route_flat
-from caravan.torch._team import ClusterName, Team, require_agreement, team_of
-from caravan.torch._tuner import ALGORITHMS, check_algorithm
+from caravan.torch._routing import Route, Routing, Way, count_rows, route_deduplicated, route_flat, widened
 
 _INTEGERS = (torch.int64, torch.int32, torch.int16, torch.int8, torch.uint8)
 

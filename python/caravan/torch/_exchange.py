@@ -1,18 +1,50 @@
-"""Moves rows by one algorithm, without autograd. Rows travel as bytes, so any dtype works on any backend."""
+"""Moves rows, without autograd. Rows travel as bytes, so any dtype works on any backend.
+
+For "auto" the native autotuner chooses the algorithm, and this times its trials.
+"""
 
 import functools
 import math
+import time
 from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 
 import torch
 import torch.distributed as dist
 
 from caravan import _native
-from caravan.torch._team import Team
-from caravan.torch._timetable import Itinerary, Timetable, make_timetable
-from caravan.torch._traffic import Traffic
+from caravan.torch._communicator import Team
+from caravan.torch._relay_plan import Itinerary, Timetable, make_timetable
 
 Parcels = Iterable[tuple[int, torch.Tensor]]
+ALGORITHMS = ["auto", *_native.ALGORITHMS]
+
+
+@dataclass(frozen=True)
+class Traffic:
+    sends: list[int]
+    receives: list[int]
+    matrix: torch.Tensor | None = None
+    """By source and destination, on the host. Only relays and tuning need it."""
+    equal: bool = False
+    """All members know that all blocks have one size."""
+
+    @staticmethod
+    def uniform(rows: int, members: int) -> "Traffic":
+        matrix = torch.tensor(rows, device="cpu").expand(members, members)
+        return Traffic([rows] * members, [rows] * members, matrix, equal=True)
+
+    @staticmethod
+    def seen_by(member: int, matrix: torch.Tensor) -> "Traffic":
+        return Traffic(matrix[member].tolist(), matrix[:, member].tolist(), matrix)
+
+    def reversed(self) -> "Traffic":
+        return Traffic(self.receives, self.sends, None if self.matrix is None else self.matrix.T, self.equal)
+
+    def mean_block(self) -> float:
+        """In rows. It is the same on all members."""
+        assert self.matrix is not None
+        return self.sends[0] if self.equal else int(self.matrix.sum()) / len(self.sends) ** 2
 
 
 def row_bytes(tensor: torch.Tensor) -> int:
@@ -114,3 +146,38 @@ def exchange(team: Team, algorithm: str, rows: torch.Tensor, traffic: Traffic) -
     else:
         _relayed(team, _timetable(team, algorithm, traffic, width), source, target)
     return output
+
+
+def check_algorithm(operation: str, algorithm: str) -> None:
+    if algorithm not in ALGORITHMS:
+        raise ValueError(f"{operation}: algorithm is {algorithm!r}, but must be one of: {', '.join(ALGORITHMS)}")
+
+
+def resolve(team: Team, algorithm: str) -> str:
+    return "vendor" if algorithm == "auto" and team.nodes == 1 else algorithm
+
+
+def slowest_seconds(team: Team, work: Callable[[], object], repeats: int) -> float:
+    """How long `repeats` calls take on the slowest member, from a common start. All members get the same number."""
+    team.gather(team.upload([0]))
+    start = time.perf_counter_ns()
+    for _ in range(repeats):
+        work()
+    if team.device.type != "cpu":
+        # Not the whole device, whose other streams may wait for ranks outside this group.
+        torch.accelerator.current_stream(team.device).synchronize()
+    return int(team.gather(team.upload([time.perf_counter_ns() - start])).max()) / 1e9
+
+
+def tuned_exchange(team: Team, algorithm: str, rows: torch.Tensor, traffic: Traffic) -> torch.Tensor:
+    algorithm = resolve(team, algorithm)
+    if algorithm != "auto":
+        return exchange(team, algorithm, rows, traffic)
+    size = int(traffic.mean_block() * row_bytes(rows)), traffic.equal
+
+    def timer(candidate: str, repeats: int) -> float:
+        return slowest_seconds(team, functools.partial(exchange, team, candidate, rows, traffic), repeats)
+
+    if team.autotuner.winner(*size) is None:
+        team.autotuner.tune(*size, timer)
+    return exchange(team, team.autotuner.winner(*size) or "vendor", rows, traffic)

@@ -11,7 +11,7 @@ from collections.abc import Iterable, Sequence
 import torch
 import torch.distributed as dist
 
-from caravan.torch._team import Team, team_of
+from caravan.torch._communicator import Team, team_of
 
 PlacementArgument = int | Sequence[Sequence[int]]
 

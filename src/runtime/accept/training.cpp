@@ -10,7 +10,7 @@
 #include "runtime/run/train_input.h"
 #include "runtime/run/train_plan.h"
 #include "runtime/train/checkpoint_writer.h"
-#include "runtime/train/gpu/channels.h"
+#include "runtime/train/gpu/process_groups.h"
 
 namespace caravan::accept {
 namespace {

@@ -6,7 +6,6 @@
 #include "runtime/bench/commands.h"
 #include "runtime/bench/measure.h"
 #include "runtime/comm/all_to_all.h"
-#include "runtime/comm/seating.h"
 #include "runtime/run/launch.h"
 
 namespace caravan::bench {

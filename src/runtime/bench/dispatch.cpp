@@ -7,7 +7,7 @@
 #include "estimate/hop_pricer.h"
 #include "runtime/bench/commands.h"
 #include "runtime/bench/measure.h"
-#include "runtime/comm/seating.h"
+#include "runtime/comm/all_to_all.h"
 #include "runtime/kernels/transfer.h"
 #include "runtime/run/launch.h"
 #include "runtime/train/dispatcher.h"

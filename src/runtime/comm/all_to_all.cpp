@@ -3,9 +3,10 @@
 #include <algorithm>
 #include <optional>
 
+#include "alltoall/discovery.h"
 #include "base/error.h"
 #include "base/math.h"
-#include "runtime/comm/direct.h"
+#include "runtime/comm/exchange.h"
 
 namespace caravan::comm {
 namespace {
@@ -25,6 +26,22 @@ struct Claim {
 };
 
 }  // namespace
+
+alltoall::Seats find_seats(const Group& group, const cluster::Cluster* cluster) {
+  const Transport& transport = group.transport();
+  const alltoall::Process self{.member = group.index(),
+                               .rank = transport.rank().value(),
+                               .world_size = transport.size(),
+                               .host = transport.host()};
+  return alltoall::discover_topology(self, cluster, [&](const std::string& text) { return group.collect_text(text); });
+}
+
+alltoall::Seats seats_of(const alltoall::Seats& job, const std::vector<Rank>& members) {
+  alltoall::Seats seats;
+  seats.reserve(members.size());
+  for (const Rank rank : members) seats.push_back(job.empty() ? alltoall::Seat{} : job[rank.index()]);
+  return seats;
+}
 
 AllToAll::AllToAll(Group group, alltoall::Seats seats, Options options)
     : group_(std::move(group)), seats_(std::move(seats)), tuner_(seats_, options) {}

@@ -1,12 +1,20 @@
 #pragma once
 
 #include <map>
+#include <vector>
 
 #include "alltoall/autotuner.h"
+#include "alltoall/topology.h"
+#include "runtime/comm/exchange.h"
 #include "runtime/comm/group.h"
-#include "runtime/comm/relay.h"
 
 namespace caravan::comm {
+
+/// `alltoall::discover_topology` over a group.
+alltoall::Seats find_seats(const Group& group, const cluster::Cluster* cluster = nullptr);
+
+/// Those of some ranks, out of those of the whole job. With none for the job, all share a node.
+alltoall::Seats seats_of(const alltoall::Seats& job, const std::vector<Rank>& members);
 
 /// One group's all-to-all, by whichever algorithm the autotuner finds fastest for the size at hand.
 class AllToAll {

@@ -4,7 +4,7 @@
 #include <thread>
 
 #include "runtime/comm/transport.h"
-#include "runtime/comm/watchdog.h"
+#include "runtime/comm/waiting.h"
 
 namespace caravan::comm {
 

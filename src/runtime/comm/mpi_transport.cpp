@@ -7,8 +7,7 @@
 #include <thread>
 
 #include "base/error.h"
-#include "runtime/comm/deadline.h"
-#include "runtime/comm/patience.h"
+#include "runtime/comm/waiting.h"
 
 namespace caravan::comm {
 namespace {

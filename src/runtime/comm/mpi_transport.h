@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "runtime/comm/transport.h"
-#include "runtime/comm/watchdog.h"
+#include "runtime/comm/waiting.h"
 
 namespace caravan::comm {
 

@@ -11,7 +11,7 @@
 
 #include "base/error.h"
 #include "base/machine.h"
-#include "runtime/comm/deadline.h"
+#include "runtime/comm/waiting.h"
 
 namespace caravan::comm {
 namespace {

@@ -2,14 +2,31 @@
 
 #include <mpi.h>
 
+#include <cstdint>
 #include <functional>
+#include <map>
 #include <optional>
 
+#include "alltoall/hop_plan.h"
 #include "runtime/comm/all_to_all.h"
 #include "runtime/comm/mpi_transport.h"
-#include "runtime/preload/tally.h"
 
 namespace caravan::preload {
+
+/// Counts a communicator's calls by algorithm, and prints them when it goes or MPI is finalised, whichever is first.
+class Tally {
+ public:
+  Tally();
+  Tally(const Tally&) = delete;
+  Tally& operator=(const Tally&) = delete;
+  ~Tally();
+
+  void count(alltoall::Algorithm algorithm) { ++calls_[algorithm]; }
+  void print_and_clear();
+
+ private:
+  std::map<alltoall::Algorithm, std::int64_t> calls_;
+};
 
 /// What the library keeps for one of the program's communicators. MPI frees it together with that.
 class Communicator {

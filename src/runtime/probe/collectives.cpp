@@ -2,7 +2,7 @@
 
 #include <numeric>
 
-#include "runtime/probe/rig.h"
+#include "runtime/probe/survey_context.h"
 
 namespace caravan::probe {
 namespace {

@@ -9,7 +9,6 @@
 #include "runtime/kernels/attention.h"
 #include "runtime/probe/probe.h"
 #include "runtime/probe/timing.h"
-#include "runtime/probe/workload.h"
 
 namespace caravan::probe {
 namespace {

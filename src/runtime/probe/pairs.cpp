@@ -2,7 +2,7 @@
 #include <cmath>
 #include <limits>
 
-#include "runtime/probe/rig.h"
+#include "runtime/probe/survey_context.h"
 #include "runtime/probe/tournament.h"
 
 namespace caravan::probe {

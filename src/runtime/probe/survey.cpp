@@ -4,9 +4,9 @@
 #include "runtime/kernels/attention.h"
 #include "runtime/kernels/cpu.h"
 #include "runtime/kernels/linear.h"
-#include "runtime/probe/rig.h"
 #include "runtime/probe/storage.h"
-#include "runtime/probe/workload.h"
+#include "runtime/probe/survey_context.h"
+#include "runtime/probe/timing.h"
 
 namespace caravan::probe {
 namespace {

@@ -3,7 +3,7 @@
 #include "estimate/estimator.h"
 #include "estimate/migration_pricer.h"
 #include "estimate/operation_pricer.h"
-#include "runtime/comm/seating.h"
+#include "runtime/comm/all_to_all.h"
 #include "runtime/probe/probe.h"
 #include "runtime/run/device.h"
 #include "runtime/run/launch.h"

@@ -3,9 +3,9 @@
 #include <memory>
 
 #include "base/machine.h"
-#include "runtime/train/channel.h"
 #include "runtime/train/phase_clock.h"
 #include "runtime/train/pipe.h"
+#include "runtime/train/process_group.h"
 #include "runtime/train/stream.h"
 
 namespace caravan::train {

@@ -2,7 +2,7 @@
 
 #include <numeric>
 
-#include "runtime/comm/direct.h"
+#include "runtime/comm/exchange.h"
 #include "runtime/kernels/transfer.h"
 
 namespace caravan::train {

@@ -1,11 +1,11 @@
 #pragma once
 
 #include "alltoall/dispatch.h"
-#include "alltoall/itinerary.h"
+#include "alltoall/hop_plan.h"
 #include "runtime/comm/all_to_all.h"
 #include "runtime/kernels/path.h"
 #include "runtime/nn/segment.h"
-#include "runtime/train/channel.h"
+#include "runtime/train/process_group.h"
 
 namespace caravan::train {
 

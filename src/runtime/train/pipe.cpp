@@ -2,7 +2,7 @@
 
 #include <ATen/ops/empty.h>
 
-#include "runtime/train/channel.h"
+#include "runtime/train/process_group.h"
 
 namespace caravan::train {
 

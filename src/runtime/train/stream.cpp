@@ -2,7 +2,7 @@
 
 #include <utility>
 
-#include "runtime/comm/patience.h"
+#include "runtime/comm/waiting.h"
 #include "runtime/kernels/cpu.h"
 
 namespace caravan::train {

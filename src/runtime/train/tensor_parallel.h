@@ -3,7 +3,7 @@
 #include <memory>
 
 #include "runtime/nn/layers.h"
-#include "runtime/train/channel.h"
+#include "runtime/train/process_group.h"
 
 namespace caravan::train {
 

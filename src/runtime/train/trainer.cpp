@@ -1,25 +1,28 @@
 #include "runtime/train/trainer.h"
 
+#include <ATen/Parallel.h>
 #include <ATen/ops/stack.h>
 #include <ATen/ops/zeros.h>
 
-#include "runtime/comm/seating.h"
+#include <future>
+
+#include "runtime/comm/all_to_all.h"
 #include "runtime/kernels/cpu.h"
 #include "runtime/kernels/transfer.h"
 #include "runtime/nn/stage.h"
-#include "runtime/train/migration.h"
+#include "runtime/train/balancer.h"
 #include "runtime/train/tensor_parallel.h"
+#include "runtime/train/weights.h"
 #include "schedule/generators.h"
 
 namespace caravan::train {
+namespace {
 
 using layout::member;
 using layout::members;
 using layout::position;
 using nn::Sharing;
 using schedule::Phase;
-
-namespace {
 
 /// Ranks wait for each other, so their steps take equally long, and only their own work shows which is slow.
 void find_slowest(const std::vector<Seconds>& work, const layout::Grid& grid, StepResult& result) {
@@ -31,6 +34,19 @@ void find_slowest(const std::vector<Seconds>& work, const layout::Grid& grid, St
     result.lag = lag;
     result.slowest_rank = peers.back().value();
   }
+}
+
+/// Adds the part of a piece that lies within `range` of its bucket. `flat` holds the bucket's values from `flat_first`
+/// on.
+void add_overlap(std::vector<Fragment>& fragments, Fragment whole, comm::Shard range, const at::Tensor& flat,
+                 std::size_t flat_first) {
+  const std::int64_t start = whole.values.storage_offset();
+  const auto first = std::max(start, static_cast<std::int64_t>(range.first));
+  const auto end = std::min(start + whole.values.numel(), static_cast<std::int64_t>(range.first + range.count));
+  if (first >= end) return;
+  whole.first = first - start;
+  whole.values = flat.narrow(0, first - static_cast<std::int64_t>(flat_first), end - first);
+  fragments.push_back(std::move(whole));
 }
 
 }  // namespace
@@ -253,6 +269,102 @@ std::map<int, std::vector<double>> Trainer::recent_loads() const {
   std::map<int, std::vector<double>> all;
   for (const auto& [layer, rows] : world_.collect_lists(own)) all[layer].push_back(rows);
   return all;
+}
+
+// The part of Trainer that fills its state, and hands it out to be saved.
+
+std::vector<Fragment> Trainer::fragments(bool once, bool frozen) {
+  optimizer_.await_all_weights();
+  std::vector<Fragment> all;
+  parameters_.for_each_piece([&](const nn::Piece& piece, const nn::Parameter& parameter, const at::Tensor& values) {
+    if (parameter.frozen != frozen) return;
+    if (parameter.sharing == nn::Sharing::Untrained) {
+      if (!once || holders(parameter.sharing).front() == rank_) all.push_back({StateKind::Weights, piece, 0, values});
+      return;
+    }
+    const BucketState& state = optimizer_.state_with(values);
+    const auto add = [&](StateKind kind, const at::Tensor& flat) {
+      if (!flat.defined()) return;
+      add_overlap(all, {kind, piece, 0, values}, once ? state.shard() : state.owned(), flat, state.owned().first);
+    };
+    add(StateKind::Weights, state.master());
+    add(StateKind::Mean, state.mean());
+    add(StateKind::Variance, state.variance());
+  });
+  return all;
+}
+
+void Trainer::fill_weights(const StoredWeights* stored, bool frozen) {
+  // A generator runs on one thread, and would keep a GPU waiting for minutes. So several pieces are drawn at once.
+  const std::size_t most = backend_.device().is_cpu() ? 0 : std::min(at::get_num_threads(), 8) - 1;
+  std::deque<std::pair<Fragment, std::future<at::Tensor>>> drawing;
+  const auto finish_all_but = [&](std::size_t left) {
+    for (; drawing.size() > left; drawing.pop_front()) {
+      auto& [fragment, drawn] = drawing.front();
+      fragment.values.copy_(drawn.get().narrow(0, fragment.first, fragment.values.numel()));
+    }
+  };
+  for (const Fragment& fragment : fragments(false, frozen)) {
+    if (fragment.kind != StateKind::Weights) continue;
+    if (stored != nullptr && stored->supplies(fragment.piece)) {
+      stored->read(fragment);
+      continue;
+    }
+    drawing.emplace_back(fragment, std::async(most > 0 ? std::launch::async : std::launch::deferred, nn::draw,
+                                              fragment.piece, run_.recipe.seed, run_.settings.init_std));
+    finish_all_but(most);
+  }
+  finish_all_but(0);
+}
+
+void Trainer::initialize(const StoredWeights* stored) {
+  for (const bool frozen : {true, false}) fill_weights(stored, frozen);
+  optimizer_.publish();
+}
+
+void Trainer::restore(Checkpoint& checkpoint, const std::optional<Field>& balance, const StoredWeights* stored) {
+  optimizer_.await_all_weights();
+  if (balance) {
+    const Rank first = layout::member(grid_.stage(), rank_, 0);
+    balancer_.restore(Field::parse_json(balance->items().at(first.index()).text(), balance->where()));
+  }
+  fill_weights(stored, true);
+  for (const Fragment& fragment : fragments(false, false)) checkpoint.read(fragment);
+  optimizer_.publish();
+}
+
+std::vector<Fragment> Trainer::state_to_save() { return fragments(true, false); }
+
+Json Trainer::balance_to_save() const {
+  const bool reports = layout::position(grid_.stage(), rank_) == 0;
+  return world_.collect_text(reports ? balancer_.to_json().on_one_line() : "");
+}
+
+std::map<std::string, at::Tensor> Trainer::tensors_to_save() {
+  optimizer_.await_all_weights();
+  const std::shared_ptr<Channel> slices = channel(grid_.expert_tensor(), kPassLane);
+  // Under ZeRO-3 no rank has room for the whole model, so the holders take turns.
+  const bool in_turns = run_.layout.zero == 3;
+  std::map<std::string, at::Tensor> tensors;
+  std::optional<int> unit;
+  parameters_.for_each_piece([&](const nn::Piece& piece, const nn::Parameter& parameter, const at::Tensor& values) {
+    if (parameter.frozen) return;
+    if (unit != parameter.unit) {
+      if (unit) optimizer_.leave(*unit, false);
+      optimizer_.enter(unit.emplace(parameter.unit), false);
+    }
+    const std::vector<Rank> ranks = holders(parameter.sharing);
+    // The two ends of a pipeline hold tied weights in different units, and would not agree on a turn.
+    const int turn = in_turns && parameter.sharing != nn::Sharing::Tied ? parameter.unit : 0;
+    if (ranks[turn % ranks.size()] != rank_) return;
+    const at::Tensor whole =
+        assemble(parameter.sharing == nn::Sharing::Expert ? *slices : *tensor_group_, piece, values);
+    if (whole.defined()) tensors[piece.name] = in_turns && whole.is_alias_of(values) ? whole.clone() : whole;
+  });
+  if (unit) optimizer_.leave(*unit, false);
+  optimizer_.await_all_weights();
+  backend_.check();
+  return tensors;
 }
 
 }  // namespace caravan::train

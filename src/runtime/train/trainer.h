@@ -8,9 +8,9 @@
 #include "runtime/nn/settings.h"
 #include "runtime/train/balancer.h"
 #include "runtime/train/checkpoint.h"
+#include "runtime/train/data_loader.h"
 #include "runtime/train/dispatcher.h"
 #include "runtime/train/executor.h"
-#include "runtime/train/feeder.h"
 
 namespace caravan::train {
 

@@ -2,9 +2,8 @@
 
 #include <algorithm>
 
-#include "runtime/train/gpu/channels.h"
-#include "runtime/train/gpu/device_stream.h"
-#include "runtime/train/gpu/device_timer.h"
+#include "runtime/train/gpu/device.h"
+#include "runtime/train/gpu/process_groups.h"
 
 namespace caravan::train::gpu {
 namespace {

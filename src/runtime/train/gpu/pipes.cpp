@@ -3,7 +3,7 @@
 #include <ATen/ops/empty.h>
 #include <c10/core/StreamGuard.h>
 
-#include "runtime/train/channel.h"
+#include "runtime/train/process_group.h"
 
 namespace caravan::train::gpu {
 

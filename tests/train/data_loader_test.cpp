@@ -1,4 +1,4 @@
-#include "runtime/train/feeder.h"
+#include "runtime/train/data_loader.h"
 
 #include <unistd.h>
 

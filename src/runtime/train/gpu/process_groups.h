@@ -1,7 +1,7 @@
 #pragma once
 
-#include "runtime/train/channel.h"
 #include "runtime/train/gpu/communicator.h"
+#include "runtime/train/process_group.h"
 
 namespace caravan::train::gpu {
 

@@ -1,4 +1,4 @@
-#include "runtime/train/gpu/device_stream.h"
+#include "runtime/train/gpu/device.h"
 
 #include <ATen/core/ivalue.h>
 #include <ATen/record_function.h>

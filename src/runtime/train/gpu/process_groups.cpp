@@ -1,4 +1,4 @@
-#include "runtime/train/gpu/channels.h"
+#include "runtime/train/gpu/process_groups.h"
 
 #include "base/error.h"
 #include "base/math.h"

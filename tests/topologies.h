@@ -1,6 +1,6 @@
 #pragma once
 
-#include "alltoall/seat.h"
+#include "alltoall/topology.h"
 #include "base/math.h"
 
 namespace caravan {

@@ -1,6 +1,6 @@
-#include "runtime/train/channel.h"
+#include "runtime/train/process_group.h"
 
-#include "runtime/comm/direct.h"
+#include "runtime/comm/exchange.h"
 
 namespace caravan::train {
 namespace {

@@ -4,10 +4,16 @@
 #include <memory>
 #include <vector>
 
-#include "alltoall/itinerary.h"
+#include "alltoall/hop_plan.h"
 #include "runtime/comm/group.h"
 
 namespace caravan::comm {
+
+// All-to-alls of one hop, which need no buffers. Each returns false if a member withheld its blocks; that can be
+// noticed only where no block is empty.
+
+bool exchange_directly(const Group& group, const Parts& parts);
+bool exchange_pairwise(const Group& group, const Parts& parts);
 
 /// Runs a hop plan in which members pass on each other's blocks.
 ///

@@ -1,4 +1,4 @@
-#include "alltoall/seat.h"
+#include "alltoall/topology.h"
 
 #include <algorithm>
 #include <set>

@@ -1,5 +1,8 @@
 #pragma once
 
+#include <algorithm>
+#include <atomic>
+#include <chrono>
 #include <condition_variable>
 #include <functional>
 #include <mutex>
@@ -9,6 +12,18 @@
 #include "base/units.h"
 
 namespace caravan::comm {
+
+/// Waits are counted in slices of at most this, so hours for which the whole job was suspended count as one.
+inline constexpr Seconds kSlice{0.1};
+
+/// Calls `wait(duration)` until it returns true or `timeout` is used up, and returns which.
+template <typename Wait>
+bool wait_in_slices(Seconds timeout, Wait wait) {
+  for (Seconds used; used < timeout; used += kSlice) {
+    if (wait(std::chrono::duration<double>(std::min(kSlice, timeout - used).value()))) return true;
+  }
+  return false;
+}
 
 /// Puts a deadline on blocking calls into a library. A thread inside such a call can be neither stopped nor left
 /// behind by an exception, so a late one ends the process; the launcher then ends the other ranks.
@@ -35,5 +50,14 @@ class Watchdog {
   Seconds waited_;
   std::thread thread_;
 };
+
+// How a thread that polls for a message spends the time between polls.
+
+/// Declares that the calling thread shares its core with the rank's computing, except while `awaited` is true.
+/// It then polls seldom, and asks the scheduler to let it in promptly when it wakes.
+void work_in_background(const std::atomic<bool>* awaited);
+
+/// After a poll that found nothing, `waited` into the wait.
+void pause_between_polls(Seconds waited);
 
 }  // namespace caravan::comm

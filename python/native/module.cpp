@@ -21,18 +21,18 @@ namespace py = pybind11;
 using alltoall::Algorithm;
 using alltoall::Autotuner;
 using alltoall::HopPlan;
-using alltoall::Itinerary;
+using alltoall::SendRecvPlan;
 using alltoall::SizeClass;
 
 /// Node, group and rail.
-using SeatTuple = std::tuple<int, int, int>;
+using LocationTuple = std::tuple<int, int, int>;
 
-alltoall::Seats to_seats(const std::vector<SeatTuple>& tuples) {
-  if (tuples.empty()) throw InputError("a hop plan needs at least one seat");
-  alltoall::Seats seats;
-  seats.reserve(tuples.size());
-  for (const auto& [node, group, rail] : tuples) seats.push_back({.node = node, .group = group, .rail = rail});
-  return seats;
+alltoall::Topology to_topology(const std::vector<LocationTuple>& tuples) {
+  if (tuples.empty()) throw InputError("a hop plan needs at least one rank");
+  alltoall::Topology topology;
+  topology.reserve(tuples.size());
+  for (const auto& [node, group, rail] : tuples) topology.push_back({.node = node, .group = group, .rail = rail});
+  return topology;
 }
 
 std::vector<std::string_view> to_names(const std::vector<Algorithm>& algorithms) {
@@ -47,26 +47,26 @@ int checked(int index, int count, std::string_view what) {
   return index;
 }
 
-void bind_itinerary(py::module_& module) {
-  py::class_<Itinerary::Block>(module, "Block")
-      .def_readonly("source", &Itinerary::Block::source)
-      .def_readonly("destination", &Itinerary::Block::destination);
-  py::class_<Itinerary::Message>(module, "Message")
-      .def_readonly("peer", &Itinerary::Message::peer)
-      .def_readonly("blocks", &Itinerary::Message::blocks);
-  py::class_<Itinerary::Hop>(module, "Hop")
-      .def_readonly("sends", &Itinerary::Hop::sends)
-      .def_readonly("receives", &Itinerary::Hop::receives);
-  py::class_<Itinerary>(module, "Itinerary")
-      .def_readonly("blocks", &Itinerary::blocks)
-      .def_readonly("hops", &Itinerary::hops);
+void bind_send_recv_plan(py::module_& module) {
+  py::class_<SendRecvPlan::Block>(module, "Block")
+      .def_readonly("source", &SendRecvPlan::Block::source)
+      .def_readonly("destination", &SendRecvPlan::Block::destination);
+  py::class_<SendRecvPlan::Message>(module, "Message")
+      .def_readonly("peer", &SendRecvPlan::Message::peer)
+      .def_readonly("blocks", &SendRecvPlan::Message::blocks);
+  py::class_<SendRecvPlan::Hop>(module, "Hop")
+      .def_readonly("sends", &SendRecvPlan::Hop::sends)
+      .def_readonly("receives", &SendRecvPlan::Hop::receives);
+  py::class_<SendRecvPlan>(module, "SendRecvPlan")
+      .def_readonly("blocks", &SendRecvPlan::blocks)
+      .def_readonly("hops", &SendRecvPlan::hops);
 }
 
 void bind_plans(py::module_& module) {
   module.attr("ALGORITHMS") = to_names(all_values<Algorithm>());
   py::class_<HopPlan>(module, "HopPlan")
-      .def(py::init([](std::string_view algorithm, const std::vector<SeatTuple>& seats) {
-        return HopPlan(parse_name<Algorithm>(algorithm, "algorithm"), to_seats(seats));
+      .def(py::init([](std::string_view algorithm, const std::vector<LocationTuple>& topology) {
+        return HopPlan(parse_name<Algorithm>(algorithm, "algorithm"), to_topology(topology));
       }))
       .def_property_readonly("hops", &HopPlan::hops)
       .def("next",
@@ -74,19 +74,19 @@ void bind_plans(py::module_& module) {
              return plan.next(checked(hop, plan.hops(), "hop"), checked(holder, plan.members(), "holder"),
                               checked(destination, plan.members(), "destination"));
            })
-      .def("itinerary", [](const HopPlan& plan, int member) {
-        return alltoall::itinerary_of(plan, checked(member, plan.members(), "member"));
+      .def("send_recv_plan", [](const HopPlan& plan, int member) {
+        return alltoall::send_recv_plan_of(plan, checked(member, plan.members(), "member"));
       });
-  module.def("candidates", [](const std::vector<SeatTuple>& seats, double block_bytes) {
-    return to_names(alltoall::candidates(to_seats(seats), Bytes(block_bytes)));
+  module.def("candidates", [](const std::vector<LocationTuple>& topology, double block_bytes) {
+    return to_names(alltoall::candidates(to_topology(topology), Bytes(block_bytes)));
   });
 }
 
 void bind_autotuner(py::module_& module) {
   using Timer = std::function<double(std::string_view, int)>;
   py::class_<Autotuner>(module, "Autotuner")
-      .def(py::init([](const std::vector<SeatTuple>& seats) {
-        return Autotuner(to_seats(seats), {.tuning = alltoall::kTuningTime});
+      .def(py::init([](const std::vector<LocationTuple>& topology) {
+        return Autotuner(to_topology(topology), {.tuning = alltoall::kTuningTime});
       }))
       .def("tune",
            [](Autotuner& tuner, std::size_t block_bytes, bool equal, const Timer& timer) {
@@ -99,8 +99,8 @@ void bind_autotuner(py::module_& module) {
       });
 }
 
-std::vector<SeatTuple> discover_topology(int member, int rank, int world_size, const std::string& given_cluster,
-                                         const std::function<std::vector<std::string>(py::bytes)>& gather_bytes) {
+std::vector<LocationTuple> discover_topology(int member, int rank, int world_size, const std::string& given_cluster,
+                                             const std::function<std::vector<std::string>(py::bytes)>& gather_bytes) {
   // As bytes, since a label or a path need not be UTF-8.
   const auto all_gather = [&](const std::string& text) {
     std::vector<std::string> texts = gather_bytes(text);
@@ -113,9 +113,10 @@ std::vector<SeatTuple> discover_topology(int member, int rank, int world_size, c
     if (!name.empty()) cluster = cluster::load_cluster(name);
   });
   const alltoall::Process self{.member = member, .rank = rank, .world_size = world_size, .host = host_name()};
-  std::vector<SeatTuple> tuples;
-  for (const alltoall::Seat& seat : alltoall::discover_topology(self, cluster ? &*cluster : nullptr, all_gather)) {
-    tuples.emplace_back(seat.node, seat.group, seat.rail);
+  std::vector<LocationTuple> tuples;
+  for (const alltoall::RankLocation& location :
+       alltoall::discover_topology(self, cluster ? &*cluster : nullptr, all_gather)) {
+    tuples.emplace_back(location.node, location.group, location.rail);
   }
   return tuples;
 }
@@ -125,7 +126,7 @@ std::vector<SeatTuple> discover_topology(int member, int rank, int world_size, c
 
 PYBIND11_MODULE(_native, module) {
   pybind11::register_local_exception<caravan::InputError>(module, "InputError", PyExc_ValueError);
-  caravan::bind_itinerary(module);
+  caravan::bind_send_recv_plan(module);
   caravan::bind_plans(module);
   caravan::bind_autotuner(module);
   module.def("discover_topology", &caravan::discover_topology);

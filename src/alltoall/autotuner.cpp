@@ -33,7 +33,7 @@ void Autotuner::Trials::end_round() {
   });
 }
 
-Autotuner::Autotuner(Seats seats, Options options) : seats_(std::move(seats)), options_(options) {}
+Autotuner::Autotuner(Topology topology, Options options) : topology_(std::move(topology)), options_(options) {}
 
 Autotuner::Trials& Autotuner::trials_of(SizeClass size, bool with_vendor) {
   Trials& trials = trials_[size];
@@ -44,7 +44,7 @@ Autotuner::Trials& Autotuner::trials_of(SizeClass size, bool with_vendor) {
     return trials;
   }
   if (with_vendor) add(Algorithm::Vendor);
-  std::ranges::for_each(candidates(seats_, Bytes(std::ldexp(1, size.bits - 1))), add);
+  std::ranges::for_each(candidates(topology_, Bytes(std::ldexp(1, size.bits - 1))), add);
   return trials;
 }
 
@@ -52,7 +52,7 @@ Algorithm Autotuner::tune(SizeClass size, bool with_vendor, const Timer& timer) 
   Trials& trials = trials_of(size, with_vendor);
   const bool may_repeat = options_.tuning > Seconds(0);
   // One short call would be timed mostly by how unevenly the members started it.
-  const int repeats = may_repeat && std::ldexp(seats_.size(), size.bits) <= 1 << 16 ? 4 : 1;
+  const int repeats = may_repeat && std::ldexp(topology_.size(), size.bits) <= 1 << 16 ? 4 : 1;
   for (Seconds spent; !trials.decided();) {
     const Seconds time = timer(trials.next(), repeats);
     trials.record(time / repeats);

@@ -39,7 +39,7 @@ class Autotuner {
   /// Makes the call at hand `repeats` times by an algorithm, and returns the slowest member's time for all of them.
   using Timer = std::function<Seconds(Algorithm, int repeats)>;
 
-  Autotuner(Seats seats, Options options);
+  Autotuner(Topology topology, Options options);
 
   /// Runs one call's trials, which are none if the class has a winner or only one candidate. Returns the winner or,
   /// while there is none, the candidate whose turn is next.
@@ -70,7 +70,7 @@ class Autotuner {
 
   Trials& trials_of(SizeClass size, bool with_vendor);
 
-  Seats seats_;
+  Topology topology_;
   Options options_;
   std::map<SizeClass, Trials> trials_;
 };

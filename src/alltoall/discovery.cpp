@@ -120,12 +120,12 @@ void require_one_cluster(const cluster::Cluster* cluster, const AllGather& all_g
 }
 
 /// This process's GPU in the cluster. If that cuts one host into nodes, it changes `nodes`.
-Seat locate(const Process& self, const cluster::Cluster& cluster, std::vector<int>& nodes,
-            const AllGather& all_gather) {
+RankLocation locate(const Process& self, const cluster::Cluster& cluster, std::vector<int>& nodes,
+                    const AllGather& all_gather) {
   int node = nodes[self.member];
   auto place = static_cast<int>(std::count(nodes.begin(), nodes.begin() + self.member, node));
   // The launcher's numbers describe hosts, and not labels.
-  if (!on_all(self.variable("CARAVAN_NODE").empty(), all_gather)) return seat_in(cluster, node, place);
+  if (!on_all(self.variable("CARAVAN_NODE").empty(), all_gather)) return location_in(cluster, node, place);
 
   // A subgroup may lie on one host of many, and then that host is a real node.
   const bool sees_all_hosts =
@@ -133,7 +133,7 @@ Seat locate(const Process& self, const cluster::Cluster& cluster, std::vector<in
   if (std::ranges::max(nodes) == 0 && on_all(sees_all_hosts, all_gather)) {
     node = self.rank / cluster.gpus_per_node;
     nodes = number(all_gather(std::to_string(node)));
-    return seat_in(cluster, node, self.rank % cluster.gpus_per_node);
+    return location_in(cluster, node, self.rank % cluster.gpus_per_node);
   }
 
   // The launcher's numbers hold in subgroups too. They count only if they tell hosts and ranks apart, since the ranks
@@ -145,12 +145,12 @@ Seat locate(const Process& self, const cluster::Cluster& cluster, std::vector<in
   if (std::ranges::count(hosts, "-1") == 0 && number(hosts) == nodes) node = host;
   const std::set<std::string> distinct(gpus.begin(), gpus.end());
   if (!distinct.contains("") && distinct.size() == gpus.size()) place = local_rank;
-  return seat_in(cluster, node, place);
+  return location_in(cluster, node, place);
 }
 
 }  // namespace
 
-Seats discover_topology(const Process& self, const cluster::Cluster* cluster, const AllGather& all_gather) {
+Topology discover_topology(const Process& self, const cluster::Cluster* cluster, const AllGather& all_gather) {
   require_one_cluster(cluster, all_gather);
   const auto labels = [&](const char* name, const std::string& found) {
     const std::string given = self.variable(name);
@@ -160,10 +160,10 @@ Seats discover_topology(const Process& self, const cluster::Cluster* cluster, co
   std::string leaf = leaf_switch(self);
   std::string nic;
   if (cluster != nullptr) {
-    const Seat seat = locate(self, *cluster, nodes, all_gather);
+    const RankLocation location = locate(self, *cluster, nodes, all_gather);
     // A scheduler that names the real switch knows more than a file, which must assume that nodes are consecutive.
-    if (leaf.empty()) leaf = std::to_string(seat.group);
-    if (cluster->nics_per_node > 0) nic = std::to_string(seat.rail);
+    if (leaf.empty()) leaf = std::to_string(location.group);
+    if (cluster->nics_per_node > 0) nic = std::to_string(location.rail);
   }
   if (nic.empty() && std::ranges::max(nodes) > 0 && self.variable("CARAVAN_NIC").empty()) {
     static const std::string kNearest = nearest_nic();
@@ -172,9 +172,9 @@ Seats discover_topology(const Process& self, const cluster::Cluster* cluster, co
 
   const std::vector<int> groups = labels("CARAVAN_SWITCH", leaf);
   const std::vector<int> rails = labels("CARAVAN_NIC", nic);
-  Seats seats(nodes.size());
-  for (std::size_t i = 0; i < seats.size(); ++i) seats[i] = {nodes[i], groups[i], rails[i]};
-  return seats;
+  Topology topology(nodes.size());
+  for (std::size_t i = 0; i < topology.size(); ++i) topology[i] = {nodes[i], groups[i], rails[i]};
+  return topology;
 }
 
 void fail_together(const AllGather& all_gather, const std::function<void()>& work) {

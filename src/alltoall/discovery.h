@@ -30,7 +30,7 @@ struct Process {
 ///     rail    CARAVAN_NIC; `cluster`, by the local rank; the NIC nearest the rank's cores
 ///
 /// It throws on all members if their clusters differ.
-Seats discover_topology(const Process& self, const cluster::Cluster* cluster, const AllGather& all_gather);
+Topology discover_topology(const Process& self, const cluster::Cluster* cluster, const AllGather& all_gather);
 
 /// If `work` fails on any member, it fails on all. Otherwise the others would wait for one that has given up.
 void fail_together(const AllGather& all_gather, const std::function<void()>& work);

@@ -4,9 +4,9 @@
 
 namespace caravan::alltoall {
 
-Algorithm dispatch_algorithm(const Seats& seats, bool deduplicate) {
-  const int nodes = count_nodes(seats);
-  return deduplicate && nodes > 1 && nodes < std::ssize(seats) ? Algorithm::TwoLevel : Algorithm::Direct;
+Algorithm dispatch_algorithm(const Topology& topology, bool deduplicate) {
+  const int nodes = count_nodes(topology);
+  return deduplicate && nodes > 1 && nodes < std::ssize(topology) ? Algorithm::TwoLevel : Algorithm::Direct;
 }
 
 double chance_of_any(double some, int experts, int top_k) {

@@ -8,7 +8,7 @@
 namespace caravan::alltoall {
 
 /// It has at most two hops. A flat dispatch has one, which any all-to-all may carry.
-Algorithm dispatch_algorithm(const Seats& seats, bool deduplicate);
+Algorithm dispatch_algorithm(const Topology& topology, bool deduplicate);
 
 /// The chance that at least one of a token's `top_k` different experts is among `some` of `experts`, if all are equally
 /// likely.

@@ -27,16 +27,16 @@ Path path_of(const HopPlan& plan, int source, int destination) {
 bool passes(const Path& path, int member) { return std::ranges::count(path, member) > 0; }
 
 /// Messages by their peer's distance round the ring.
-using Messages = std::map<int, Itinerary::Message>;
+using Messages = std::map<int, SendRecvPlan::Message>;
 
 void add(Messages& messages, int distance, int peer, int block) {
-  Itinerary::Message& message = messages[distance];
+  SendRecvPlan::Message& message = messages[distance];
   message.peer = peer;
   message.blocks.push_back(block);
 }
 
-std::vector<Itinerary::Message> in_order(Messages& messages) {
-  std::vector<Itinerary::Message> list;
+std::vector<SendRecvPlan::Message> in_order(Messages& messages) {
+  std::vector<SendRecvPlan::Message> list;
   list.reserve(messages.size());
   for (auto& [distance, message] : messages) list.push_back(std::move(message));
   return list;
@@ -54,10 +54,10 @@ std::size_t chunk_size(int members) {
   return std::max<std::size_t>((4U << 20U) / members, 32U << 10U);
 }
 
-HopPlan::HopPlan(Algorithm algorithm, const Seats& seats) : algorithm_(algorithm), members_(seats.size()) {
+HopPlan::HopPlan(Algorithm algorithm, const Topology& topology) : algorithm_(algorithm), members_(topology.size()) {
   std::map<int, int> known;
   for (int member = 0; member < members(); ++member) {
-    members_[member] = {number(known, seats[member].node), seats[member].rail};
+    members_[member] = {number(known, topology[member].node), topology[member].rail};
     nodes_.resize(known.size());
     nodes_[node_of(member)].members.push_back(member);
   }
@@ -71,17 +71,18 @@ HopPlan::HopPlan(Algorithm algorithm, const Seats& seats) : algorithm_(algorithm
       before = &member;
     }
   }
-  form_groups(seats);
+  form_groups(topology);
 }
 
-void HopPlan::form_groups(const Seats& seats) {
-  const bool one_group = std::ranges::all_of(seats, [&](const Seat& seat) { return seat.group == seats[0].group; });
+void HopPlan::form_groups(const Topology& topology) {
+  const bool one_group =
+      std::ranges::all_of(topology, [&](const RankLocation& location) { return location.group == topology[0].group; });
   // Groups of the square root make the fewest messages.
   const auto side = static_cast<int>(std::ceil(std::sqrt(nodes())));
   std::map<int, int> known;
   for (int index = 0; index < nodes(); ++index) {
     Node& node = nodes_[index];
-    node.group = number(known, one_group ? index / side : seats[node.members.front()].group);
+    node.group = number(known, one_group ? index / side : topology[node.members.front()].group);
     groups_.resize(known.size());
     node.place_in_group = static_cast<int>(groups_[node.group].size());
     groups_[node.group].push_back(index);
@@ -126,14 +127,14 @@ int HopPlan::next(int hop, int holder, int destination) const {
   return counterpart(holder, group[nodes_[from].place_in_group % group.size()]);
 }
 
-std::vector<Algorithm> candidates(const Seats& seats, Bytes block) {
-  // Working out a member's itinerary takes members x nodes steps.
+std::vector<Algorithm> candidates(const Topology& topology, Bytes block) {
+  // Working out a member's send and receive plan takes members x nodes steps.
   constexpr int kMaxRelayedMembers = 16384;
   // Beyond this a message of the two-level plan is long enough, and a third hop only adds copies and buffers.
   constexpr Bytes kLargestForThreeHops{64 * 1024};
 
-  const auto members = static_cast<int>(seats.size());
-  const int nodes = count_nodes(seats);
+  const auto members = static_cast<int>(topology.size());
+  const int nodes = count_nodes(topology);
   std::vector<Algorithm> all{Algorithm::Direct};
   if (nodes == 1) return all;
   if (members > 2) all.push_back(Algorithm::Pairwise);
@@ -145,15 +146,15 @@ std::vector<Algorithm> candidates(const Seats& seats, Bytes block) {
   return all;
 }
 
-Itinerary itinerary_of(const HopPlan& plan, int member) {
-  Itinerary itinerary;
+SendRecvPlan send_recv_plan_of(const HopPlan& plan, int member) {
+  SendRecvPlan send_recv;
   std::array<Messages, kMaxHops> sends;
   std::array<Messages, kMaxHops> receives;
   const auto follow = [&](int source, int destination) {
     const Path path = path_of(plan, source, destination);
     if (!passes(path, member)) return;
-    const auto block = static_cast<int>(itinerary.blocks.size());
-    itinerary.blocks.push_back({source, destination});
+    const auto block = static_cast<int>(send_recv.blocks.size());
+    send_recv.blocks.push_back({source, destination});
     for (int hop = 0; hop < plan.hops(); ++hop) {
       const int from = path[hop];
       const int to = path[hop + 1];
@@ -172,8 +173,8 @@ Itinerary itinerary_of(const HopPlan& plan, int member) {
       for (const int destination : there) follow(source, destination);
     }
   }
-  for (int hop = 0; hop < plan.hops(); ++hop) itinerary.hops.push_back({in_order(sends[hop]), in_order(receives[hop])});
-  return itinerary;
+  for (int hop = 0; hop < plan.hops(); ++hop) send_recv.hops.push_back({in_order(sends[hop]), in_order(receives[hop])});
+  return send_recv;
 }
 
 }  // namespace caravan::alltoall

@@ -39,8 +39,8 @@ std::size_t chunk_size(int members);
 /// until the last hop.
 class HopPlan {
  public:
-  /// `seats` has one entry for each member. If all nodes are in one group, `ThreeLevel` forms groups of its own.
-  HopPlan(Algorithm algorithm, const Seats& seats);
+  /// `topology` has one entry for each member. If all nodes are in one group, `ThreeLevel` forms groups of its own.
+  HopPlan(Algorithm algorithm, const Topology& topology);
 
   Algorithm algorithm() const { return algorithm_; }
   int members() const { return static_cast<int>(members_.size()); }
@@ -68,7 +68,7 @@ class HopPlan {
     int place_in_group = 0;
   };
 
-  void form_groups(const Seats& seats);
+  void form_groups(const Topology& topology);
   /// The member of `node` that stands where `member` stands in its own.
   int counterpart(int member, int node) const;
   /// The member of node `from` that sends for all of them to node `to`.
@@ -80,11 +80,11 @@ class HopPlan {
   std::vector<std::vector<int>> groups_;
 };
 
-/// The plans that differ on these seats and could win with blocks of this size, `Direct` first. `Vendor` is not listed.
-std::vector<Algorithm> candidates(const Seats& seats, Bytes block);
+/// The plans that differ on this topology and could win with blocks of this size, `Direct` first and without `Vendor`.
+std::vector<Algorithm> candidates(const Topology& topology, Bytes block);
 
-/// One member's part in a hop plan.
-struct Itinerary {
+/// What one member sends and receives in a hop plan.
+struct SendRecvPlan {
   /// What one member has for another.
   struct Block {
     int source = 0;
@@ -106,6 +106,6 @@ struct Itinerary {
   std::vector<Hop> hops;
 };
 
-Itinerary itinerary_of(const HopPlan& plan, int member);
+SendRecvPlan send_recv_plan_of(const HopPlan& plan, int member);
 
 }  // namespace caravan::alltoall

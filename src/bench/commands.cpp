@@ -76,7 +76,7 @@ AllToAllResult predict_alltoall(const AllToAllRequest& request) {
   check_sizes(request, ranks);
   const cluster::Cluster cluster = load_cluster(request, ranks).value();
   const estimate::HopPricer pricer(cluster, ranks, {ranks, 1});
-  AllToAllResult result{.world = {ranks, alltoall::count_nodes(pricer.seats())}, .measured = false};
+  AllToAllResult result{.world = {ranks, alltoall::count_nodes(pricer.topology())}, .measured = false};
   for (const Bytes block : request.sizes) {
     const alltoall::Algorithm algorithm = request.algorithm.fixed.value_or(pricer.cheapest(block));
     result.sizes.push_back({block, bus_bytes(block * ranks, ranks), algorithm, pricer.all_to_all(algorithm, block),

@@ -27,11 +27,11 @@ using Hops = std::vector<std::vector<Outline>>;
 Hops outline(const alltoall::HopPlan& plan) {
   Hops hops(plan.hops());
   for (const int member : plan.members_of(0)) {
-    const alltoall::Itinerary itinerary = itinerary_of(plan, member);
+    const alltoall::SendRecvPlan send_recv = send_recv_plan_of(plan, member);
     for (int hop = 0; hop < plan.hops(); ++hop) {
-      for (const alltoall::Itinerary::Message& message : itinerary.hops[hop].sends) {
+      for (const alltoall::SendRecvPlan::Message& message : send_recv.hops[hop].sends) {
         std::map<int, int> destinations;
-        for (const int block : message.blocks) ++destinations[itinerary.blocks[block].source];
+        for (const int block : message.blocks) ++destinations[send_recv.blocks[block].source];
         Outline& outline = hops[hop].emplace_back(Outline{member, message.peer});
         for (const auto& [source, count] : destinations) ++outline.sources[count];
       }
@@ -41,10 +41,10 @@ Hops outline(const alltoall::HopPlan& plan) {
 }
 
 /// A search prices the same few groups thousands of times.
-const Hops& cached_outline(Algorithm algorithm, const alltoall::Seats& seats) {
-  thread_local std::map<std::pair<Algorithm, alltoall::Seats>, Hops> known;
-  auto found = known.find({algorithm, seats});
-  if (found == known.end()) found = known.emplace(std::pair{algorithm, seats}, outline({algorithm, seats})).first;
+const Hops& cached_outline(Algorithm algorithm, const alltoall::Topology& topology) {
+  thread_local std::map<std::pair<Algorithm, alltoall::Topology>, Hops> known;
+  auto found = known.find({algorithm, topology});
+  if (found == known.end()) found = known.emplace(std::pair{algorithm, topology}, outline({algorithm, topology})).first;
   return found->second;
 }
 
@@ -53,15 +53,15 @@ const Hops& cached_outline(Algorithm algorithm, const alltoall::Seats& seats) {
 HopPricer::HopPricer(const cluster::Cluster& cluster, int gpus, cluster::GroupShape group)
     : fabric_(cluster, gpus), group_(group) {
   for (int gpu = 0; gpu < group.size * group.stride; gpu += group.stride) {
-    seats_.push_back(alltoall::seat_in(cluster, gpu / cluster.gpus_per_node, gpu % cluster.gpus_per_node));
+    topology_.push_back(alltoall::location_in(cluster, gpu / cluster.gpus_per_node, gpu % cluster.gpus_per_node));
   }
 }
 
 std::vector<Seconds> HopPricer::hop_times(Algorithm algorithm, const Load& load) const {
   std::map<int, int> on_rail;
-  for (const alltoall::Seat& seat : seats_) on_rail[seat.rail] += seat.node == 0 ? 1 : 0;
+  for (const alltoall::RankLocation& location : topology_) on_rail[location.rail] += location.node == 0 ? 1 : 0;
   std::vector<Seconds> times;
-  for (const std::vector<Outline>& messages : cached_outline(algorithm, seats_)) {
+  for (const std::vector<Outline>& messages : cached_outline(algorithm, topology_)) {
     // A member issues its messages one after another. Their bytes queue at its own port, or at the NIC that it shares.
     std::map<int, Seconds> issuing;
     std::map<std::pair<const cluster::Link*, int>, Seconds> queues;
@@ -71,7 +71,7 @@ std::vector<Seconds> HopPricer::hop_times(Algorithm algorithm, const Load& load)
       for (const auto& [destinations, sources] : message.sources) size += sources * load(destinations);
       const auto links = fabric_.route(message.from * group_.stride, message.to * group_.stride);
       for (const cluster::Link* link : links) {
-        const int rail = seats_[message.from].rail;
+        const int rail = topology_[message.from].rail;
         const Seconds alone = size / (link->bandwidth * link->efficiency);
         if (link->kind == cluster::LinkKind::Network) {
           queues[{link, rail}] += alone / on_rail[rail];
@@ -104,7 +104,7 @@ Seconds HopPricer::all_to_all(Algorithm algorithm, Bytes block) const {
 }
 
 Algorithm HopPricer::cheapest(Bytes block) const {
-  return std::ranges::min(alltoall::candidates(seats_, block), {},
+  return std::ranges::min(alltoall::candidates(topology_, block), {},
                           [&](Algorithm each) { return all_to_all(each, block); });
 }
 
@@ -115,7 +115,7 @@ Seconds HopPricer::dispatch(const Tokens& tokens, bool deduplicated) const {
     const Bytes block = tokens.size * tokens.top_k * tokens.slices / group_.size;
     return all_to_all(cheapest(block), block) + kSmallExchanges * all_to_all(cheapest({}), {});
   }
-  const Algorithm algorithm = alltoall::dispatch_algorithm(seats_, true);
+  const Algorithm algorithm = alltoall::dispatch_algorithm(topology_, true);
   const double experts_each = static_cast<double>(tokens.experts) * tokens.slices / group_.size;
   const auto times = hop_times(algorithm, [&](int destinations) {
     return tokens.size *

@@ -12,7 +12,7 @@ class HopPricer {
  public:
   HopPricer(const cluster::Cluster& cluster, int gpus, cluster::GroupShape group);
 
-  const alltoall::Seats& seats() const { return seats_; }
+  const alltoall::Topology& topology() const { return topology_; }
 
   /// Every member has `block` for every member. The vendor's is priced as the direct plan.
   Seconds all_to_all(alltoall::Algorithm algorithm, Bytes block) const;
@@ -38,7 +38,7 @@ class HopPricer {
 
   cluster::Fabric fabric_;
   cluster::GroupShape group_;
-  alltoall::Seats seats_;
+  alltoall::Topology topology_;
 };
 
 }  // namespace caravan::estimate

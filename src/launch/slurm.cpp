@@ -159,7 +159,7 @@ std::string directives(const Submission& submission, const Export& planned, cons
     add("--gres-flags=enforce-binding");
   }
   if (shape.nodes > 1)
-    add(fmt::format("--switches={}", alltoall::seat_in(planned.cluster, shape.nodes - 1, 0).group + 1));
+    add(fmt::format("--switches={}", alltoall::location_in(planned.cluster, shape.nodes - 1, 0).group + 1));
   return lines;
 }
 

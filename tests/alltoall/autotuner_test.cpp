@@ -19,7 +19,7 @@ Algorithm winner(double vendor, double direct, double two_level) {
                                           {Algorithm::Direct, direct},
                                           {Algorithm::Pairwise, 5},
                                           {Algorithm::TwoLevel, two_level}};
-  Autotuner tuner(even_seats(2, 2), {.tuning = Seconds(60)});
+  Autotuner tuner(even_topology(2, 2), {.tuning = Seconds(60)});
   std::set<Algorithm> warm;
   int trial = 0;
   return tuner.tune(kLarge, true, [&](Algorithm algorithm, int repeats) {
@@ -32,7 +32,7 @@ Algorithm winner(double vendor, double direct, double two_level) {
 /// What one call times, if each trial takes a second.
 std::vector<Algorithm> trials_of_a_call(Autotuner::Options options) {
   std::vector<Algorithm> tried;
-  Autotuner(even_seats(2, 2), options).tune(kLarge, true, [&](Algorithm algorithm, int /*repeats*/) {
+  Autotuner(even_topology(2, 2), options).tune(kLarge, true, [&](Algorithm algorithm, int /*repeats*/) {
     tried.push_back(algorithm);
     return Seconds(1);
   });
@@ -53,7 +53,7 @@ TEST(Autotuner, ACallIsOneTrialOrWholeRounds) {
 }
 
 TEST(Autotuner, SizesWithinAFactorOfTwoShareAWinner) {
-  Autotuner tuner(even_seats(2, 2), {.tuning = kTuningTime});
+  Autotuner tuner(even_topology(2, 2), {.tuning = kTuningTime});
   tuner.tune(SizeClass::of(1024, true), true, [](Algorithm algorithm, int /*repeats*/) {
     return Seconds(algorithm == Algorithm::NodePairs ? 1e-6 : 1e-5);
   });

@@ -35,7 +35,7 @@ struct Found {
 Found discover(std::vector<Member> members) {
   std::vector<std::string> texts(members.size());
   std::barrier barrier(std::ssize(members));
-  std::vector<std::future<Seats>> results(members.size());
+  std::vector<std::future<Topology>> results(members.size());
   for (int i = 0; i < std::ssize(members); ++i) {
     results[i] = std::async(std::launch::async, [&, i] {
       Member& own = members[i];
@@ -49,13 +49,13 @@ Found discover(std::vector<Member> members) {
       });
     });
   }
-  const Seats seats = results.front().get();
-  for (std::size_t i = 1; i < results.size(); ++i) EXPECT_EQ(results[i].get(), seats);
+  const Topology topology = results.front().get();
+  for (std::size_t i = 1; i < results.size(); ++i) EXPECT_EQ(results[i].get(), topology);
   Found found;
-  for (const Seat& seat : seats) {
-    found.nodes.push_back(seat.node);
-    found.switches.push_back(seat.group);
-    found.rails.push_back(seat.rail);
+  for (const RankLocation& location : topology) {
+    found.nodes.push_back(location.node);
+    found.switches.push_back(location.group);
+    found.rails.push_back(location.rail);
   }
   return found;
 }

@@ -48,7 +48,7 @@ TEST(Relay, DeliversBlocksOfSeveralChunks) {
     run_on_threads(members, Seconds(60), [&](Transport& transport) {
       const Group group = Group::world(transport);
       for (const Algorithm algorithm : {Algorithm::TwoLevel, Algorithm::ThreeLevel, Algorithm::NodePairs}) {
-        Relay relay(group, {algorithm, random_seats(members, members)}, 9);
+        Relay relay(group, {algorithm, random_topology(members, members)}, 9);
         Case exchange(group,
                       [&](int from, int to) { return count_of(members + static_cast<int>(algorithm), from, to); });
         EXPECT_TRUE(relay.exchange(exchange.parts()));
@@ -61,12 +61,12 @@ TEST(Relay, DeliversBlocksOfSeveralChunks) {
 TEST(AllToAll, MembersChooseAlikeWhileSizesChange) {
   run_on_threads(7, Seconds(60), [&](Transport& transport) {
     const Group group = Group::world(transport);
-    AllToAll all_to_all(group, random_seats(7, 5), {});
+    AllToAll all_to_all(group, random_topology(7, 5), {});
     for (int call = 0; call < 90; ++call) {
       Case exchange(group, [&](int from, int to) { return count_of(call / 2, from, to); });
       const Algorithm used = all_to_all.exchange(exchange.parts());
       EXPECT_EQ(exchange.output, exchange.expected);
-      EXPECT_THAT(group.collect(used), testing::Each(used));
+      EXPECT_THAT(group.all_gather_value(used), testing::Each(used));
     }
   });
 }
@@ -74,7 +74,7 @@ TEST(AllToAll, MembersChooseAlikeWhileSizesChange) {
 TEST(Relay, AWrongCountFailsItsReceiverAndHoldsNobodyUp) {
   run_on_threads(6, Seconds(60), [&](Transport& transport) {
     const Group group = Group::world(transport);
-    Relay relay(group, {Algorithm::TwoLevel, even_seats(3, 2)});
+    Relay relay(group, {Algorithm::TwoLevel, even_topology(3, 2)});
     Case exchange(group, [&](int from, int to) { return from == 1 && to == 4 && group.index() == 1 ? 5 : 3; });
     if (group.index() != 4) {
       EXPECT_TRUE(relay.exchange(exchange.parts()));

@@ -36,12 +36,12 @@ TEST(Group, ReducesAndGathersBuffersOfAnyLength) {
   });
 }
 
-TEST(Group, CollectsInMemberOrder) {
+TEST(Group, AllGathersInMemberOrder) {
   on_groups([](const Group& group) {
     std::vector<int> order(group.size());
     std::iota(order.begin(), order.end(), 0);
-    EXPECT_EQ(group.collect(group.index()), order);
-    EXPECT_EQ(group.collect_text(std::string(group.index(), 'x')).back(), std::string(group.size() - 1, 'x'));
+    EXPECT_EQ(group.all_gather_value(group.index()), order);
+    EXPECT_EQ(group.all_gather_text(std::string(group.index(), 'x')).back(), std::string(group.size() - 1, 'x'));
   });
 }
 

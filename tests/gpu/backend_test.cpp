@@ -73,8 +73,8 @@ void on_gpus(int ranks, int gpus, const std::function<void(DeviceBackend&)>& bod
   });
 }
 
-std::shared_ptr<Channel> whole(Backend& backend) {
-  return backend.channel(comm::Group::world(backend.transport()).members(), kPassLane);
+std::shared_ptr<ProcessGroup> whole(Backend& backend) {
+  return backend.process_group(comm::Group::world(backend.transport()).members(), kPassCommunicator);
 }
 
 /// On the calling thread's GPU.
@@ -88,17 +88,17 @@ INSTANTIATE_TEST_SUITE_P(OwnAndShared, Gpus, testing::Values(3, 2));
 
 TEST_P(Gpus, CollectivesWithEvenUnevenAndEmptyShards) {
   on_gpus(3, GetParam(), [](DeviceBackend& backend) {
-    const auto channel = whole(backend);
-    const int rank = channel->group().index();
+    const auto process_group = whole(backend);
+    const int rank = process_group->group().index();
     for (const Index count : {0, 1, 2, 4, 6, 11}) {
       const at::Tensor sum = numbers(count, 1).mul(3);
       const at::Tensor data = numbers(count, rank);
-      channel->reduce_scatter(data);
-      const auto [first, size] = channel->group().own_shard(count);
+      process_group->reduce_scatter(data);
+      const auto [first, size] = process_group->group().own_shard(count);
       EXPECT_TRUE(data.narrow(0, first, size).equal(sum.narrow(0, first, size))) << count;
-      channel->all_gather(data);
+      process_group->all_gather(data);
       EXPECT_TRUE(data.equal(sum)) << count;
-      channel->all_reduce(data);
+      process_group->all_reduce(data);
       EXPECT_TRUE(data.equal(sum.mul(3))) << count;
     }
   });
@@ -106,21 +106,21 @@ TEST_P(Gpus, CollectivesWithEvenUnevenAndEmptyShards) {
 
 TEST_P(Gpus, AllToAllWithZeroCountsAndAnExchangeThatSkipsAMember) {
   on_gpus(3, GetParam(), [](DeviceBackend& backend) {
-    const auto channel = whole(backend);
-    const int rank = channel->group().index();
+    const auto process_group = whole(backend);
+    const int rank = process_group->group().index();
     constexpr Index kCounts[3][3] = {{1, 0, 3}, {0, 0, 0}, {2, 0, 4}};
     const Index received[] = {kCounts[0][rank], kCounts[1][rank], kCounts[2][rank]};
     const at::Tensor rows = numbers(2 * (kCounts[rank][0] + kCounts[rank][2]), rank).unflatten(0, {-1, 2});
     const at::Tensor arrived = rows.new_zeros({received[0] + received[2], 2});
     const at::Tensor expected = arrived.cpu();
-    channel->all_to_all(rows, kCounts[rank], arrived, received);
-    Channel(channel->group()).all_to_all(rows.cpu(), kCounts[rank], expected, received);
+    process_group->all_to_all(rows, kCounts[rank], arrived, received);
+    ProcessGroup(process_group->group()).all_to_all(rows.cpu(), kCounts[rank], expected, received);
     EXPECT_TRUE(arrived.cpu().equal(expected));
 
     if (rank == 1) return;
     const int peer = 2 - rank;
-    const std::vector<Channel::Parcel> in{{peer, numbers(3, 9)}, {peer, numbers(5, 9)}};
-    channel->exchange({{peer, numbers(3, rank)}, {peer, numbers(5, rank + 1)}}, in);
+    const std::vector<ProcessGroup::P2POp> in{{peer, numbers(3, 9)}, {peer, numbers(5, 9)}};
+    process_group->exchange({{peer, numbers(3, rank)}, {peer, numbers(5, rank + 1)}}, in);
     EXPECT_TRUE(in[0].tensor.equal(numbers(3, peer)) && in[1].tensor.equal(numbers(5, peer + 1)));
   });
 }
@@ -145,19 +145,19 @@ TEST_P(Gpus, PipesKeepOrderAndTheirSuccessorsMakeNoNewCommunicators) {
 void expect_an_end(Seconds timeout, Nccl::Result state, const std::string& why) {
   if (load_driver().device_count() < 2) GTEST_SKIP() << "it takes two GPUs";
   const auto body = [&](DeviceBackend& backend) {
-    const auto channel = whole(backend);
-    if (channel->group().index() == 0) {
+    const auto process_group = whole(backend);
+    if (process_group->group().index() == 0) {
       SomeGpus::state = state;
       const auto reduce = [&] {
         const at::Tensor data = numbers(4, 0);
-        channel->all_reduce(data);
+        process_group->all_reduce(data);
         data.cpu();
         backend.check();
       };
       EXPECT_THAT(reduce, ThrowsMessage<RunError>(HasSubstr(why)));
       EXPECT_THROW(backend.check(), RunError);
     }
-    channel->group().barrier();
+    process_group->group().barrier();
   };
   on_gpus(2, 2, body, timeout);
 }
@@ -176,11 +176,11 @@ TEST(Gpu, AJobHoldsWhatItIsGivenUntilItIsWaitedForAndNoLonger) {
     const std::size_t before = held();
     at::Tensor alone = numbers(1 << 16, 0);
     at::Tensor listed = numbers(1 << 16, 1);
-    const Stream::Ticket ticket = stream->submit([&] { sum = alone.max().add(at::cat({listed, listed}).min()); });
+    const Stream::JobId job_id = stream->submit([&] { sum = alone.max().add(at::cat({listed, listed}).min()); });
     alone = listed = at::Tensor();
     numbers(1 << 16, 2);  // would take their memory
     EXPECT_GE(held(), before + (2 << 18));
-    stream->wait(ticket);
+    stream->wait(job_id);
     EXPECT_LT(held(), before + 4096);
     EXPECT_EQ(sum.item<float>(), 65535 + 100);
     EXPECT_THROW(stream->submit([] { throw RunError("a job failed"); }), RunError);

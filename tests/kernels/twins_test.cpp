@@ -94,7 +94,7 @@ TEST(Twins, QkNormAndRopeOnAProjectionsHeads) {
 }
 
 Tensors both_passes(Trial& trial, const Qkv& inputs, const AttentionOptions& options) {
-  const Attended attended = attend(trial.path, inputs, options);
+  const Attended attended = attention(trial.path, inputs, options);
   const Qkv d = attended.backward(trial(attended.out_THK.sizes()));
   // With a single key the gradients of the scores are exactly zero, and only rounding is left to compare.
   return {attended.out_THK, d.q.to(at::kFloat).add(0.25), d.k.to(at::kFloat).add(0.25), d.v};
@@ -137,7 +137,7 @@ TEST(Twins, EachDocumentAttendsAsIfItWereAlone) {
       Tensors results = both_passes(trial, in, {.seq = kSeq, .window = window, .documents = documents});
       for (Index first = 0; const int length : trial.path == Path::Plain ? lengths : std::vector<int>{}) {
         const auto part = [&](const at::Tensor& x) { return x.narrow(0, first, length); };
-        const Attended alone = attend(Path::Plain, {part(in.q), part(in.k), part(in.v)}, {length, window});
+        const Attended alone = attention(Path::Plain, {part(in.q), part(in.k), part(in.v)}, {length, window});
         EXPECT_TRUE(part(results[0]).allclose(alone.out_THK, 1e-4, 1e-5));
         first += length;
       }

@@ -1,4 +1,4 @@
-"""Starts the test program under mpirun, with the library preloaded and a seat for each rank."""
+"""Starts the test program under mpirun, with the library preloaded and a location for each rank."""
 
 import os
 import re

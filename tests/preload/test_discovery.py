@@ -7,25 +7,25 @@ import pytest
 ETHERNET, INFINIBAND = 2, 3
 
 
-def seats(play, ranks, algorithm="direct", **variables):
+def topology(play, ranks, algorithm="direct", **variables):
     job = play("world", [algorithm], ranks=ranks, **variables)
     assert job.code == 0, job.errors
     return next(line for line in job.errors.splitlines() if " among " in line).partition(" among ")[2]
 
 
 def test_one_host_is_left_to_mpi(play):
-    assert seats(play, [{}] * 3, "auto") == "3 ranks on 1 node is left to MPI"
+    assert topology(play, [{}] * 3, "auto") == "3 ranks on 1 node is left to MPI"
 
 
 def test_a_cluster_cuts_one_host_into_nodes_unless_labels_say_otherwise(play):
-    assert seats(play, [{}] * 9, CARAVAN_CLUSTER="frontier") == "9 ranks on 2 nodes, 1 switch group and 4 rails"
-    assert seats(play, [{"CARAVAN_NODE": "a"}] * 9, CARAVAN_CLUSTER="frontier") == "9 ranks on 1 node"
+    assert topology(play, [{}] * 9, CARAVAN_CLUSTER="frontier") == "9 ranks on 2 nodes, 1 switch group and 4 rails"
+    assert topology(play, [{"CARAVAN_NODE": "a"}] * 9, CARAVAN_CLUSTER="frontier") == "9 ranks on 1 node"
 
 
 def test_slurm_names_the_switches_even_if_node_names_have_dots(play):
     addresses = ["top.left.a.site", "top.left.b.site", "top.right.c.site"]
     ranks = [{"CARAVAN_NODE": address, "SLURM_TOPOLOGY_ADDR": address} for address in addresses]
-    found = seats(play, ranks, SLURM_TOPOLOGY_ADDR_PATTERN="switch.switch.node", CARAVAN_NIC="a")
+    found = topology(play, ranks, SLURM_TOPOLOGY_ADDR_PATTERN="switch.switch.node", CARAVAN_NIC="a")
     assert found == "3 ranks on 3 nodes, 2 switch groups and 1 rail"
 
 
@@ -60,5 +60,5 @@ def test_each_rank_takes_the_fast_nic_beside_its_core(play, library, tmp_path, n
         pytest.skip("needs two cores, and a library that was built with hwloc")
     (tmp_path / "machine.xml").write_text(machine_xml(cores, nics))
     ranks = [{"CARAVAN_NODE": node, "CORE": core} for node in "ab" for core in cores]
-    found = seats(play, ranks, HWLOC_XMLFILE=tmp_path / "machine.xml", HWLOC_THISSYSTEM=1)
+    found = topology(play, ranks, HWLOC_XMLFILE=tmp_path / "machine.xml", HWLOC_THISSYSTEM=1)
     assert found == f"4 ranks on 2 nodes, 1 switch group and {rails}"

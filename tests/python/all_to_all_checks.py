@@ -11,7 +11,7 @@ import torch.distributed as dist
 from watching import gathered, node_labels, refused, subgroups, watched
 
 from caravan.torch import _exchange, _relay_plan, all_to_all
-from caravan.torch._communicator import team_of
+from caravan.torch._communicator import communicator_of
 
 PLANS = ["vendor", "direct", "pairwise", "two-level", "three-level", "node-pairs"]
 RELAYED = PLANS[3:]
@@ -127,11 +127,11 @@ def check_auto_agrees_although_sizes_and_clocks_differ():
     matrix[0] = 500
     ran, clock, exchange = [], [0], _exchange.exchange
 
-    def on_a_made_up_clock(team, algorithm, *arguments):
+    def on_a_made_up_clock(comm, algorithm, *arguments):
         ran.append(algorithm)
         # Most ranks see direct as the fastest, but it is slow on one.
         clock[0] += {"two-level": 50, "direct": 500 if rank == 3 else 10}.get(algorithm, 100)
-        return exchange(team, algorithm, *arguments)
+        return exchange(comm, algorithm, *arguments)
 
     with (
         mock.patch.object(_exchange, "exchange", on_a_made_up_clock),
@@ -156,11 +156,11 @@ def check_auto_is_the_vendor_on_one_node():
 def check_destroying_a_group_frees_its_buffers():
     [group] = subgroups(range(dist.get_world_size()))
     all_to_all(torch.zeros(dist.get_world_size()), group=group, algorithm="two-level")
-    team = weakref.ref(team_of(group, torch.device("cpu")))
+    comm = weakref.ref(communicator_of(group, torch.device("cpu")))
     dist.barrier()
     dist.destroy_process_group(group)
     del group
-    assert team() is None
+    assert comm() is None
 
 
 def check_bad_input():

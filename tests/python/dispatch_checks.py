@@ -111,7 +111,7 @@ def check_rows_between_nodes_match_the_closed_form():
         sends = [pair for call in calls for pair in zip(nodes, call.args[3], strict=True)]
         return sum(gathered(sum(size for node, size in sends if node != nodes[rank])))
 
-    # A row goes and returns, and takes along a ticket and a weight for each choice that it stands for.
+    # A row goes and returns, and takes along its metadata and a weight for each choice that it stands for.
     deduplicated = crossing({}) / (2 * 4 * hidden + 8 * top_k)
     flat = crossing(FLAT) / (2 * 4 * hidden + 8)
     reached = [{nodes[expert // each] for expert in choice} - {nodes[rank]} for choice in ids.tolist()]

@@ -13,7 +13,7 @@ namespace {
 
 /// 20 samples of two tokens, of which the last five validate. A token's id is its place.
 data::Dataset counting(int read_ahead) {
-  const std::string path = testing::TempDir() + "caravan-feeder-" + std::to_string(getpid());
+  const std::string path = testing::TempDir() + "caravan-loader-" + std::to_string(getpid());
   std::string text(41, '\0');
   std::iota(text.begin(), text.end(), '\0');
   write_text(path, text);
@@ -31,19 +31,19 @@ std::vector<std::int64_t> targets_of(const std::vector<nn::MicroBatch>& batches)
   return targets;
 }
 
-TEST(Feeder, GivesTheStepThatIsAskedForWhateverItHasReadAhead) {
+TEST(DataLoader, GivesTheStepThatIsAskedForWhateverItHasReadAhead) {
   for (const int read_ahead : {0, 3}) {
     const data::Dataset data = counting(read_ahead);
-    Feeder feeder(data, {2, 4, 4}, at::kCPU);
+    DataLoader loader(data, {2, 4, 4}, at::kCPU);
     for (const int step : {1, 2, 3, 1, 7, 8})
-      EXPECT_EQ(targets_of(feeder.take(step)).front(), (step - 1) * 4 % 15 * 2 + 1);
+      EXPECT_EQ(targets_of(loader.take(step)).front(), (step - 1) * 4 % 15 * 2 + 1);
   }
 }
 
-TEST(Feeder, FillsTheLastValidationBatchWithTokensThatHaveNoLoss) {
+TEST(DataLoader, FillsTheLastValidationBatchWithTokensThatHaveNoLoss) {
   const data::Dataset data = counting(0);
-  const Feeder first(data, {2, 4, 1, 0, 2}, at::kCPU);
-  const Feeder second(data, {2, 4, 1, 1, 2}, at::kCPU);
+  const DataLoader first(data, {2, 4, 1, 0, 2}, at::kCPU);
+  const DataLoader second(data, {2, 4, 1, 1, 2}, at::kCPU);
   ASSERT_EQ(first.validation_batches(), 2);
   EXPECT_THAT(targets_of(second.validation_batch(0)), testing::ElementsAre(33, 34, 37, 38));
   EXPECT_THAT(targets_of(first.validation_batch(1)), testing::ElementsAre(39, 40, -1, -1));

@@ -83,7 +83,8 @@ TEST(Optimizer, ClipsAllStagesByOneGlobalNorm) {
     PhaseClock clock;
     const Recipe recipe{.learning_rate = 1, .schedule = LrSchedule::Constant, .clip = 1e-8};
     Backend backend(transport);
-    Optimizer optimizer(backend, {{bucket, backend.channel({transport.rank()}, kUpdateLane)}}, {}, recipe, clock);
+    Optimizer optimizer(backend, {{bucket, backend.process_group({transport.rank()}, kUpdateCommunicator)}}, {}, recipe,
+                        clock);
     const at::Tensor norm = optimizer.gradient_norm();
     EXPECT_DOUBLE_EQ(norm.item<double>(), 5);
     optimizer.step(1, norm);
@@ -107,8 +108,8 @@ TEST(Optimizer, TheNormCountsEveryExpertUnderTensorParallelism) {
     Backend backend(transport);
     PhaseClock clock;
     Optimizer optimizer(backend,
-                        {{scalar(0.5), backend.channel({Rank(0), Rank(1)}, kUpdateLane)},
-                         {scalar(1), backend.channel({transport.rank()}, kUpdateLane)}},
+                        {{scalar(0.5), backend.process_group({Rank(0), Rank(1)}, kUpdateCommunicator)},
+                         {scalar(1), backend.process_group({transport.rank()}, kUpdateCommunicator)}},
                         {}, {}, clock);
     EXPECT_DOUBLE_EQ(optimizer.gradient_norm().item<double>(), std::sqrt(3));
   });

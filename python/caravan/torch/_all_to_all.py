@@ -7,7 +7,7 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
-from caravan.torch._communicator import ClusterName, Team, require_agreement, team_of
+from caravan.torch._communicator import ClusterName, Communicator, communicator_of, require_agreement
 from caravan.torch._exchange import ALGORITHMS, Traffic, check_algorithm, plan_of, resolve, row_bytes, tuned_exchange
 
 _UNKNOWN = -1
@@ -15,14 +15,14 @@ _UNKNOWN = -1
 
 class _AllToAll(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, rows: torch.Tensor, team: Team, algorithm: str, traffic: Traffic) -> torch.Tensor:
-        ctx.way = team, algorithm, traffic
-        return tuned_exchange(team, algorithm, rows, traffic)
+    def forward(ctx: Any, rows: torch.Tensor, comm: Communicator, algorithm: str, traffic: Traffic) -> torch.Tensor:
+        ctx.way = comm, algorithm, traffic
+        return tuned_exchange(comm, algorithm, rows, traffic)
 
     @staticmethod
     def backward(ctx: Any, gradient: torch.Tensor) -> tuple[torch.Tensor, None, None, None]:
-        team, algorithm, traffic = ctx.way
-        return _AllToAll.apply(gradient, team, algorithm, traffic.reversed()), None, None, None
+        comm, algorithm, traffic = ctx.way
+        return _AllToAll.apply(gradient, comm, algorithm, traffic.reversed()), None, None, None
 
 
 def _checked_sizes(name: str, sizes: Sequence[int] | None, members: int) -> list[int] | None:
@@ -39,17 +39,19 @@ def _checked_sizes(name: str, sizes: Sequence[int] | None, members: int) -> list
     return counts
 
 
-def _compare_notes(team: Team, algorithm: str, width: int, sends: list[int], receives: list[int] | None) -> Traffic:
+def _compare_notes(
+    comm: Communicator, algorithm: str, width: int, sends: list[int], receives: list[int] | None
+) -> Traffic:
     """One all-gather tells relays what will pass, gives all one size class, and finds mismatches."""
-    own = [width, ALGORITHMS.index(algorithm), *sends, *(receives or [_UNKNOWN] * team.size)]
-    header, matrix, expected = team.gather(team.upload(own)).split([2, team.size, team.size], dim=1)
+    own = [width, ALGORITHMS.index(algorithm), *sends, *(receives or [_UNKNOWN] * comm.size)]
+    header, matrix, expected = comm.all_gather(comm.upload(own)).split([2, comm.size, comm.size], dim=1)
     require_agreement("all_to_all", ["the bytes of a row", "the algorithm"], header)
     for source, destination in ((matrix != expected.T) & (expected.T != _UNKNOWN)).nonzero()[:1].tolist():
         raise ValueError(
             f"all_to_all: rank {source} sends {int(matrix[source, destination])} rows to rank {destination}, "
             f"which expects {int(expected[destination, source])}"
         )
-    return Traffic.seen_by(team.rank, matrix)
+    return Traffic.seen_by(comm.rank, matrix)
 
 
 def all_to_all(
@@ -77,21 +79,21 @@ def all_to_all(
     check_algorithm("all_to_all", algorithm)
     if input.dim() == 0:
         raise ValueError("all_to_all: input is a scalar, but needs a first dimension to split")
-    team = team_of(group, input.device, cluster)
-    receives = _checked_sizes("output_split_sizes", output_split_sizes, team.size)
-    sends = _checked_sizes("input_split_sizes", input_split_sizes, team.size)
-    if sends is None and len(input) % team.size:
-        raise ValueError(f"all_to_all: {len(input)} rows do not divide among {team.size} ranks; give split sizes")
+    comm = communicator_of(group, input.device, cluster)
+    receives = _checked_sizes("output_split_sizes", output_split_sizes, comm.size)
+    sends = _checked_sizes("input_split_sizes", input_split_sizes, comm.size)
+    if sends is None and len(input) % comm.size:
+        raise ValueError(f"all_to_all: {len(input)} rows do not divide among {comm.size} ranks; give split sizes")
     if sends is not None and sum(sends) != len(input):
         raise ValueError(f"all_to_all: input_split_sizes add up to {sum(sends)}, but input has {len(input)} rows")
 
-    algorithm = resolve(team, algorithm)
+    algorithm = resolve(comm, algorithm)
     if sends is None and receives is None:
-        traffic = Traffic.uniform(len(input) // team.size, team.size)
+        traffic = Traffic.uniform(len(input) // comm.size, comm.size)
     else:
-        sends = sends or [len(input) // team.size] * team.size
-        if receives and (algorithm == "vendor" or (algorithm != "auto" and plan_of(team, algorithm).hops == 1)):
+        sends = sends or [len(input) // comm.size] * comm.size
+        if receives and (algorithm == "vendor" or (algorithm != "auto" and plan_of(comm, algorithm).hops == 1)):
             traffic = Traffic(sends, receives)
         else:
-            traffic = _compare_notes(team, algorithm, row_bytes(input), sends, receives)
-    return _AllToAll.apply(input, team, algorithm, traffic)
+            traffic = _compare_notes(comm, algorithm, row_bytes(input), sends, receives)
+    return _AllToAll.apply(input, comm, algorithm, traffic)

@@ -15,7 +15,7 @@ T = TypeVar("T")
 ClusterName = str | os.PathLike[str] | None
 
 
-class Seat(NamedTuple):
+class RankLocation(NamedTuple):
     """Labels, of which only equality matters."""
 
     node: int
@@ -23,8 +23,8 @@ class Seat(NamedTuple):
     rail: int
 
 
-class Team:
-    """A process group on one device, with its members' seats."""
+class Communicator:
+    """A process group on one device, with its topology."""
 
     def __init__(self, group: dist.ProcessGroup, device: torch.device, cluster: str) -> None:
         # Weak, so that destroying the group frees its buffers too.
@@ -43,23 +43,23 @@ class Team:
         return group
 
     @cached_property
-    def seats(self) -> list[Seat]:
+    def topology(self) -> list[RankLocation]:
         """The first use is a collective on the device.
 
-        Every hop plan needs the seats, so this also keeps NCCL's rule that all ranks join a group's first call.
+        Every hop plan needs the topology, so this also keeps NCCL's rule that all ranks join a group's first call.
         """
         found = _native.discover_topology(
-            self.rank, dist.get_rank(), dist.get_world_size(), self._cluster, self.gather_bytes
+            self.rank, dist.get_rank(), dist.get_world_size(), self._cluster, self.all_gather_bytes
         )
-        return [Seat(*labels) for labels in found]
+        return [RankLocation(*labels) for labels in found]
 
     @cached_property
     def autotuner(self) -> _native.Autotuner:
-        return _native.Autotuner(self.seats)
+        return _native.Autotuner(self.topology)
 
     @cached_property
     def nodes(self) -> int:
-        return len({seat.node for seat in self.seats})
+        return len({location.node for location in self.topology})
 
     def kept(self, key: Hashable, make: Callable[[], T]) -> T:
         if key not in self._kept:
@@ -82,24 +82,24 @@ class Team:
     def upload(self, numbers: Sequence[int]) -> torch.Tensor:
         return torch.tensor(numbers, dtype=torch.int64, device="cpu").to(self.device, non_blocking=True)
 
-    def gather(self, own: torch.Tensor) -> torch.Tensor:
+    def all_gather(self, own: torch.Tensor) -> torch.Tensor:
         """Every member's vector, as rows on the host. This waits for the device."""
         rows = own.new_empty(self.size, len(own))
         dist.all_gather(list(rows.unbind()), own, group=self.group)
         return rows.cpu()
 
-    def gather_bytes(self, own: bytes) -> list[bytes]:
-        lengths = self.gather(self.upload([len(own)])).flatten().tolist()
+    def all_gather_bytes(self, own: bytes) -> list[bytes]:
+        lengths = self.all_gather(self.upload([len(own)])).flatten().tolist()
         if not any(lengths):
             return [b""] * self.size
-        rows = self.gather(self.upload(list(own.ljust(max(lengths)))).to(torch.uint8))
+        rows = self.all_gather(self.upload(list(own.ljust(max(lengths)))).to(torch.uint8))
         return [bytes(row[:length]) for row, length in zip(rows.tolist(), lengths, strict=True)]
 
 
-_teams: weakref.WeakKeyDictionary[dist.ProcessGroup, dict[Hashable, Team]] = weakref.WeakKeyDictionary()
+_communicators: weakref.WeakKeyDictionary[dist.ProcessGroup, dict[Hashable, Communicator]] = weakref.WeakKeyDictionary()
 
 
-def team_of(group: dist.ProcessGroup | None, device: torch.device, cluster: ClusterName = None) -> Team:
+def communicator_of(group: dist.ProcessGroup | None, device: torch.device, cluster: ClusterName = None) -> Communicator:
     if not dist.is_initialized():
         raise RuntimeError("caravan.torch needs a process group: call torch.distributed.init_process_group first")
     if group is None:
@@ -107,10 +107,10 @@ def team_of(group: dist.ProcessGroup | None, device: torch.device, cluster: Clus
     if dist.get_rank(group) < 0:
         raise ValueError(f"rank {dist.get_rank()} is not a member of the process group that it passed")
     key = (device, os.fspath(cluster or ""))
-    teams = _teams.setdefault(group, {})
-    if key not in teams:
-        teams[key] = Team(group, *key)
-    return teams[key]
+    communicators = _communicators.setdefault(group, {})
+    if key not in communicators:
+        communicators[key] = Communicator(group, *key)
+    return communicators[key]
 
 
 def require_agreement(operation: str, subjects: Sequence[str], values: torch.Tensor) -> None:

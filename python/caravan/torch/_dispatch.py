@@ -6,7 +6,7 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
-from caravan.torch._communicator import ClusterName, Team, require_agreement, team_of
+from caravan.torch._communicator import ClusterName, Communicator, communicator_of, require_agreement
 from caravan.torch._exchange import ALGORITHMS, check_algorithm
 from caravan.torch._loads import ExpertLoads
 from caravan.torch._placement import Placement, PlacementArgument, histogram, placement_of
@@ -28,8 +28,8 @@ class _Dispatch(torch.autograd.Function):
     @staticmethod
     @torch.autograd.function.once_differentiable
     def backward(ctx: Any, rows: torch.Tensor, weights: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor, None, None]:
-        tokens = ctx.routing.tokens.collect(rows, rows.dtype)
-        return tokens, ctx.routing.weights.collect(weights, weights.dtype).view(ctx.weights_shape), None, None
+        tokens = ctx.routing.tokens.reduce(rows, rows.dtype)
+        return tokens, ctx.routing.weights.reduce(weights, weights.dtype).view(ctx.weights_shape), None, None
 
 
 class _Combine(torch.autograd.Function):
@@ -37,7 +37,7 @@ class _Combine(torch.autograd.Function):
     def forward(ctx: Any, outputs: torch.Tensor, weights: torch.Tensor, way: Way, dtype: torch.dtype) -> torch.Tensor:
         ctx.way = way
         ctx.save_for_backward(outputs, weights)
-        return way.collect(outputs * widened(weights)[:, None], dtype)
+        return way.reduce(outputs * widened(weights)[:, None], dtype)
 
     @staticmethod
     @torch.autograd.function.once_differentiable
@@ -66,22 +66,22 @@ def _check_tensors(tokens: torch.Tensor, expert_ids: torch.Tensor, weights: torc
 
 
 def _route(
-    team: Team, places: Placement, ids: torch.Tensor, terms: dict[str, int], deduplicate: bool, algorithm: str
+    comm: Communicator, places: Placement, ids: torch.Tensor, terms: dict[str, int], deduplicate: bool, algorithm: str
 ) -> Routing:
     # Stray ids are reported in the all-gather, so that all ranks raise and none is left waiting.
     valid = ids.clamp(0, places.experts - 1)
-    slots = places.slots_for(valid, team.rank)
-    own_counts = count_rows(team, slots // places.per_rank, deduplicate)
-    own = torch.cat([team.upload(list(terms.values())), (valid != ids).sum()[None], own_counts])
-    header, strays, counts = team.gather(own).split([len(terms), 1, len(own_counts)], dim=1)
+    slots = places.slots_for(valid, comm.rank)
+    own_counts = count_rows(comm, slots // places.per_rank, deduplicate)
+    own = torch.cat([comm.upload(list(terms.values())), (valid != ids).sum()[None], own_counts])
+    header, strays, counts = comm.all_gather(own).split([len(terms), 1, len(own_counts)], dim=1)
     require_agreement("dispatch", list(terms), header)
     for rank, _ in strays.nonzero()[:1].tolist():
         raise ValueError(
             f"dispatch: {int(strays[rank])} of rank {rank}'s expert ids lie outside 0 to {places.experts - 1}"
         )
     if deduplicate:
-        return route_deduplicated(team, slots, places.per_rank, counts)
-    return route_flat(team, slots, places.per_rank, counts, algorithm)
+        return route_deduplicated(comm, slots, places.per_rank, counts)
+    return route_flat(comm, slots, places.per_rank, counts, algorithm)
 
 
 def dispatch(
@@ -119,10 +119,10 @@ def dispatch(
     if deduplicate and algorithm not in ("auto", "two-level"):
         raise ValueError(f"dispatch: algorithm {algorithm!r} needs deduplicate=False; deduplication is two-level")
     _check_tensors(tokens, expert_ids, weights)
-    team = team_of(group, tokens.device, cluster)
-    places = placement_of(placement, team)
-    # Seating is a collective, which must come first even if the ranks turn out to differ in their options.
-    _ = team.seats
+    comm = communicator_of(group, tokens.device, cluster)
+    places = placement_of(placement, comm)
+    # Discovery is a collective, which must come first even if the ranks turn out to differ in their options.
+    _ = comm.topology
     terms = {
         "the width of tokens": tokens.shape[1],
         "the experts that a token chooses": expert_ids.shape[1],
@@ -132,13 +132,13 @@ def dispatch(
         "the algorithm": ALGORITHMS.index(algorithm),
     }
     ids = expert_ids.long()
-    routing = _route(team, places, ids, terms, deduplicate, algorithm)
+    routing = _route(comm, places, ids, terms, deduplicate, algorithm)
     if loads is not None:
         loads._add(layer, histogram(ids, places.experts))
     # Peers wait for this rank in the backward pass, even if none of its own tensors needs a gradient.
     anchor = tokens.new_empty(0).requires_grad_(torch.is_grad_enabled())
     rows, row_weights = _Dispatch.apply(tokens, weights, anchor, routing)
-    counts = routing.counts[: len(places.table[team.rank])]
+    counts = routing.counts[: len(places.table[comm.rank])]
     return rows, counts, Route(routing.tokens, row_weights, tuple(rows.shape), tokens.dtype)
 
 

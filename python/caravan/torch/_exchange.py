@@ -13,10 +13,10 @@ import torch
 import torch.distributed as dist
 
 from caravan import _native
-from caravan.torch._communicator import Team
-from caravan.torch._relay_plan import Itinerary, Timetable, make_timetable
+from caravan.torch._communicator import Communicator
+from caravan.torch._relay_plan import RelayPlan, SendRecvPlan, plan_relay
 
-Parcels = Iterable[tuple[int, torch.Tensor]]
+PeerTensors = Iterable[tuple[int, torch.Tensor]]
 ALGORITHMS = ["auto", *_native.ALGORITHMS]
 
 
@@ -51,12 +51,12 @@ def row_bytes(tensor: torch.Tensor) -> int:
     return int(math.prod(tensor.shape[1:]) * tensor.element_size())
 
 
-def plan_of(team: Team, algorithm: str) -> _native.HopPlan:
-    return team.kept(("plan", algorithm), lambda: _native.HopPlan(algorithm, team.seats))
+def plan_of(comm: Communicator, algorithm: str) -> _native.HopPlan:
+    return comm.kept(("plan", algorithm), lambda: _native.HopPlan(algorithm, comm.topology))
 
 
-def itinerary_of(team: Team, algorithm: str) -> Itinerary:
-    return team.kept(("itinerary", algorithm), lambda: Itinerary(plan_of(team, algorithm), team.rank))
+def send_recv_plan_of(comm: Communicator, algorithm: str) -> SendRecvPlan:
+    return comm.kept(("send_recv", algorithm), lambda: SendRecvPlan(plan_of(comm, algorithm), comm.rank))
 
 
 def _as_bytes(tensor: torch.Tensor) -> torch.Tensor:
@@ -65,86 +65,86 @@ def _as_bytes(tensor: torch.Tensor) -> torch.Tensor:
     return dense.as_strided((dense.numel(),), (1,)).view(torch.uint8)
 
 
-def _swap(team: Team, sends: Parcels, receives: Parcels) -> None:
+def _swap(comm: Communicator, sends: PeerTensors, receives: PeerTensors) -> None:
     """One batch, which NCCL runs as one kernel. Waiting for it holds up the stream and not the host."""
-    group = team.group
+    group = comm.group
     operations = [
-        dist.P2POp(operation, parcel, dist.get_global_rank(group, peer), group)
-        for operation, parcels in ((dist.irecv, receives), (dist.isend, sends))
-        for peer, parcel in parcels
-        if parcel.numel()
+        dist.P2POp(operation, tensor, dist.get_global_rank(group, peer), group)
+        for operation, tensors in ((dist.irecv, receives), (dist.isend, sends))
+        for peer, tensor in tensors
+        if tensor.numel()
     ]
     for work in dist.batch_isend_irecv(operations) if operations else ():
         work.wait()
 
 
-def _straight(team: Team, algorithm: str, outgoing: list[torch.Tensor], incoming: list[torch.Tensor]) -> None:
-    [(leaving, arriving)] = itinerary_of(team, algorithm).hops
+def _straight(comm: Communicator, algorithm: str, outgoing: list[torch.Tensor], incoming: list[torch.Tensor]) -> None:
+    [(leaving, arriving)] = send_recv_plan_of(comm, algorithm).hops
     sends = [(peer, outgoing[peer]) for peer in leaving.peers]
     receives = [(peer, incoming[peer]) for peer in arriving.peers]
-    incoming[team.rank].copy_(outgoing[team.rank])
+    incoming[comm.rank].copy_(outgoing[comm.rank])
     if algorithm == "pairwise":
         for send, receive in zip(sends, receives, strict=True):
-            _swap(team, [send], [receive])
+            _swap(comm, [send], [receive])
     else:
-        _swap(team, sends, receives)
+        _swap(comm, sends, receives)
 
 
-def _timetable(team: Team, algorithm: str, traffic: Traffic, width: int) -> Timetable:
-    itinerary, members, device = itinerary_of(team, algorithm), team.size, team.device
+def _relay_plan(comm: Communicator, algorithm: str, traffic: Traffic, width: int) -> RelayPlan:
+    send_recv, members, device = send_recv_plan_of(comm, algorithm), comm.size, comm.device
     if not traffic.equal:
         assert traffic.matrix is not None
-        return make_timetable(itinerary, traffic.matrix * width, device)
+        return plan_relay(send_recv, traffic.matrix * width, device)
 
-    def remembering() -> Callable[[int], Timetable]:
+    def remembering() -> Callable[[int], RelayPlan]:
         return functools.lru_cache(maxsize=32)(
-            lambda block: make_timetable(itinerary, torch.full((members, members), block, device="cpu"), device)
+            lambda block: plan_relay(send_recv, torch.full((members, members), block, device="cpu"), device)
         )
 
-    return team.kept(("timetables", algorithm, team.stream()), remembering)(traffic.sends[0] * width)
+    return comm.kept(("relay plans", algorithm, comm.stream()), remembering)(traffic.sends[0] * width)
 
 
-def _cut(units: torch.Tensor, messages: list[tuple[int, int]]) -> Parcels:
+def _cut(units: torch.Tensor, messages: list[tuple[int, int]]) -> PeerTensors:
     sizes = [size for _, size in messages]
     return zip((peer for peer, _ in messages), units[: sum(sizes)].split(sizes), strict=True) if messages else ()
 
 
-def _relayed(team: Team, timetable: Timetable, source: torch.Tensor, target: torch.Tensor) -> None:
+def _relayed(comm: Communicator, relay: RelayPlan, source: torch.Tensor, target: torch.Tensor) -> None:
     # Wide words gather faster. NCCL has no 16-bit integers.
-    word = next(dtype for dtype in (torch.int64, torch.int32, torch.uint8) if timetable.unit % dtype.itemsize == 0)
+    word = next(dtype for dtype in (torch.int64, torch.int32, torch.uint8) if relay.unit % dtype.itemsize == 0)
     if source.data_ptr() % word.itemsize or source.storage_offset() % word.itemsize:
         source = source.clone()
-    longest = max(len(step.from_input) + len(step.from_store) for step in timetable.steps)
-    staging = team.staging((timetable.store_units + longest) * timetable.unit)
+    longest = max(len(step.from_input) + len(step.from_store) for step in relay.steps)
+    staging = comm.staging((relay.store_units + longest) * relay.unit)
     source, target, staging = (
-        flat.view(word).view(-1, timetable.unit // word.itemsize) for flat in (source, target, staging)
+        flat.view(word).view(-1, relay.unit // word.itemsize) for flat in (source, target, staging)
     )
-    store, outbox = staging.split([timetable.store_units, longest])
+    store, outbox = staging.split([relay.store_units, longest])
 
-    stored = len(timetable.staying)
-    torch.index_select(source, 0, timetable.staying, out=store[:stored])
-    for step in timetable.steps:
+    stored = len(relay.staying)
+    torch.index_select(source, 0, relay.staying, out=store[:stored])
+    for step in relay.steps:
         first, second = len(step.from_input), len(step.from_store)
         if first:
             torch.index_select(source, 0, step.from_input, out=outbox[:first])
         if second:
             torch.index_select(store, 0, step.from_store, out=outbox[first : first + second])
-        _swap(team, _cut(outbox, step.sends), _cut(store[stored:], step.receives))
+        _swap(comm, _cut(outbox, step.sends), _cut(store[stored:], step.receives))
         stored += sum(size for _, size in step.receives)
-    torch.index_select(store, 0, timetable.result, out=target)
+    torch.index_select(store, 0, relay.result, out=target)
 
 
-def exchange(team: Team, algorithm: str, rows: torch.Tensor, traffic: Traffic) -> torch.Tensor:
+def exchange(comm: Communicator, algorithm: str, rows: torch.Tensor, traffic: Traffic) -> torch.Tensor:
     output = rows.new_empty(sum(traffic.receives), *rows.shape[1:])
     source, target, width = _as_bytes(rows), _as_bytes(output), row_bytes(rows)
     sends, receives = ([count * width for count in counts] for counts in (traffic.sends, traffic.receives))
     if algorithm == "vendor":
         splits = () if traffic.equal else (receives, sends)
-        dist.all_to_all_single(target, source, *splits, group=team.group)
-    elif plan_of(team, algorithm).hops == 1:
-        _straight(team, algorithm, source.split(sends), target.split(receives))
+        dist.all_to_all_single(target, source, *splits, group=comm.group)
+    elif plan_of(comm, algorithm).hops == 1:
+        _straight(comm, algorithm, source.split(sends), target.split(receives))
     else:
-        _relayed(team, _timetable(team, algorithm, traffic, width), source, target)
+        _relayed(comm, _relay_plan(comm, algorithm, traffic, width), source, target)
     return output
 
 
@@ -153,31 +153,31 @@ def check_algorithm(operation: str, algorithm: str) -> None:
         raise ValueError(f"{operation}: algorithm is {algorithm!r}, but must be one of: {', '.join(ALGORITHMS)}")
 
 
-def resolve(team: Team, algorithm: str) -> str:
-    return "vendor" if algorithm == "auto" and team.nodes == 1 else algorithm
+def resolve(comm: Communicator, algorithm: str) -> str:
+    return "vendor" if algorithm == "auto" and comm.nodes == 1 else algorithm
 
 
-def slowest_seconds(team: Team, work: Callable[[], object], repeats: int) -> float:
+def slowest_seconds(comm: Communicator, work: Callable[[], object], repeats: int) -> float:
     """How long `repeats` calls take on the slowest member, from a common start. All members get the same number."""
-    team.gather(team.upload([0]))
+    comm.all_gather(comm.upload([0]))
     start = time.perf_counter_ns()
     for _ in range(repeats):
         work()
-    if team.device.type != "cpu":
+    if comm.device.type != "cpu":
         # Not the whole device, whose other streams may wait for ranks outside this group.
-        torch.accelerator.current_stream(team.device).synchronize()
-    return int(team.gather(team.upload([time.perf_counter_ns() - start])).max()) / 1e9
+        torch.accelerator.current_stream(comm.device).synchronize()
+    return int(comm.all_gather(comm.upload([time.perf_counter_ns() - start])).max()) / 1e9
 
 
-def tuned_exchange(team: Team, algorithm: str, rows: torch.Tensor, traffic: Traffic) -> torch.Tensor:
-    algorithm = resolve(team, algorithm)
+def tuned_exchange(comm: Communicator, algorithm: str, rows: torch.Tensor, traffic: Traffic) -> torch.Tensor:
+    algorithm = resolve(comm, algorithm)
     if algorithm != "auto":
-        return exchange(team, algorithm, rows, traffic)
+        return exchange(comm, algorithm, rows, traffic)
     size = int(traffic.mean_block() * row_bytes(rows)), traffic.equal
 
     def timer(candidate: str, repeats: int) -> float:
-        return slowest_seconds(team, functools.partial(exchange, team, candidate, rows, traffic), repeats)
+        return slowest_seconds(comm, functools.partial(exchange, comm, candidate, rows, traffic), repeats)
 
-    if team.autotuner.winner(*size) is None:
-        team.autotuner.tune(*size, timer)
-    return exchange(team, team.autotuner.winner(*size) or "vendor", rows, traffic)
+    if comm.autotuner.winner(*size) is None:
+        comm.autotuner.tune(*size, timer)
+    return exchange(comm, comm.autotuner.winner(*size) or "vendor", rows, traffic)

@@ -11,7 +11,7 @@ from collections.abc import Iterable, Sequence
 import torch
 import torch.distributed as dist
 
-from caravan.torch._communicator import Team, team_of
+from caravan.torch._communicator import Communicator, communicator_of
 
 PlacementArgument = int | Sequence[Sequence[int]]
 
@@ -56,21 +56,21 @@ class Placement:
 _remembered = functools.lru_cache(maxsize=256)(Placement)
 
 
-def placement_of(placement: PlacementArgument, team: Team) -> Placement:
+def placement_of(placement: PlacementArgument, comm: Communicator) -> Placement:
     if isinstance(placement, int):
-        if placement <= 0 or placement % team.size:
-            raise ValueError(f"placement: {placement} experts do not divide among {team.size} ranks")
-        each = placement // team.size
+        if placement <= 0 or placement % comm.size:
+            raise ValueError(f"placement: {placement} experts do not divide among {comm.size} ranks")
+        each = placement // comm.size
         placement = [range(first, first + each) for first in range(0, placement, each)]
     try:
         table = tuple(tuple(map(operator.index, row)) for row in placement)
     except TypeError:
         raise TypeError("placement must be the number of experts, or a list of expert ids for each rank") from None
-    if len(table) != team.size:
-        raise ValueError(f"placement has {len(table)} lists, but the group has {team.size} ranks")
+    if len(table) != comm.size:
+        raise ValueError(f"placement has {len(table)} lists, but the group has {comm.size} ranks")
     if () in table:
         raise ValueError(f"placement gives rank {table.index(())} no expert, but each rank must hold one")
-    return _remembered(table, team.device)
+    return _remembered(table, comm.device)
 
 
 @torch.no_grad()
@@ -83,9 +83,9 @@ def sum_copy_gradients(
     each parameter runs over the rank's experts, in the placement's order. A missing gradient counts as zero.
     """
     for parameter in parameters:
-        team = team_of(group, parameter.device)
-        places = placement_of(placement, team)
-        own = places.table[team.rank]
+        comm = communicator_of(group, parameter.device)
+        places = placement_of(placement, comm)
+        own = places.table[comm.rank]
         if parameter.shape[:1] != (len(own),):
             raise ValueError(
                 f"sum_copy_gradients: a parameter has the shape {tuple(parameter.shape)}, "
@@ -95,8 +95,8 @@ def sum_copy_gradients(
             continue
         if parameter.grad is None:
             parameter.grad = torch.zeros_like(parameter)
-        here = team.upload([index for index, expert in enumerate(own) if expert in places.copied])
-        there = team.upload([places.copied.index(expert) for expert in own if expert in places.copied])
+        here = comm.upload([index for index, expert in enumerate(own) if expert in places.copied])
+        there = comm.upload([places.copied.index(expert) for expert in own if expert in places.copied])
         sums = parameter.grad.new_zeros(len(places.copied), *parameter.shape[1:])
-        dist.all_reduce(sums.index_add_(0, there, parameter.grad[here]), group=team.group)
+        dist.all_reduce(sums.index_add_(0, there, parameter.grad[here]), group=comm.group)
         parameter.grad[here] = sums[there]

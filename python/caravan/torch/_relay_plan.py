@@ -1,4 +1,4 @@
-"""Turns one member's itinerary and the blocks' sizes into steps of packing, sending and receiving.
+"""Turns one member's send and receive plan and the blocks' sizes into steps of packing, sending and receiving.
 
 Every block is cut into chunks, and step `t` carries hop `h` of chunk `t - h`, so that the links inside and between
 nodes work at once. Whatever arrives is appended to a store, from which later hops and the result are gathered.
@@ -36,11 +36,11 @@ class Messages:
         return [(peer, size) for peer, size in zip(self.peers, totals.tolist(), strict=True) if size]
 
 
-class Itinerary:
-    """The native itinerary as tensors, so that a call needs no loop over blocks."""
+class SendRecvPlan:
+    """The native plan as tensors, so that a call needs no loop over blocks."""
 
     def __init__(self, plan: _native.HopPlan, member: int) -> None:
-        native = plan.itinerary(member)
+        native = plan.send_recv_plan(member)
         self.sources = _vector([block.source for block in native.blocks])
         self.destinations = _vector([block.destination for block in native.blocks])
         self.hops = [(Messages(hop.sends), Messages(hop.receives)) for hop in native.hops]
@@ -61,7 +61,7 @@ class Step:
 
 
 @dataclass
-class Timetable:
+class RelayPlan:
     unit: int
     """In bytes."""
     staying: torch.Tensor
@@ -95,24 +95,24 @@ def _grain(matrix_bytes: torch.Tensor) -> tuple[int, int]:
     return chunks, unit
 
 
-def make_timetable(itinerary: Itinerary, matrix_bytes: torch.Tensor, device: torch.device) -> Timetable:
+def plan_relay(send_recv: SendRecvPlan, matrix_bytes: torch.Tensor, device: torch.device) -> RelayPlan:
     chunks, unit = _grain(matrix_bytes)
-    whole = matrix_bytes[itinerary.sources, itinerary.destinations] // unit
+    whole = matrix_bytes[send_recv.sources, send_recv.destinations] // unit
     # From here on, tables have a row for each chunk and a column for each block.
     cuts = torch.arange(chunks + 1, device="cpu")[:, None] * whole // chunks
     sizes = cuts.diff(dim=0)
     in_input = cuts[:-1].clone()
-    in_input[:, itinerary.starting] += _starts(whole[itinerary.starting])
+    in_input[:, send_recv.starting] += _starts(whole[send_recv.starting])
     in_store = cuts[:-1].clone()
-    in_store[:, itinerary.staying] += _starts(whole[itinerary.staying])
-    stored = int(whole[itinerary.staying].sum())
+    in_store[:, send_recv.staying] += _starts(whole[send_recv.staying])
+    stored = int(whole[send_recv.staying].sum())
 
-    runs = [(in_input[0, itinerary.staying], whole[itinerary.staying])]
+    runs = [(in_input[0, send_recv.staying], whole[send_recv.staying])]
     messages = []
-    for step in range(chunks + len(itinerary.hops) - 1):
+    for step in range(chunks + len(send_recv.hops) - 1):
         packed: list[list[tuple[torch.Tensor, torch.Tensor]]] = [[(whole[:0], whole[:0])] for _ in range(2)]
         sends, receives = [], []
-        for hop, (leaving, arriving) in enumerate(itinerary.hops):
+        for hop, (leaving, arriving) in enumerate(send_recv.hops):
             chunk = step - hop
             if not 0 <= chunk < chunks:
                 continue
@@ -125,8 +125,8 @@ def make_timetable(itinerary: Itinerary, matrix_bytes: torch.Tensor, device: tor
             stored += int(arrived.sum())
         runs += [(torch.cat([run[0] for run in part]), torch.cat([run[1] for run in part])) for part in packed]
         messages.append((sends, receives))
-    runs.append((in_store[:, itinerary.ending].T.flatten(), sizes[:, itinerary.ending].T.flatten()))
+    runs.append((in_store[:, send_recv.ending].T.flatten(), sizes[:, send_recv.ending].T.flatten()))
 
     staying, *packing, result = _expand(runs, device)
     steps = [Step(packing[2 * index], packing[2 * index + 1], *lists) for index, lists in enumerate(messages)]
-    return Timetable(unit, staying, steps, result, stored)
+    return RelayPlan(unit, staying, steps, result, stored)

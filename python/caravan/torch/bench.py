@@ -17,7 +17,7 @@ import torch.distributed as dist
 
 from caravan import _native
 from caravan.torch import Route, all_to_all, combine, dispatch
-from caravan.torch._communicator import Team, team_of
+from caravan.torch._communicator import Communicator, communicator_of
 from caravan.torch._exchange import slowest_seconds
 
 __all__: list[str] = []
@@ -26,29 +26,29 @@ Row = dict[str, Any]
 CALLS_IN_A_ROUND = 3
 
 
-def _median_seconds(team: Team, works: Mapping[str, Callable[[], object]], rounds: int) -> dict[str, float]:
+def _median_seconds(comm: Communicator, works: Mapping[str, Callable[[], object]], rounds: int) -> dict[str, float]:
     """The works take turns, so that a passing disturbance hits all alike."""
-    times = [[slowest_seconds(team, work, CALLS_IN_A_ROUND) for work in works.values()] for _ in range(rounds)]
+    times = [[slowest_seconds(comm, work, CALLS_IN_A_ROUND) for work in works.values()] for _ in range(rounds)]
     medians = map(statistics.median, zip(*times, strict=True))
     return {name: seconds / CALLS_IN_A_ROUND for name, seconds in zip(works, medians, strict=True)}
 
 
-def _require(team: Team, holds: bool, fault: str) -> None:
-    if not team.gather(team.upload([holds])).all():
+def _require(comm: Communicator, holds: bool, fault: str) -> None:
+    if not comm.all_gather(comm.upload([holds])).all():
         raise RuntimeError(fault)
 
 
-def measure_all_to_all(team: Team, block: int, rounds: int, cluster: str | None) -> list[Row]:
-    data = torch.randint(256, (team.size, block), dtype=torch.uint8, device=team.device)
-    names = ["vendor", *_native.candidates(team.seats, block), "auto"]
+def measure_all_to_all(comm: Communicator, block: int, rounds: int, cluster: str | None) -> list[Row]:
+    data = torch.randint(256, (comm.size, block), dtype=torch.uint8, device=comm.device)
+    names = ["vendor", *_native.candidates(comm.topology, block), "auto"]
     works = {name: partial(all_to_all, data, algorithm=name, cluster=cluster) for name in names}
-    while team.nodes > 1 and team.autotuner.winner(block, True) is None:
+    while comm.nodes > 1 and comm.autotuner.winner(block, True) is None:
         works["auto"]()
     expected = works["vendor"]()
     for name, work in works.items():
-        _require(team, torch.equal(work(), expected), f"{name} differs from the vendor at {block} bytes a peer")
-    chosen = team.autotuner.winner(block, True) or "vendor"
-    times = _median_seconds(team, works, rounds)
+        _require(comm, torch.equal(work(), expected), f"{name} differs from the vendor at {block} bytes a peer")
+    chosen = comm.autotuner.winner(block, True) or "vendor"
+    times = _median_seconds(comm, works, rounds)
     return [
         {
             "bytes_per_peer": block,
@@ -56,25 +56,25 @@ def measure_all_to_all(team: Team, block: int, rounds: int, cluster: str | None)
             "ran": chosen if name == "auto" else name,
             "seconds": seconds,
             # As in nccl-tests: one rank's bytes over the time, times (ranks - 1) / ranks.
-            "bus_bytes_per_second": block * (team.size - 1) / seconds,
+            "bus_bytes_per_second": block * (comm.size - 1) / seconds,
             "speed_up": times["vendor"] / seconds,
         }
         for name, seconds in times.items()
     ]
 
 
-def _rows_between_nodes(team: Team, route: Route) -> int:
-    remote = [seat.node != team.seats[team.rank].node for seat in team.seats]
-    sends = [leg.traffic.sends for leg in route._way.legs if leg.traffic]
+def _rows_between_nodes(comm: Communicator, route: Route) -> int:
+    remote = [location.node != comm.topology[comm.rank].node for location in comm.topology]
+    sends = [hop.traffic.sends for hop in route._way.hops if hop.traffic]
     own = sum(rows for counts in sends for rows, crosses in zip(counts, remote, strict=True) if crosses)
-    return int(team.gather(team.upload([own])).sum())
+    return int(comm.all_gather(comm.upload([own])).sum())
 
 
 def measure_dispatch(
-    team: Team, tokens: torch.Tensor, experts: int, top_k: int, rounds: int, cluster: str | None
+    comm: Communicator, tokens: torch.Tensor, experts: int, top_k: int, rounds: int, cluster: str | None
 ) -> list[Row]:
     """A dispatch and a combine, forward, with uniform routing. The flat one uses the vendor's all-to-all."""
-    scores, ids = torch.rand(len(tokens), experts, device=team.device).topk(top_k)
+    scores, ids = torch.rand(len(tokens), experts, device=comm.device).topk(top_k)
     weights = scores.softmax(1)
 
     def there_and_back(**options: Any) -> tuple[torch.Tensor, Route]:
@@ -88,9 +88,9 @@ def measure_dispatch(
     crossing = {}
     for name, work in works.items():
         result, route = work()
-        _require(team, torch.allclose(result, tokens, rtol=0.05, atol=1e-3), f"the {name} dispatch changed the tokens")
-        crossing[name] = _rows_between_nodes(team, route)
-    times = _median_seconds(team, works, rounds)
+        _require(comm, torch.allclose(result, tokens, rtol=0.05, atol=1e-3), f"the {name} dispatch changed the tokens")
+        crossing[name] = _rows_between_nodes(comm, route)
+    times = _median_seconds(comm, works, rounds)
     return [
         {
             "dispatch": name,
@@ -133,24 +133,24 @@ def _parse_arguments() -> argparse.Namespace:
 
 @torch.no_grad()
 def _measure(options: argparse.Namespace, device: torch.device) -> dict[str, Any]:
-    team = team_of(None, device, options.cluster)
-    torch.manual_seed(team.rank)
-    experts = options.experts + -options.experts % team.size
+    comm = communicator_of(None, device, options.cluster)
+    torch.manual_seed(comm.rank)
+    experts = options.experts + -options.experts % comm.size
     tokens = torch.randn(options.tokens, options.hidden, dtype=getattr(torch, options.dtype), device=device)
     return {
         "backend": str(dist.get_backend()),
         "device": torch.cuda.get_device_name(device) if device.type == "cuda" else "cpu",
-        "ranks": team.size,
-        "nodes": team.nodes,
+        "ranks": comm.size,
+        "nodes": comm.nodes,
         "tokens": options.tokens,
         "hidden": options.hidden,
         "dtype": options.dtype,
         "experts": experts,
         "top_k": options.top_k,
         "all_to_all": [
-            row for size in options.sizes for row in measure_all_to_all(team, size, options.rounds, options.cluster)
+            row for size in options.sizes for row in measure_all_to_all(comm, size, options.rounds, options.cluster)
         ],
-        "dispatch": measure_dispatch(team, tokens, experts, options.top_k, options.rounds, options.cluster),
+        "dispatch": measure_dispatch(comm, tokens, experts, options.top_k, options.rounds, options.cluster),
     }
 
 

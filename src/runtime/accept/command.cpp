@@ -82,7 +82,7 @@ class Inspection {
       save(acceptance, request_);
       code = exit_code(acceptance);
     }
-    return world_.collect(code).front();
+    return world_.all_gather_value(code).front();
   }
 
  private:
@@ -111,7 +111,7 @@ class Inspection {
   Acceptance burn_in(Seconds length) {
     const Stopwatch stopwatch;
     Acceptance worst;
-    for (int round = 1; round <= 2 || world_.collect(stopwatch.elapsed()).front() < length; ++round) {
+    for (int round = 1; round <= 2 || world_.all_gather_value(stopwatch.elapsed()).front() < length; ++round) {
       announce(fmt::format("Round {}, after {} of {}", round, to_string(stopwatch.elapsed()), to_string(length)));
       keep_worst(worst, run_round(round), round);
     }
@@ -145,7 +145,7 @@ class Inspection {
     } catch (const InputError& error) {
       trouble.detail = error.what();
     }
-    trouble.detail = std::ranges::max(world_.collect_text(trouble.detail));
+    trouble.detail = std::ranges::max(world_.all_gather_text(trouble.detail));
     if (!trouble.detail.empty()) return trouble;
     try {
       survey.storage = probe::measure_storage(world_, storage_, Seconds(0.5));

@@ -25,7 +25,7 @@ Check count_faults(std::string name, const std::vector<std::string>& faults, con
 
 class Ranks {
  public:
-  explicit Ranks(const comm::Group& world) : hosts_(world.collect_text(host_name())) {}
+  explicit Ranks(const comm::Group& world) : hosts_(world.all_gather_text(host_name())) {}
   int count() const { return static_cast<int>(hosts_.size()); }
   std::string name(int rank) const { return fmt::format("rank {} on {}", rank, hosts_[rank]); }
 
@@ -44,19 +44,19 @@ Check judge_memory(const Ranks& ranks, const std::vector<probe::MemoryErrors>& e
   return count_faults("memory_pattern", faults, fmt::format("{} a rank held every pattern", to_string(size)));
 }
 
-Check judge_checksums(const Ranks& ranks, const std::vector<probe::ProductErrors>& errors) {
+Check judge_checksums(const Ranks& ranks, const std::vector<probe::GemmErrors>& errors) {
   std::vector<std::string> faults;
   for (int rank = 0; rank < ranks.count(); ++rank) {
     if (errors[rank].wrong == 0) continue;
     faults.push_back(
-        fmt::format("{} got {} of {} GEMMs wrong", ranks.name(rank), errors[rank].wrong, errors[rank].products));
+        fmt::format("{} got {} of {} GEMMs wrong", ranks.name(rank), errors[rank].wrong, errors[rank].gemms));
   }
-  return count_faults("gemm_checksum", faults, fmt::format("{} GEMMs a rank were exact", errors.front().products));
+  return count_faults("gemm_checksum", faults, fmt::format("{} GEMMs a rank were exact", errors.front().gemms));
 }
 
 /// Devices of different `kinds` may round differently, so a rank is compared only with its like. Those that missed a
 /// checksum have no vote, which is what tells the wrong one of two.
-Check judge_agreement(const Ranks& ranks, const std::vector<probe::ProductErrors>& errors,
+Check judge_agreement(const Ranks& ranks, const std::vector<probe::GemmErrors>& errors,
                       const std::vector<std::string>& kinds) {
   struct Poll {
     int members = 0;
@@ -147,22 +147,23 @@ Checks check_hardware(train::Backend& backend, int threads, const LiveSettings& 
   const auto* const gpu = dynamic_cast<const train::gpu::DeviceBackend*>(&backend);
   const Bytes share = gpu != nullptr ? Bytes(static_cast<double>(gpu->gpu().memory())) / gpu->sharers()
                                      : machine_memory() / probe::Hosts(world).ranks_here();
-  const Bytes most = 0.8 * std::ranges::min(world.collect(share));
+  const Bytes most = 0.8 * std::ranges::min(world.all_gather_value(share));
   const Bytes size = std::min(most, live.memory_test.value_or(backend.computes_on_cpu() ? 128 * kMiB : most));
   const auto injects = [&](InjectedFault::Part part) {
     return round == 1 && std::ranges::count(live.inject, InjectedFault{part, world.index()}) > 0;
   };
 
-  const auto memory = world.collect(probe::test_memory(backend, size, round, injects(InjectedFault::Part::Memory)));
-  const auto products = world.collect(probe::test_products(backend, round, injects(InjectedFault::Part::Gemm)));
+  const auto memory =
+      world.all_gather_value(probe::test_memory(backend, size, round, injects(InjectedFault::Part::Memory)));
+  const auto gemms = world.all_gather_value(probe::test_gemms(backend, round, injects(InjectedFault::Part::Gemm)));
   const auto kinds =
-      world.collect_text(gpu != nullptr ? gpu->gpu().properties().name : fmt::format("{} {}", cpu_name(), threads));
-  return {judge_memory(ranks, memory, size), judge_checksums(ranks, products), judge_agreement(ranks, products, kinds)};
+      world.all_gather_text(gpu != nullptr ? gpu->gpu().properties().name : fmt::format("{} {}", cpu_name(), threads));
+  return {judge_memory(ranks, memory, size), judge_checksums(ranks, gemms), judge_agreement(ranks, gemms, kinds)};
 }
 
 GpuWatch::GpuWatch(const comm::Group& world) : world_(world) {
   const std::string host = world.transport().host();
-  const std::vector<std::string> hosts = world.collect_text(host);
+  const std::vector<std::string> hosts = world.all_gather_text(host);
   if (std::ranges::find(hosts, host) - hosts.begin() == world.index()) nvml_.emplace();
 }
 
@@ -180,13 +181,13 @@ GpuWatch::Reading GpuWatch::gather() {
   Wire packed;
   packed.carry(own.devices);
   Reading reading;
-  for (const std::string& bytes : world_.collect_text(packed.bytes())) {
+  for (const std::string& bytes : world_.all_gather_text(packed.bytes())) {
     std::vector<Device> devices;
     Wire(bytes).carry(devices);
     reading.devices.insert(reading.devices.end(), devices.begin(), devices.end());
   }
-  std::vector<std::string> unread =
-      world_.collect_text(own.why_none.empty() ? "" : fmt::format("{}: {}", world_.transport().host(), own.why_none));
+  std::vector<std::string> unread = world_.all_gather_text(
+      own.why_none.empty() ? "" : fmt::format("{}: {}", world_.transport().host(), own.why_none));
   std::erase(unread, "");
   if (reading.devices.empty()) return reading;
   reading.driver = {.name = "gpu_driver",

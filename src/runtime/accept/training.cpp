@@ -31,9 +31,10 @@ class LoneBackend : public train::Backend {
 
   at::Device device() const override { return whole_.device(); }
   bool computes_on_cpu() const override { return whole_.computes_on_cpu(); }
-  std::shared_ptr<train::Channel> channel(const std::vector<Rank>& members, comm::Lane lane) override {
-    if (device().is_cpu()) return Backend::channel(members, lane);
-    return std::make_shared<train::gpu::StagedChannel>(comm::Group(transport(), members, lane));
+  std::shared_ptr<train::ProcessGroup> process_group(const std::vector<Rank>& members,
+                                                     comm::CommunicatorId communicator) override {
+    if (device().is_cpu()) return Backend::process_group(members, communicator);
+    return std::make_shared<train::gpu::StagedProcessGroup>(comm::Group(transport(), members, communicator));
   }
   std::unique_ptr<train::Stream> stream() override { return whole_.stream(); }
   std::unique_ptr<train::Timer> timer() override { return whole_.timer(); }
@@ -139,9 +140,9 @@ struct SharedFolder {
     } catch (const RunError& error) {
       obstacle = error.what();
     }
-    path = world.collect_text(owned ? fs::absolute(owned->path()).string() : "").front();
+    path = world.all_gather_text(owned ? fs::absolute(owned->path()).string() : "").front();
     std::error_code ignored;
-    const std::vector<int> seen = world.collect(fs::exists(path, ignored) ? 1 : 0);
+    const std::vector<int> seen = world.all_gather_value(fs::exists(path, ignored) ? 1 : 0);
     const auto blind = std::ranges::find(seen, 0);
     if (blind == seen.end()) return;
     path.clear();
@@ -210,7 +211,7 @@ Check check_scaling(train::Backend& backend, int threads, const Trial& together,
     own = trial.step_time();
     predicted = trial.plan().step_time;
   });
-  std::vector<Seconds> times = world.collect(own);
+  std::vector<Seconds> times = world.all_gather_value(own);
   std::ranges::sort(times);
   const Seconds alone = times[(times.size() - 1) / 2];
   const double measured = alone / together.step_time();

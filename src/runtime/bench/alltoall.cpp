@@ -56,11 +56,11 @@ class Buffers {
   comm::Parts parts_;
 };
 
-AllToAllRow measure(const comm::Group& world, const alltoall::Seats& seats, const comm::Vendor& vendor,
+AllToAllRow measure(const comm::Group& world, const alltoall::Topology& topology, const comm::Vendor& vendor,
                     const AllToAllRequest& request, Bytes block) {
   Buffers buffers(world, static_cast<std::size_t>(block.value()), request.uneven);
   AllToAllRow result{block, bus_bytes(block * world.size(), world.size())};
-  comm::AllToAll all_to_all(world, seats, {request.algorithm.fixed, Seconds(0.5)});
+  comm::AllToAll all_to_all(world, topology, {request.algorithm.fixed, Seconds(0.5)});
   const auto ours = [&] { result.algorithm = all_to_all.exchange(buffers.parts(), vendor); };
   do ours();
   while (!all_to_all.settled());
@@ -93,10 +93,10 @@ AllToAllResult measure_sizes(comm::Transport& transport, const AllToAllRequest& 
                              const std::optional<cluster::Cluster>& cluster) {
   const comm::Group world = comm::Group::world(transport);
   require_memory(world, 2 * std::ranges::max(request.sizes) * world.size());
-  const alltoall::Seats seats = comm::find_seats(world, cluster ? &*cluster : nullptr);
+  const alltoall::Topology topology = comm::discover_topology(world, cluster ? &*cluster : nullptr);
   const comm::Vendor vendor = transport.vendor(world.members());
-  AllToAllResult result{{world.size(), alltoall::count_nodes(seats)}};
-  for (const Bytes block : request.sizes) result.sizes.push_back(measure(world, seats, vendor, request, block));
+  AllToAllResult result{{world.size(), alltoall::count_nodes(topology)}};
+  for (const Bytes block : request.sizes) result.sizes.push_back(measure(world, topology, vendor, request, block));
   if (cluster && world.index() == 0) {
     const estimate::HopPricer pricer(*cluster, world.size(), {world.size(), 1});
     for (AllToAllRow& row : result.sizes) row.predicted_time = pricer.all_to_all(row.algorithm, row.block);

@@ -53,9 +53,9 @@ double expected_crossings(const Workload& work, const alltoall::HopPlan& plan, i
   return copies;
 }
 
-DispatchRow measure(const comm::Group& world, const alltoall::Seats& seats, const Workload& work,
+DispatchRow measure(const comm::Group& world, const alltoall::Topology& topology, const Workload& work,
                     const std::string& name, train::Dispatcher::Options options) {
-  train::Dispatcher dispatcher(std::make_shared<train::Channel>(world), seats, options);
+  train::Dispatcher dispatcher(std::make_shared<train::ProcessGroup>(world), topology, options);
   const at::Tensor tokens =
       at::arange(std::int64_t{work.tokens} * work.hidden).add_(world.index()).remainder_(1021).to(at::kFloat);
   std::vector<Seconds> times;
@@ -70,7 +70,7 @@ DispatchRow measure(const comm::Group& world, const alltoall::Seats& seats, cons
       dispatcher.dispatch(flow);
       for (const nn::DispatchHop& hop : *flow.dispatched) {
         for (int peer = 0; peer < world.size(); ++peer) {
-          if (seats[peer].node != seats[world.index()].node) crossings += static_cast<double>(hop.sent[peer]);
+          if (topology[peer].node != topology[world.index()].node) crossings += static_cast<double>(hop.sent[peer]);
         }
       }
       apply_identity(flow);
@@ -80,8 +80,8 @@ DispatchRow measure(const comm::Group& world, const alltoall::Seats& seats, cons
       throw RunError("the tokens came back changed in round {}", round + 1);
   }
 
-  const alltoall::HopPlan plan(alltoall::Algorithm::Direct, seats);
-  const std::vector<double> crossed = world.collect(crossings / work.repeats);
+  const alltoall::HopPlan plan(alltoall::Algorithm::Direct, topology);
+  const std::vector<double> crossed = world.all_gather_value(crossings / work.repeats);
   DispatchRow run{name, bus_bytes(2 * work.routed(), world.size()), median(times)};
   for (int member = 0; member < world.size(); ++member) {
     run.inter_node += 2 * crossed[member] * work.token();
@@ -98,11 +98,11 @@ DispatchRow measure(const comm::Group& world, const alltoall::Seats& seats, cons
 
 DispatchResult measure_kinds(comm::Transport& transport, const Workload& work) {
   const comm::Group world = comm::Group::world(transport);
-  const alltoall::Seats seats = comm::find_seats(world, work.machine ? &*work.machine : nullptr);
+  const alltoall::Topology topology = comm::discover_topology(world, work.machine ? &*work.machine : nullptr);
   require_memory(world, 4 * work.routed() + Bytes(100) * work.tokens * work.experts_per_token);  // and their indices
-  DispatchResult result{{world.size(), alltoall::count_nodes(seats)}};
+  DispatchResult result{{world.size(), alltoall::count_nodes(topology)}};
   const auto run = [&](const std::string& name, train::Dispatcher::Options options) {
-    result.runs.push_back(measure(world, seats, work, name, options));
+    result.runs.push_back(measure(world, topology, work, name, options));
   };
   if (!work.dispatch && transport.vendor(world.members())) run("vendor", {.algorithm = alltoall::Algorithm::Vendor});
   if (work.dispatch != DispatchKind::Dedup) run("flat", {});

@@ -21,7 +21,7 @@ Seconds time_together(const comm::Group& world, const std::function<void()>& wor
   world.barrier();
   const Stopwatch stopwatch;
   work();
-  return std::ranges::max(world.collect(stopwatch.elapsed()));
+  return std::ranges::max(world.all_gather_value(stopwatch.elapsed()));
 }
 
 Seconds median(std::vector<Seconds> times) {

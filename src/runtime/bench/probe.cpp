@@ -32,7 +32,7 @@ Result measure(const Request& request, comm::Transport& transport, int threads) 
                                                   .storage = request.storage,
                                                   .precision = precision});
   fit_network(found, cluster);
-  if (on_gpu) cluster.host_memory = std::ranges::min(comm::Group::world(transport).collect(machine_memory()));
+  if (on_gpu) cluster.host_memory = std::ranges::min(comm::Group::world(transport).all_gather_value(machine_memory()));
   // Before the storage goes in, since a later run may read its data from elsewhere.
   if (full && !on_gpu) remember(transport, threads, cluster);
   if (found.storage) cluster.storage_bandwidth = found.storage->read;

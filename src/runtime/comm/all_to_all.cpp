@@ -27,24 +27,25 @@ struct Claim {
 
 }  // namespace
 
-alltoall::Seats find_seats(const Group& group, const cluster::Cluster* cluster) {
+alltoall::Topology discover_topology(const Group& group, const cluster::Cluster* cluster) {
   const Transport& transport = group.transport();
   const alltoall::Process self{.member = group.index(),
                                .rank = transport.rank().value(),
                                .world_size = transport.size(),
                                .host = transport.host()};
-  return alltoall::discover_topology(self, cluster, [&](const std::string& text) { return group.collect_text(text); });
+  return alltoall::discover_topology(self, cluster,
+                                     [&](const std::string& text) { return group.all_gather_text(text); });
 }
 
-alltoall::Seats seats_of(const alltoall::Seats& job, const std::vector<Rank>& members) {
-  alltoall::Seats seats;
-  seats.reserve(members.size());
-  for (const Rank rank : members) seats.push_back(job.empty() ? alltoall::Seat{} : job[rank.index()]);
-  return seats;
+alltoall::Topology topology_of(const alltoall::Topology& job, const std::vector<Rank>& members) {
+  alltoall::Topology topology;
+  topology.reserve(members.size());
+  for (const Rank rank : members) topology.push_back(job.empty() ? alltoall::RankLocation{} : job[rank.index()]);
+  return topology;
 }
 
-AllToAll::AllToAll(Group group, alltoall::Seats seats, Options options)
-    : group_(std::move(group)), seats_(std::move(seats)), tuner_(seats_, options) {}
+AllToAll::AllToAll(Group group, alltoall::Topology topology, Options options)
+    : group_(std::move(group)), topology_(std::move(topology)), tuner_(topology_, options) {}
 
 void AllToAll::Habit::renew(Algorithm choice, int longest) {
   // Lengths are even, so that the calls which are checked do not fall in step with a program that alternates two sizes.
@@ -61,7 +62,7 @@ AllToAll::Agreement AllToAll::agree(const Parts& parts) const {
                    mix(mix(mix(0, peer), group_.index()), parts.in[peer].size());
   }
   Claim all;
-  for (const Claim& claim : group_.collect(own)) {
+  for (const Claim& claim : group_.all_gather_value(own)) {
     all.sent += claim.sent;
     all.balance += claim.balance + (claim.equal != own.equal ? 1 : 0);
     all.withheld |= claim.withheld;
@@ -74,7 +75,7 @@ AllToAll::Agreement AllToAll::agree(const Parts& parts) const {
 
 Algorithm AllToAll::run(Algorithm algorithm, const Parts& parts, const Vendor& vendor) {
   if (relays(algorithm)) {
-    if (!relays_.contains(algorithm)) relays_.try_emplace(algorithm, group_, alltoall::HopPlan(algorithm, seats_));
+    if (!relays_.contains(algorithm)) relays_.try_emplace(algorithm, group_, alltoall::HopPlan(algorithm, topology_));
     if (relays_.at(algorithm).exchange(parts)) return algorithm;
   }
   if (algorithm == Algorithm::Direct && exchange_directly(group_, parts)) return algorithm;
@@ -111,7 +112,7 @@ Algorithm AllToAll::exchange(const Parts& parts, const Vendor& vendor) {
   const Algorithm winner = tuner_.tune(size, static_cast<bool>(vendor), [&](Algorithm algorithm, int repeats) {
     const Seconds start = group_.transport().now();
     for (int i = 0; i < repeats; ++i) tried = run(algorithm, parts, vendor);
-    return std::ranges::max(group_.collect(group_.transport().now() - start));
+    return std::ranges::max(group_.all_gather_value(group_.transport().now() - start));
   });
   if (tried) {
     habit = {};

@@ -11,18 +11,18 @@
 namespace caravan::comm {
 
 /// `alltoall::discover_topology` over a group.
-alltoall::Seats find_seats(const Group& group, const cluster::Cluster* cluster = nullptr);
+alltoall::Topology discover_topology(const Group& group, const cluster::Cluster* cluster = nullptr);
 
-/// Those of some ranks, out of those of the whole job. With none for the job, all share a node.
-alltoall::Seats seats_of(const alltoall::Seats& job, const std::vector<Rank>& members);
+/// That of some ranks, out of the whole job's. With none for the job, all share a node.
+alltoall::Topology topology_of(const alltoall::Topology& job, const std::vector<Rank>& members);
 
 /// One group's all-to-all, by whichever algorithm the autotuner finds fastest for the size at hand.
 class AllToAll {
  public:
   using Options = alltoall::Autotuner::Options;
 
-  /// `seats` has one entry for each member. It does not communicate.
-  AllToAll(Group group, alltoall::Seats seats, Options options);
+  /// `topology` has one entry for each member. It does not communicate.
+  AllToAll(Group group, alltoall::Topology topology, Options options);
 
   const Group& group() const { return group_; }
 
@@ -53,7 +53,7 @@ class AllToAll {
   alltoall::Algorithm run(alltoall::Algorithm algorithm, const Parts& parts, const Vendor& vendor);
 
   Group group_;
-  alltoall::Seats seats_;
+  alltoall::Topology topology_;
   alltoall::Autotuner tuner_;
   std::map<alltoall::Algorithm, Relay> relays_;
   /// For equal blocks by class; for unequal ones, whose class no member knows by itself, under -1.

@@ -51,10 +51,10 @@ bool exchange_pairwise(const Group& group, const Parts& parts) { return exchange
 
 Relay::Relay(Group group, const alltoall::HopPlan& plan, std::size_t chunk)
     : group_(std::move(group)),
-      itinerary_(itinerary_of(plan, group_.index())),
+      send_recv_(send_recv_plan_of(plan, group_.index())),
       chunk_(chunk > 0 ? chunk : alltoall::chunk_size(plan.members())),
-      sizes_(itinerary_.blocks.size()),
-      flights_(itinerary_.hops.size() + 1) {}
+      sizes_(send_recv_.blocks.size()),
+      flights_(send_recv_.hops.size() + 1) {}
 
 std::size_t Relay::piece_size(const Flight& flight, int block) const {
   return std::min(chunk_, sizes_[block] - std::min(sizes_[block], flight.offset));
@@ -67,7 +67,7 @@ std::size_t Relay::message_size(const Flight& flight, const Message& message) co
 }
 
 std::byte* Relay::home(const Flight& flight, int block, const Parts& parts) const {
-  const auto [source, destination] = itinerary_.blocks[block];
+  const auto [source, destination] = send_recv_.blocks[block];
   if (destination != group_.index() || parts.withheld || parts.in[source].size() != sizes_[block]) return nullptr;
   return parts.in[source].data() + std::min(flight.offset, sizes_[block]);
 }
@@ -78,7 +78,7 @@ void Relay::begin(Flight& flight, std::size_t offset, const Parts& parts) {
   flight.pieces.assign(sizes_.size(), nullptr);
   std::size_t room = 0;
   for (int block = 0; block < std::ssize(sizes_); ++block) {
-    const auto [source, destination] = itinerary_.blocks[block];
+    const auto [source, destination] = send_recv_.blocks[block];
     if (source == group_.index())
       flight.pieces[block] = parts.out[destination].data() + std::min(offset, sizes_[block]);
     room += piece_size(flight, block) * ((source != group_.index()) + (destination != group_.index()));
@@ -88,8 +88,8 @@ void Relay::begin(Flight& flight, std::size_t offset, const Parts& parts) {
     flight.room = room;
   }
 
-  for (int hop = 0; hop < std::ssize(itinerary_.hops); ++hop) {
-    for (const Message& message : itinerary_.hops[hop].receives) {
+  for (int hop = 0; hop < std::ssize(send_recv_.hops); ++hop) {
+    for (const Message& message : send_recv_.hops[hop].receives) {
       const std::size_t size = message_size(flight, message);
       if (size == 0) continue;
       std::byte* next = message.blocks.size() == 1 ? home(flight, message.blocks.front(), parts) : nullptr;
@@ -98,7 +98,7 @@ void Relay::begin(Flight& flight, std::size_t offset, const Parts& parts) {
       bool passed_on = false;
       for (const int block : message.blocks) {
         flight.pieces[block] = std::exchange(next, next + piece_size(flight, block));
-        passed_on = passed_on || itinerary_.blocks[block].destination != group_.index();
+        passed_on = passed_on || send_recv_.blocks[block].destination != group_.index();
       }
       flight.passed_on[hop].push_back(passed_on);
     }
@@ -109,7 +109,7 @@ void Relay::send(Flight& flight, int hop) {
   for (std::size_t i = 0; hop > 0 && i < flight.receives[hop - 1].size(); ++i) {
     if (flight.passed_on[hop - 1][i]) intact_ = flight.receives[hop - 1][i].wait_unless_empty() && intact_;
   }
-  for (const Message& message : itinerary_.hops[hop].sends) {
+  for (const Message& message : send_recv_.hops[hop].sends) {
     const std::size_t size = message_size(flight, message);
     if (size == 0) continue;
     const std::byte* start = flight.pieces[message.blocks.front()];
@@ -148,7 +148,7 @@ bool Relay::run(const Parts& parts) {
   intact_ = !parts.withheld;
   // Empty messages are skipped at both ends, so members need not agree on the number of chunks.
   const auto chunks = static_cast<std::int64_t>(ceil_div(std::ranges::max(sizes_), chunk_));
-  const auto hops = static_cast<int>(itinerary_.hops.size());
+  const auto hops = static_cast<int>(send_recv_.hops.size());
   try {
     for (std::int64_t step = 0; step < chunks + hops; ++step) {
       for (int hop = 0; hop <= hops; ++hop) {
@@ -190,7 +190,7 @@ bool Relay::exchange(const Parts& parts) {
   if (parts.equal) std::ranges::fill(sizes_, parts.out.front().size());
   if (!(parts.equal || learn_sizes(parts)) || !run(parts)) return false;
   for (std::size_t block = 0; block < sizes_.size(); ++block) {
-    const auto [source, destination] = itinerary_.blocks[block];
+    const auto [source, destination] = send_recv_.blocks[block];
     if (destination != group_.index() || parts.in[source].size() == sizes_[block]) continue;
     throw RunError("the counts of an all-to-all differ: expected {} bytes from rank {}, but {} were sent",
                    parts.in[source].size(), group_.member(source).value(), sizes_[block]);

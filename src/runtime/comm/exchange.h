@@ -29,7 +29,7 @@ class Relay {
   bool exchange(const Parts& parts);
 
  private:
-  using Message = alltoall::Itinerary::Message;
+  using Message = alltoall::SendRecvPlan::Message;
 
   /// One chunk on its way. There are as many as a chunk needs steps, and each is used again.
   struct Flight {
@@ -60,7 +60,7 @@ class Relay {
   std::byte* home(const Flight& flight, int block, const Parts& parts) const;
 
   Group group_;
-  alltoall::Itinerary itinerary_;
+  alltoall::SendRecvPlan send_recv_;
   std::size_t chunk_;
   std::vector<std::size_t> sizes_;
   std::vector<Flight> flights_;

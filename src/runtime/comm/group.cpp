@@ -17,11 +17,11 @@ std::span<float> slice(std::span<float> data, Shard shard, std::size_t offset = 
 
 }  // namespace
 
-Group::Group(Transport& transport, std::vector<Rank> members, Lane lane)
+Group::Group(Transport& transport, std::vector<Rank> members, CommunicatorId communicator)
     : transport_(&transport),
       members_(std::move(members)),
       index_(static_cast<int>(std::ranges::find(members_, transport.rank()) - members_.begin())),
-      lane_(lane) {}
+      communicator_(communicator) {}
 
 Group Group::world(Transport& transport) {
   std::vector<Rank> members(transport.size());
@@ -36,11 +36,11 @@ Shard Group::shard(std::size_t count, int member) const {
 }
 
 Request Group::send(int to, std::span<const std::byte> data, int hop) const {
-  return transport_->send(members_[to], Tag(lane_.value() * kTagsPerLane + hop), data);
+  return transport_->send(members_[to], Tag(communicator_.value() * kTagsPerCommunicator + hop), data);
 }
 
 Request Group::receive(int from, std::span<std::byte> data, int hop) const {
-  return transport_->receive(members_[from], Tag(lane_.value() * kTagsPerLane + hop), data);
+  return transport_->receive(members_[from], Tag(communicator_.value() * kTagsPerCommunicator + hop), data);
 }
 
 void Group::exchange(int to, std::span<const std::byte> out, int from, std::span<std::byte> in) const {
@@ -75,7 +75,7 @@ void Group::all_gather(std::span<std::byte> data, std::size_t element_size) cons
   }
 }
 
-void Group::collect_blocks(std::span<std::byte> blocks) const {
+void Group::all_gather_blocks(std::span<std::byte> blocks) const {
   // Bruck's algorithm: block i comes to hold member index + i, and the known part doubles each round.
   const std::size_t block = blocks.size() / members_.size();
   for (int known = 1; known < size(); known *= 2) {
@@ -85,12 +85,12 @@ void Group::collect_blocks(std::span<std::byte> blocks) const {
   std::rotate(blocks.begin(), blocks.end() - static_cast<std::ptrdiff_t>(index_ * block), blocks.end());
 }
 
-std::vector<std::string> Group::collect_text(const std::string& text) const {
-  const std::vector<std::size_t> lengths = collect(text.size());
+std::vector<std::string> Group::all_gather_text(const std::string& text) const {
+  const std::vector<std::size_t> lengths = all_gather_value(text.size());
   const std::size_t longest = *std::ranges::max_element(lengths);
   std::string padded = text;
   padded.resize(longest * members_.size());
-  collect_blocks(std::as_writable_bytes(std::span(padded)));
+  all_gather_blocks(std::as_writable_bytes(std::span(padded)));
   std::vector<std::string> texts(members_.size());
   for (std::size_t i = 0; i < texts.size(); ++i) texts[i] = padded.substr(i * longest, lengths[i]);
   return texts;

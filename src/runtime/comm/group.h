@@ -10,12 +10,12 @@
 
 namespace caravan::comm {
 
-/// Collectives in different lanes may be under way at once, each on a thread of its own.
-using Lane = Id<struct LaneTag>;
-inline constexpr int kLanes = 16;
-inline constexpr int kTagsPerLane = 4;
+/// Collectives of different communicators may be under way at once, each on a thread of its own.
+using CommunicatorId = Id<struct CommunicatorTag>;
+inline constexpr int kCommunicators = 16;
+inline constexpr int kTagsPerCommunicator = 4;
 /// Tags from this one up are free for point-to-point messages.
-inline constexpr Tag kFirstFreeTag{kLanes * kTagsPerLane};
+inline constexpr Tag kFirstFreeTag{kCommunicators * kTagsPerCommunicator};
 
 /// A range of elements.
 struct Shard {
@@ -23,12 +23,12 @@ struct Shard {
   std::size_t count = 0;
 };
 
-/// Collectives among some ranks. They block, and ranks that share several groups of a lane call them in one order.
+/// Collectives among some ranks. They block, and ranks that share groups of a communicator call them in one order.
 /// Sums are taken in a fixed order, so a run repeats bit for bit.
 class Group {
  public:
   /// `members` includes this rank, and is the same list on each of them.
-  Group(Transport& transport, std::vector<Rank> members, Lane lane = {});
+  Group(Transport& transport, std::vector<Rank> members, CommunicatorId communicator = {});
   static Group world(Transport& transport);
 
   int size() const { return static_cast<int>(members_.size()); }
@@ -55,37 +55,38 @@ class Group {
 
   /// Every member's value, in member order. For small values: it takes a logarithmic number of rounds.
   template <typename T>
-  std::vector<T> collect(const T& value) const {
+  std::vector<T> all_gather_value(const T& value) const {
     static_assert(std::is_trivially_copyable_v<T>);
     std::vector<T> values(members_.size(), value);
-    collect_blocks(std::as_writable_bytes(std::span(values)));
+    all_gather_blocks(std::as_writable_bytes(std::span(values)));
     return values;
   }
-  std::vector<std::string> collect_text(const std::string& text) const;
+  std::vector<std::string> all_gather_text(const std::string& text) const;
   /// Every member's values, end to end.
   template <typename T>
-  std::vector<T> collect_lists(const std::vector<T>& own) const {
+  std::vector<T> all_gather_lists(const std::vector<T>& own) const {
     static_assert(std::is_trivially_copyable_v<T>);
     std::vector<T> all;
-    for (const std::string& bytes : collect_text({reinterpret_cast<const char*>(own.data()), own.size() * sizeof(T)})) {
+    for (const std::string& bytes :
+         all_gather_text({reinterpret_cast<const char*>(own.data()), own.size() * sizeof(T)})) {
       const std::size_t known = all.size();
       all.resize(known + bytes.size() / sizeof(T));
       bytes.copy(reinterpret_cast<char*>(all.data() + known), bytes.size());
     }
     return all;
   }
-  void barrier() const { collect('\0'); }
+  void barrier() const { all_gather_value('\0'); }
 
  private:
   Shard shard(std::size_t count, int member) const;
   void exchange(int to, std::span<const std::byte> out, int from, std::span<std::byte> in) const;
   /// `blocks` has one equal block for each member, and starts with this rank's.
-  void collect_blocks(std::span<std::byte> blocks) const;
+  void all_gather_blocks(std::span<std::byte> blocks) const;
 
   Transport* transport_;
   std::vector<Rank> members_;
   int index_;
-  Lane lane_;
+  CommunicatorId communicator_;
 };
 
 }  // namespace caravan::comm

@@ -18,12 +18,12 @@ namespace {
 
 /// Where sends and receives meet. Whichever comes second copies the bytes.
 struct Hub {
-  using Channel = std::tuple<Rank, Rank, Tag>;  // from, to, tag
+  using Envelope = std::tuple<Rank, Rank, Tag>;  // from, to, tag
 
   std::mutex mutex;
   std::condition_variable changed;
   /// Each queue holds only sends or only receives.
-  std::map<Channel, std::deque<std::shared_ptr<Transfer>>> unmatched;
+  std::map<Envelope, std::deque<std::shared_ptr<Transfer>>> unmatched;
   std::exception_ptr failure;
 };
 
@@ -38,8 +38,8 @@ class ThreadTransport : public Transport {
 
  private:
   auto& queue_of(const Transfer& transfer) {
-    return hub_.unmatched[transfer.sending ? Hub::Channel{rank_, transfer.peer, transfer.tag}
-                                           : Hub::Channel{transfer.peer, rank_, transfer.tag}];
+    return hub_.unmatched[transfer.sending ? Hub::Envelope{rank_, transfer.peer, transfer.tag}
+                                           : Hub::Envelope{transfer.peer, rank_, transfer.tag}];
   }
 
   std::shared_ptr<Transfer> start(const Message& message) override {

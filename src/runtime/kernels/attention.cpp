@@ -37,7 +37,7 @@ at::Tensor visible_keys(const at::Tensor& like, const AttentionOptions& options)
   return document.view({-1, 1, options.seq, 1}).eq(document.view({-1, 1, 1, options.seq})).logical_and_(visible);
 }
 
-Attended plain_attend(const Qkv& inputs, const AttentionOptions& options) {
+Attended plain_attention(const Qkv& inputs, const AttentionOptions& options) {
   const Qkv leaves{inputs.q.detach().requires_grad_(), inputs.k.detach().requires_grad_(),
                    inputs.v.detach().requires_grad_()};
   const auto by_head = [&](const at::Tensor& x_THK) {
@@ -156,7 +156,7 @@ Qkv tuned_backward(const Qkv& in, const AttentionOptions& options, const at::Ten
   return gradients;
 }
 
-Attended tuned_attend(const Qkv& inputs, const AttentionOptions& options) {
+Attended tuned_attention(const Qkv& inputs, const AttentionOptions& options) {
   const Qkv in = converted(inputs, at::kFloat);
   const Index width = in.q.size(2);
   const Index value_width = in.v.size(2);
@@ -194,9 +194,10 @@ Documents Documents::of(std::span<const std::int32_t> positions) {
   return {upload(starts, at::kCPU), std::ranges::max(positions) + 1};
 }
 
-Attended attend(Path path, const Qkv& inputs, const AttentionOptions& options) {
-  if (path == Path::Plain || options.dropout.defined()) return plain_attend(inputs, options);
-  return inputs.q.is_cpu() ? tuned_attend(inputs, options) : gpu::attend(inputs, options, score_scale(inputs, options));
+Attended attention(Path path, const Qkv& inputs, const AttentionOptions& options) {
+  if (path == Path::Plain || options.dropout.defined()) return plain_attention(inputs, options);
+  return inputs.q.is_cpu() ? tuned_attention(inputs, options)
+                           : gpu::attend(inputs, options, score_scale(inputs, options));
 }
 
 }  // namespace caravan::kernels

@@ -47,6 +47,6 @@ struct Attended {
 };
 
 /// Causal attention. Only the plain path may store all scores; the others compute them again backward.
-Attended attend(Path path, const Qkv& inputs, const AttentionOptions& options);
+Attended attention(Path path, const Qkv& inputs, const AttentionOptions& options);
 
 }  // namespace caravan::kernels

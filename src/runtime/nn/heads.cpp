@@ -100,7 +100,7 @@ kernels::Attended Heads::attend(const kernels::Qkv& inputs, const MicroBatch& ba
   if (dropout_ > 0 && batch.training) options.dropout = dropout_mask(inputs.q, batch);
   // Rotary scores depend only on the distance between two tokens, so a document need not start at position 0.
   options.documents = batch.documents;
-  return kernels::attend(path_, inputs, options);
+  return kernels::attention(path_, inputs, options);
 }
 
 /// Each sequence draws from its own generator, so the mask is the same under every layout and when recomputed.

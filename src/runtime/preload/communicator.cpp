@@ -67,17 +67,17 @@ Seconds timeout_or_none() {
   }
 }
 
-std::string describe(const alltoall::Seats& seats) {
-  const auto distinct = [&](int alltoall::Seat::*label, std::string_view noun) {
+std::string describe(const alltoall::Topology& topology) {
+  const auto distinct = [&](int alltoall::RankLocation::*label, std::string_view noun) {
     std::set<int> labels;
-    for (const alltoall::Seat& seat : seats) labels.insert(seat.*label);
+    for (const alltoall::RankLocation& location : topology) labels.insert(location.*label);
     return counted(std::ssize(labels), noun);
   };
   std::string text =
-      fmt::format("{} on {}", counted(std::ssize(seats), "rank"), distinct(&alltoall::Seat::node, "node"));
-  if (alltoall::count_nodes(seats) == 1) return text;
-  return fmt::format("{}, {} and {}", text, distinct(&alltoall::Seat::group, "switch group"),
-                     distinct(&alltoall::Seat::rail, "rail"));
+      fmt::format("{} on {}", counted(std::ssize(topology), "rank"), distinct(&alltoall::RankLocation::node, "node"));
+  if (alltoall::count_nodes(topology) == 1) return text;
+  return fmt::format("{}, {} and {}", text, distinct(&alltoall::RankLocation::group, "switch group"),
+                     distinct(&alltoall::RankLocation::rail, "rail"));
 }
 
 int forget(MPI_Comm /*communicator*/, int /*key*/, void* state, void* /*extra*/) {
@@ -127,12 +127,12 @@ Communicator& Communicator::of(MPI_Comm communicator) {
 Communicator::Communicator(MPI_Comm communicator) : transport_(communicator, timeout_or_none()) {
   const comm::Group group = comm::Group::world(transport_);
   // A launcher may pass variables to some nodes only. Ranks must not differ in these, so rank 0 speaks for all.
-  const auto first_ranks = [&](const char* name) { return group.collect_text(variable(name).value_or("")).front(); };
+  const auto first_ranks = [&](const char* name) { return group.all_gather_text(variable(name).value_or("")).front(); };
   const std::string algorithm = first_ranks("CARAVAN_ALLTOALL");
   const std::string path = first_ranks("CARAVAN_CLUSTER");
   comm::AllToAll::Options options{.tuning = alltoall::kTuningTime};
   std::optional<cluster::Cluster> cluster;
-  const auto all_gather = [&](const std::string& text) { return group.collect_text(text); };
+  const auto all_gather = [&](const std::string& text) { return group.all_gather_text(text); };
   alltoall::fail_together(all_gather, [&] {
     read_timeout();
     if (!algorithm.empty() && to_lower(trim(algorithm)) != "auto") {
@@ -140,12 +140,12 @@ Communicator::Communicator(MPI_Comm communicator) : transport_(communicator, tim
     }
     if (!path.empty()) cluster = cluster::load_cluster(path);
   });
-  const alltoall::Seats seats = comm::find_seats(group, cluster ? &*cluster : nullptr);
-  if (options.algorithm || alltoall::count_nodes(seats) > 1) all_to_all_.emplace(group, seats, options);
+  const alltoall::Topology topology = comm::discover_topology(group, cluster ? &*cluster : nullptr);
+  if (options.algorithm || alltoall::count_nodes(topology) > 1) all_to_all_.emplace(group, topology, options);
   if (group.index() != 0 || variable("CARAVAN_VERBOSE").value_or("0") == "0") return;
   tally_.emplace();
   const auto line =
-      fmt::format("caravan: all-to-all among {}{}\n", describe(seats), worth_it() ? "" : " is left to MPI");
+      fmt::format("caravan: all-to-all among {}{}\n", describe(topology), worth_it() ? "" : " is left to MPI");
   static_cast<void>(std::fputs(line.c_str(), stderr));
 }
 

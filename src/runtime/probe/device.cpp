@@ -64,9 +64,11 @@ void measure_kernels(const Bench& bench, Index largest, cluster::Precision preci
   // The heads of most models, and enough of them to fill a GPU.
   const Index seq = largest;
   const at::Tensor heads = bench.operand({largest, largest / 128, 128}, type);
-  const Seconds attending = bench.time([&] { kernels::attend(kPath, {heads, heads, heads}, {seq}).backward(heads); });
+  const Seconds attention = bench.time([&] {
+    kernels::attention(kPath, {heads, heads, heads}, {seq}).backward(heads);
+  });
   const Flops flops(3.5 * static_cast<double>(2 * seq * heads.numel()));
-  device.attention.efficiency = std::clamp(flops / attending / peak, 1e-3, 1.0);
+  device.attention.efficiency = std::clamp(flops / attention / peak, 1e-3, 1.0);
 
   const at::Tensor arrays = bench.filled({4, largest * largest});
   const at::Tensor one = arrays.new_ones({});
@@ -80,10 +82,10 @@ void measure_kernels(const Bench& bench, Index largest, cluster::Precision preci
 cluster::Link measure_link(train::Backend& backend, const Bench& bench, int span, Index values) {
   std::vector<Rank> members;
   for (int i = 0; i < span; ++i) members.emplace_back(backend.transport().rank().value() / span * span + i);
-  const std::shared_ptr<train::Channel> channel = backend.channel(members, train::kPassLane);
+  const std::shared_ptr<train::ProcessGroup> process_group = backend.process_group(members, train::kPassCommunicator);
   const auto hop = [&](Index each) {
     const at::Tensor data = bench.filled({span * each});
-    return bench.time([&] { channel->all_gather(data); }) / (span - 1);
+    return bench.time([&] { process_group->all_gather(data); }) / (span - 1);
   };
   // Aligned, as the shards of a bucket are.
   constexpr Index kLeast = 64;
@@ -98,7 +100,7 @@ cluster::Cluster probe_device(train::Backend& backend, cluster::Accelerator know
   const comm::Group world = comm::Group::world(backend.transport());
   const Hosts hosts(world);
   const Bench bench(backend);
-  known.memory = std::ranges::min(world.collect(known.memory));
+  known.memory = std::ranges::min(world.all_gather_value(known.memory));
   known.backed = true;
   measure_kernels(bench, largest, precision, known);
   cluster::Cluster cluster{hosts.names().front(), std::move(known), hosts.ranks_per_node(), world.size()};
@@ -114,7 +116,7 @@ cluster::Cluster probe_device(train::Backend& backend, cluster::Accelerator know
     link.kind = cluster::LinkKind::Network;
     link.bandwidth = link.bandwidth / cluster.gpus_per_node;  // a ring leaves each node once, over all its ports
   }
-  return cluster::parse_cluster(world.collect_text(to_toml(cluster)).front(), "the probe's result");
+  return cluster::parse_cluster(world.all_gather_text(to_toml(cluster)).front(), "the probe's result");
 }
 
 }  // namespace caravan::probe

@@ -55,7 +55,7 @@ at::Tensor integers(Index rows, Index columns, Index largest, std::uint64_t seed
   return matrix;
 }
 
-struct ProductShape {
+struct GemmShape {
   at::ScalarType type;
   /// `depth` x `largest` squared is an integer that the type holds exactly, so every partial sum is too.
   Index depth;
@@ -64,7 +64,7 @@ struct ProductShape {
 
 class Multiplier {
  public:
-  Multiplier(const train::Backend& backend, const ProductShape& shape, std::uint64_t seed, bool spoil)
+  Multiplier(const train::Backend& backend, const GemmShape& shape, std::uint64_t seed, bool spoil)
       : device_(backend.device()),
         shape_(shape),
         side_(backend.computes_on_cpu() ? 256 : 4096),
@@ -73,7 +73,7 @@ class Multiplier {
         spoil_(spoil) {}
 
   /// Freivalds' check: (A B) w = A (B w). The right side comes from the host, and both are exact in doubles.
-  void check_exact(ProductErrors& errors) const {
+  void check_exact(GemmErrors& errors) const {
     const auto [a, b] = operands(shape_.largest);
     const at::Tensor weights = integers(side_, 1, 512, mix(seed_, 2)).add_(513).view(-1);
     const at::Tensor expected = a.mv(b.mv(weights));
@@ -81,12 +81,12 @@ class Multiplier {
     const at::Tensor right = placed(b);
     const at::Tensor weights_there = weights.to(device_);
     for (int i = 0; i < repeats_; ++i) {
-      ++errors.products;
+      ++errors.gemms;
       if (!multiply(left, right, i == 0).to(at::kDouble).mv(weights_there).cpu().equal(expected)) ++errors.wrong;
     }
   }
 
-  void digest(ProductErrors& errors) const {
+  void digest(GemmErrors& errors) const {
     constexpr Index kFullMantissa = Index{1} << 24;
     constexpr int kRepeats = 4;
     const auto [a, b] = operands(kFullMantissa);
@@ -117,7 +117,7 @@ class Multiplier {
   }
 
   c10::Device device_;
-  ProductShape shape_;
+  GemmShape shape_;
   Index side_;
   int repeats_;
   std::uint64_t seed_;
@@ -153,11 +153,11 @@ MemoryErrors test_memory(const train::Backend& backend, Bytes size, std::uint64_
   return errors;
 }
 
-ProductErrors test_products(const train::Backend& backend, std::uint64_t seed, bool spoil) {
-  std::vector<ProductShape> shapes{{at::kFloat, 1024, 127}};
+GemmErrors test_gemms(const train::Backend& backend, std::uint64_t seed, bool spoil) {
+  std::vector<GemmShape> shapes{{at::kFloat, 1024, 127}};
   if (!backend.device().is_cpu()) shapes.push_back({at::kBFloat16, 256, 1});
-  ProductErrors errors;
-  for (const ProductShape& shape : shapes) {
+  GemmErrors errors;
+  for (const GemmShape& shape : shapes) {
     const Multiplier multiplier(backend, shape, seed, spoil);
     multiplier.check_exact(errors);
     multiplier.digest(errors);

@@ -20,15 +20,15 @@ struct MemoryErrors {
 /// Fills `size` with each of several patterns, and only then reads it back, so that no cache can answer.
 MemoryErrors test_memory(const train::Backend& backend, Bytes size, std::uint64_t seed, bool spoil);
 
-struct ProductErrors {
-  int products = 0;
-  /// Products of small integers, which leave no room for rounding, that missed their checksum.
+struct GemmErrors {
+  int gemms = 0;
+  /// GEMMs of small integers, which leave no room for rounding, that missed their checksum.
   int wrong = 0;
-  /// Of products that use every bit. Sound devices of one kind give the same for the same seed.
+  /// Of GEMMs that use every bit. Sound devices of one kind give the same for the same seed.
   std::uint64_t digest = 0;
 };
 
 /// Multiplies with the trainer's kernels: in fp32, and on a GPU also in bf16, which takes other units of the chip.
-ProductErrors test_products(const train::Backend& backend, std::uint64_t seed, bool spoil);
+GemmErrors test_gemms(const train::Backend& backend, std::uint64_t seed, bool spoil);
 
 }  // namespace caravan::probe

@@ -32,10 +32,10 @@ using Flows = std::vector<Flow*>;
 /// Runs flows that share no node, all at once. Each rank of a node sends to its like on the other.
 class Traffic {
  public:
-  explicit Traffic(const Rig& rig)
-      : rig_(rig),
-        channel_(rig.backend.channel(rig.world.members(), train::kPassLane)),
-        buffer_(rig.filled({rig.most_values()})) {}
+  explicit Traffic(const SurveyContext& context)
+      : context_(context),
+        process_group_(context.backend.process_group(context.world.members(), train::kPassCommunicator)),
+        buffer_(context.filled({context.most_values()})) {}
 
   /// From the first sender's start until the last has heard that all arrived. A delay anywhere can only lower it.
   std::vector<Bandwidth> transfer(const Flows& flows) const {
@@ -43,19 +43,19 @@ class Traffic {
       Seconds start;
       Seconds end;
     };
-    rig_.world.barrier();
+    context_.world.barrier();
     Span own{host_clock(), {}};
     if (const std::optional<Role> role = role_in(flows)) deliver(*role, values_each(*role->flow));
     own.end = host_clock();
-    const std::vector<Span> spans = rig_.world.collect(own);
+    const std::vector<Span> spans = context_.world.all_gather_value(own);
     std::vector<Bandwidth> rates;
     for (const Flow* flow : flows) {
-      Span all = spans[rig_.nodes[flow->from].front()];
-      for (int lane = 1; lane < lanes(*flow); ++lane) {
-        const Span& span = spans[rig_.nodes[flow->from][lane]];
+      Span all = spans[context_.nodes[flow->from].front()];
+      for (int place = 1; place < senders(*flow); ++place) {
+        const Span& span = spans[context_.nodes[flow->from][place]];
         all = {std::min(all.start, span.start), std::max(all.end, span.end)};
       }
-      rates.push_back(Bytes(4.0 * static_cast<double>(values_each(*flow) * lanes(*flow))) / (all.end - all.start));
+      rates.push_back(Bytes(4.0 * static_cast<double>(values_each(*flow) * senders(*flow))) / (all.end - all.start));
     }
     return rates;
   }
@@ -90,8 +90,8 @@ class Traffic {
       deliver(*role, 1);
       quickest = std::min(quickest, stopwatch.elapsed() / 2);
     }
-    const std::vector<Seconds> all = rig_.world.collect(quickest);
-    for (Flow* flow : flows) flow->latency = all[rig_.nodes[flow->from].front()];
+    const std::vector<Seconds> all = context_.world.all_gather_value(quickest);
+    for (Flow* flow : flows) flow->latency = all[context_.nodes[flow->from].front()];
   }
 
  private:
@@ -109,22 +109,22 @@ class Traffic {
   /// A shaper or a switch lets a burst through at more than its rate, so a transfer is long in bytes as well as in
   /// time. Tries that disagree are followed by longer ones.
   Bytes enough(Bandwidth rate, int tries) const {
-    const Bytes in_a_spell(rate.value() * rig_.options.spell.value());
+    const Bytes in_a_spell(rate.value() * context_.options.spell.value());
     return std::max(in_a_spell, std::min(4 * kMiB, 5 * in_a_spell)) * (tries < kLeastTries ? 1 : 2);
   }
 
-  int lanes(const Flow& flow) const {
-    return static_cast<int>(std::min(rig_.nodes[flow.from].size(), rig_.nodes[flow.to].size()));
+  int senders(const Flow& flow) const {
+    return static_cast<int>(std::min(context_.nodes[flow.from].size(), context_.nodes[flow.to].size()));
   }
-  Index values_each(const Flow& flow) const { return std::llround(std::ceil(flow.size.value() / 4 / lanes(flow))); }
+  Index values_each(const Flow& flow) const { return std::llround(std::ceil(flow.size.value() / 4 / senders(flow))); }
 
   std::optional<Role> role_in(const Flows& flows) const {
     for (const Flow* flow : flows) {
-      for (int lane = 0; lane < lanes(*flow); ++lane) {
-        const int sender = rig_.nodes[flow->from][lane];
-        const int receiver = rig_.nodes[flow->to][lane];
-        if (sender == rig_.world.index()) return Role{flow, receiver, true};
-        if (receiver == rig_.world.index()) return Role{flow, sender, false};
+      for (int place = 0; place < senders(*flow); ++place) {
+        const int sender = context_.nodes[flow->from][place];
+        const int receiver = context_.nodes[flow->to][place];
+        if (sender == context_.world.index()) return Role{flow, receiver, true};
+        if (receiver == context_.world.index()) return Role{flow, sender, false};
       }
     }
     return std::nullopt;
@@ -133,16 +133,16 @@ class Traffic {
   /// The values go one way, and a receipt comes back.
   void deliver(const Role& role, Index values) const {
     const auto move = [&](Index count, bool sending) {
-      const std::vector<train::Channel::Parcel> parcel{{role.peer, buffer_.slice(0, 0, count)}};
-      sending ? channel_->exchange(parcel, {}) : channel_->exchange({}, parcel);
+      const std::vector<train::ProcessGroup::P2POp> ops{{role.peer, buffer_.slice(0, 0, count)}};
+      sending ? process_group_->exchange(ops, {}) : process_group_->exchange({}, ops);
     };
     for (Index left = values; left > 0; left -= buffer_.numel()) move(std::min(left, buffer_.numel()), role.sending);
     move(1, !role.sending);
-    rig_.finish();
+    context_.finish();
   }
 
-  const Rig& rig_;
-  std::shared_ptr<train::Channel> channel_;
+  const SurveyContext& context_;
+  std::shared_ptr<train::ProcessGroup> process_group_;
   at::Tensor buffer_;
 };
 
@@ -156,9 +156,9 @@ Bandwidth usual_rate(const std::vector<std::vector<Flow>>& rounds) {
 
 }  // namespace
 
-std::vector<cluster::Survey::Pair> measure_pairs(const Rig& rig) {
-  const Traffic traffic(rig);
-  const int nodes = static_cast<int>(rig.nodes.size());
+std::vector<cluster::Survey::Pair> measure_pairs(const SurveyContext& context) {
+  const Traffic traffic(context);
+  const int nodes = static_cast<int>(context.nodes.size());
   std::vector<std::vector<Flow>> rounds;
   for (int round = 0; round < rounds_for(nodes); ++round) {
     std::vector<Flow> there;
@@ -189,10 +189,10 @@ std::vector<cluster::Survey::Pair> measure_pairs(const Rig& rig) {
   return pairs;
 }
 
-double measure_oversubscription(const Rig& rig) {
-  const Traffic traffic(rig);
+double measure_oversubscription(const SurveyContext& context) {
+  const Traffic traffic(context);
   // Neighbours in the list of hosts tend to share a switch, so flows between its halves cross the spine.
-  const int half = static_cast<int>(rig.nodes.size()) / 2;
+  const int half = static_cast<int>(context.nodes.size()) / 2;
   std::vector<Flow> crossing;
   for (int node = 0; node < half; ++node) crossing.push_back({node, node + half});
   Flows all;

@@ -32,7 +32,7 @@ constexpr kernels::Path kPath = kernels::Path::Tuned;
 
 at::Tensor filled(at::IntArrayRef shape) { return at::empty(shape).fill_(0.01); }
 
-/// Times the three products of a linear layer. Its weights come from memory, as they do in a model.
+/// Times the three GEMMs of a linear layer. Its weights come from memory, as they do in a model.
 cluster::GemmSample time_linear(const comm::Group& world, Index rows, Index in, Index out) {
   const Index copies = std::clamp<Index>((Index{1} << 22) / (in * out), 1, 256);
   const at::Tensor weights = filled({copies, out, in});
@@ -63,7 +63,7 @@ void measure_gemm(const comm::Group& world, cluster::Accelerator& cpu) {
     }
   }
   const cluster::GemmFit fit = cluster::fit_gemm_curve(samples, cpu.launch);
-  // A CPU has no published peak that means much, so MFU is counted against the best that its products reach.
+  // A CPU has no published peak that means much, so MFU is counted against the best that its GEMMs reach.
   const FlopRate peak = std::max(best, fit.limit);
   cpu.peak[cluster::Precision::Fp32] = peak;
   cpu.gemm = {.efficiency = fit.limit / peak, .edge = fit.edge, .depth = fit.depth};
@@ -76,7 +76,7 @@ double attention_cost(const comm::Group& world, Index seq) {
   constexpr Index kWidth = 64;
   const auto heads = [] { return filled({kTokens, kHeads, kWidth}); };
   const kernels::Qkv inputs{heads(), heads(), heads()};
-  const Seconds time = time_local(world, [&] { kernels::attend(kPath, inputs, {seq}).backward(inputs.q); });
+  const Seconds time = time_local(world, [&] { kernels::attention(kPath, inputs, {seq}).backward(inputs.q); });
   return time.value() / (3.5 * static_cast<double>(2 * seq * kTokens * kHeads * kWidth));
 }
 
@@ -119,7 +119,7 @@ Seconds computing_lost(const comm::Group& world, const std::function<void()>& ex
   int done = 0;
   for (; background.wait_for(std::chrono::seconds(0)) != std::future_status::ready; ++done) compute();
   background.get();
-  const std::vector<Seconds> lost = world.collect((stopwatch.elapsed() - done * each) / count);
+  const std::vector<Seconds> lost = world.all_gather_value((stopwatch.elapsed() - done * each) / count);
   return std::accumulate(lost.begin(), lost.end(), Seconds()) / world.size();
 }
 
@@ -190,7 +190,7 @@ bool try_to_cache(const fs::path& file, const std::string& text) {
 
 cluster::Accelerator measure_cpu(const comm::Group& world, const Hosts& hosts, int threads) {
   cluster::Accelerator cpu{.name = cpu_name() + ", " + counted(threads, "thread"), .kind = cluster::DeviceKind::Cpu};
-  cpu.memory = std::ranges::min(world.collect(machine_memory() / hosts.ranks_here()));
+  cpu.memory = std::ranges::min(world.all_gather_value(machine_memory() / hosts.ranks_here()));
   cpu.memory_efficiency = 1;
   cpu.backed = true;
 
@@ -217,8 +217,8 @@ std::vector<cluster::Link> measure_links(comm::Transport& transport, int ranks_p
 }
 
 Hosts::Hosts(const comm::Group& world)
-    : names_(world.collect_text(host_name())),
-      ranks_here_(static_cast<int>(std::ranges::count(world.collect_text(machine_id()), machine_id()))) {}
+    : names_(world.all_gather_text(host_name())),
+      ranks_here_(static_cast<int>(std::ranges::count(world.all_gather_text(machine_id()), machine_id()))) {}
 
 int Hosts::ranks_per_node() const {
   const auto each = static_cast<std::size_t>(std::ranges::count(names_, names_.front()));
@@ -233,7 +233,7 @@ Probed probe(comm::Transport& transport, int threads, bool refresh) {
   const Hosts hosts(world);
   const bool leads = world.index() == 0;
   const fs::path file = cache_file(hosts, threads);
-  std::string text = world.collect_text(leads && !refresh ? cached_text(file) : "").front();
+  std::string text = world.all_gather_text(leads && !refresh ? cached_text(file) : "").front();
   const bool from_cache = !text.empty();
   if (!from_cache) {
     const cluster::Cluster measured{.name = host_name(),
@@ -241,7 +241,7 @@ Probed probe(comm::Transport& transport, int threads, bool refresh) {
                                     .gpus_per_node = hosts.ranks_per_node(),
                                     .gpus = world.size(),
                                     .links = measure_links(transport, hosts.ranks_per_node())};
-    text = world.collect_text(leads ? to_toml(measured) : "").front();
+    text = world.all_gather_text(leads ? to_toml(measured) : "").front();
     if (leads) try_to_cache(file, text);
   }
   // Reading one text on every rank makes sure that they all choose the same plan.

@@ -173,16 +173,17 @@ cluster::StorageRates measure_storage(const comm::Group& world, const std::strin
       failure = fmt::format("storage {} failed on {}: {}", quote(folder), world.transport().host(), error.what());
     }
     const Seconds time = stopwatch.elapsed();
-    for (const std::string& text : world.collect_text(failure)) {
+    for (const std::string& text : world.all_gather_text(failure)) {
       if (text.empty()) continue;
       scratch.reset();
       world.barrier();
       throw RunError("{}", text);
     }
-    return std::ranges::max(world.collect(time));
+    return std::ranges::max(world.all_gather_value(time));
   };
 
-  const std::size_t room = std::min(kMostShard, std::ranges::min(world.collect(room_for_one(folder, world.size()))));
+  const std::size_t room =
+      std::min(kMostShard, std::ranges::min(world.all_gather_value(room_for_one(folder, world.size()))));
   together([&] { scratch.emplace(folder); });
   cluster::StorageRates rates{.source = folder};
   for (std::size_t size = kLeastShard; !rates.read; size *= 4) {
@@ -197,7 +198,8 @@ cluster::StorageRates measure_storage(const comm::Group& world, const std::strin
   together([&] { scratch->write_small_files(spell); });
   const Seconds reading = together([&] { scratch->read_small_files(); });
   rates.small_files_per_s = 0;
-  for (const int count : world.collect(scratch->small_files())) *rates.small_files_per_s += count / reading.value();
+  for (const int count : world.all_gather_value(scratch->small_files()))
+    *rates.small_files_per_s += count / reading.value();
   together([&] { scratch.reset(); });
   return rates;
 }

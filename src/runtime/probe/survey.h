@@ -23,7 +23,7 @@ struct SurveyOptions {
   std::optional<std::string> storage;
   /// fp32 or bf16.
   cluster::Precision precision = cluster::Precision::Fp32;
-  /// The longest side of a product, from 64, which sizes the buffers too. Without it, one that suits the device.
+  /// The longest side of a GEMM, from 64, which sizes the buffers too. Without it, one that suits the device.
   std::optional<int> side;
   /// How long one transfer between two nodes should last.
   Seconds spell{0.2};

@@ -11,8 +11,8 @@ namespace caravan::probe {
 
 using Index = std::int64_t;
 
-struct Rig {
-  Rig(train::Backend& backend, const SurveyOptions& options);
+struct SurveyContext {
+  SurveyContext(train::Backend& backend, const SurveyOptions& options);
 
   bool on_cpu() const { return backend.computes_on_cpu(); }
   at::Tensor filled(at::IntArrayRef shape) const;
@@ -37,9 +37,9 @@ T median(std::vector<T> values) {
   return values.at(values.size() / 2);
 }
 
-std::vector<cluster::Survey::Pair> measure_pairs(const Rig& rig);
+std::vector<cluster::Survey::Pair> measure_pairs(const SurveyContext& context);
 /// It takes four nodes.
-double measure_oversubscription(const Rig& rig);
-std::vector<cluster::CollectiveCurve> measure_collectives(const Rig& rig);
+double measure_oversubscription(const SurveyContext& context);
+std::vector<cluster::CollectiveCurve> measure_collectives(const SurveyContext& context);
 
 }  // namespace caravan::probe

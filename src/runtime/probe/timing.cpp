@@ -15,7 +15,7 @@ Seconds median_spell(const comm::Group& world, Spell spell) {
   std::array<Seconds, 3> means{};
   for (Seconds& mean : means) {
     world.barrier();
-    for (const Seconds time : world.collect(spell())) mean += time / world.size();
+    for (const Seconds time : world.all_gather_value(spell())) mean += time / world.size();
   }
   std::sort(means.begin(), means.end());
   return means[1];
@@ -40,7 +40,7 @@ Seconds time_collective(const comm::Group& world, const std::function<void()>& w
     return stopwatch.elapsed() / repeats;
   };
   work();
-  const Seconds once = world.collect(run(1)).front();
+  const Seconds once = world.all_gather_value(run(1)).front();
   const int repeats = static_cast<int>(std::clamp(kSpell / once, 1.0, 200.0));
   return median_spell(world, [&] { return run(repeats); });
 }

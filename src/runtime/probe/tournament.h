@@ -8,8 +8,8 @@ namespace caravan::probe {
 /// The rounds in which `players` all meet once.
 constexpr int rounds_for(int players) { return players - 1 + players % 2; }
 
-/// Who meets in one round; nobody meets twice in it. This is the circle method: the last seat stays and the others
-/// turn. If the players are odd in number, that seat is empty.
+/// Who meets in one round; nobody meets twice in it. This is the circle method: the last place stays and the others
+/// turn. If the players are odd in number, that place is empty.
 inline std::vector<std::pair<int, int>> meetings(int players, int round) {
   const int circle = rounds_for(players);
   std::vector<std::pair<int, int>> pairs;

@@ -54,7 +54,7 @@ Json start_json(const PlannedRun& planned, const TrainInput& input, const Watchi
                                                  {"cpu", cpu_name()},
                                                  {"memory_bytes", machine_memory()},
                                                  {"device", planned.problem.cluster.accelerator.name},
-                                                 {"nodes", alltoall::count_nodes(planned.run.seats)},
+                                                 {"nodes", alltoall::count_nodes(planned.run.topology)},
                                                  {"ranks", planned.run.job.gpus},
                                                  {"threads", start.threads}})},
                        {"rollbacks", Json::list()},

@@ -79,7 +79,7 @@ RankBody prepare_together(comm::Transport& transport, const RankSettings& reques
   } catch (const InputError& error) {
     refusal = error.what();
   }
-  const std::vector<std::string> refusals = comm::Group::world(transport).collect_text(refusal);
+  const std::vector<std::string> refusals = comm::Group::world(transport).all_gather_text(refusal);
   for (std::size_t rank = 0; rank < refusals.size(); ++rank) {
     if (refusals[rank].empty()) continue;
     if (transport.rank() == Rank(0)) complain(rank == 0 ? refusal : fmt::format("rank {}: {}", rank, refusals[rank]));

@@ -6,7 +6,7 @@
 namespace caravan::run {
 namespace {
 
-constexpr comm::Lane kPulseLane{comm::kLanes - 1};
+constexpr comm::CommunicatorId kPulseCommunicator{comm::kCommunicators - 1};
 constexpr int kBeatsInTimeout = 10;
 constexpr std::byte kAlive{0};
 constexpr std::byte kDone{1};
@@ -14,8 +14,8 @@ constexpr std::byte kDone{1};
 }  // namespace
 
 Pulse::Pulse(comm::Transport& transport, Seconds timeout)
-    : ring_(transport, comm::Group::world(transport).members(), kPulseLane),
-      previous_host_(ring_.collect_text(host_name())[ring_.around(-1)]) {
+    : ring_(transport, comm::Group::world(transport).members(), kPulseCommunicator),
+      previous_host_(ring_.all_gather_text(host_name())[ring_.around(-1)]) {
   if (ring_.size() > 1) thread_ = std::thread([this, timeout] { beat(timeout); });
 }
 

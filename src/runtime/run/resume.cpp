@@ -93,7 +93,7 @@ Resumption find_checkpoint(const comm::Group& world, const TrainInput& input, in
   const std::filesystem::path folder = RunFolder::checkpoints_path(input.out);
   const std::vector<int> steps = world.index() == 0 ? saved_steps(input.out) : std::vector<int>();
   Resumption found;
-  for (const int step : world.collect_lists(steps)) {
+  for (const int step : world.all_gather_lists(steps)) {
     if (step > last_step) continue;
     const std::filesystem::path path = train::checkpoint_path(folder, step);
     std::string own;
@@ -105,7 +105,7 @@ Resumption find_checkpoint(const comm::Group& world, const TrainInput& input, in
     } catch (const train::Damaged& error) {
       own = error.what();
     }
-    const std::string fault = std::ranges::max(world.collect_text(own));
+    const std::string fault = std::ranges::max(world.all_gather_text(own));
     if (fault.empty()) break;
     found.checkpoint.reset();
     found.damaged.push_back(path);

@@ -22,7 +22,7 @@ Seconds Saver::interval() const {
   if (!stall_) return kShortest;  // the first one measures what a checkpoint costs
   // Young's interval: the time spent saving equals the work that failures are expected to undo.
   constexpr double kThousandDays = 1000 * 86400.0;
-  const double between_failures = kThousandDays / input_.saving.failure_rate / alltoall::count_nodes(run_.seats);
+  const double between_failures = kThousandDays / input_.saving.failure_rate / alltoall::count_nodes(run_.topology);
   Seconds best(std::sqrt(2 * stall_->value() * between_failures));
   // The default rate counts faults of the hardware alone, and would leave hours at risk on a few nodes.
   constexpr Seconds kLongest{30 * 60};
@@ -38,7 +38,7 @@ Saver::Due Saver::due(int step) {
     bool stop;
   };
   const std::vector<Status> all =
-      world_.collect(Status{since_saving_.elapsed() >= interval(), writer_.busy(), stop_requested()});
+      world_.all_gather_value(Status{since_saving_.elapsed() >= interval(), writer_.busy(), stop_requested()});
   const bool writing = std::ranges::any_of(all, &Status::writing);
   const bool stop = std::ranges::any_of(all, &Status::stop);
   if (!writing) settle();

@@ -94,7 +94,7 @@ void refuse_together(const comm::Group& world, const std::function<void()>& chec
   } catch (const InputError& error) {
     own = error.what();
   }
-  const std::string refusal = std::ranges::max(world.collect_text(own));
+  const std::string refusal = std::ranges::max(world.all_gather_text(own));
   if (refusal.empty()) return;
   if (world.index() == 0) complain(refusal);
   throw Refused();
@@ -105,7 +105,8 @@ bool lock_unchanged(const comm::Group& world, const Request& request, std::optio
   refuse_together(world, [&] {
     if (world.index() == 0 && !lock) lock.emplace(request.input.out);
   });
-  return std::ranges::min(world.collect(RunFolder::state(request.input.out) == request.folder_state ? 1 : 0)) == 1;
+  return std::ranges::min(
+             world.all_gather_value(RunFolder::state(request.input.out) == request.folder_state ? 1 : 0)) == 1;
 }
 
 ExitCode train_planned(train::Backend& backend, int threads, const Request& request, const PlannedRun& planned,
@@ -148,7 +149,7 @@ std::optional<ExitCode> try_training(comm::Transport& transport, int threads, co
   const comm::Group world = comm::Group::world(transport);
   const bool leads = world.index() == 0;
   std::optional<RunFolder::Lock> lock;
-  const bool folder_exists = world.collect(std::filesystem::exists(input.out) ? 1 : 0).front() != 0;
+  const bool folder_exists = world.all_gather_value(std::filesystem::exists(input.out) ? 1 : 0).front() != 0;
   if (folder_exists && !lock_unchanged(world, request, lock)) return std::nullopt;
 
   Resumption resumption = input.fresh || !folder_exists ? Resumption{} : find_checkpoint(world, input);
@@ -159,7 +160,7 @@ std::optional<ExitCode> try_training(comm::Transport& transport, int threads, co
     return ExitCode::BadInput;
   }
   const bool may_be_complete = leads && checkpoint != nullptr && resumption.damaged.empty();
-  if (world.collect(may_be_complete && report_if_complete(request, *checkpoint) ? 1 : 0).front() != 0)
+  if (world.all_gather_value(may_be_complete && report_if_complete(request, *checkpoint) ? 1 : 0).front() != 0)
     return ExitCode::Done;
 
   const std::unique_ptr<train::Backend> backend = make_backend(transport, input.on_gpu, input.timeout);

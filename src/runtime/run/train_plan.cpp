@@ -56,8 +56,8 @@ PlannedRun plan_run(train::Backend& backend, int threads, const TrainInput& inpu
     adopt_decisions(*checkpoint, input, planned.run);
     planned.run.recipe.continue_from(stored_recipe(*checkpoint, input), checkpoint->step());
   }
-  planned.run.seats =
-      comm::find_seats(comm::Group::world(backend.transport()), input.cluster ? &*input.cluster : nullptr);
+  planned.run.topology =
+      comm::discover_topology(comm::Group::world(backend.transport()), input.cluster ? &*input.cluster : nullptr);
   return planned;
 }
 

@@ -11,8 +11,8 @@
 namespace caravan::train {
 
 /// Collectives of the passes, and those of gradients and weights, which run beside them.
-inline constexpr comm::Lane kPassLane{1};
-inline constexpr comm::Lane kUpdateLane{2};
+inline constexpr comm::CommunicatorId kPassCommunicator{1};
+inline constexpr comm::CommunicatorId kUpdateCommunicator{2};
 
 /// Where a rank's tensors live, and how they travel. This one is the CPU's.
 class Backend {
@@ -28,8 +28,9 @@ class Backend {
   virtual bool computes_on_cpu() const { return true; }
 
   // All members, or both ends, ask together, and ranks ask for what they share in one order.
-  virtual std::shared_ptr<Channel> channel(const std::vector<Rank>& members, comm::Lane lane) {
-    return std::make_shared<Channel>(comm::Group(transport_, members, lane));
+  virtual std::shared_ptr<ProcessGroup> process_group(const std::vector<Rank>& members,
+                                                      comm::CommunicatorId communicator) {
+    return std::make_shared<ProcessGroup>(comm::Group(transport_, members, communicator));
   }
   virtual std::unique_ptr<Pipe> pipe(const Pipe::End& end) { return std::make_unique<Pipe>(transport_, end); }
 

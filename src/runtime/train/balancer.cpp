@@ -9,7 +9,7 @@ namespace caravan::train {
 namespace {
 
 using placement::Placement;
-using Parcels = std::vector<Channel::Parcel>;
+using P2POps = std::vector<ProcessGroup::P2POp>;
 
 struct Spot {
   int member = 0;
@@ -31,11 +31,11 @@ void for_each_copy(const Placement& placement, Visit visit) {
 }
 
 /// `owned` has one row for each expert that this member owns.
-void move_owners(Channel& group, const Placement& now, const Placement& next, const at::Tensor& owned) {
+void move_owners(ProcessGroup& group, const Placement& now, const Placement& next, const at::Tensor& owned) {
   const int own = group.group().index();
   const at::Tensor slots = owned.view({now.owned_per_member(), -1});
-  Parcels out;
-  Parcels in;
+  P2POps out;
+  P2POps in;
   std::vector<std::pair<int, at::Tensor>> staying;
   for (int expert = 0; expert < now.experts(); ++expert) {
     const Spot from = spot_of(now, now.slots_of(ExpertId(expert)).front());
@@ -51,9 +51,9 @@ void move_owners(Channel& group, const Placement& now, const Placement& next, co
 
 }  // namespace
 
-void add_gradients_of_copies(Channel& group, const nn::ExpertBank& bank, const nn::Parameter& stack) {
-  Parcels out;
-  Parcels in;
+void add_gradients_of_copies(ProcessGroup& group, const nn::ExpertBank& bank, const nn::Parameter& stack) {
+  P2POps out;
+  P2POps in;
   std::vector<int> targets;
   for_each_copy(bank.placement(), [&](Spot owner, Spot copy) {
     if (copy.member == bank.member()) out.push_back({owner.member, stack.gradient[copy.slot]});
@@ -62,13 +62,13 @@ void add_gradients_of_copies(Channel& group, const nn::ExpertBank& bank, const n
     targets.push_back(owner.slot);
   });
   group.exchange(out, in);
-  for (const Channel::Parcel& parcel : out) parcel.tensor.zero_();
+  for (const ProcessGroup::P2POp& op : out) op.tensor.zero_();
   for (std::size_t i = 0; i < in.size(); ++i) stack.gradient[targets[i]].add_(in[i].tensor);
 }
 
-void refresh_copies(Channel& group, const nn::ExpertBank& bank, const nn::Parameter& stack) {
-  Parcels out;
-  Parcels in;
+void refresh_copies(ProcessGroup& group, const nn::ExpertBank& bank, const nn::Parameter& stack) {
+  P2POps out;
+  P2POps in;
   for_each_copy(bank.placement(), [&](Spot owner, Spot copy) {
     if (owner.member == bank.member()) out.push_back({copy.member, stack.value[owner.slot]});
     if (copy.member == bank.member()) in.push_back({owner.member, stack.value[copy.slot]});
@@ -76,7 +76,7 @@ void refresh_copies(Channel& group, const nn::ExpertBank& bank, const nn::Parame
   group.exchange(out, in);
 }
 
-void migrate(Channel& group, nn::ExpertBank& bank, const Placement& next, Optimizer& optimizer) {
+void migrate(ProcessGroup& group, nn::ExpertBank& bank, const Placement& next, Optimizer& optimizer) {
   optimizer.await_all_weights();
   const auto move = [&](const at::Tensor& owned) { move_owners(group, bank.placement(), next, owned); };
   for (const nn::Parameter* stack : bank.stacks()) optimizer.state_with(stack->value).rewrite(move);
@@ -84,7 +84,7 @@ void migrate(Channel& group, nn::ExpertBank& bank, const Placement& next, Optimi
   for (const nn::Parameter* stack : bank.stacks()) optimizer.publish(stack->value);
 }
 
-Balancer::Balancer(std::deque<nn::ExpertBank>& banks, comm::Group stage, std::shared_ptr<Channel> expert_group,
+Balancer::Balancer(std::deque<nn::ExpertBank>& banks, comm::Group stage, std::shared_ptr<ProcessGroup> expert_group,
                    int expert_groups, const Options& options)
     : banks_(banks),
       stage_(std::move(stage)),
@@ -99,7 +99,7 @@ Balancer::Outcome Balancer::after_step(const nn::Tally& tally, int steps_left, O
   std::vector<at::Tensor> own;
   for (const nn::ExpertBank& bank : banks_) own.push_back(tally.loads.at(bank.layer()));
   const at::Tensor loads_LE = at::stack(own).cpu();
-  Channel(stage_).all_reduce(loads_LE);
+  ProcessGroup(stage_).all_reduce(loads_LE);
 
   for (int i = 0; i < outcome.layers; ++i) {
     nn::ExpertBank& bank = banks_[i];

@@ -16,11 +16,11 @@ namespace caravan::train {
 // optimizer state, counts once in the gradient norm, and cannot drift.
 
 /// `stack` is one of the bank's.
-void add_gradients_of_copies(Channel& group, const nn::ExpertBank& bank, const nn::Parameter& stack);
-void refresh_copies(Channel& group, const nn::ExpertBank& bank, const nn::Parameter& stack);
+void add_gradients_of_copies(ProcessGroup& group, const nn::ExpertBank& bank, const nn::Parameter& stack);
+void refresh_copies(ProcessGroup& group, const nn::ExpertBank& bank, const nn::Parameter& stack);
 
 /// Between steps, moves weights and optimizer state to where `next` has them.
-void migrate(Channel& group, nn::ExpertBank& bank, const placement::Placement& next, Optimizer& optimizer);
+void migrate(ProcessGroup& group, nn::ExpertBank& bank, const placement::Placement& next, Optimizer& optimizer);
 
 /// Evens out a stage's expert loads between steps: by the routers' biases, and by moving and copying experts.
 class Balancer {
@@ -40,7 +40,7 @@ class Balancer {
   };
 
   /// `stage` is every rank that holds these layers; `expert_groups` of them make up a stage.
-  Balancer(std::deque<nn::ExpertBank>& banks, comm::Group stage, std::shared_ptr<Channel> expert_group,
+  Balancer(std::deque<nn::ExpertBank>& banks, comm::Group stage, std::shared_ptr<ProcessGroup> expert_group,
            int expert_groups, const Options& options);
 
   /// All ranks of the stage call it, and reach the same decisions.
@@ -56,7 +56,7 @@ class Balancer {
  private:
   std::deque<nn::ExpertBank>& banks_;
   comm::Group stage_;
-  std::shared_ptr<Channel> expert_group_;
+  std::shared_ptr<ProcessGroup> expert_group_;
   int expert_groups_;
   Options options_;
   std::vector<placement::LoadHistory> histories_;

@@ -11,7 +11,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr comm::Lane kCheckpointLane{3};
+constexpr comm::CommunicatorId kCheckpointCommunicator{3};
 /// Marks a folder that is being written or removed.
 constexpr std::string_view kUnfinished = ".partial";
 
@@ -134,7 +134,7 @@ bool all_finite(const std::map<std::string, at::Tensor>& tensors) {
 }
 
 CheckpointWriter::CheckpointWriter(comm::Transport& transport, fs::path folder)
-    : world_(transport, comm::Group::world(transport).members(), kCheckpointLane), folder_(std::move(folder)) {}
+    : world_(transport, comm::Group::world(transport).members(), kCheckpointCommunicator), folder_(std::move(folder)) {}
 
 std::string CheckpointWriter::together(const std::function<void()>& work) const {
   std::string own;
@@ -143,7 +143,7 @@ std::string CheckpointWriter::together(const std::function<void()>& work) const 
   } catch (const std::runtime_error& error) {
     own = error.what();
   }
-  for (const std::string& failure : world_.collect_text(own)) {
+  for (const std::string& failure : world_.all_gather_text(own)) {
     if (!failure.empty()) return failure;
   }
   return "";
@@ -166,8 +166,8 @@ std::string CheckpointWriter::write(const std::map<std::string, at::Tensor>& ten
     own.checksum = checksum(written);
   });
   if (failure.empty()) {
-    const std::vector<std::int64_t> sizes = world_.collect(own.bytes);
-    const std::vector<std::string> checksums = world_.collect_text(own.checksum);
+    const std::vector<std::int64_t> sizes = world_.all_gather_value(own.bytes);
+    const std::vector<std::string> checksums = world_.all_gather_text(own.checksum);
     failure = together([&] {
       if (!leads) return;
       std::vector<CheckpointFile> files(sizes.size());
@@ -196,7 +196,7 @@ CheckpointWriter::Outcome CheckpointWriter::save(const std::map<std::string, at:
   constexpr Bytes kSmallFiles{32 << 10};
   Bytes own;
   for (const auto& [key, tensor] : tensors) own += Bytes(static_cast<double>(tensor.nbytes())) + kHeaderEntry;
-  const std::vector<Bytes> sizes = world_.collect(own);
+  const std::vector<Bytes> sizes = world_.all_gather_value(own);
   Retention beside_it = order.retention;
   for (int* const count : {&beside_it.newest, &beside_it.fewest}) *count = std::max(*count - 1, 1);
   const bool leads = world_.index() == 0;
@@ -206,7 +206,8 @@ CheckpointWriter::Outcome CheckpointWriter::save(const std::map<std::string, at:
   }
   outcome.failure = write(tensors, order);
   // A quota shows only when it is reached.
-  if (is_lack_of_room(outcome.failure) && world_.collect(leads && remove_old(folder_, beside_it) ? 1 : 0).front() != 0)
+  if (is_lack_of_room(outcome.failure) &&
+      world_.all_gather_value(leads && remove_old(folder_, beside_it) ? 1 : 0).front() != 0)
     outcome.failure = write(tensors, order);
   return outcome;
 }

@@ -9,8 +9,8 @@
 
 namespace caravan::train {
 
-Feeder::Batches Feeder::assemble(std::int64_t first, std::int64_t counted_targets,
-                                 const std::function<data::Sample(std::int64_t)>& sample_at) const {
+DataLoader::Batches DataLoader::assemble(std::int64_t first, std::int64_t counted_targets,
+                                         const std::function<data::Sample(std::int64_t)>& sample_at) const {
   const std::int64_t size = share_.micro_batch;
   const std::int64_t seq = share_.seq;
   Batches batches;
@@ -34,7 +34,7 @@ Feeder::Batches Feeder::assemble(std::int64_t first, std::int64_t counted_target
   return batches;
 }
 
-Feeder::Batches Feeder::on_device(Batches batches) const {
+DataLoader::Batches DataLoader::on_device(Batches batches) const {
   for (nn::MicroBatch& batch : batches) {
     for (at::Tensor* tensor : {&batch.tokens_T, &batch.targets_T, &batch.documents.starts}) {
       if (tensor->defined()) *tensor = kernels::upload(*tensor, device_);
@@ -43,14 +43,14 @@ Feeder::Batches Feeder::on_device(Batches batches) const {
   return batches;
 }
 
-Feeder::Batches Feeder::read(int step) const {
+DataLoader::Batches DataLoader::read(int step) const {
   const std::int64_t first = std::int64_t{step - 1} * share_.global_batch;
   std::int64_t counted = 0;
   for (int i = 0; i < share_.global_batch; ++i) counted += data_.counted_targets(first + i);
   return assemble(first, counted, [&](std::int64_t position) { return data_.sample(position); });
 }
 
-std::vector<nn::MicroBatch> Feeder::take(int step) {
+std::vector<nn::MicroBatch> DataLoader::take(int step) {
   if (step != next_step_) ahead_.clear();
   while (std::ssize(ahead_) <= data_.read_ahead()) {
     const int later = step + static_cast<int>(ahead_.size());
@@ -64,11 +64,11 @@ std::vector<nn::MicroBatch> Feeder::take(int step) {
   return on_device(batches.get());
 }
 
-int Feeder::validation_batches() const {
+int DataLoader::validation_batches() const {
   return static_cast<int>(ceil_div<std::int64_t>(data_.validation_samples(), share_.global_batch));
 }
 
-std::vector<nn::MicroBatch> Feeder::validation_batch(int index) const {
+std::vector<nn::MicroBatch> DataLoader::validation_batch(int index) const {
   const std::int64_t samples = data_.validation_samples();
   const std::int64_t first = std::int64_t{index} * share_.global_batch;
   std::int64_t counted = 0;

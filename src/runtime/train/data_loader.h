@@ -10,7 +10,7 @@
 namespace caravan::train {
 
 /// Reads a rank's micro-batches some steps ahead.
-class Feeder {
+class DataLoader {
  public:
   struct Share {
     int seq = 0;
@@ -22,7 +22,7 @@ class Feeder {
     int ranks = 1;
   };
 
-  Feeder(const data::Dataset& data, Share share, at::Device device) : data_(data), share_(share), device_(device) {}
+  DataLoader(const data::Dataset& data, Share share, at::Device device) : data_(data), share_(share), device_(device) {}
 
   /// Steps count from 1. It starts to read the next ones.
   std::vector<nn::MicroBatch> take(int step);

@@ -12,22 +12,23 @@ std::int64_t total(const std::vector<std::int64_t>& sizes) { return std::reduce(
 
 }  // namespace
 
-Dispatcher::Dispatcher(std::shared_ptr<Channel> channel, const alltoall::Seats& seats, const Options& options)
-    : channel_(std::move(channel)),
-      group_(channel_->group()),
+Dispatcher::Dispatcher(std::shared_ptr<ProcessGroup> process_group, const alltoall::Topology& topology,
+                       const Options& options)
+    : process_group_(std::move(process_group)),
+      group_(process_group_->group()),
       deduplicate_(options.deduplicate),
-      plan_(alltoall::dispatch_algorithm(seats, deduplicate_), seats),
+      plan_(alltoall::dispatch_algorithm(topology, deduplicate_), topology),
       path_(options.path) {
-  const alltoall::Itinerary itinerary = itinerary_of(plan_, group_.index());
-  for (int hop = 0; hop < plan_.hops(); ++hop) hops_.push_back(describe_hop(hop, itinerary.hops[hop], options));
+  const alltoall::SendRecvPlan send_recv = send_recv_plan_of(plan_, group_.index());
+  for (int hop = 0; hop < plan_.hops(); ++hop) hops_.push_back(describe_hop(hop, send_recv.hops[hop], options));
   if (deduplicate_ || (plan_.nodes() == 1 && !options.algorithm)) return;
   // Each call is one trial, so that choosing costs no extra traffic.
   for (int cargo = 0; cargo < 2; ++cargo)
-    choosers_.emplace_back(group_, seats, comm::AllToAll::Options{options.algorithm});
+    choosers_.emplace_back(group_, topology, comm::AllToAll::Options{options.algorithm});
   if (options.may_block) vendor_ = group_.transport().vendor(group_.members());
 }
 
-Dispatcher::Hop Dispatcher::describe_hop(int hop, const alltoall::Itinerary::Hop& messages,
+Dispatcher::Hop Dispatcher::describe_hop(int hop, const alltoall::SendRecvPlan::Hop& messages,
                                          const Options& options) const {
   const int own = group_.index();
   const auto destinations = [&](int from, int to) {
@@ -59,7 +60,7 @@ void Dispatcher::exchange(Cargo cargo, const comm::Parts& parts) {
 at::Tensor Dispatcher::exchange(Cargo cargo, const at::Tensor& rows, const Sizes& sent, const Sizes& received) {
   at::Tensor arrived = rows.new_empty({total(received), rows.size(1)});
   if (choosers_.empty() || !rows.is_cpu()) {
-    channel_->all_to_all(rows, sent, arrived, received);
+    process_group_->all_to_all(rows, sent, arrived, received);
   } else {
     exchange(cargo, comm::Parts::of_rows(rows.data_ptr(), sent, arrived.data_ptr(), received,
                                          rows.size(1) * rows.element_size()));
@@ -111,7 +112,7 @@ at::Tensor Dispatcher::spread(Cargo cargo, const at::Tensor& held, const nn::Dis
   return exchange(cargo, copies, hop.sent, hop.received);
 }
 
-at::Tensor Dispatcher::collect(Cargo cargo, const at::Tensor& copies, const nn::DispatchHop& hop) {
+at::Tensor Dispatcher::reduce(Cargo cargo, const at::Tensor& copies, const nn::DispatchHop& hop) {
   const at::Tensor returned = exchange(cargo, copies, hop.received, hop.sent);
   if (!moves_singly(cargo)) return kernels::combine(path_, returned, hop.copies);
   return kernels::combine(path_, returned, hop.copies.by_route()).view(hop.copies.places_RW.sizes());
@@ -135,15 +136,15 @@ nn::Backward Dispatcher::dispatch(nn::Flow& flow) {
   flow.dispatched = record;
   return [record, this](nn::Flow& gradient, nn::WeightQueue& /*later*/) {
     for (auto hop = record->rbegin(); hop != record->rend(); ++hop) {
-      gradient.weights = collect(Cargo::Weights, gradient.weights, *hop);
-      gradient.rows = collect(Cargo::Rows, gradient.rows, *hop);
+      gradient.weights = reduce(Cargo::Weights, gradient.weights, *hop);
+      gradient.rows = reduce(Cargo::Rows, gradient.rows, *hop);
     }
   };
 }
 
 nn::Backward Dispatcher::combine(nn::Flow& flow) {
   const auto record = std::exchange(flow.dispatched, {});
-  for (auto hop = record->rbegin(); hop != record->rend(); ++hop) flow.rows = collect(Cargo::Rows, flow.rows, *hop);
+  for (auto hop = record->rbegin(); hop != record->rend(); ++hop) flow.rows = reduce(Cargo::Rows, flow.rows, *hop);
   return [record, this](nn::Flow& gradient, nn::WeightQueue& /*later*/) {
     for (const nn::DispatchHop& hop : *record) gradient.rows = spread(Cargo::Rows, gradient.rows, hop);
   };

@@ -28,7 +28,7 @@ class Dispatcher {
   };
 
   /// All members make theirs together.
-  Dispatcher(std::shared_ptr<Channel> channel, const alltoall::Seats& seats, const Options& options);
+  Dispatcher(std::shared_ptr<ProcessGroup> process_group, const alltoall::Topology& topology, const Options& options);
 
   // Two segments. `dispatch` leaves a record in the flow, which `combine` consumes.
   nn::Backward dispatch(nn::Flow& flow);
@@ -47,7 +47,7 @@ class Dispatcher {
     std::vector<std::vector<int>> coming;
   };
 
-  Hop describe_hop(int hop, const alltoall::Itinerary::Hop& messages, const Options& options) const;
+  Hop describe_hop(int hop, const alltoall::SendRecvPlan::Hop& messages, const Options& options) const;
   void exchange(Cargo cargo, const comm::Parts& parts);
   at::Tensor exchange(Cargo cargo, const at::Tensor& rows, const Sizes& sent, const Sizes& received);
   /// Tells the next holders what is coming. Returns the rows that each member sends to this one, and makes `counts`
@@ -56,11 +56,11 @@ class Dispatcher {
   /// Sends out copies of rows, or of their weights.
   at::Tensor spread(Cargo cargo, const at::Tensor& held, const nn::DispatchHop& hop);
   /// The transpose of `spread`: brings the copies back, and sums them.
-  at::Tensor collect(Cargo cargo, const at::Tensor& copies, const nn::DispatchHop& hop);
+  at::Tensor reduce(Cargo cargo, const at::Tensor& copies, const nn::DispatchHop& hop);
   /// A flat copy of a row takes one weight along, and a deduplicated one all.
   bool moves_singly(Cargo cargo) const { return cargo == Cargo::Weights && !deduplicate_; }
 
-  std::shared_ptr<Channel> channel_;
+  std::shared_ptr<ProcessGroup> process_group_;
   const comm::Group& group_;
   bool deduplicate_;
   alltoall::HopPlan plan_;

@@ -53,7 +53,7 @@ class Executor {
     schedule::Action action;
     std::shared_ptr<Visit> visit;
     Steps steps;
-    Stream::Ticket sent = 0;
+    Stream::JobId sent = 0;
     schedule::Phase traffic{};
 
     bool done() const { return steps.empty() && sent == 0; }

@@ -49,7 +49,7 @@ void save_model(const comm::Group& world, const std::map<std::string, at::Tensor
     bytes += static_cast<std::int64_t>(tensor.nbytes());
   }
   if (world.index() == 0) fs::create_directories(folder);
-  const std::vector<std::int64_t> sizes = world.collect(bytes);
+  const std::vector<std::int64_t> sizes = world.all_gather_value(bytes);
   const auto file_of = [&](int rank) {
     const auto writes = [](std::int64_t size) { return size > 0; };
     const auto files = std::ranges::count_if(sizes, writes);
@@ -62,7 +62,7 @@ void save_model(const comm::Group& world, const std::map<std::string, at::Tensor
     flush_to_disk(folder / file_of(world.index()));
   }
 
-  const std::vector<std::string> lists = world.collect_text(names);  // also waits until every file is whole
+  const std::vector<std::string> lists = world.all_gather_text(names);  // also waits until every file is whole
   if (world.index() != 0) return;
   nlohmann::json map;
   std::int64_t total = 0;

@@ -92,7 +92,7 @@ void BucketState::rewrite(const std::function<void(const at::Tensor&)>& change) 
 
 Optimizer::Optimizer(Backend& backend, std::vector<Replicated> buckets, Options options, const Recipe& recipe,
                      PhaseClock& clock)
-    : world_(backend.channel(comm::Group::world(backend.transport()).members(), kPassLane)),
+    : world_(backend.process_group(comm::Group::world(backend.transport()).members(), kPassCommunicator)),
       device_(backend.device()),
       options_(options),
       recipe_(recipe),
@@ -104,27 +104,27 @@ Optimizer::Optimizer(Backend& backend, std::vector<Replicated> buckets, Options 
   for (Replicated& replicated : buckets) states_.emplace_back(std::move(replicated), options.zero);
 }
 
-void Optimizer::communicate(Stream::Ticket& ticket, std::function<void()> job) {
+void Optimizer::communicate(Stream::JobId& job_id, std::function<void()> job) {
   if (!job) return;
   const auto scope = clock_.enter(Phase::GradientSync);
   if (options_.overlap) {
-    ticket = stream_->submit(std::move(job));
+    job_id = stream_->submit(std::move(job));
   } else {
     job();
   }
 }
 
-void Optimizer::await(Stream::Ticket& ticket) {
-  if (ticket == 0) return;
+void Optimizer::await(Stream::JobId& job_id) {
+  if (job_id == 0) return;
   const auto scope = clock_.enter(Phase::GradientSync);
-  stream_->wait(std::exchange(ticket, 0));
+  stream_->wait(std::exchange(job_id, 0));
 }
 
 void Optimizer::gather(int unit) {
   for (State& state : states_) {
     if (state.bucket.unit != unit || !nn::is_vacant(state.bucket.values)) continue;
     state.copy_masters();
-    communicate(state.weights_ticket, state.publication());
+    communicate(state.weights_job, state.publication());
   }
 }
 
@@ -133,7 +133,7 @@ void Optimizer::enter(int unit, bool backward) {
   if (options_.overlap) gather(backward ? unit - 1 : unit + 1);
   for (State& state : states_) {
     const bool own = state.bucket.unit == unit;
-    if (own || state.bucket.sharing == nn::Sharing::Tied) await(state.weights_ticket);
+    if (own || state.bucket.sharing == nn::Sharing::Tied) await(state.weights_job);
     if (!own) continue;
     ++state.readers;
     if (!backward || !state.shards_gradients()) continue;
@@ -157,7 +157,7 @@ void Optimizer::release(int unit) {
   for (State& state : states_) {
     if (state.bucket.unit != unit) continue;
     if (state.shards_weights() && state.readers == 0) {
-      await(state.weights_ticket);
+      await(state.weights_job);
       nn::vacate(state.bucket.values);
     }
     if (!state.shards_gradients() || state.writers > 0 || state.reducing || nn::is_vacant(state.bucket.gradients))
@@ -173,11 +173,11 @@ void Optimizer::release(int unit) {
 
 void Optimizer::reduce(State& state) {
   if (!state.trained() || nn::is_vacant(state.bucket.gradients) || std::exchange(state.reducing, true)) return;
-  communicate(state.gradients_ticket, state.reduction());
+  communicate(state.gradients_job, state.reduction());
 }
 
 void Optimizer::end_reduction(State& state) {
-  await(state.gradients_ticket);
+  await(state.gradients_job);
   if (std::exchange(state.reducing, false) && state.shards_gradients()) nn::vacate(state.bucket.gradients);
 }
 
@@ -234,7 +234,7 @@ void Optimizer::step(int step, const at::Tensor& norm) {
     if (!state.trained()) continue;
     const auto local = clock_.enter(Phase::Optimizer);
     state.clear_others_gradients();
-    await(state.weights_ticket);
+    await(state.weights_job);
     update(state, step, scale);
     publish(state);
   }
@@ -242,7 +242,7 @@ void Optimizer::step(int step, const at::Tensor& norm) {
 
 void Optimizer::publish(State& state) {
   if (state.shards_weights()) return nn::vacate(state.bucket.values);
-  communicate(state.weights_ticket, state.publication());
+  communicate(state.weights_job, state.publication());
 }
 
 void Optimizer::publish(const at::Tensor& values) {

@@ -15,7 +15,7 @@ namespace caravan::train {
 /// A bucket, and the ranks that hold it too.
 struct Replicated {
   nn::Bucket bucket;
-  std::shared_ptr<Channel> holders;
+  std::shared_ptr<ProcessGroup> holders;
   /// For experts that may have copies in spare slots: fetches the copies' gradients, and sends them the new weights.
   std::function<void()> before_reducing;
   std::function<void()> after_updating;
@@ -109,8 +109,8 @@ class Optimizer {
   struct State : BucketState {
     using BucketState::BucketState;
 
-    Stream::Ticket weights_ticket = 0;
-    Stream::Ticket gradients_ticket = 0;
+    Stream::JobId weights_job = 0;
+    Stream::JobId gradients_job = 0;
     /// The gradients have been sent to be summed, and nothing may add to them.
     bool reducing = false;
     /// Passes that are in the unit, and the backward ones among them.
@@ -118,8 +118,8 @@ class Optimizer {
     int writers = 0;
   };
 
-  void communicate(Stream::Ticket& ticket, std::function<void()> job);
-  void await(Stream::Ticket& ticket);
+  void communicate(Stream::JobId& job_id, std::function<void()> job);
+  void await(Stream::JobId& job_id);
   void gather(int unit);
   void reduce(State& state);
   void end_reduction(State& state);
@@ -129,7 +129,7 @@ class Optimizer {
   void publish(State& state);
 
   std::deque<State> states_;
-  std::shared_ptr<Channel> world_;
+  std::shared_ptr<ProcessGroup> world_;
   at::Device device_;
   Options options_;
   Recipe recipe_;

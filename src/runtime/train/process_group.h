@@ -10,12 +10,12 @@ namespace caravan::train {
 
 /// Collectives on the contiguous tensors of a group. This one works in host memory, and is the definition of those that
 /// a device brings. To the calling thread a call has ended when it returns.
-class Channel {
+class ProcessGroup {
  public:
-  explicit Channel(comm::Group group) : group_(std::move(group)) {}
-  Channel(const Channel&) = delete;
-  Channel& operator=(const Channel&) = delete;
-  virtual ~Channel() = default;
+  explicit ProcessGroup(comm::Group group) : group_(std::move(group)) {}
+  ProcessGroup(const ProcessGroup&) = delete;
+  ProcessGroup& operator=(const ProcessGroup&) = delete;
+  virtual ~ProcessGroup() = default;
 
   /// For what is small and on the host.
   const comm::Group& group() const { return group_; }
@@ -29,13 +29,13 @@ class Channel {
   virtual void all_to_all(const at::Tensor& rows, std::span<const std::int64_t> sent, const at::Tensor& arrived,
                           std::span<const std::int64_t> received);
 
-  struct Parcel {
+  struct P2POp {
     /// Another member.
     int peer = 0;
     at::Tensor tensor;
   };
-  /// Parcels between two members pair up in their order. A member that has none need not call.
-  virtual void exchange(const std::vector<Parcel>& out, const std::vector<Parcel>& in);
+  /// Operations between two members pair up in their order. A member that has none need not call.
+  virtual void exchange(const std::vector<P2POp>& out, const std::vector<P2POp>& in);
 
  private:
   comm::Group group_;

@@ -16,7 +16,7 @@ Stream::~Stream() {
   if (thread_.joinable()) thread_.join();
 }
 
-Stream::Ticket Stream::submit(std::function<void()> job) {
+Stream::JobId Stream::submit(std::function<void()> job) {
   const std::lock_guard lock(mutex_);
   if (!thread_.joinable()) thread_ = std::thread([this] { serve(); });
   jobs_.push_back(std::move(job));
@@ -24,10 +24,10 @@ Stream::Ticket Stream::submit(std::function<void()> job) {
   return ++submitted_;
 }
 
-void Stream::wait(Ticket ticket) {
+void Stream::wait(JobId job_id) {
   std::unique_lock lock(mutex_);
   awaited_ = true;
-  changed_.wait(lock, [&] { return finished_ >= ticket || failure_; });  // the job's own waits have deadlines
+  changed_.wait(lock, [&] { return finished_ >= job_id || failure_; });  // the job's own waits have deadlines
   awaited_ = false;
   if (failure_) std::rethrow_exception(failure_);
 }

@@ -13,7 +13,7 @@ namespace caravan::train {
 class Stream {
  public:
   /// Later jobs have higher ones, and 0 is no job.
-  using Ticket = std::int64_t;
+  using JobId = std::int64_t;
 
   Stream() = default;
   Stream(const Stream&) = delete;
@@ -22,9 +22,9 @@ class Stream {
   virtual ~Stream();
 
   /// The job sees all that the caller has done so far.
-  virtual Ticket submit(std::function<void()> job);
+  virtual JobId submit(std::function<void()> job);
   /// Afterwards the caller sees what that job and the earlier ones did. If any job has failed, it throws the error.
-  virtual void wait(Ticket ticket);
+  virtual void wait(JobId job_id);
   virtual void wait_for_all() { wait(submitted_); }
 
  private:
@@ -33,8 +33,8 @@ class Stream {
   std::mutex mutex_;
   std::condition_variable changed_;
   std::deque<std::function<void()>> jobs_;
-  Ticket submitted_ = 0;
-  Ticket finished_ = 0;
+  JobId submitted_ = 0;
+  JobId finished_ = 0;
   std::exception_ptr failure_;
   bool closing_ = false;
   /// While the rank waits here, the job may have its core.

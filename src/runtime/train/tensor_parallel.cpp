@@ -5,29 +5,30 @@
 namespace caravan::train {
 namespace {
 
-at::Tensor own_rows(const Channel& channel, const at::Tensor& all) {
-  return all.chunk(channel.group().size())[channel.group().index()];
+at::Tensor own_rows(const ProcessGroup& process_group, const at::Tensor& all) {
+  return all.chunk(process_group.group().size())[process_group.group().index()];
 }
 
-at::Tensor gather(Channel& channel, const at::Tensor& own) {
-  at::Tensor all = own.new_empty({own.size(0) * channel.group().size(), own.size(1)});
-  own_rows(channel, all).copy_(own);
-  channel.all_gather(all);
+at::Tensor gather(ProcessGroup& process_group, const at::Tensor& own) {
+  at::Tensor all = own.new_empty({own.size(0) * process_group.group().size(), own.size(1)});
+  own_rows(process_group, all).copy_(own);
+  process_group.all_gather(all);
   return all;
 }
 
 /// It overwrites its input, which is always a result that nothing else holds.
-at::Tensor scatter(Channel& channel, const at::Tensor& partial) {
-  channel.reduce_scatter(partial);
-  return own_rows(channel, partial).clone();
+at::Tensor scatter(ProcessGroup& process_group, const at::Tensor& partial) {
+  process_group.reduce_scatter(partial);
+  return own_rows(process_group, partial).clone();
 }
 
 /// Each of the two is the other's transpose.
-nn::Segment exchanging(const std::shared_ptr<Channel>& channel, decltype(&gather) forward, decltype(&gather) backward) {
+nn::Segment exchanging(const std::shared_ptr<ProcessGroup>& process_group, decltype(&gather) forward,
+                       decltype(&gather) backward) {
   return {[=](nn::Flow& flow, const nn::MicroBatch& /*batch*/) -> nn::Backward {
-            flow.rows = forward(*channel, flow.rows);
+            flow.rows = forward(*process_group, flow.rows);
             return [=](nn::Flow& gradient, nn::WeightQueue& /*later*/) {
-              gradient.rows = backward(*channel, gradient.rows);
+              gradient.rows = backward(*process_group, gradient.rows);
             };
           },
           schedule::Phase::TensorParallel};
@@ -35,20 +36,20 @@ nn::Segment exchanging(const std::shared_ptr<Channel>& channel, decltype(&gather
 
 }  // namespace
 
-void add_tensor_exchanges(const std::shared_ptr<Channel>& channel, nn::Exchanges& exchanges) {
-  if (channel->group().size() == 1) return;
-  exchanges.gather = exchanging(channel, gather, scatter);
-  exchanges.scatter = exchanging(channel, scatter, gather);
+void add_tensor_exchanges(const std::shared_ptr<ProcessGroup>& process_group, nn::Exchanges& exchanges) {
+  if (process_group->group().size() == 1) return;
+  exchanges.gather = exchanging(process_group, gather, scatter);
+  exchanges.scatter = exchanging(process_group, scatter, gather);
   exchanges.sum = {[=](nn::Flow& flow, const nn::MicroBatch& /*batch*/) -> nn::Backward {
-                     channel->all_reduce(flow.sums);
+                     process_group->all_reduce(flow.sums);
                      return nullptr;
                    },
                    schedule::Phase::TensorParallel};
 }
 
-at::Tensor assemble(Channel& channel, const nn::Piece& piece, const at::Tensor& values) {
+at::Tensor assemble(ProcessGroup& process_group, const nn::Piece& piece, const at::Tensor& values) {
   if (piece.share.index > 0) {
-    channel.exchange({{0, values}}, {});
+    process_group.exchange({{0, values}}, {});
     return {};
   }
   if (piece.share.of == 1) return values.view(piece.shape).cpu();
@@ -56,7 +57,7 @@ at::Tensor assemble(Channel& channel, const nn::Piece& piece, const at::Tensor& 
   for (nn::Piece other = piece; other.share.index < other.share.of; ++other.share.index) {
     const at::Tensor slice =
         other.share.index == 0 ? values.view(other.held_shape()) : values.new_empty(other.held_shape());
-    if (other.share.index > 0) channel.exchange({}, {{other.share.index, slice}});
+    if (other.share.index > 0) process_group.exchange({}, {{other.share.index, slice}});
     other.slice_of(whole).copy_(slice);
   }
   return whole;

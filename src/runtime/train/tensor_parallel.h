@@ -8,9 +8,9 @@
 namespace caravan::train {
 
 /// Sets `gather`, `scatter` and `sum`, unless the group is one rank.
-void add_tensor_exchanges(const std::shared_ptr<Channel>& channel, nn::Exchanges& exchanges);
+void add_tensor_exchanges(const std::shared_ptr<ProcessGroup>& process_group, nn::Exchanges& exchanges);
 
 /// Puts a piece together from the slices of a group's members, who all call it. Member 0 gets the whole, on the host.
-at::Tensor assemble(Channel& channel, const nn::Piece& piece, const at::Tensor& values);
+at::Tensor assemble(ProcessGroup& process_group, const nn::Piece& piece, const at::Tensor& values);
 
 }  // namespace caravan::train

@@ -58,25 +58,25 @@ Trainer::Trainer(Backend& backend, Run run, const data::Dataset& data)
       rank_(backend.transport().rank()),
       world_(comm::Group::world(backend.transport())),
       clock_(backend.timer()),
-      tensor_group_(channel(grid_.tensor(), kPassLane)),
-      expert_group_(channel(grid_.expert(), kUpdateLane)),
-      dispatcher_(channel(grid_.expert_slices(), kPassLane),
-                  comm::seats_of(run_.seats, members(grid_.expert_slices(), rank_)),
+      tensor_group_(process_group(grid_.tensor(), kPassCommunicator)),
+      expert_group_(process_group(grid_.expert(), kUpdateCommunicator)),
+      dispatcher_(process_group(grid_.expert_slices(), kPassCommunicator),
+                  comm::topology_of(run_.topology, members(grid_.expert_slices(), rank_)),
                   {.deduplicate = run_.deduplicate,
                    .may_block = !run_.overlap,
                    .path = run_.recipe.path,
                    .device = backend.device()}),
       executor_(make_executor()),
       optimizer_(make_optimizer()),
-      feeder_(data,
+      loader_(data,
               {run_.job.seq, run_.job.global_batch, run_.layout.micro_batch, position(grid_.data(), rank_),
                grid_.data().size},
               backend.device()),
       balancer_(banks_, {backend.transport(), members(grid_.stage(), rank_)}, expert_group_, grid_.expert_data().size,
                 run_.balance) {}
 
-std::shared_ptr<Channel> Trainer::channel(cluster::GroupShape group, comm::Lane lane) {
-  return backend_.channel(members(group, rank_), lane);
+std::shared_ptr<ProcessGroup> Trainer::process_group(cluster::GroupShape group, comm::CommunicatorId communicator) {
+  return backend_.process_group(members(group, rank_), communicator);
 }
 
 nn::Context Trainer::make_context() {
@@ -144,15 +144,15 @@ std::vector<Rank> Trainer::holders(Sharing sharing) const {
 }
 
 Optimizer Trainer::make_optimizer() {
-  std::map<Sharing, std::shared_ptr<Channel>> channels;
-  for (const nn::Bucket& bucket : parameters_.buckets()) channels[bucket.sharing];
-  channels.erase(Sharing::Untrained);
-  for (auto& [sharing, shared] : channels) shared = backend_.channel(holders(sharing), kUpdateLane);
+  std::map<Sharing, std::shared_ptr<ProcessGroup>> process_groups;
+  for (const nn::Bucket& bucket : parameters_.buckets()) process_groups[bucket.sharing];
+  process_groups.erase(Sharing::Untrained);
+  for (auto& [sharing, shared] : process_groups) shared = backend_.process_group(holders(sharing), kUpdateCommunicator);
 
   std::vector<Replicated> buckets;
   for (const nn::Bucket& bucket : parameters_.buckets()) {
-    if (!channels.contains(bucket.sharing)) continue;
-    Replicated& replicated = buckets.emplace_back(Replicated{bucket, channels[bucket.sharing]});
+    if (!process_groups.contains(bucket.sharing)) continue;
+    Replicated& replicated = buckets.emplace_back(Replicated{bucket, process_groups[bucket.sharing]});
     for (const nn::ExpertBank& bank : banks_) {
       if (run_.spare_slots == 0 || std::ranges::count(bank.stacks(), bucket.parameter) == 0) continue;
       replicated.before_reducing = [&] { add_gradients_of_copies(*expert_group_, bank, *bucket.parameter); };
@@ -177,7 +177,7 @@ StepResult Trainer::step(int step, int skipped) {
   std::vector<nn::MicroBatch> batches;
   {
     const auto scope = clock_.enter(Phase::Data);
-    batches = feeder_.take(step + skipped);
+    batches = loader_.take(step + skipped);
     for (nn::MicroBatch& batch : batches) batch.tally = &tally;
   }
   executor_.run(hooks_for(batches));
@@ -208,7 +208,7 @@ StepResult Trainer::step(int step, int skipped) {
   StepResult result{.gradient_norm = own.step.gradient_norm};
   Balancer::Outcome all;
   std::vector<Seconds> work;
-  for (const auto& [part, stage] : world_.collect(own)) {
+  for (const auto& [part, stage] : world_.all_gather_value(own)) {
     work.push_back(part.phases[Phase::Data] + part.phases[Phase::Forward] + part.phases[Phase::Backward]);
     result.loss += part.loss;
     result.balance_loss += part.balance_loss;
@@ -227,11 +227,11 @@ StepResult Trainer::step(int step, int skipped) {
 }
 
 std::optional<double> Trainer::evaluate() {
-  if (feeder_.validation_batches() == 0) return std::nullopt;
+  if (loader_.validation_batches() == 0) return std::nullopt;
   nn::Tally tally{at::zeros({}, at::TensorOptions(at::kDouble).device(backend_.device()))};
   const at::Tensor targets = tally.cross_entropy.clone();
-  for (int i = 0; i < feeder_.validation_batches(); ++i) {
-    std::vector<nn::MicroBatch> batches = feeder_.validation_batch(i);
+  for (int i = 0; i < loader_.validation_batches(); ++i) {
+    std::vector<nn::MicroBatch> batches = loader_.validation_batch(i);
     for (nn::MicroBatch& batch : batches) {
       batch.tally = &tally;
       batch.training = false;
@@ -245,15 +245,15 @@ std::optional<double> Trainer::evaluate() {
   backend_.check();
   double loss = 0;
   double count = 0;
-  for (const auto& [more_loss, more_count] : world_.collect(own)) loss += more_loss, count += more_count;
+  for (const auto& [more_loss, more_count] : world_.all_gather_value(own)) loss += more_loss, count += more_count;
   // Every rank of a pipeline, and of a tensor-parallel group, has counted the same targets.
   return count > 0 ? std::optional(loss / count * run_.layout.tp * run_.layout.pp) : std::nullopt;
 }
 
 schedule::MeasuredStep Trainer::last_step() const {
   const bool reports = position(grid_.stage(), rank_) == 0;
-  return {world_.collect_lists(reports ? spans_ : std::vector<schedule::Span>{}),
-          world_.collect_lists(std::vector(reports ? 1 : 0, ending_))};
+  return {world_.all_gather_lists(reports ? spans_ : std::vector<schedule::Span>{}),
+          world_.all_gather_lists(std::vector(reports ? 1 : 0, ending_))};
 }
 
 std::map<int, std::vector<double>> Trainer::recent_loads() const {
@@ -267,7 +267,7 @@ std::map<int, std::vector<double>> Trainer::recent_loads() const {
   }
   if (position(grid_.stage(), rank_) != 0) own.clear();
   std::map<int, std::vector<double>> all;
-  for (const auto& [layer, rows] : world_.collect_lists(own)) all[layer].push_back(rows);
+  for (const auto& [layer, rows] : world_.all_gather_lists(own)) all[layer].push_back(rows);
   return all;
 }
 
@@ -337,12 +337,12 @@ std::vector<Fragment> Trainer::state_to_save() { return fragments(true, false); 
 
 Json Trainer::balance_to_save() const {
   const bool reports = layout::position(grid_.stage(), rank_) == 0;
-  return world_.collect_text(reports ? balancer_.to_json().on_one_line() : "");
+  return world_.all_gather_text(reports ? balancer_.to_json().on_one_line() : "");
 }
 
 std::map<std::string, at::Tensor> Trainer::tensors_to_save() {
   optimizer_.await_all_weights();
-  const std::shared_ptr<Channel> slices = channel(grid_.expert_tensor(), kPassLane);
+  const std::shared_ptr<ProcessGroup> slices = process_group(grid_.expert_tensor(), kPassCommunicator);
   // Under ZeRO-3 no rank has room for the whole model, so the holders take turns.
   const bool in_turns = run_.layout.zero == 3;
   std::map<std::string, at::Tensor> tensors;

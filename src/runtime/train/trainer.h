@@ -32,7 +32,7 @@ struct Run {
   /// For copies of experts, on each rank and in each layer.
   int spare_slots = 0;
   /// Of every rank of the job; empty if all share a node.
-  alltoall::Seats seats;
+  alltoall::Topology topology;
   /// Of the weights that passes use, and of activations. Gradients, master weights and moments are always fp32.
   at::ScalarType type = at::kFloat;
 };
@@ -95,7 +95,7 @@ class Trainer {
   std::map<int, std::vector<double>> recent_loads() const;
 
  private:
-  std::shared_ptr<Channel> channel(cluster::GroupShape group, comm::Lane lane);
+  std::shared_ptr<ProcessGroup> process_group(cluster::GroupShape group, comm::CommunicatorId communicator);
   std::vector<Rank> holders(nn::Sharing sharing) const;
   /// With `once`, the share to save; otherwise all that this rank holds.
   std::vector<Fragment> fragments(bool once, bool frozen);
@@ -111,15 +111,15 @@ class Trainer {
   Rank rank_;
   comm::Group world_;
   PhaseClock clock_;
-  std::shared_ptr<Channel> tensor_group_;
-  std::shared_ptr<Channel> expert_group_;
+  std::shared_ptr<ProcessGroup> tensor_group_;
+  std::shared_ptr<ProcessGroup> expert_group_;
   Dispatcher dispatcher_;
   nn::Parameters parameters_;
   std::deque<nn::ExpertBank> banks_;
   // These have threads that use what stands above.
   Executor executor_;
   Optimizer optimizer_;
-  Feeder feeder_;
+  DataLoader loader_;
   Balancer balancer_;
   std::vector<schedule::Span> spans_;
   schedule::MeasuredStep::Ending ending_;

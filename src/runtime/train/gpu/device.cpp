@@ -38,7 +38,7 @@ class InputCollector {
 
 }  // namespace
 
-Stream::Ticket DeviceStream::submit(std::function<void()> job) {
+Stream::JobId DeviceStream::submit(std::function<void()> job) {
   const Event so_far = device_.record();
   const c10::StreamGuard on_stream(stream_);
   device_.wait_for(so_far);
@@ -52,8 +52,8 @@ Stream::Ticket DeviceStream::submit(std::function<void()> job) {
   return last_;
 }
 
-void DeviceStream::wait(Ticket ticket) {
-  const auto job = submitted_.find(ticket);
+void DeviceStream::wait(JobId job_id) {
+  const auto job = submitted_.find(job_id);
   if (job == submitted_.end()) return;
   device_.wait_for(job->second.end);
   submitted_.erase(submitted_.begin(), std::next(job));

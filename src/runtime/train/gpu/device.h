@@ -57,8 +57,8 @@ class DeviceStream : public Stream {
  public:
   DeviceStream(const Device& device, c10::Stream stream) : device_(device), stream_(stream) {}
 
-  Ticket submit(std::function<void()> job) override;
-  void wait(Ticket ticket) override;
+  JobId submit(std::function<void()> job) override;
+  void wait(JobId job_id) override;
   void wait_for_all() override { wait(last_); }
 
  private:
@@ -69,9 +69,9 @@ class DeviceStream : public Stream {
 
   const Device& device_;
   c10::Stream stream_;
-  Ticket last_ = 0;
+  JobId last_ = 0;
   /// The jobs that the caller's stream has not waited for.
-  std::map<Ticket, Submitted> submitted_;
+  std::map<JobId, Submitted> submitted_;
 };
 
 /// Older versions of PyTorch know it only by a name that newer ones deprecate.

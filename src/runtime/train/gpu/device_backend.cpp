@@ -12,7 +12,7 @@ namespace {
 constexpr int kStreams = 2;
 
 int place_on_host(comm::Transport& transport) {
-  const std::vector<std::string> hosts = comm::Group::world(transport).collect_text(transport.host());
+  const std::vector<std::string> hosts = comm::Group::world(transport).all_gather_text(transport.host());
   return static_cast<int>(std::count(hosts.begin(), hosts.begin() + transport.rank().value(), transport.host()));
 }
 
@@ -22,10 +22,10 @@ DeviceBackend::DeviceBackend(comm::Transport& transport, Driver& driver, Seconds
     : Backend(transport), device_(driver, place_on_host(transport) % driver.device_count()) {
   const comm::Group world = comm::Group::world(transport);
   std::map<std::string, int> ranks_on;
-  for (const std::string& gpu : world.collect_text(transport.host() + ' ' + device_.properties().address)) {
+  for (const std::string& gpu : world.all_gather_text(transport.host() + ' ' + device_.properties().address)) {
     sharers_ = std::max(sharers_, ++ranks_on[gpu]);
   }
-  const bool all_have_nccl = std::ranges::min(world.collect(driver.nccl() != nullptr ? 1 : 0)) == 1;
+  const bool all_have_nccl = std::ranges::min(world.all_gather_value(driver.nccl() != nullptr ? 1 : 0)) == 1;
   if (world.size() > 1 && sharers_ == 1 && all_have_nccl) communicators_.emplace(device_, timeout);
   // Ranks in one process must not be given the same stream for their jobs, or one could take memory that the other has
   // just freed.
@@ -33,11 +33,12 @@ DeviceBackend::DeviceBackend(comm::Transport& transport, Driver& driver, Seconds
   for (int i = 0; i < kStreams; ++i) streams_.push_back(enough ? device_.pooled_stream(true) : device_.stream());
 }
 
-std::shared_ptr<Channel> DeviceBackend::channel(const std::vector<Rank>& members, comm::Lane lane) {
-  const comm::Group group(transport(), members, lane);
-  if (staged() || group.size() == 1) return std::make_shared<StagedChannel>(group);
-  std::shared_ptr<Channel>& known = channels_[{members, lane}];
-  if (!known) known = std::make_shared<NcclChannel>(group, *communicators_);
+std::shared_ptr<ProcessGroup> DeviceBackend::process_group(const std::vector<Rank>& members,
+                                                           comm::CommunicatorId communicator) {
+  const comm::Group group(transport(), members, communicator);
+  if (staged() || group.size() == 1) return std::make_shared<StagedProcessGroup>(group);
+  std::shared_ptr<ProcessGroup>& known = process_groups_[{members, communicator}];
+  if (!known) known = std::make_shared<NcclProcessGroup>(group, *communicators_);
   return known;
 }
 

@@ -22,7 +22,8 @@ class DeviceBackend : public Backend {
 
   at::Device device() const override { return device_.id(); }
   bool computes_on_cpu() const override { return device_.driver().emulated(); }
-  std::shared_ptr<Channel> channel(const std::vector<Rank>& members, comm::Lane lane) override;
+  std::shared_ptr<ProcessGroup> process_group(const std::vector<Rank>& members,
+                                              comm::CommunicatorId communicator) override;
   std::unique_ptr<Pipe> pipe(const Pipe::End& end) override;
   std::unique_ptr<Stream> stream() override;
   std::unique_ptr<Timer> timer() override;
@@ -37,7 +38,7 @@ class DeviceBackend : public Backend {
   std::map<std::pair<Rank, int>, NcclPipe::Link> links_;
   std::vector<c10::Stream> streams_;
   std::size_t streams_given_ = 0;
-  std::map<std::pair<std::vector<Rank>, comm::Lane>, std::shared_ptr<Channel>> channels_;
+  std::map<std::pair<std::vector<Rank>, comm::CommunicatorId>, std::shared_ptr<ProcessGroup>> process_groups_;
 };
 
 }  // namespace caravan::train::gpu

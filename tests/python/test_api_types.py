@@ -1,5 +1,6 @@
 """Fails when a flag or a JSON key and the Python API's types drift apart."""
 
+import ast
 import inspect
 import re
 import warnings
@@ -8,9 +9,10 @@ from types import UnionType
 from typing import Any, Literal, Union, get_args, get_origin
 
 import pytest
-from driver import ROOT, run
+from driver import CARAVAN, ROOT, run
 
 import caravan
+import generate_types
 from caravan._api.records import Part, Record
 
 FUNCTIONS = [name for name in caravan.__all__ if name.islower()]
@@ -26,6 +28,14 @@ REQUIRED = {
     "inference": {"model": SMALL, "cluster": "dgx-h100", "context": 1024},
     "export": {"plan": ROOT / "tests/stored/plans/before-dispatch.json", "to": "slurm"},
 }
+
+
+def test_the_types_are_those_that_the_program_describes():
+    def definitions(source):
+        return [ast.unparse(node) for node in ast.parse(source).body if isinstance(node, ast.ClassDef | ast.Assign)]
+
+    for path, source in generate_types.generate(CARAVAN).items():
+        assert definitions(path.read_text()) == definitions(source), "run python/generate_types.py"
 
 
 @pytest.mark.parametrize("name", FUNCTIONS)
@@ -49,7 +59,6 @@ def test_choices_are_the_programs(name):
     choices = {key: literal_words(each.annotation) for key, each in inspect.signature(function).parameters.items()}
     if name == "estimate":
         assert choices.pop("framework") == {path.stem for path in (ROOT / "presets/frameworks").iterdir()}
-        choices["gradient_precision"].add("fp8")  # a precision, which this flag then refuses
     for key, words in choices.items():
         if words:
             with pytest.raises(caravan.InputError, match="must be one of: ") as caught:
@@ -70,8 +79,8 @@ def answers(folder):
     yield caravan.estimate("llama-3.1-8b", cluster="dgx-h100", gpus=1, global_batch=8)
     yield caravan.estimate(SMALL, **JOB, tokens="1T", failure_rate=0)
     yield caravan.estimate(SMALL, **JOB, tokens="1T", failure_rate=1e7, checkpoint_time="10d")
-    for target in ("megatron", "deepspeed"):
-        yield caravan.export(caravan.estimate(SMALL, **JOB, framework=target), to=target)
+    for framework, target in [("megatron", "megatron"), ("deepspeed", "deepspeed"), ("megatron", "slurm")]:
+        yield caravan.export(caravan.estimate(SMALL, **JOB, framework=framework), to=target)
 
     sheet = file("quotes.csv", SHEET.read_text() + "example,unknown-8,Z9000,8,8,100 Gb/s Ethernet,1.00\n")
     yield caravan.offers(sheet)

@@ -2,10 +2,24 @@
 
 from caravan._api.commands import balance, diagnose, estimate, export, inference, model, offers, own, plan, rent
 from caravan._api.errors import CaravanError, CaravanWarning, InputError, NothingFitsWarning, RunError
-from caravan._api.findings import Balance, Diagnosis, Estimate, Ranking
-from caravan._api.owning import Deployment, Ownership, OwnOption, Serving
-from caravan._api.plans import Launch, Layout, ModelCounts, Plan
-from caravan._api.renting import Catalog, Offer, Rental, RentOption
+from caravan._api.results import (
+    Balance,
+    Catalog,
+    Deployment,
+    Diagnosis,
+    Estimate,
+    Launch,
+    Layout,
+    ModelCounts,
+    Offer,
+    Ownership,
+    OwnOption,
+    Plan,
+    Ranking,
+    Rental,
+    RentOption,
+    Serving,
+)
 
 __all__ = [
     "Balance",

@@ -3,8 +3,6 @@
 from typing import TYPE_CHECKING
 
 from caravan._api.calls import ask, takes
-from caravan._api.choices import Target
-from caravan._api.findings import Balance, Diagnosis, Estimate, Ranking
 from caravan._api.flags import (
     BalanceFlags,
     DiagnoseFlags,
@@ -16,10 +14,20 @@ from caravan._api.flags import (
     OwnFlags,
     PlanFlags,
     RentFlags,
+    Target,
 )
-from caravan._api.owning import Ownership, Serving
-from caravan._api.plans import Launch, ModelCounts
-from caravan._api.renting import Catalog, Rental
+from caravan._api.results import (
+    Balance,
+    Catalog,
+    Diagnosis,
+    Estimate,
+    Launch,
+    ModelCounts,
+    Ownership,
+    Ranking,
+    Rental,
+    Serving,
+)
 from caravan._api.values import File, Files, Model, SavedPlan
 
 if TYPE_CHECKING:

@@ -1,25 +1,15 @@
-"""Each command's optional flags, in the groups that commands share. None leaves a flag out."""
+"""Each command's optional flags. None leaves a flag out.
+
+Written by python/generate_types.py: do not edit.
+"""
 
 from typing import Literal, TypedDict
 
-from caravan._api.choices import (
-    Attention,
-    Method,
-    NumberFormat,
-    Offload,
-    Optimizer,
-    Order,
-    Precision,
-    Recompute,
-    Routing,
-    Schedule,
-)
 from caravan._api.values import (
     Changes,
     Counts,
     File,
     Files,
-    Framework,
     Model,
     Moment,
     Names,
@@ -32,8 +22,50 @@ from caravan._api.values import (
     Toggle,
 )
 
+Target = Literal["megatron", "torchtitan", "deepspeed", "trl", "slurm"]
 
-class _Layout(TypedDict, total=False):
+
+class ModelFlags(TypedDict, total=False):
+    seq: Number
+
+
+class EstimateFlags(TypedDict, total=False):
+    gpus: Number
+    nodes: Number
+    seq: Number
+    global_batch: Number
+    plan: SavedPlan | None
+    framework: (
+        Literal[
+            "automodel",
+            "caravan",
+            "deepspeed",
+            "generic",
+            "llm-foundry",
+            "megatron",
+            "nanotron",
+            "torchtitan",
+            "torchtune",
+        ]
+        | File
+        | None
+    )
+    precision: Literal["bf16", "fp16", "fp8", "fp32"] | None
+    attention: Literal["flash", "eager"] | None
+    dispatch: Literal["flat", "dedup", "as-routed", "auto"] | None
+    overlap: Toggle
+    selective: Literal["as-needed", "cheap", "feed-forward"] | None
+    method: Literal["full", "lora", "qlora"] | None
+    lora_rank: Number
+    lora_targets: Names
+    routing: Literal["balanced", "dropless", "capacity"] | None
+    routing_skew: Number
+    optimizer: Literal["adamw", "muon", "sgd"] | None
+    state_precision: Literal["fp32", "bf16", "int8"] | None
+    gradient_precision: Literal["fp32", "bf16", "fp16"] | None
+    loss_chunks: Number
+    token_size: Number
+    no_mtp: Switch
     tp: Number
     cp: Number
     pp: Number
@@ -41,89 +73,107 @@ class _Layout(TypedDict, total=False):
     ep: Number
     etp: Number
     micro_batch: Number
-    zero: int | None
-    recompute: Recompute | None
-    offload: Offload | None
-    schedule: Schedule | None
-    order: Order | None
+    zero: Number
+    recompute: Literal["none", "selective", "full"] | None
+    offload: Literal["none", "optimizer", "activations", "all"] | None
+    sequence_parallel: Toggle
+    schedule: Literal["gpipe", "1f1b", "interleaved", "zb-h1", "zb-v", "dualpipe-v"] | None
+    order: Literal["tp-dp-pp", "tp-pp-dp"] | None
     layers_per_chunk: Counts
     recomputed_per_chunk: Counts
-    sequence_parallel: Toggle
-
-
-class _Software(TypedDict, total=False):
-    framework: Framework
-    precision: Precision | None
-    attention: Attention | None
-    dispatch: Literal["flat", "dedup", "as-routed", "auto"] | None
-    overlap: Toggle
-    selective: Literal["as-needed", "cheap", "feed-forward"] | None
-    method: Method | None
-    lora_rank: Number
-    lora_targets: Names
-    routing: Routing | None
-    routing_skew: Number
-    optimizer: Optimizer | None
-    state_precision: Literal["fp32", "bf16", "int8"] | None
-    gradient_precision: Literal["fp32", "bf16", "fp16"] | None
-    loss_chunks: Number
-    no_mtp: Switch
-    token_size: Number
-
-
-class _Step(TypedDict, total=False):
-    seq: Number
-    global_batch: Number
-
-
-class _Size(TypedDict, total=False):
-    gpus: Number
-    nodes: Number
-
-
-class _Run(TypedDict, total=False):
     tokens: Number
     failure_rate: Number
-    checkpoint_time: Time
-    restart_time: Time
-    spot_trace: File | None
-    spot_notice: Time
-
-
-class _Tariff(TypedDict, total=False):
-    gpu_price: Number
-    gpu_power: Number
-
-
-class _Page(TypedDict, total=False):
-    html: File | None
-
-
-class _Planning(_Size, _Step, _Software, _Layout, _Run, _Tariff, _Page, total=False):
     fault_trace: File | None
     fault_trace_nodes: Number
+    checkpoint_time: Time
     checkpoint_interval: Time
+    restart_time: Time
     spares: Number
     repair_time: Time
     time_limit: Time
     queue_wait: Time
-    trace: File | None
+    spot_trace: File | None
+    spot_notice: Time
+    gpu_price: Number
+    gpu_power: Number
     output: File | None
+    html: File | None
+    trace: File | None
 
 
-class ModelFlags(TypedDict, total=False):
+class PlanFlags(TypedDict, total=False):
+    gpus: Number
+    nodes: Number
     seq: Number
-
-
-class EstimateFlags(_Planning, total=False):
-    plan: SavedPlan | None
-
-
-class PlanFlags(_Planning, total=False):
-    top: Number
-    exhaustive: Switch
+    global_batch: Number
+    framework: (
+        Literal[
+            "automodel",
+            "caravan",
+            "deepspeed",
+            "generic",
+            "llm-foundry",
+            "megatron",
+            "nanotron",
+            "torchtitan",
+            "torchtune",
+        ]
+        | File
+        | None
+    )
+    precision: Literal["bf16", "fp16", "fp8", "fp32"] | None
+    attention: Literal["flash", "eager"] | None
+    dispatch: Literal["flat", "dedup", "as-routed", "auto"] | None
+    overlap: Toggle
+    selective: Literal["as-needed", "cheap", "feed-forward"] | None
+    method: Literal["full", "lora", "qlora"] | None
+    lora_rank: Number
+    lora_targets: Names
+    routing: Literal["balanced", "dropless", "capacity"] | None
+    routing_skew: Number
+    optimizer: Literal["adamw", "muon", "sgd"] | None
+    state_precision: Literal["fp32", "bf16", "int8"] | None
+    gradient_precision: Literal["fp32", "bf16", "fp16"] | None
+    loss_chunks: Number
+    token_size: Number
+    no_mtp: Switch
+    tp: Number
+    cp: Number
+    pp: Number
+    vpp: Number
+    ep: Number
+    etp: Number
+    micro_batch: Number
+    zero: Number
+    recompute: Literal["none", "selective", "full"] | None
+    offload: Literal["none", "optimizer", "activations", "all"] | None
+    sequence_parallel: Toggle
+    schedule: Literal["gpipe", "1f1b", "interleaved", "zb-h1", "zb-v", "dualpipe-v"] | None
+    order: Literal["tp-dp-pp", "tp-pp-dp"] | None
+    layers_per_chunk: Counts
+    recomputed_per_chunk: Counts
+    tokens: Number
+    failure_rate: Number
+    fault_trace: File | None
+    fault_trace_nodes: Number
+    checkpoint_time: Time
+    checkpoint_interval: Time
+    restart_time: Time
+    spares: Number
+    repair_time: Time
+    time_limit: Time
+    queue_wait: Time
+    spot_trace: File | None
+    spot_notice: Time
+    gpu_price: Number
+    gpu_power: Number
     versus: str | None
     what_if: Switch
+    top: Number
+    exhaustive: Switch
+    output: File | None
+    html: File | None
+    trace: File | None
 
 
 class ExportFlags(TypedDict, total=False):
@@ -143,10 +193,60 @@ class ExportFlags(TypedDict, total=False):
     steps: Number
 
 
-class DiagnoseFlags(_Size, _Step, _Software, _Layout, total=False):
+class DiagnoseFlags(TypedDict, total=False):
     step_time: Time
     model: Model | None
     cluster: File | None
+    gpus: Number
+    nodes: Number
+    seq: Number
+    global_batch: Number
+    framework: (
+        Literal[
+            "automodel",
+            "caravan",
+            "deepspeed",
+            "generic",
+            "llm-foundry",
+            "megatron",
+            "nanotron",
+            "torchtitan",
+            "torchtune",
+        ]
+        | File
+        | None
+    )
+    precision: Literal["bf16", "fp16", "fp8", "fp32"] | None
+    attention: Literal["flash", "eager"] | None
+    dispatch: Literal["flat", "dedup", "as-routed", "auto"] | None
+    overlap: Toggle
+    selective: Literal["as-needed", "cheap", "feed-forward"] | None
+    method: Literal["full", "lora", "qlora"] | None
+    lora_rank: Number
+    lora_targets: Names
+    routing: Literal["balanced", "dropless", "capacity"] | None
+    routing_skew: Number
+    optimizer: Literal["adamw", "muon", "sgd"] | None
+    state_precision: Literal["fp32", "bf16", "int8"] | None
+    gradient_precision: Literal["fp32", "bf16", "fp16"] | None
+    loss_chunks: Number
+    token_size: Number
+    no_mtp: Switch
+    tp: Number
+    cp: Number
+    pp: Number
+    vpp: Number
+    ep: Number
+    etp: Number
+    micro_batch: Number
+    zero: Number
+    recompute: Literal["none", "selective", "full"] | None
+    offload: Literal["none", "optimizer", "activations", "all"] | None
+    sequence_parallel: Toggle
+    schedule: Literal["gpipe", "1f1b", "interleaved", "zb-h1", "zb-v", "dualpipe-v"] | None
+    order: Literal["tp-dp-pp", "tp-pp-dp"] | None
+    layers_per_chunk: Counts
+    recomputed_per_chunk: Counts
     output: File | None
     save_model: File | None
 
@@ -156,19 +256,19 @@ class BalanceFlags(TypedDict, total=False):
     min_gain: Number
 
 
-class OffersFlags(TypedDict, total=False):
-    refresh: Switch
-    exchange_rate: Rates
-
-
-class RentFlags(OffersFlags, _Step, _Software, _Layout, _Run, _Page, total=False):
-    offers: Files
+class RentFlags(TypedDict, total=False):
+    tokens: Number
     data: Files
     epochs: Number
+    seq: Number
+    global_batch: Number
     teacher: Model | None
     experiments: Number
     headroom: Number
     compare: Changes
+    offers: Files
+    refresh: Switch
+    exchange_rate: Rates
     deadline: Moment
     budget: Number
     quota: Quotas
@@ -179,25 +279,86 @@ class RentFlags(OffersFlags, _Step, _Software, _Layout, _Run, _Page, total=False
     storage_price: Number
     spot_lifetime: Time
     spot_wait: Time
+    spot_trace: File | None
+    spot_notice: Time
+    failure_rate: Number
+    checkpoint_time: Time
+    restart_time: Time
+    framework: (
+        Literal[
+            "automodel",
+            "caravan",
+            "deepspeed",
+            "generic",
+            "llm-foundry",
+            "megatron",
+            "nanotron",
+            "torchtitan",
+            "torchtune",
+        ]
+        | File
+        | None
+    )
+    precision: Literal["bf16", "fp16", "fp8", "fp32"] | None
+    attention: Literal["flash", "eager"] | None
+    dispatch: Literal["flat", "dedup", "as-routed", "auto"] | None
+    overlap: Toggle
+    selective: Literal["as-needed", "cheap", "feed-forward"] | None
+    method: Literal["full", "lora", "qlora"] | None
+    lora_rank: Number
+    lora_targets: Names
+    routing: Literal["balanced", "dropless", "capacity"] | None
+    routing_skew: Number
+    optimizer: Literal["adamw", "muon", "sgd"] | None
+    state_precision: Literal["fp32", "bf16", "int8"] | None
+    gradient_precision: Literal["fp32", "bf16", "fp16"] | None
+    loss_chunks: Number
+    token_size: Number
+    no_mtp: Switch
+    tp: Number
+    cp: Number
+    pp: Number
+    vpp: Number
+    ep: Number
+    etp: Number
+    micro_batch: Number
+    zero: Number
+    recompute: Literal["none", "selective", "full"] | None
+    offload: Literal["none", "optimizer", "activations", "all"] | None
+    sequence_parallel: Toggle
+    schedule: Literal["gpipe", "1f1b", "interleaved", "zb-h1", "zb-v", "dualpipe-v"] | None
+    order: Literal["tp-dp-pp", "tp-pp-dp"] | None
+    layers_per_chunk: Counts
+    recomputed_per_chunk: Counts
     top: Number
     choose: Literal["cheapest", "fastest"] | int | None
     output: File | None
     skypilot: File | None
+    html: File | None
 
 
-class OwnFlags(_Page, total=False):
+class OffersFlags(TypedDict, total=False):
+    refresh: Switch
+    exchange_rate: Rates
+
+
+class OwnFlags(TypedDict, total=False):
     sacct: File | None
     sacct_gpus: Number
+    html: File | None
 
 
-class InferenceFlags(_Tariff, _Page, total=False):
+class InferenceFlags(TypedDict, total=False):
     output_tokens: Number
     concurrency: Number
     request_rate: Number
     time_to_first_token: Time
     time_per_token: Time
-    weights: NumberFormat | None
-    kv_cache: NumberFormat | None
+    weights: Literal["bf16", "fp16", "fp8", "int8", "fp4", "int4"] | None
+    kv_cache: Literal["bf16", "fp16", "fp8", "int8", "fp4", "int4"] | None
     max_batch: Number
     tp: Number
     pp: Number
+    gpu_price: Number
+    gpu_power: Number
+    html: File | None

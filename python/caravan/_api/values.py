@@ -7,12 +7,10 @@ from dataclasses import dataclass
 from datetime import date, datetime, timedelta
 from numbers import Number as AnyNumber
 from pathlib import Path
-from typing import Annotated, Any, Literal, NoReturn, get_args, get_origin
+from typing import Annotated, Any, NoReturn, get_args, get_origin
 
 from caravan._api.errors import InputError
-from caravan._api.findings import Ranking
-from caravan._api.plans import Plan
-from caravan._api.renting import Rental, RentOption
+from caravan._api.results import Plan, Ranking, Rental, RentOption
 
 
 @dataclass(frozen=True)
@@ -143,11 +141,3 @@ File = Annotated[AnyPath, _path]
 Files = Annotated[AnyPath | Iterable[AnyPath] | None, _paths]
 Model = Annotated[AnyPath | Mapping[str, Any], _model]
 SavedPlan = Annotated[Plan | Ranking | RentOption | Rental | AnyPath, _plan]
-Framework = Annotated[
-    Literal[
-        "automodel", "caravan", "deepspeed", "generic", "llm-foundry", "megatron", "nanotron", "torchtitan", "torchtune"
-    ]
-    | AnyPath
-    | None,
-    _path,
-]

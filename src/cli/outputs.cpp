@@ -4,7 +4,7 @@
 #include <filesystem>
 
 #include "base/files.h"
-#include "plan/plan_file.h"
+#include "plan/replacing.h"
 
 namespace caravan::cli {
 namespace {
@@ -48,10 +48,7 @@ bool names_input(const Option& option) {
          std::ranges::any_of(std::array{"PATH", "FILE", "DIR", "MODEL", "PLAN"}, is_called);
 }
 
-struct Input {
-  std::string flag;
-  fs::path path;
-};
+using plan::Input;
 
 std::vector<Input> inputs_of(const Command& command, const Arguments& arguments) {
   std::vector<Input> inputs;
@@ -67,84 +64,6 @@ std::vector<Input> inputs_of(const Command& command, const Arguments& arguments)
     }
   }
   return inputs;
-}
-
-/// Named by one of its files, or by their common prefix.
-bool is_a_listed_shard(fs::path path) {
-  std::error_code ignored;
-  if (path.extension() == ".bin" || path.extension() == ".idx") path.replace_extension();
-  return fs::exists(path.string() + ".idx", ignored) && fs::exists(path.parent_path() / "manifest.json", ignored);
-}
-
-/// The folders whose files an input stands for: itself, a config's, a shard's, or that of the model that a plan was
-/// made for.
-std::vector<Input> folders_of(const std::vector<Input>& inputs) {
-  std::vector<Input> folders;
-  std::error_code ignored;
-  for (const auto& [flag, path] : inputs) {
-    if (fs::is_directory(path, ignored)) {
-      folders.push_back({flag, path});
-    } else if (path.filename() == "config.json" || path.filename() == "tokenizer.json" || is_a_listed_shard(path)) {
-      folders.push_back({flag, fs::absolute(path).parent_path()});
-    } else if (flag == "--plan" && !is_read_once(path)) {
-      if (const std::string model = plan::read_plan_file(path).config.folder; !model.empty())
-        folders.push_back({"the model of --plan", model});
-    }
-  }
-  return folders;
-}
-
-bool is_same(const fs::path& one, const fs::path& other) {
-  std::error_code ignored;
-  return fs::equivalent(one, other, ignored);
-}
-
-/// Also through a link, as in the snapshots of Hugging Face's cache.
-bool holds(const fs::path& folder, const fs::path& file) {
-  std::error_code failed;
-  constexpr auto kOptions =
-      fs::directory_options::follow_directory_symlink | fs::directory_options::skip_permission_denied;
-  for (fs::recursive_directory_iterator entry(folder, kOptions, failed), end; entry != end; entry.increment(failed)) {
-    if (is_same(entry->path(), file)) return true;
-    // A link to a folder above would lead round in circles.
-    if (entry.depth() > 0 && entry->is_symlink(failed)) entry.disable_recursion_pending();
-  }
-  return false;
-}
-
-/// The shell turns `-o *.log` into `-o a.log b.log`.
-bool may_come_from_pattern(const Arguments& arguments, const std::string& path, const std::vector<Input>& inputs) {
-  const std::vector<std::string>& words = arguments.words();
-  const auto pair = std::ranges::adjacent_find(words, [&](const std::string& word, const fs::path& next) {
-    return word == path && next.extension() == fs::path(path).extension() &&
-           std::ranges::count(inputs, next, &Input::path) > 0;
-  });
-  return pair != words.end();
-}
-
-void check_replacing(const Output& output, const Arguments& arguments, const std::vector<Input>& inputs) {
-  const std::string& path = arguments[std::string(output.flag)];
-  const auto refuse = [&](const std::string& why) {
-    throw InputError("{} is {}, but that would overwrite {}; name another file", output.flag, quote(path), why);
-  };
-  std::error_code ignored;
-  if (!fs::is_regular_file(path, ignored)) return;
-  for (const Input& input : inputs) {
-    if (is_same(path, input.path)) refuse(fmt::format("an input ({})", input.flag));
-  }
-  // Renaming would replace it all the same.
-  if ((fs::status(path, ignored).permissions() & fs::perms::owner_write) == fs::perms::none)
-    refuse("a write-protected file");
-  if (is_read_once(path) || fs::is_empty(path, ignored) || read_opening(path).find(output.mark) != std::string::npos)
-    return;
-  for (const Input& folder : folders_of(inputs)) {
-    if (holds(folder.path, path)) refuse(fmt::format("an input (a file of {})", folder.flag));
-  }
-  const std::string extension = to_lower(fs::weakly_canonical(path).extension().string());
-  if (std::ranges::count(split(output.extensions, ','), extension) == 0 ||
-      may_come_from_pattern(arguments, path, inputs)) {
-    refuse(fmt::format("a file that is no {} of Caravan's, and may be an input", output.what));
-  }
 }
 
 }  // namespace
@@ -164,7 +83,7 @@ void check_outputs(const Command& command, const Arguments& arguments, const std
     const auto [other, is_new] = flags.emplace(failed ? fs::path(path) : place, output->flag);
     if (!is_new)
       throw InputError("{} and {} are both {}, but must be different files", other->second, output->flag, quote(path));
-    check_replacing(*output, arguments, inputs);
+    check_replacing(output->flag, path, {output->what, output->extensions, output->mark}, inputs, arguments.words());
   }
 }
 

@@ -18,7 +18,7 @@ int main(int argc, char** argv) {
                                run_by(cli::accept_command(), cli::runner(accept::run_live)),
                                run_by(cli::bench_alltoall_command(), cli::runner(bench::run_alltoall)),
                                run_by(cli::bench_dispatch_command(), cli::runner(bench::run_dispatch)),
-                               run_by(cli::train_command(), run::run_train),
-                               run_by(cli::checkpoint_verify_command(), run::run_checkpoint_verify)}};
+                               run_by(cli::train_command(), cli::runner(run::run_train)),
+                               run_by(cli::checkpoint_verify_command(), cli::runner(run::run_checkpoint_verify))}};
   return cli::run_program({commands}, argc, argv);
 }

@@ -57,7 +57,9 @@ void list_machine(Settings& settings, TrainSettings& request) {
                "tuned (for fp32 on the CPU), fused (otherwise), or plain for their definitions");
   settings.add("--deterministic", request.deterministic, "",
                "On a GPU, take slower attention that repeats bit for bit, as all else does");
-  settings.add("--dispatch", request.dispatch, "KIND", "flat, dedup, as-routed, or auto for the one predicted faster")
+  settings
+      .add("--dispatch", request.dispatch, "KIND",
+           "flat, dedup, as-routed, or auto for the one that is predicted to be faster")
       .by_default("auto");
   settings.add("--[no-]overlap", request.overlap, "", "Communicate behind computing");
   list_timeout(settings, request);

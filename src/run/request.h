@@ -1,7 +1,7 @@
 #pragma once
 
 #include "base/report/output.h"
-#include "cost/goodput/run_forecast.h"
+#include "cost/goodput/run_needs.h"
 #include "data/request.h"
 #include "framework/software.h"
 #include "framework/trainer_choices.h"

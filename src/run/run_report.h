@@ -1,11 +1,15 @@
 #pragma once
 
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
 
-#include "base/json_writer.h"
+#include "base/report/document.h"
 #include "estimate/plan.h"
+#include "estimate/problem.h"
+#include "plan/step.h"
+#include "run/history.h"
 
 namespace caravan::run {
 
@@ -20,7 +24,7 @@ struct Validation {
   int step = 0;
   double loss = 0;
 };
-Json validation_json(const std::optional<Validation>& validation);
+void list_columns(Columns<Validation>& columns);
 
 /// A rise of the loss that has not been undone.
 struct Spike {
@@ -30,7 +34,7 @@ struct Spike {
   /// Of the checkpoint to go back to.
   std::optional<int> checkpoint_step;
 };
-Json spikes_json(const std::vector<Spike>& spikes);
+void list_columns(Columns<Spike>& columns);
 
 struct RunWarning {
   /// The steps that had been made.
@@ -55,33 +59,45 @@ struct Outcome {
   std::vector<Spike> spikes;
   /// Of all starts.
   std::vector<RunWarning> warnings;
-  /// Of the last start: how long saving and evaluating held up the training.
+};
+void list_columns(Columns<Outcome>& columns);
+
+/// By one start. A step's times are means over the steps after the first, which also warms up.
+struct Measured {
+  Seconds step_time;
+  double tokens_per_s = 0;
+  schedule::PhaseTimes phases;
+  Bytes peak_memory;
+  /// How long saving and evaluating held up the training.
   Seconds stall_time;
   Seconds evaluation_time;
 };
+void list_columns(Columns<Measured>& columns);
 
-/// A line for each thing that there is to say.
-std::string outcome_text(const Outcome& outcome);
-Json with_outcome(Json object, const Outcome& outcome);
+/// By layer, each expert's tokens in a step.
+using ExpertLoads = std::map<int, std::vector<double>>;
 
-/// What a finished run measured. Times are means over the steps after the first, which also warms up.
-struct RunSummary {
+/// What `train` prints, and what its page shows.
+struct TrainResult {
   int steps = 0;
-  double first_loss = 0;
-  double last_loss = 0;
-  Seconds step_time;
-  schedule::PhaseTimes phases;
-  Bytes peak_memory;
+  std::string folder;
   std::string model_folder;
   std::string report_file;
   Outcome outcome;
+  /// Why the run stopped early; empty if it finished.
+  std::string failure;
+
+  /// They must outlive it. Null for a run that was found complete, which has no page made.
+  const estimate::Problem* problem = nullptr;
+  const estimate::Plan* plan = nullptr;
+  /// Nothing if this start made no whole step.
+  std::optional<Measured> measured;
+  History history;
+  plan::LastStep last_step;
+  /// Empty for a model without experts.
+  ExpertLoads loads;
 };
-
-/// Those that took a microsecond or more, or were predicted to.
-std::vector<schedule::Phase> phases_of(const RunSummary& run, const estimate::Plan& predicted);
-
-/// On a GPU the measured memory is that of tensors alone, and so is the predicted one beside it.
-std::string run_text(const RunSummary& run, const estimate::Plan& predicted, const layout::Job& job, bool on_gpu);
-Json run_json(const RunSummary& run, const estimate::Plan& predicted, const layout::Job& job);
+void list_columns(Columns<TrainResult>& columns);
+void compose(Document& document, const TrainResult& result);
 
 }  // namespace caravan::run

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "base/report/markup.h"
-#include "run/run_page.h"
+#include "run/run_report.h"
 
 // The sections of a run's page. Each is empty if it has nothing to show.
 namespace caravan::run {

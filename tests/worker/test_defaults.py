@@ -70,6 +70,16 @@ def test_a_larger_model_from_a_seed_takes_a_lower_rate(train, tmp_path):
     assert settings(tmp_path, "lr", "warmup") == [pytest.approx(0.3 / parameters ** (1 / 3), rel=0.01), 2000]
 
 
+@pytest.mark.parametrize("flags", ["", "--failure-rate 400"])
+def test_a_run_saves_at_the_interval_that_was_predicted(train, tmp_path, any_cpu, flags):
+    job, steps = "--seq 32 --global-batch 4 --micro-batch 4", 10**9
+    run(*train("tiny-moe", job, "--threads 1 --target-loss 100 --steps", steps, flags))
+    (save,) = read_lines(tmp_path / "out/saves.jsonl")
+    whole = f"--gpus 1 --tokens {steps * 32 * 4} --checkpoint-time {save['stall_s']}s"
+    predicted = answer("estimate tiny-moe --cluster", any_cpu, job, whole, flags)["run"]
+    assert save["interval_s"] == pytest.approx(predicted["checkpoint_interval_s"], rel=1e-3)
+
+
 def busiest(out):
     layers = collections.defaultdict(list)
     for row in csv.DictReader((out / "expert_loads.csv").read_text().splitlines()):

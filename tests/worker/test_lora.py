@@ -85,7 +85,7 @@ def test_the_planner_counts_the_same_adapters(tune, tmp_path, device):
         ("--method lora --lora-targets gate_proj", "only routed experts have"),
         ("--method lora --bias-rate 0.1", "which an adapter cannot hold"),
         ("--lora-alpha 4", "needs --method lora"),
-        ("--method qlora", "it has full, lora"),
+        ("--method qlora", "one of: full, lora"),
     ],
 )
 def test_what_an_adapter_cannot_do_is_refused(tmp_path, flags, cause):

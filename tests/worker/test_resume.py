@@ -57,6 +57,17 @@ def test_a_resume_with_nothing_typed_equals_the_unbroken_run(first, again, out, 
         assert column(out, key) == column(tmp_path / "whole", key)
     assert len(saved(out)) == 9
     assert starts(out)[1]["settings"] == starts(tmp_path / "whole")[0]["settings"]
+    stored = starts(out)[1]["inheritable"]
+    assert [stored[key] for key in ("lr", "ranks", "shuffle", "precision")] == [2e-4, 2, False, "bf16"]
+    assert not {"model", "data", "ep", "patience"} & set(stored)
+
+
+def test_a_changed_layout_is_told(first, again):
+    run(*first("--steps 1 --micro-batch 2"))
+    errors = run(*again("--steps 2 --micro-batch 4 --recompute full")).stderr
+    assert (
+        line(errors, "Changed:") == "Changed: --steps 2 (was 1), --micro-batch 4 (was 2), --recompute full (was none)"
+    )
 
 
 def test_the_device_is_inherited(first, again, out, emulated):
@@ -93,7 +104,7 @@ def test_an_old_command_stands_for_the_old_defaults(first, again, out, tmp_path)
     (out / "run.json").unlink()
     path = out / "checkpoints/step-0000000020/checkpoint.json"
     manifest = json.loads(path.read_text())
-    for key in ("flags", "folder", "schedule", "kept"):
+    for key in ("inheritable", "folder", "schedule", "kept"):
         del manifest["run"][key]
     del manifest["run"]["command"][-6:]
     path.write_text(json.dumps(manifest))

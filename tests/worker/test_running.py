@@ -39,7 +39,7 @@ def test_probe_plan_and_train_agree(tmp_path):
         ("tiny-moe", "--seq 4096", "shorter than one batch"),
         ("tiny-moe", "--ranks 4 --pp 3", "--pp 3 does not divide the 4 ranks"),
         ("tiny-moe", "--ranks 7", "no layout is possible"),
-        ("tiny-moe", "--precision fp8", "fp32, bf16 only"),
+        ("tiny-moe", "--precision fp8", "one of: fp32, bf16"),
         ("tiny-moe", "--lr fast", "--lr is 'fast'"),
         ("tiny-moe", "--out /dev/null/run", "is not a folder"),
         ("tiny-moe", "--cluster frontier", "describes GPUs"),

@@ -53,6 +53,18 @@ def test_a_resume_keeps_the_record_and_inherits_its_settings(resume, tmp_path):
     assert (second["first_step"], second["data_fingerprint"]) == (3, first["data_fingerprint"])
 
 
+def test_a_stored_command_is_read_however_it_was_spelt(resume, tmp_path):
+    held = [shutil.copy(RUN / "text.txt", tmp_path / name) for name in ("a.txt", "b.txt", "c.txt")]
+    (first,) = starts(RUN)
+    more = ["--lr=2e-2", "--validation", *held[:2], "--no-overlap", "--timeout", "1h", "--validation", held[2]]
+    unsaved = first | {"first_step": 3, "command": [*first["command"], *map(str, more)]}
+    (tmp_path / "run.json").write_text(json.dumps({"version": 1, "starts": [first, unsaved]}))
+    run(*resume, "--ranks 1 --steps 3")
+    stored = starts(tmp_path)[-1]["inheritable"]
+    assert [stored[key] for key in ("lr", "overlap", "timeout_s")] == [0.02, False, 3600]
+    assert stored["validation"] == [str(path) for path in held]
+
+
 @pytest.fixture
 def epoch(train, tmp_path):
     """Each step's loss, which depends on every token, on its mask and on where documents end."""

@@ -55,28 +55,19 @@ std::vector<fs::path> checkpoints_at(const std::string& argument) {
 
 }  // namespace
 
-ExitCode run_checkpoint_verify(const cli::Arguments& arguments) {
-  Json list = Json::list();
-  std::string text;
-  bool all_sound = true;
-  for (const fs::path& path : checkpoints_at(arguments["PATH"])) {
+Verification run_checkpoint_verify(const VerifyRequest& request) {
+  Verification result;
+  for (const fs::path& path : checkpoints_at(request.path)) {
     const ProgressNote progress(fmt::format("restoring {}", path.filename().string()));
-    Json entry = Json::object({{"path", path.string()}});
     try {
       train::Checkpoint checkpoint(path);
       checkpoint.check();
-      const std::int64_t parameters = restore_all(checkpoint);
-      list.push(entry.set("status", "pass").set("step", checkpoint.step()).set("parameters", parameters));
-      text += fmt::format("{}: restored {} parameters with their optimizer state\n", printable(path.string()),
-                          with_commas(parameters));
+      result.checkpoints.push_back({path, checkpoint.step(), restore_all(checkpoint)});
     } catch (const train::Damaged& error) {
-      all_sound = false;
-      list.push(entry.set("status", "fail").set("cause", error.what()));
-      text += fmt::format("{}: damaged: {}\n", printable(path.string()), printable(error.what()));
+      result.checkpoints.push_back({.path = path, .damage = error.what()});
     }
   }
-  print(arguments.has("--json") ? Json::object({{"checkpoints", list}}).indented() + '\n' : text);
-  return all_sound ? ExitCode::Done : ExitCode::Failed;
+  return result;
 }
 
 }  // namespace caravan::run

@@ -1,8 +1,10 @@
 #pragma once
 
-#include "cli/command.h"
+#include "run/request.h"
+#include "run/verify.h"
 
 namespace caravan::run {
-ExitCode run_checkpoint_verify(const cli::Arguments& arguments);
-ExitCode run_train(const cli::Arguments& arguments);
+Verification run_checkpoint_verify(const VerifyRequest& request);
+/// Rank 0 prints the result.
+ExitCode run_train(const TrainRequest& typed);
 }  // namespace caravan::run

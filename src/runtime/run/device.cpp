@@ -1,6 +1,5 @@
 #include "runtime/run/device.h"
 
-#include "cli/typed_command.h"
 #include "cluster/cluster_file.h"
 #include "cost/offers/chips.h"
 #include "plan/plan_file.h"
@@ -15,17 +14,18 @@ using cluster::DeviceKind;
 using cluster::Precision;
 
 /// What was given that only a CPU can be meant by; empty if nothing was.
-std::string meant_for_cpus(const cli::Arguments& arguments, const TrainInput& input) {
-  if (arguments.choice<kernels::Path>("--kernels") == kernels::Path::Tuned) return "--kernels is tuned";
+std::string meant_for_cpus(const TrainInput& input) {
+  const TrainSettings& given = *input.request;
+  if (given.kernels == framework::KernelPath::Tuned) return "--kernels is tuned";
   if (input.cluster) return input.cluster->accelerator.kind == DeviceKind::Cpu ? "--cluster describes CPUs" : "";
-  if (!arguments.has("--plan")) return "";
-  const DeviceKind planned = plan::read_plan_file(arguments["--plan"]).problem.cluster.accelerator.kind;
+  if (!given.plan) return "";
+  const DeviceKind planned = plan::read_plan_file(*given.plan).problem.cluster.accelerator.kind;
   return planned == DeviceKind::Cpu ? "--plan was made for CPUs" : "";
 }
 
-bool takes_gpu_by_default(const cli::Arguments& arguments, TrainInput& input) {
+bool takes_gpu_by_default(TrainInput& input) {
   if (!train::gpu::gpu_present()) return false;
-  if (const std::string reason = meant_for_cpus(arguments, input); !reason.empty()) {
+  if (const std::string reason = meant_for_cpus(input); !reason.empty()) {
     input.warnings.push_back(fmt::format("this machine has a GPU, but {}, so the run is on the CPU", reason));
     return false;
   }
@@ -38,8 +38,8 @@ bool takes_gpu_by_default(const cli::Arguments& arguments, TrainInput& input) {
   return true;
 }
 
-void refuse_tuned_kernels(const cli::Arguments& arguments) {
-  if (arguments.choice<kernels::Path>("--kernels") == kernels::Path::Tuned)
+void refuse_tuned_kernels(const TrainSettings& given) {
+  if (given.kernels == framework::KernelPath::Tuned)
     throw InputError("--kernels tuned is for the CPU in fp32; use fused or plain");
 }
 
@@ -78,14 +78,13 @@ void require_gpu() {
   }
 }
 
-cluster::Accelerator choose_device(const cli::Arguments& arguments, TrainInput& input) {
-  input.timeout = cli::read_request<run::RanksRequest>(arguments).timeout;
-  if (arguments.has("--cluster")) input.cluster = cluster::load_cluster(arguments["--cluster"]);
-  input.on_gpu = arguments.has("--device") ? cli::read_request<run::RanksRequest>(arguments).wants_gpu()
-                                           : takes_gpu_by_default(arguments, input);
-  if (input.on_gpu) refuse_tuned_kernels(arguments);
+cluster::Accelerator choose_device(TrainInput& input) {
+  const TrainSettings& given = *input.request;
+  if (given.cluster) input.cluster = cluster::load_cluster(*given.cluster);
+  input.on_gpu = given.device ? given.wants_gpu() : takes_gpu_by_default(input);
+  if (input.on_gpu) refuse_tuned_kernels(given);
   if (input.on_gpu) require_gpu();
-  if (input.cluster) check_cluster_kind(arguments["--cluster"], input);
+  if (input.cluster) check_cluster_kind(given.cluster.value(), input);
 
   cluster::Accelerator device{.name = "this machine",
                               .kind = input.on_gpu ? DeviceKind::Gpu : DeviceKind::Cpu,
@@ -93,20 +92,22 @@ cluster::Accelerator choose_device(const cli::Arguments& arguments, TrainInput& 
   if (input.cluster) device = input.cluster->accelerator;
   if (!input.on_gpu) return device;
   if (const train::gpu::Properties gpu = train::gpu::load_driver().properties(0); !gpu.has_bf16) {
-    if (arguments.choice<Precision>("--precision") == Precision::Bf16)
+    if (given.precision == Precision::Bf16)
       throw InputError("--precision is bf16, which {} does not have; use fp32", gpu.name);
     device.peak.erase(Precision::Bf16);
   }
   return device;
 }
 
-void choose_kernels(const cli::Arguments& arguments, TrainInput& input) {
+void choose_kernels(TrainInput& input) {
+  const TrainSettings& given = *input.request;
   const bool bf16 = input.software.precision == Precision::Bf16;
   input.run.type = bf16 ? at::kBFloat16 : at::kFloat;
-  kernels::Path& path = input.run.recipe.path;
-  if (!arguments.has("--kernels") && (input.on_gpu || bf16)) path = kernels::Path::Fused;
-  if (bf16) refuse_tuned_kernels(arguments);
-  input.deterministic = input.on_gpu && arguments.has("--deterministic");
+  using framework::KernelPath;
+  input.run.recipe.path = parse_name<kernels::Path>(
+      name_of(given.kernels.value_or(input.on_gpu || bf16 ? KernelPath::Fused : KernelPath::Tuned)), "");
+  if (bf16) refuse_tuned_kernels(given);
+  input.deterministic = input.on_gpu && given.deterministic;
   if (input.deterministic) train::gpu::require_determinism();
 }
 

@@ -8,10 +8,10 @@ namespace caravan::run {
 /// Settles whether the run is on GPUs, and returns what the planner is to know of a rank's device. Without `--device`
 /// it is a GPU if there is one, unless something else that was given is meant for CPUs. For a GPU it loads the
 /// libraries, so it comes before any tensor is made.
-cluster::Accelerator choose_device(const cli::Arguments& arguments, TrainInput& input);
+cluster::Accelerator choose_device(TrainInput& input);
 
 /// Once the precision is known.
-void choose_kernels(const cli::Arguments& arguments, TrainInput& input);
+void choose_kernels(TrainInput& input);
 
 /// For `--device cuda`. It is bad input if there is no GPU to use.
 void require_gpu();

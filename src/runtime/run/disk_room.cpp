@@ -21,8 +21,8 @@ bool on_one_disk(const fs::path& one, const fs::path& other) {
 /// Saves by the clock cannot be counted beforehand, so one is assumed before the last.
 int saves_after(int step, const TrainInput& input) {
   const int steps = input.run.recipe.steps;
-  if (!input.saving.enabled() || step >= steps) return 0;
-  const auto every = input.saving.every_steps;
+  if (!input.saves() || step >= steps) return 0;
+  const auto every = input.steps_between_saves();
   return every ? (steps - 1) / *every - step / *every + 1 : std::min(steps - step, 2);
 }
 
@@ -54,11 +54,11 @@ ResultSizes result_sizes(const TrainInput& input) {
 
 void require_disk_room(const TrainInput& input, int step) {
   const ResultSizes sizes = result_sizes(input);
-  require(input.out, step > 0 && input.saving.enabled() ? Bytes() : sizes.model, "its model", ",");
-  if (!input.saving.enabled()) return;
-  const int own = step > 0 ? static_cast<int>(saved_steps(input.out).size() - input.saving.kept.size()) : 0;
+  require(input.out, step > 0 && input.saves() ? Bytes() : sizes.model, "its model", ",");
+  if (!input.saves()) return;
+  const int own = step > 0 ? static_cast<int>(saved_steps(input.out).size() - input.kept.size()) : 0;
   const int all = own + saves_after(step, input);
-  const int at_the_end = std::min(all, input.saving.keep_given ? input.saving.keep : 1);
+  const int at_the_end = std::min(all, input.checkpoints_to_spare());
   // The last one stays until the next is whole.
   const int at_once = std::max(at_the_end, std::min(all, 2));
 

@@ -30,29 +30,31 @@ std::string validation_fingerprint(const data::Dataset& data) {
 
 }  // namespace
 
-Watching read_watching(const cli::Arguments& arguments, int steps, const data::Dataset& data, bool has_checkpoints) {
+Watching choose_watching(const TrainRequest& request, int steps, const data::Dataset& data, bool has_checkpoints) {
   const bool has_validation = data.has_validation();
-  Watching watching{.steps = steps, .target_loss = arguments.number("--target-loss", 0, 1e3)};
-  if (has_validation) watching.validation = validation_fingerprint(data);
-  watching.evaluate_every =
-      arguments.count("--eval-every", 0, kMaxCount).value_or(has_validation ? std::clamp(steps / 20, 10, 1000) : 0);
-  watching.on_spike = arguments.choice<Reaction>("--on-spike").value_or(watching.on_spike);
-  watching.spike_size = arguments.number("--spike-size", 1e-6, 1e3).value_or(watching.spike_size);
-  watching.on_worsening = arguments.choice<Reaction>("--on-worsening").value_or(watching.on_worsening);
-  watching.patience = arguments.count("--patience", 1, kMaxCount).value_or(watching.patience);
-  watching.max_rollbacks = arguments.count("--max-rollbacks", 0, 1000).value_or(watching.max_rollbacks);
-
-  if (watching.evaluate_every > 0 && !has_validation) {
+  Watching watching{
+      .steps = steps,
+      .evaluate_every = request->eval_every.value_or(has_validation ? std::clamp(steps / 20, 10, 1000) : 0),
+      .target_loss = request->target_loss,
+      .on_spike = request->on_spike,
+      .spike_size = request->spike_size,
+      .on_worsening = request->on_worsening,
+      .patience = request->patience,
+      .max_rollbacks = request->max_rollbacks,
+      .validation = has_validation ? validation_fingerprint(data) : ""};
+  if (watching.evaluate_every > 0 && !has_validation)
     throw InputError("--eval-every is {}, but there is nothing to evaluate; add --validation", watching.evaluate_every);
-  }
-  for (const char* const flag : {"--on-worsening", "--patience"}) {
-    if (!arguments.has(flag) || watching.evaluate_every > 0) continue;
-    throw InputError("{} is {}, but that needs --validation, and --eval-every above 0", flag, quote(arguments[flag]));
+  if (watching.evaluate_every == 0) {
+    constexpr std::string_view kNeeds = "but that needs --validation, and --eval-every above 0";
+    if (request.has(&TrainSettings::on_worsening))
+      throw InputError("--on-worsening is {}, {}", quote(name_of(watching.on_worsening)), kNeeds);
+    if (request.has(&TrainSettings::patience)) throw InputError("--patience is {}, {}", watching.patience, kNeeds);
   }
   const bool turns_back = watching.on_spike == Reaction::Rollback;
   if (!has_checkpoints && (turns_back || watching.on_worsening != Reaction::Warn)) {
-    const char* const flag = turns_back ? "--on-spike" : "--on-worsening";
-    throw InputError("{} is {}, which needs checkpoints, but --checkpoint-every is 0", flag, quote(arguments[flag]));
+    throw InputError("{} is {}, which needs checkpoints, but --checkpoint-every is 0",
+                     turns_back ? "--on-spike" : "--on-worsening",
+                     quote(name_of(turns_back ? watching.on_spike : watching.on_worsening)));
   }
   return watching;
 }
@@ -89,11 +91,11 @@ Json Guard::to_json() const {
                        {"calm_loss", calm_},
                        {"lowest_loss", lowest_},
                        {"low_step", low_step_},
-                       {"spikes", spikes_json(spikes_)},
+                       {"spikes", caravan::to_json(spikes_)},
                        {"validation_data", watching_.validation},
                        {"initial_validation_loss", initial_},
-                       {"last_validation", validation_json(last_)},
-                       {"best_validation", validation_json(best_)},
+                       {"last_validation", caravan::to_json(last_)},
+                       {"best_validation", caravan::to_json(best_)},
                        {"worse_evaluations", worse_},
                        {"rollbacks", rollbacks_},
                        {"skipped_batches", skipped_}});

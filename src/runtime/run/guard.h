@@ -4,7 +4,6 @@
 
 #include "base/fields.h"
 #include "base/json_writer.h"
-#include "cli/command.h"
 #include "data/dataset.h"
 #include "run/request.h"
 #include "run/run_report.h"
@@ -17,19 +16,18 @@ struct Watching {
   /// 0 for a run that does not evaluate.
   int evaluate_every = 0;
   std::optional<double> target_loss;
-  Reaction on_spike = Reaction::Warn;
-  /// In nats above the smoothed loss.
-  double spike_size = 0.5;
-  Reaction on_worsening = Reaction::Warn;
-  int patience = 3;
-  int max_rollbacks = 3;
+  Reaction on_spike{};
+  double spike_size = 0;
+  Reaction on_worsening{};
+  int patience = 0;
+  int max_rollbacks = 0;
   /// Tells the validation data from others; empty if there is none.
   std::string validation;
 
   bool evaluates(int step) const { return evaluate_every > 0 && (step % evaluate_every == 0 || step == steps); }
 };
 
-Watching read_watching(const cli::Arguments& arguments, int steps, const data::Dataset& data, bool has_checkpoints);
+Watching choose_watching(const TrainRequest& request, int steps, const data::Dataset& data, bool has_checkpoints);
 
 /// Judges a run by its losses. Every rank has one and gives it the same numbers, so all decide alike.
 class Guard {

@@ -5,8 +5,8 @@
 #include <vector>
 
 #include "base/units.h"
-#include "cli/data_options.h"
 #include "data/hub_files.h"
+#include "model/hub.h"
 
 namespace caravan::run {
 

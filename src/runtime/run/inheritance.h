@@ -1,49 +1,50 @@
 #pragma once
 
-#include <set>
-
-#include "runtime/run/guard.h"
+#include "run/stored_settings.h"
 #include "runtime/run/train_input.h"
 #include "runtime/train/checkpoint.h"
 
 namespace caravan::run {
 
-/// The flags of the run that `train` resumes. docs/runs.md has the rules.
+/// What a resumed run tells of its settings, each as it could be typed.
+struct ResumeNote {
+  std::vector<std::string> inherited;
+  std::vector<std::string> changed;
+};
+
+/// The settings of the run that `train` resumes. docs/runs.md has the rules.
 class Inheritance {
  public:
   /// Reads `--out`, and writes nothing. There is nothing to inherit without a checkpoint, or with `--fresh`.
-  explicit Inheritance(const cli::Arguments& typed);
+  explicit Inheritance(const TrainRequest& typed);
 
-  /// The typed flags, and beside them the inherited ones.
-  const cli::Arguments& arguments() const { return arguments_; }
-  /// Adds to a complaint about an inherited flag where that came from.
+  /// The typed settings, and beside them the inherited ones.
+  const TrainRequest& request() const { return request_; }
+  /// Adds to a complaint about an inherited setting where that came from.
   std::string explain(const std::string& complaint) const;
 
-  /// Once the input has been read: gives it the flags for later starts, and the checkpoints to leave alone. Refuses
-  /// changes that could have no effect. Returns what there is to say about the inherited flags and the changes.
-  std::vector<std::string> settle(TrainInput& input, const Watching& watching) const;
+  /// Once the input has been read: gives it the settings for later starts, and the checkpoints to leave alone. Refuses
+  /// changes that could have no effect. Returns nothing for a new run.
+  std::optional<ResumeNote> settle(TrainInput& input) const;
 
  private:
-  struct Change {
-    std::string flag;
-    std::string text;
-  };
-  void read(const std::string& out);
+  void read();
+  GivenSettings still_meant() const;
   void inherit();
-  std::set<std::string> displaced() const;
-  std::vector<Change> changes(const cli::Values& now, const TrainInput& input) const;
-  void refuse_idle(const std::vector<Change>& changes, const TrainInput& input, const Watching& watching) const;
-  std::vector<int> kept(const TrainInput& input, const Watching& watching) const;
+  std::vector<std::string> accept_changes(GivenSettings now, const TrainInput& input) const;
+  std::vector<int> kept(const TrainInput& input) const;
 
-  cli::Arguments arguments_;
-  std::set<std::string> reset_;
+  TrainRequest request_;
+  /// It has those that `--reset` names.
+  GivenSettings reset_;
   std::optional<train::Checkpoint> checkpoint_;
-  cli::Values earlier_;
-  /// Where the earlier flags were typed.
-  std::filesystem::path folder_;
-  cli::Values inherited_;
+  GivenSettings earlier_;
   /// The most that any start since the checkpoint was told to keep.
   int told_to_keep_ = 0;
 };
+
+/// Prints the note, with what differs between the checkpoint's layout and the one that has been chosen.
+void announce_resume(ResumeNote note, const train::Checkpoint& checkpoint, layout::Layout layout,
+                     const TrainInput& input);
 
 }  // namespace caravan::run

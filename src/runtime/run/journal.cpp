@@ -7,7 +7,6 @@
 #include "plan/trace.h"
 #include "runtime/run/launch.h"
 #include "runtime/run/resume.h"
-#include "runtime/run/stored_flags.h"
 
 namespace caravan::run {
 namespace {
@@ -39,16 +38,15 @@ Json settings_json(const train::Run& run, const Watching& watching, bool on_gpu)
                        {"on_worsening", name_of(watching.on_worsening)}});
 }
 
-Json start_json(const PlannedRun& planned, const TrainInput& input, const Watching& watching,
-                const Journal::Start& start) {
+Json start_json(const PlannedRun& planned, const TrainInput& input, const Journal::Start& start) {
   return Json::object({{"started_unix_s", start.time},
                        {"ready_unix_s", unix_time()},
                        {"first_step", start.first_step},
                        {"caravan_version", version()},
-                       {"command", input.words},
-                       {"flags", input.flags},
+                       {"command", input.request.command_line},
+                       {"inheritable", input.inheritable},
                        {"folder", working_folder()},
-                       {"settings", settings_json(planned.run, watching, input.on_gpu)},
+                       {"settings", settings_json(planned.run, input.watching, input.on_gpu)},
                        {"data_fingerprint", input.data->fingerprint()},
                        {"machine", Json::object({{"host", host_name()},
                                                  {"cpu", cpu_name()},
@@ -65,30 +63,33 @@ Json start_json(const PlannedRun& planned, const TrainInput& input, const Watchi
 
 }  // namespace
 
-Journal::Journal(const PlannedRun& planned, const TrainInput& input, const Watching& watching, const Start& start)
+Journal::Journal(const PlannedRun& planned, const TrainInput& input, const Start& start)
     : planned_(planned),
       input_(input),
       started_(start.time),
       folder_(input.out, start.first_step),
       record_(input.out),
-      entry_(start_json(planned, input, watching, start)),
-      saves_(RunFolder::saves_path(input.out)) {
-  sums_.steps = start.first_step - 1;
-  sums_.outcome.warnings = record_.warnings();
+      entry_(start_json(planned, input, start)),
+      saves_(RunFolder::saves_path(input.out)),
+      result_{.steps = start.first_step - 1,
+              .folder = input.out,
+              .model_folder = RunFolder::model_path(input.out),
+              .report_file = RunFolder::report_path(input.out),
+              .problem = &planned.problem,
+              .plan = &planned.plan} {
+  result_.outcome.warnings = record_.warnings();
   for (const std::string& trouble : start.warnings) keep_warning(trouble);
   if (!record_.damage().empty()) warn("the record of earlier starts is set aside: " + record_.damage());
   record_.write(entry_);
   rewind(start.first_step, std::nullopt);
-  sums_.model_folder = RunFolder::model_path(input.out);
-  sums_.report_file = RunFolder::report_path(input.out);
 }
 
 void Journal::keep_warning(const std::string& trouble) {
   constexpr std::size_t kMost = 200;
   if (warned_.size() >= kMost || !warned_.insert(trouble).second) return;
-  add_warning(sums_.outcome.warnings, {sums_.steps, trouble});
+  add_warning(result_.outcome.warnings, {result_.steps, trouble});
   entry_.set("warnings",
-             warnings_.push(Json::object({{"at_unix_s", unix_time()}, {"step", sums_.steps}, {"text", trouble}})));
+             warnings_.push(Json::object({{"at_unix_s", unix_time()}, {"step", result_.steps}, {"text", trouble}})));
 }
 
 void Journal::warn(const std::string& trouble) {
@@ -99,8 +100,8 @@ void Journal::warn(const std::string& trouble) {
 }
 
 void Journal::note_spikes(const Guard& guard) {
-  guard.describe(sums_.outcome, saved_steps(input_.out));
-  record_.write(entry_.set("unrecovered_spikes", spikes_json(sums_.outcome.spikes)));
+  guard.describe(result_.outcome, saved_steps(input_.out));
+  record_.write(entry_.set("unrecovered_spikes", to_json(result_.outcome.spikes)));
 }
 
 void Journal::rewind(int first_step, const std::optional<std::string>& keep_in) {
@@ -108,12 +109,12 @@ void Journal::rewind(int first_step, const std::optional<std::string>& keep_in) 
   folder_.cut_metrics(first_step, keep_in);
   metrics_.emplace(RunFolder::metrics_path(input_.out)).add("");
   board_.emplace(RunFolder::tensorboard_path(input_.out), first_step);
-  sums_.steps = first_step - 1;
+  result_.steps = first_step - 1;
 }
 
 void Journal::add_initial(const Evaluation& evaluation) {
-  sums_.outcome.initial_validation = evaluation.loss;
-  sums_.outcome.evaluation_time += evaluation.time;
+  result_.outcome.initial_validation = evaluation.loss;
+  sums_.evaluation_time += evaluation.time;
   record_.write(entry_.set("initial_validation_loss", evaluation.loss));
   say(fmt::format("Validation loss before the first step: {:.4f}", evaluation.loss.value()));
 }
@@ -147,16 +148,16 @@ void Journal::add(int step, const train::StepResult& result, const Evaluation& e
   if (evaluation.loss) {
     line.set("validation_loss", evaluation.loss).set("evaluation_time_s", evaluation.time);
     scalars.emplace_back("validation/loss", *evaluation.loss);
-    sums_.outcome.evaluation_time += evaluation.time;
+    sums_.evaluation_time += evaluation.time;
   }
-  if (step == 1 && sums_.outcome.initial_validation)
-    line.set("initial_validation_loss", sums_.outcome.initial_validation);
+  if (step == 1 && result_.outcome.initial_validation)
+    line.set("initial_validation_loss", result_.outcome.initial_validation);
   metrics_->add(line.on_one_line() + '\n');
   board_->add(step, scalars);
 
   if (++steps_made_ == 2) sums_.step_time = {}, sums_.phases = {};
   last_time_ = result.time;
-  sums_.steps = step;
+  result_.steps = step;
   sums_.step_time += result.time;
   sums_.phases += result.phases;
   sums_.peak_memory = result.peak_memory;
@@ -171,22 +172,25 @@ void Journal::show_progress(int step, const train::StepResult& result, std::opti
   say(fmt::format("step {:>{}}/{}  loss {:.4f}  grad norm {:.3f}  {} tokens/s  {} left{}", step,
                   std::to_string(steps).size(), steps, result.loss, result.gradient_norm,
                   short_count(static_cast<double>(planned_.run.job.tokens_per_step()) / result.time.value()),
-                  to_string(summary().step_time * (steps - step)),
+                  to_string(means().step_time * (steps - step)),
                   validation_loss ? fmt::format("  validation loss {:.4f}", *validation_loss) : ""));
 }
 
-void Journal::add_checkpoint(const train::CheckpointWriter::Outcome& outcome, Seconds stall) {
+void Journal::add_checkpoint(const train::CheckpointWriter::Outcome& outcome, Seconds stall,
+                             std::optional<Seconds> interval) {
   const bool failed = !outcome.failure.empty();
   if (failed)
     warn(fmt::format("step {} was not saved, but earlier checkpoints are whole: {}", outcome.step, outcome.failure));
   if (outcome.cramped)
-    warn(fmt::format("the disk has no room for {}, so fewer are kept", counted(input_.saving.keep, "checkpoint")));
+    warn(fmt::format("the disk has no room for {}, so fewer are kept",
+                     counted(input_.request->keep_checkpoints, "checkpoint")));
   const Json line = Json::object({{"step", outcome.step},
                                   {"stall_s", stall},
                                   {"write_time_s", outcome.time},
+                                  {"interval_s", interval},
                                   {"failure", failed ? Json(outcome.failure) : Json()}});
   saves_.add(line.on_one_line() + '\n');
-  sums_.outcome.stall_time += stall;
+  sums_.stall_time += stall;
 }
 
 std::function<void()> Journal::metrics_flusher() {
@@ -214,30 +218,31 @@ void Journal::publish_model() {
   folder_.publish_model();
 }
 
-void Journal::reach_target() { sums_.outcome.time_to_target = record_.earlier_time() + (unix_time() - started_); }
+void Journal::reach_target() { result_.outcome.time_to_target = record_.earlier_time() + (unix_time() - started_); }
 
 void Journal::record_end(Ending ending, const std::string& cause) {
   record_.write(entry_.set("ended_unix_s", unix_time())
                     .set("ending", name_of(ending))
                     .set("cause", cause.empty() ? Json() : Json(cause))
-                    .set("last_step", sums_.steps)
-                    .set("model_step", sums_.outcome.model_step)
-                    .set("stall_s", sums_.outcome.stall_time)
-                    .set("evaluation_time_s", sums_.outcome.evaluation_time)
-                    .set("time_to_target_s", sums_.outcome.time_to_target));
+                    .set("last_step", result_.steps)
+                    .set("model_step", result_.outcome.model_step)
+                    .set("stall_s", sums_.stall_time)
+                    .set("evaluation_time_s", sums_.evaluation_time)
+                    .set("time_to_target_s", result_.outcome.time_to_target));
 }
 
 void Journal::close(Closing closing) {
   metrics_flusher()();
   note_spikes(closing.guard);
-  sums_.outcome.ending = closing.ending;
-  sums_.outcome.model_step = closing.model_step;
+  result_.outcome.ending = closing.ending;
+  result_.outcome.model_step = closing.model_step;
+  result_.failure = closing.cause;
+  if (made_steps()) result_.measured = means();
+  result_.last_step = {std::move(closing.last_step), closing.cause.empty() ? last_time_ : Seconds(0)};
+  result_.loads = std::move(closing.loads);
   // The record comes last, so a run that it calls complete has its reports.
-  if (made_steps() || !record_.ended(closing.ending, sums_.steps) || !std::filesystem::exists(sums_.report_file)) {
-    write_loads(closing.loads);
-    write_reports({std::move(closing.last_step), closing.cause.empty() ? last_time_ : Seconds(0)},
-                  std::move(closing.loads), closing.cause);
-  }
+  if (made_steps() || !record_.ended(closing.ending, result_.steps) || !std::filesystem::exists(result_.report_file))
+    write_reports();
   record_end(closing.ending, closing.cause);
 }
 
@@ -251,25 +256,25 @@ void Journal::write_loads(const ExpertLoads& loads) const {
   write_text(RunFolder::loads_path(input_.out), text);
 }
 
-void Journal::write_reports(plan::LastStep last, ExpertLoads loads, const std::string& failure) {
-  if (input_.trace && (made_steps() || !failure.empty())) {
-    const plan::Trace trace = plan::run_trace(planned_.problem, planned_.plan, last);
-    write_text(*input_.trace, trace.json);
+void Journal::write_reports() {
+  const bool failed = !result_.failure.empty();
+  write_loads(result_.loads);
+  if (const auto& path = input_.request->trace; path && (made_steps() || failed)) {
+    const plan::Trace trace = plan::run_trace(planned_.problem, planned_.plan, result_.last_step);
+    write_text(*path, trace.json);
     if (!trace.cut.empty()) say("The trace is " + trace.cut);
   }
-  History history = read_history(RunFolder::metrics_path(input_.out));
-  sums_.first_loss = history.first_loss;
-  sums_.last_loss = history.last_loss;
-  write_text(sums_.report_file, run_html({planned_.problem, planned_.plan, summary(), std::move(history),
-                                          std::move(last), std::move(loads), input_.out, failure, made_steps()}));
-  if (!failure.empty()) say("The report is " + sums_.report_file);
+  result_.history = read_history(RunFolder::metrics_path(input_.out));
+  write_text(result_.report_file, render(result_, Document::Form::Page));
+  if (failed) say("The report is " + result_.report_file);
 }
 
-RunSummary Journal::summary() const {
-  RunSummary means = sums_;
+Measured Journal::means() const {
+  Measured means = sums_;
   const int timed_steps = std::max(steps_made_ - 1, 1);
   means.step_time = sums_.step_time / timed_steps;
   means.phases = sums_.phases * (1.0 / timed_steps);
+  means.tokens_per_s = static_cast<double>(planned_.run.job.tokens_per_step()) / means.step_time.value();
   return means;
 }
 

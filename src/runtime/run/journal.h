@@ -3,7 +3,6 @@
 #include <set>
 
 #include "estimate/plan.h"
-#include "run/run_page.h"
 #include "run/run_report.h"
 #include "runtime/run/guard.h"
 #include "runtime/run/run_folder.h"
@@ -25,7 +24,7 @@ class Journal {
     /// They have been printed.
     std::vector<std::string> warnings;
   };
-  Journal(const PlannedRun& planned, const TrainInput& input, const Watching& watching, const Start& start);
+  Journal(const PlannedRun& planned, const TrainInput& input, const Start& start);
 
   /// Prints it, and keeps it for the record and the report.
   void warn(const std::string& trouble);
@@ -40,8 +39,8 @@ class Journal {
   /// Before the first step.
   void add_initial(const Evaluation& evaluation);
   void add(int step, const train::StepResult& result, const Evaluation& evaluation);
-  /// `stall` is how long it held up the training.
-  void add_checkpoint(const train::CheckpointWriter::Outcome& outcome, Seconds stall);
+  /// `stall` is how long it held up the training, and `interval` the time until the next, if they go by the clock.
+  void add_checkpoint(const train::CheckpointWriter::Outcome& outcome, Seconds stall, std::optional<Seconds> interval);
   /// For any thread to call before a checkpoint gets its name, so that no crash leaves one without its steps' metrics.
   std::function<void()> metrics_flusher();
   void roll_back(int from_step, int to_step, const std::string& cause);
@@ -64,15 +63,17 @@ class Journal {
   void close(Closing closing);
   void record_end(Ending ending, const std::string& cause);
 
-  RunSummary summary() const;
-  bool made_steps() const { return steps_made_ > 0; }
+  /// Once it is closed.
+  const TrainResult& result() const { return result_; }
 
  private:
+  bool made_steps() const { return steps_made_ > 0; }
+  Measured means() const;
   /// Cuts the steps from `first_step` on out of the files.
   void rewind(int first_step, const std::optional<std::string>& keep_in);
   void show_progress(int step, const train::StepResult& result, std::optional<double> validation_loss);
   void keep_warning(const std::string& trouble);
-  void write_reports(plan::LastStep last, ExpertLoads loads, const std::string& failure);
+  void write_reports();
 
   const PlannedRun& planned_;
   const TrainInput& input_;
@@ -88,7 +89,8 @@ class Journal {
   std::optional<GrowingFile> metrics_;
   std::optional<TensorBoard> board_;
   GrowingFile saves_;
-  RunSummary sums_;
+  TrainResult result_;
+  Measured sums_;
   /// By this start, with those that were rolled back.
   int steps_made_ = 0;
   Seconds last_time_;

@@ -61,21 +61,20 @@ void untie_head(TrainInput& input) {
 }
 
 /// A run goes on as it began, and release 0.1.0 tied the head whatever was stored.
-bool began_tied(const cli::Arguments& arguments) {
-  if (arguments.has("--fresh")) return false;
-  const auto checkpoint = newest_checkpoint(arguments["--out"]);
+bool began_tied(const TrainSettings& given) {
+  if (given.fresh) return false;
+  const auto checkpoint = newest_checkpoint(given.out);
   if (!checkpoint) return false;
   const Field config = checkpoint->run()["config"];
   return Field::parse_json(config.text(), config.where())["tie_word_embeddings"].flag(true);
 }
 
-void read_weights(const cli::Arguments& arguments, const model::Config& config, const std::string& folder,
-                  TrainInput& input) {
+void read_weights(const model::Config& config, const std::string& folder, TrainInput& input) {
   input.weights = train::StoredWeights::open(folder);
   if (!input.weights) return;
   train::Run& run = input.run;
   if (input.weights->holds("e_score_correction_bias")) run.settings.router_bias = true;
-  if (run.model.tied_embeddings && !input.weights->tie_head() && !began_tied(arguments)) untie_head(input);
+  if (run.model.tied_embeddings && !input.weights->tie_head() && !began_tied(*input.request)) untie_head(input);
   const std::vector<std::string> unused = check_weights(config, input);
   if (unused.empty()) return;
   input.warnings.push_back(fmt::format("the config has no use for {} in {}, such as {}",
@@ -141,37 +140,38 @@ model::Config config_at(const model::HubId& id, const std::string& commit) {
   return {model::find_config(id.at(commit).text()).fields, id.text()};
 }
 
-bool resumes(const cli::Arguments& arguments) {
-  return !arguments.has("--fresh") && !train::list_checkpoints(RunFolder::checkpoints_path(arguments["--out"])).empty();
+bool resumes(const TrainSettings& given) {
+  return !given.fresh && !train::list_checkpoints(RunFolder::checkpoints_path(given.out)).empty();
 }
 
-data::HubPart part_to_fetch(const cli::Arguments& arguments) {
-  if (arguments.has("--from-scratch")) return data::HubPart::ModelTokenizer;
-  return arguments.has("--tokenizer") ? data::HubPart::Weights : data::HubPart::WeightsAndTokenizer;
+data::HubPart part_to_fetch(const TrainSettings& given) {
+  if (given.from_scratch) return data::HubPart::ModelTokenizer;
+  return given.tokenizer ? data::HubPart::Weights : data::HubPart::WeightsAndTokenizer;
 }
 
 }  // namespace
 
-ModelFiles::ModelFiles(const cli::Arguments& arguments)
-    : model_(model::find_hub_id(arguments["MODEL"])),
-      tokenizer_(cli::tokenizer_id(arguments)),
-      from_scratch_(arguments.has("--from-scratch")),
-      part_(part_to_fetch(arguments)),
-      record_(arguments["--out"], (model_ || tokenizer_) && resumes(arguments)),
-      config_(model_ ? config_at(*model_, record_.commit(*model_, part_)) : local_config(arguments["MODEL"])) {}
+ModelFiles::ModelFiles(const TrainSettings& given)
+    : model_(model::find_hub_id(given.model)),
+      tokenizer_(given.tokenizer_id()),
+      from_scratch_(given.from_scratch),
+      part_(part_to_fetch(given)),
+      record_(given.out, (model_ || tokenizer_) && resumes(given)),
+      config_(model_ ? config_at(*model_, record_.commit(*model_, part_)) : local_config(given.model)) {}
 
 std::string ModelFiles::folder() const { return model_ ? record_.fetch(*model_, part_) : config_.folder; }
 
-std::string ModelFiles::open(const cli::Arguments& arguments, TrainInput& input) const {
+std::string ModelFiles::open(TrainInput& input) const {
+  const TrainSettings& given = *input.request;
   // A slip in --data is better found before a long download.
-  if (model_) data::find_sources(arguments.list("--data"), {.output = input.out});
+  if (model_) data::find_sources(given.data, {.output = input.out});
   const std::string tokenizer = tokenizer_ ? record_.fetch(*tokenizer_, data::HubPart::Tokenizer) : "";
   const std::string folder = this->folder();
-  if (!folder.empty() && !from_scratch_) read_weights(arguments, config_, folder, input);
-  if (!input.weights && !from_scratch_ && !resumes(arguments)) {
-    refuse_unread_weights(arguments["MODEL"]);
+  if (!folder.empty() && !from_scratch_) read_weights(config_, folder, input);
+  if (!input.weights && !from_scratch_ && !resumes(given)) {
+    refuse_unread_weights(given.model);
     if (!data::find_tokenizer({}, folder).path.empty()) {
-      throw InputError("{} has a tokenizer but no weights, as when a download is cut short. {}", arguments["MODEL"],
+      throw InputError("{} has a tokenizer but no weights, as when a download is cut short. {}", given.model,
                        kFromScratch);
     }
     if (model_)
@@ -180,9 +180,9 @@ std::string ModelFiles::open(const cli::Arguments& arguments, TrainInput& input)
   return tokenizer_ ? tokenizer : folder;
 }
 
-void ModelFiles::prepare_result(const cli::Arguments& arguments, TrainInput& input) const {
+void ModelFiles::prepare_result(TrainInput& input) const {
   input.base = model_ ? train::BaseModel{model_->repository, record_.commit(*model_, part_)}
-                      : train::BaseModel{arguments["MODEL"]};
+                      : train::BaseModel{input.request->model};
   input.companions = {folder(), input.tokenizer, input.data->contents().chat_template,
                       settle_generation_config(folder(), input)};
 }

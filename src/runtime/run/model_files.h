@@ -10,16 +10,16 @@ namespace caravan::run {
 class ModelFiles {
  public:
   /// Fetches no more than the config.
-  explicit ModelFiles(const cli::Arguments& arguments);
+  explicit ModelFiles(const TrainSettings& given);
 
   const model::Config& config() const { return config_; }
 
   /// Opens the weights, and returns the folder to look for a tokenizer in.
-  std::string open(const cli::Arguments& arguments, TrainInput& input) const;
+  std::string open(TrainInput& input) const;
 
   /// Once the data is read, settles what is saved beside the weights. Refuses a run whose model could not learn to
   /// stop.
-  void prepare_result(const cli::Arguments& arguments, TrainInput& input) const;
+  void prepare_result(TrainInput& input) const;
 
  private:
   /// MODEL's, if it has one.

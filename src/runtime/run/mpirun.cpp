@@ -14,7 +14,7 @@
 #include <cstring>
 #include <filesystem>
 
-#include "cli/command.h"
+#include "base/console.h"
 #include "runtime/run/signals.h"
 
 namespace caravan::run {

@@ -23,8 +23,9 @@ void refuse_bytes(const std::string& path, const TrainInput& input) {
 }
 
 void check_shards(const std::string& path, const data::Manifest& manifest, const data::Tokenizing& tokenizing,
-                  bool bytes_meant, const TrainInput& input) {
+                  const TrainInput& input) {
   const data::Tokenizer& tokenizer = tokenizing.tokenizer;
+  const bool bytes_meant = input.request->names_bytes();
   const bool of_bytes = manifest.tokenizer == data::Tokenizer::kBytes;
   if (tokenizer.path.empty() && !bytes_meant) {
     if (of_bytes) refuse_bytes(path, input);
@@ -70,16 +71,18 @@ void describe_chats(const std::string& name, const std::vector<data::Manifest>& 
 }  // namespace
 
 OpenData open_data(const std::string& name, const std::vector<data::Source>& sources, data::Tokenizing tokenizing,
-                   bool bytes_meant, TrainInput& input) {
+                   TrainInput& input) {
   const std::int64_t vocabulary = input.run.model.vocabulary;
+  const bool bytes_meant = input.request->names_bytes();
   const bool has_tokenizer = !tokenizing.tokenizer.path.empty();
-  const bool resumes = !input.fresh && !train::list_checkpoints(RunFolder::checkpoints_path(input.out)).empty();
+  const bool resumes =
+      !input.request->fresh && !train::list_checkpoints(RunFolder::checkpoints_path(input.out)).empty();
   std::vector<data::ShardFiles> shards;
   std::vector<data::Manifest> manifests;
   for (const data::Source& source : sources) {
     for (const std::string& warning : source.warnings) input.warnings.push_back(printable(warning));
     for (const data::Manifest& manifest : source.manifests) {
-      check_shards(source.path, manifest, tokenizing, bytes_meant, input);
+      check_shards(source.path, manifest, tokenizing, input);
       manifests.push_back(manifest);
     }
     shards.insert(shards.end(), source.shards.begin(), source.shards.end());

@@ -12,8 +12,7 @@ struct OpenData {
 };
 
 /// The sources end to end. Texts are tokenized into `input.out`, and shards must suit the model and its tokenizer.
-/// `bytes_meant` says that the user asked for each byte to be a token.
 OpenData open_data(const std::string& name, const std::vector<data::Source>& sources, data::Tokenizing tokenizing,
-                   bool bytes_meant, TrainInput& input);
+                   TrainInput& input);
 
 }  // namespace caravan::run

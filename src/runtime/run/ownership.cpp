@@ -5,7 +5,8 @@
 #include <regex>
 #include <set>
 
-#include "cli/commands.h"
+#include "plan/replacing.h"
+#include "plan/trace.h"
 #include "runtime/run/run_folder.h"
 #include "runtime/run/run_record.h"
 
@@ -94,18 +95,16 @@ void refuse_foreign_model(const std::string& out) {
   refuse_entries_but(model, [&](const fs::path& path) { return written.contains(path.filename()); });
 }
 
-void refuse_inputs_among_results(const cli::Arguments& arguments) {
-  for (const cli::Option& option : cli::train_command().options()) {
-    const std::string flag = option.flag();
-    if (!arguments.has(flag) || flag == "--out" || flag == "--trace") continue;
-    for (const std::string& path : option.takes_words() ? arguments.list(flag) : std::vector{arguments[flag]}) {
-      std::error_code ignored;
-      const auto result =
-          fs::exists(path, ignored) ? RunFolder::result_holding(arguments["--out"], path) : std::nullopt;
-      if (!result) continue;
-      throw InputError("{} {} lies in {}, which the run needs for itself. Name another --out", flag, printable(path),
-                       printable(*result));
-    }
+void refuse_inputs_among_results(TrainRequest request) {
+  const std::vector<plan::Input> inputs = plan::inputs_of(Settings(request));
+  // The parser has seen only the inputs that were typed.
+  if (request->trace) check_replacing("--trace", *request->trace, plan::kTraceFile, inputs, request.command_line);
+  for (const auto& [flag, path] : inputs) {
+    std::error_code ignored;
+    const auto result = fs::exists(path, ignored) ? RunFolder::result_holding(request->out, path) : std::nullopt;
+    if (!result) continue;
+    throw InputError("{} {} lies in {}, which the run needs for itself. Name another --out", flag,
+                     printable(path.string()), printable(*result));
   }
 }
 

@@ -1,7 +1,8 @@
 #include "runtime/run/pulse.h"
 
+#include "base/console.h"
 #include "base/machine.h"
-#include "cli/command.h"
+#include "base/text.h"
 
 namespace caravan::run {
 namespace {

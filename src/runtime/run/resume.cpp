@@ -1,12 +1,14 @@
 #include "runtime/run/resume.h"
 
+#include <cmath>
 #include <set>
 
 #include "base/machine.h"
 #include "framework/rules.h"
 #include "plan/plan_file.h"
+#include "run/stored_settings.h"
 #include "runtime/run/run_folder.h"
-#include "runtime/run/stored_flags.h"
+#include "runtime/run/run_record.h"
 
 namespace caravan::run {
 namespace {
@@ -54,6 +56,14 @@ std::optional<std::string> difference(const Field& stored, const TrainInput& inp
   return std::nullopt;
 }
 
+Json schedule_json(const train::Recipe& recipe) {
+  const auto& anchor = recipe.anchor;
+  return Json::object({{"steps", recipe.steps},
+                       {"lr_schedule", name_of(recipe.schedule)},
+                       {"warmup", recipe.warmup},
+                       {"anchor", anchor ? Json::object({{"step", anchor->step}, {"share", anchor->share}}) : Json()}});
+}
+
 }  // namespace
 
 Json lora_json(const std::optional<nn::Lora>& lora) {
@@ -72,7 +82,7 @@ std::optional<Checkpoint> newest_checkpoint(const std::string& out) {
 }
 
 void require_same_run(const TrainInput& input) {
-  const auto checkpoint = input.fresh ? std::nullopt : newest_checkpoint(input.out);
+  const auto checkpoint = input.request->fresh ? std::nullopt : newest_checkpoint(input.out);
   if (!checkpoint) return;
   const std::string path = train::checkpoint_path(RunFolder::checkpoints_path(input.out), checkpoint->step());
   constexpr std::string_view kAdvice = "Name another --out, or add --fresh to set that run aside";
@@ -119,11 +129,11 @@ Json describe_run(const TrainInput& input, const train::Run& run, const Json& ba
   Json identity = Json::object();
   for (const auto& [name, value] : identity_of(input)) identity.set(name, value);
   const auto& prices = run.balance.prices;
-  return Json::object({{"command", input.words},
-                       {"flags", input.flags},
+  return Json::object({{"command", input.request.command_line},
+                       {"inheritable", input.inheritable},
                        {"folder", working_folder()},
                        {"schedule", schedule_json(run.recipe)},
-                       {"kept", input.saving.kept},
+                       {"kept", input.kept},
                        {"host", host_name()},
                        {"cpu", cpu_name()},
                        {"config", input.config_json},
@@ -139,6 +149,27 @@ Json describe_run(const TrainInput& input, const train::Run& run, const Json& ba
                        {"row_s", prices ? Json(prices->row) : Json()},
                        {"transfer_s", prices ? Json(prices->transfer) : Json()},
                        {"balance", balance}});
+}
+
+train::Recipe stored_recipe(const train::Checkpoint& checkpoint, const TrainInput& input) {
+  train::Recipe recipe{.learning_rate = 1};
+  const auto count = [](const Field& field) { return static_cast<int>(field.integer({0, kMaxSteps})); };
+  if (const Field stored = checkpoint.run()["schedule"]; stored.present()) {
+    recipe.steps = count(stored["steps"]);
+    recipe.schedule = stored["lr_schedule"].choice<train::LrSchedule>();
+    recipe.warmup = count(stored["warmup"]);
+    if (const Field anchor = stored["anchor"]; anchor.present())
+      recipe.anchor = {count(anchor["step"]), anchor["share"].number(0, 1)};
+    return recipe;
+  }
+  // As release 0.1.0 made it from the command.
+  const GivenSettings typed = settings_of_command(checkpoint.run()["command"]);
+  const double batches = static_cast<double>(input.data->samples()) / input.run.job.global_batch;
+  const double steps = std::ceil(typed->epochs.value_or(0) * batches - 1e-6);
+  recipe.steps = typed->steps.value_or(static_cast<int>(std::clamp<double>(steps, 1, kMaxSteps)));
+  recipe.schedule = parse_name<train::LrSchedule>(name_of(typed->lr_schedule), "");
+  recipe.warmup = typed->warmup.value_or(recipe.steps / 20);
+  return recipe;
 }
 
 std::optional<Field> stored_guard(const Checkpoint* checkpoint) {

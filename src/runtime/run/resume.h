@@ -38,6 +38,9 @@ Resumption find_checkpoint(const comm::Group& world, const TrainInput& input,
 /// `run` is as it is being trained.
 Json describe_run(const TrainInput& input, const train::Run& run, const Json& balance, const Json& guard);
 
+/// The course of the rate that led to the checkpoint, as shares of its peak.
+train::Recipe stored_recipe(const train::Checkpoint& checkpoint, const TrainInput& input);
+
 /// The state of the run's `Guard`; nothing without a checkpoint.
 std::optional<Field> stored_guard(const train::Checkpoint* checkpoint);
 

@@ -40,6 +40,11 @@ Seconds unix_time() {
   return Seconds(std::chrono::duration<double>(std::chrono::system_clock::now().time_since_epoch()).count());
 }
 
+std::string working_folder() {
+  std::error_code ignored;
+  return std::filesystem::current_path(ignored);
+}
+
 std::vector<Field> read_starts(const std::string& out) {
   const std::string path = RunFolder::record_path(out);
   if (std::error_code ignored; !fs::is_regular_file(path, ignored)) return {};

@@ -11,6 +11,8 @@
 namespace caravan::run {
 
 Seconds unix_time();
+/// Where the paths that were typed start.
+std::string working_folder();
 
 /// The starts in a folder's record; none if it has no record that Caravan wrote and can read.
 std::vector<Field> read_starts(const std::string& out);

@@ -10,7 +10,8 @@ class Saver {
  public:
   /// `journal` is rank 0's. `has_room` says that memory holds a copy of the state, so that training can go on
   /// meanwhile.
-  Saver(comm::Transport& transport, const TrainInput& input, const train::Run& run, Journal* journal, bool has_room);
+  Saver(comm::Transport& transport, const TrainInput& input, const PlannedRun& planned, Journal* journal,
+        bool has_room);
 
   /// What is due after `step`. The caller records the step before it calls `save`.
   struct Due {
@@ -30,17 +31,18 @@ class Saver {
   bool settle();
 
  private:
-  Seconds interval() const;
+  Seconds best_interval() const;
 
   comm::Group world_;
   const TrainInput& input_;
-  const train::Run& run_;
+  const PlannedRun& planned_;
   Journal* journal_;
   bool has_room_;
   Stopwatch since_saving_;
-  /// Of the last checkpoint: how long it held up the training, and how long it took to write.
-  std::optional<Seconds> stall_;
-  Seconds writing_;
+  /// How long the last checkpoint held up the training.
+  Seconds stall_;
+  /// Until the next one; nothing if they go by steps.
+  std::optional<Seconds> interval_;
   train::CheckpointWriter writer_;
 };
 

@@ -2,9 +2,10 @@
 
 #include <filesystem>
 
-#include "cli/options.h"
 #include "framework/rules.h"
+#include "framework/settings.h"
 #include "plan/plan_file.h"
+#include "plan/replacing.h"
 #include "runtime/nn/stage.h"
 #include "runtime/run/device.h"
 #include "runtime/run/model_files.h"
@@ -17,45 +18,21 @@ namespace caravan::run {
 namespace {
 
 namespace fs = std::filesystem;
+using Train = TrainSettings;
 
-train::Recipe read_recipe(const cli::Arguments& arguments) {
-  constexpr int kMaxSteps = 1'000'000'000;
-  train::Recipe recipe;
-  recipe.steps = arguments.count("--steps", 1, kMaxSteps).value_or(recipe.steps);
-  recipe.learning_rate = arguments.number("--lr", 0, 1e6).value_or(recipe.learning_rate);
-  recipe.schedule = arguments.choice<train::LrSchedule>("--lr-schedule").value_or(recipe.schedule);
-  recipe.warmup = arguments.count("--warmup", 0, kMaxSteps).value_or(recipe.warmup);
-  recipe.weight_decay = arguments.number("--weight-decay", 0, 1e3).value_or(recipe.weight_decay);
-  recipe.clip = arguments.number("--clip", 0, 1e30).value_or(recipe.clip);
-  recipe.seed = arguments.large_count("--seed", 0, std::int64_t{1} << 53).value_or(0);
-  recipe.path = arguments.choice<kernels::Path>("--kernels").value_or(recipe.path);
-  return recipe;
+void read_recipe(const Train& given, train::Recipe& recipe) {
+  recipe.steps = given.steps.value_or(recipe.steps);
+  recipe.schedule = parse_name<train::LrSchedule>(name_of(given.lr_schedule), "");
+  recipe.clip = given.clip;
+  recipe.seed = given.seed;
 }
 
-void read_balance(const cli::Arguments& arguments, TrainInput& input) {
-  train::Run& run = input.run;
-  run.settings.aux_loss = arguments.number("--aux-loss", 0, 1e3).value_or(run.settings.aux_loss);
-  run.settings.capacity_factor = arguments.number("--capacity-factor", 0.01, 1e3);
-  run.balance.bias_rate = arguments.number("--bias-rate", 0, 1e3).value_or(0);
+void read_balance(const Train& given, train::Run& run) {
+  run.settings.aux_loss = given.aux_loss.value_or(run.settings.aux_loss);
+  run.settings.capacity_factor = given.capacity_factor;
+  run.balance.bias_rate = given.bias_rate;
   if (run.balance.bias_rate > 0 && run.model.experts() > 0) run.settings.router_bias = true;
-  input.migrates = arguments.choice<Balance>("--balance") != Balance::Off;
-  input.spare_slots = arguments.count("--spare-slots", 0, 64);
-  if (!input.migrates && input.spare_slots > 0) throw InputError("--spare-slots needs --balance auto");
-}
-
-TrainInput::Saving read_saving(const cli::Arguments& arguments) {
-  TrainInput::Saving saving;
-  saving.failure_rate = arguments.number("--failure-rate", 1e-6, 1e9).value_or(saving.failure_rate);
-  saving.failure_rate_given = arguments.has("--failure-rate");
-  saving.keep = arguments.count("--keep-checkpoints", 1, 1'000'000).value_or(saving.keep);
-  saving.keep_given = arguments.has("--keep-checkpoints");
-  const std::string every(trim(arguments.text("--checkpoint-every").value_or("")));
-  if (!every.empty() && std::string_view("snhd").find(every.back()) != std::string_view::npos) {
-    saving.every_time = parse_seconds(every, "--checkpoint-every");
-  } else {
-    saving.every_steps = arguments.count("--checkpoint-every", 0, 1'000'000'000);
-  }
-  return saving;
+  if (given.balance == Balance::Off && given.spare_slots > 0) throw InputError("--spare-slots needs --balance auto");
 }
 
 void leave_out_predictors(const model::Config& config, TrainInput& input) {
@@ -64,18 +41,16 @@ void leave_out_predictors(const model::Config& config, TrainInput& input) {
   input.config_json = Field::parse_json(R"({"num_nextn_predict_layers": 0})", "changes").over(config.fields).to_json();
 }
 
-void refuse_streams(const cli::Arguments& arguments) {
-  for (const char* const name : {"MODEL", "--cluster", "--data", "--validation", "--chat-template"}) {
-    for (const std::string& path : arguments.list(name)) {
-      if (!is_read_once(path) && !is_read_once(fs::path(path) / "config.json")) continue;
-      throw InputError("{} is {}, but every rank reads it, so it must be a regular file and not a stream", name, path);
-    }
+void refuse_streams(TrainRequest request) {
+  for (const auto& [flag, path] : plan::inputs_of(Settings(request))) {
+    if (!is_read_once(path) && !is_read_once(path / "config.json")) continue;
+    throw InputError("{} is {}, but every rank reads it, so it must be a regular file and not a stream", flag,
+                     path.string());
   }
 }
 
-void read_layout(const cli::Arguments& arguments, TrainInput& input) {
+void read_layout(const layout::LayoutChoices& choices, TrainInput& input) {
   train::Run& run = input.run;
-  const layout::LayoutChoices choices = cli::read_planned_layout(arguments, run.model, run.job);
   input.layout_given = !choices.empty();
   if (input.layout_given) {
     run.layout = completed(choices, 0);
@@ -86,39 +61,50 @@ void read_layout(const cli::Arguments& arguments, TrainInput& input) {
   search::Space(problem, {}).require_layouts();
 }
 
-/// Flags that were left out take their values from the plan.
-void adopt_planned_software(cli::Arguments& arguments, TrainInput& input) {
-  const framework::Software planned = plan::read_plan_file(arguments["--plan"]).problem.software;
-  if (planned.method != framework::Method::Full && !arguments.has("--method")) {
-    arguments.set_default("--method", std::string(name_of(planned.method)));
-    arguments.set_default("--lora-rank", std::to_string(planned.lora_rank));
-    if (!planned.lora_targets.empty()) arguments.set_default("--lora-targets", join(planned.lora_targets));
+/// Settings that were left out take their values from the plan.
+void adopt_plan(const estimate::Problem& problem, TrainInput& input) {
+  TrainRequest& request = input.request;
+  const framework::Software& planned = problem.software;
+  request.fill(&Train::seq, problem.job.seq).fill(&Train::global_batch, problem.job.global_batch);
+  if (planned.method != framework::Method::Full && !request.has(&Train::method)) {
+    request.set(&Train::method, planned.method).fill(&Train::lora_rank, planned.lora_rank);
+    if (!planned.lora_targets.empty()) request.fill(&Train::lora_targets, planned.lora_targets);
   }
   if (planned.framework.name != "caravan") {
     input.warnings.push_back(
         fmt::format("the plan was made for {}; only its layout and method are taken", planned.framework.name));
     return;
   }
-  if (planned.routing == framework::Routing::Capacity && !arguments.has("--capacity-factor"))
+  if (planned.routing == framework::Routing::Capacity && !request->capacity_factor)
     input.warnings.emplace_back("the plan has --routing capacity, but without --capacity-factor no token is dropped");
-  if (!arguments.toggle("--overlap").has_value() && !planned.overlap) arguments.set_default("--no-overlap", "");
-  if (planned.dispatch) arguments.set_default("--dispatch", std::string(name_of(*planned.dispatch)));
-  arguments.set_default("--precision", std::string(name_of(planned.precision)));
+  if (!planned.overlap) request.fill(&Train::overlap, false);
+  if (planned.dispatch) request.fill(&Train::dispatch, planned.dispatch);
+  request.fill(&Train::precision, planned.precision);
 }
 
-void read_software(cli::Arguments arguments, TrainInput& input) {
-  if (arguments.has("--plan")) adopt_planned_software(arguments, input);
-  const cluster::Accelerator device = choose_device(arguments, input);
+framework::SoftwareRequest software_request(const TrainRequest& request) {
+  using framework::Software;
+  Partial<Software> given;
+  given.set(&Software::method, request->method).set(&Software::overlap, request->overlap);
+  given.set(&Software::dispatch, request->dispatch);
+  if (request->precision) given.set(&Software::precision, *request->precision);
+  if (request.has(&Train::lora_rank)) given.set(&Software::lora_rank, request->lora_rank);
+  if (request.has(&Train::lora_targets)) given.set(&Software::lora_targets, request->lora_targets);
+  if (request->balance == Balance::Off) given.set(&Software::routing, framework::Routing::Dropless);
+  return {"caravan", given};
+}
+
+void read_software(TrainInput& input) {
+  const cluster::Accelerator device = choose_device(input);
   if (input.cluster && input.cluster->gpus > 0 && input.cluster->gpus < input.run.job.gpus) {
-    throw InputError("{} describes {}, but the job has {}", arguments["--cluster"],
+    throw InputError("{} describes {}, but the job has {}", input.request->cluster.value(),
                      counted(input.cluster->gpus, "rank"), input.run.job.gpus);
   }
-  arguments.set_default("--framework", "caravan");
-  if (!input.migrates) arguments.set_default("--routing", "dropless");
-  framework::Software& software = input.software = cli::read_software(arguments, device, input.run.model);
+  framework::Software& software = input.software =
+      choose_software(software_request(input.request), device, input.run.model);
   input.run.overlap = software.overlap;
   input.run.loss_chunk = software.framework.design.loss_chunk_tokens_on(device.kind);
-  choose_kernels(arguments, input);
+  choose_kernels(input);
 
   // The plain kernels store what the tuned ones never hold whole.
   const bool plain = input.run.recipe.path == kernels::Path::Plain;
@@ -135,9 +121,9 @@ void read_software(cli::Arguments arguments, TrainInput& input) {
   }
 }
 
-void read_lora(const cli::Arguments& arguments, TrainInput& input) {
+void read_lora(TrainInput& input) {
   const framework::Software& software = input.software;
-  const auto alpha = arguments.number("--lora-alpha", 1e-6, 1e9);
+  const auto alpha = input.request->lora_alpha;
   if (software.method == framework::Method::Full) {
     if (alpha) throw InputError("--lora-alpha needs --method lora");
     return;
@@ -167,52 +153,44 @@ void read_lora(const cli::Arguments& arguments, TrainInput& input) {
 
 }  // namespace
 
-TrainInput read_train_input(const cli::Arguments& arguments, int ranks) {
-  if (ranks > 1) refuse_streams(arguments);
-  const ModelFiles files(arguments);
+TrainInput read_train_input(const TrainRequest& request, int ranks) {
+  if (ranks > 1) refuse_streams(request);
+  TrainInput input{.request = request, .out = request->out};
+  const Train& given = *input.request;
+  const auto planned = given.plan ? std::optional(plan::read_plan_file(*given.plan)) : std::nullopt;
+  if (planned) adopt_plan(planned->problem, input);
+  if (!given.seq || !given.global_batch)
+    throw InputError("{} is required, unless --plan gives it", given.seq ? "--global-batch" : "--seq");
+
+  const ModelFiles files(given);
   const model::Config& config = files.config();
-  TrainInput input{.config_json = config.fields.to_json(), .out = arguments["--out"]};
+  input.config_json = config.fields.to_json();
   train::Run& run = input.run;
   run.model = model::read_model(config);
-  run.job = {ranks, cli::read_seq(arguments, run.model),
-             arguments.count("--global-batch", 1, layout::kMaxGlobalBatch).value()};
+  run.job = {ranks, *given.seq, *given.global_batch};
   run.settings = nn::read_settings(config, run.model, run.job.seq);
   leave_out_predictors(config, input);
-  read_balance(arguments, input);
-  run.recipe = read_recipe(arguments);
-  read_software(arguments, input);
-  read_layout(arguments, input);
+  read_balance(given, run);
+  read_recipe(given, run.recipe);
+  read_software(input);
+  read_layout(planned ? planned->layout_for(run.model, run.job) : given.layout, input);
 
-  const std::string tokenizer_folder = files.open(arguments, input);
-  read_lora(arguments, input);
+  const std::string tokenizer_folder = files.open(input);
+  read_lora(input);
   if (run.settings.router_bias && !run.settings.gating.biased) {
     input.warnings.push_back(
         fmt::format("the routers' biases are saved with the model, but transformers' {} ignores "
                     "them, and so will route a little differently",
                     run.model.family));
   }
-  input.fresh = arguments.has("--fresh");
-  input.saving = read_saving(arguments);
-  input.words = arguments.words();
-  input.trace = arguments.text("--trace");
-  if (input.trace) RunFolder::check_trace(input.out, *input.trace);
-  read_data(arguments, tokenizer_folder, input);
-  choose_defaults(arguments, input);
-  files.prepare_result(arguments, input);
+  if (given.trace) RunFolder::check_trace(input.out, *given.trace);
+  read_data(tokenizer_folder, input);
+  choose_defaults(input);
+  files.prepare_result(input);
   // Both take flash attention in place of cuDNN's.
   if (input.deterministic || input.data->separate()) input.software.framework.design.native_attention = false;
+  input.watching = choose_watching(input.request, run.recipe.steps, *input.data, input.saves());
   return input;
-}
-
-TrainInput read_train_input(const TrainRequest& request, int ranks) {
-  TrainRequest copy = request;
-  cli::Values values;
-  for (const Setting& setting : Settings(copy)) {
-    if (!setting.is_given()) continue;
-    const std::vector<std::string> words = setting.typed_value();
-    values[setting.flag()] = setting.takes_words() ? cli::Arguments::packed(words) : words.front();
-  }
-  return read_train_input(cli::Arguments({}, values), ranks);
 }
 
 }  // namespace caravan::run

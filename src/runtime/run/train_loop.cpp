@@ -27,13 +27,13 @@ bool has_room_for_a_copy(const PlannedRun& planned, const TrainInput& input) {
 }  // namespace
 
 TrainLoop::TrainLoop(train::Backend& backend, const TrainInput& input, const PlannedRun& planned,
-                     const Watching& watching, train::Checkpoint* checkpoint)
+                     train::Checkpoint* checkpoint)
     : backend_(backend),
       input_(input),
       planned_(planned),
-      watching_(watching),
+      watching_(input.watching),
       world_(comm::Group::world(backend.transport())),
-      guard_(watching, stored_guard(checkpoint)),
+      guard_(input.watching, stored_guard(checkpoint)),
       began_anew_(checkpoint == nullptr),
       inherited_step_(checkpoint != nullptr ? checkpoint->step() : 0) {
   load(checkpoint);
@@ -53,7 +53,7 @@ void TrainLoop::load(train::Checkpoint* checkpoint) {
 
 ExitCode TrainLoop::run(Journal* journal) try {
   journal_ = journal;
-  saver_.emplace(world_.transport(), input_, planned_.run, journal, has_room_for_a_copy(planned_, input_));
+  saver_.emplace(world_.transport(), input_, planned_, journal, has_room_for_a_copy(planned_, input_));
   world_.barrier();  // rank 0 has put the folder in order
   if (journal != nullptr) journal->note_spikes(guard_);
   if (step_ == 0 && watching_.evaluate_every > 0) evaluate_start();
@@ -135,9 +135,9 @@ std::optional<ExitCode> TrainLoop::roll_back(Ending ending, const std::string& c
   guard_ = guard_.rolled_back(from - step_, stored_guard(checkpoint));
   rollback_unsaved_ = true;
   if (journal_ != nullptr) {
-    const TrainInput::Saving& saving = input_.saving;
     train::undo_checkpoints_after(RunFolder::checkpoints_path(input_.out), step_, [&](int step) {
-      return step <= inherited_step_ && (saving.keep_given || std::ranges::count(saving.kept, step) > 0);
+      return step <= inherited_step_ &&
+             (input_.request.has(&TrainSettings::keep_checkpoints) || std::ranges::count(input_.kept, step) > 0);
     });
     inherited_step_ = std::min(inherited_step_, step_);
     journal_->roll_back(from, step_, cause);
@@ -148,12 +148,12 @@ std::optional<ExitCode> TrainLoop::roll_back(Ending ending, const std::string& c
 }
 
 train::Retention TrainLoop::retention() const {
-  const TrainInput::Saving& saving = input_.saving;
-  train::Retention retention{saving.keep, saving.keep_given ? saving.keep : 1, {}, guard_.steps_before_spikes(step_)};
+  train::Retention retention{
+      input_.request->keep_checkpoints, input_.checkpoints_to_spare(), {}, guard_.steps_before_spikes(step_)};
   if (watching_.on_spike != Reaction::Warn) retention.back_to = guard_.before_spike(step_);
   if (const auto best = guard_.best(); best && watching_.on_worsening != Reaction::Warn)
     retention.reaching.push_back(best->step);
-  std::ranges::copy(saving.kept, std::back_inserter(retention.reaching));
+  std::ranges::copy(input_.kept, std::back_inserter(retention.reaching));
   return retention;
 }
 
@@ -223,10 +223,10 @@ bool TrainLoop::write_model() {
 ExitCode TrainLoop::complete(Ending ending) {
   if (journal_ != nullptr && ending == Ending::Target) journal_->reach_target();
   // The checkpoint comes first, since the model can be made from it.
-  const bool saved = !input_.saving.enabled() || step_ == loaded_step_ || save(true);
+  const bool saved = !input_.saves() || step_ == loaded_step_ || save(true);
   Journal::Closing last = closing(ending, "");
   if (const auto regression = guard_.regression(); regression && ending != Ending::Worsened) warn(*regression);
-  if (journal_ != nullptr && input_.saving.enabled())
+  if (journal_ != nullptr && input_.saves())
     train::make_room(RunFolder::checkpoints_path(input_.out), retention(), result_sizes(input_).model);
   last.model_step = ending == Ending::Worsened ? load_best() : step_;
   if (!write_model()) {

@@ -11,8 +11,7 @@ namespace caravan::run {
 class TrainLoop {
  public:
   /// Loads the state. `checkpoint` is null for a new run.
-  TrainLoop(train::Backend& backend, const TrainInput& input, const PlannedRun& planned, const Watching& watching,
-            train::Checkpoint* checkpoint);
+  TrainLoop(train::Backend& backend, const TrainInput& input, const PlannedRun& planned, train::Checkpoint* checkpoint);
 
   /// Trains, and writes the results. Only rank 0 has a journal.
   ExitCode run(Journal* journal);

@@ -8,7 +8,6 @@
 #include "runtime/run/device.h"
 #include "runtime/run/launch.h"
 #include "runtime/run/resume.h"
-#include "runtime/run/stored_flags.h"
 #include "search/search.h"
 
 namespace caravan::run {
@@ -29,11 +28,11 @@ void follow_plan(PlannedRun& planned, const TrainInput& input) {
   run.layout = plan.layout;
   run.layout.layers_per_chunk = plan.layers_per_chunk;
   run.deduplicate = estimate::deduplicates(problem, plan.layout);
-  if (!input.migrates || plan.layout.ep == 1) return;
+  if (input.request->balance == Balance::Off || plan.layout.ep == 1) return;
   run.balance.prices = estimate::migration_prices(problem, plan.layout);
   const int others = run.model.experts() - run.model.experts() / plan.layout.ep;
   const bool has_room = estimate::with_spare_slots(problem, plan, 2).fits();
-  run.spare_slots = std::min(others, input.spare_slots.value_or(has_room ? 1 : 0));
+  run.spare_slots = std::min(others, input.request->spare_slots.value_or(has_room ? 1 : 0));
   plan = estimate::with_spare_slots(problem, plan, run.spare_slots);
 }
 

@@ -7,7 +7,7 @@
 #include "base/report/page.h"
 #include "plan/charts.h"
 #include "plan/plan_row.h"
-#include "run/run_sections.h"
+#include "run/charts.h"
 #include "search/bottleneck.h"
 
 namespace caravan::run {

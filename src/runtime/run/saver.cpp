@@ -1,10 +1,77 @@
 #include "runtime/run/saver.h"
 
+#include <sys/stat.h>
+
 #include "cost/goodput/goodput.h"
+#include "runtime/nn/stage.h"
 #include "runtime/run/resume.h"
+#include "runtime/run/run_folder.h"
 #include "runtime/run/signals.h"
+#include "runtime/train/checkpoint_writer.h"
 
 namespace caravan::run {
+namespace {
+
+namespace fs = std::filesystem;
+
+bool on_one_disk(const fs::path& one, const fs::path& other) {
+  struct stat first {};
+  struct stat second {};
+  return stat(one.c_str(), &first) != 0 || stat(other.c_str(), &second) != 0 || first.st_dev == second.st_dev;
+}
+
+/// Saves by the clock cannot be counted beforehand, so one is assumed before the last.
+int saves_after(int step, const TrainInput& input) {
+  const int steps = input.run.recipe.steps;
+  if (!input.saves() || step >= steps) return 0;
+  const auto every = input.steps_between_saves();
+  return every ? (steps - 1) / *every - step / *every + 1 : std::min(steps - step, 2);
+}
+
+void require(const fs::path& folder, Bytes needed, const std::string& purpose, const std::string& remedy) {
+  const std::optional<Bytes> room = train::free_room(folder);
+  if (!room || needed <= *room) return;
+  throw InputError("the disk of {} has {} free, but the run needs {} for {}. Free some space{} or name another --out",
+                   printable(folder.string()), to_string(*room), to_string(needed), purpose, remedy);
+}
+
+}  // namespace
+
+ResultSizes result_sizes(const TrainInput& input) {
+  constexpr Bytes kManifest{8 << 10};
+  constexpr Bytes kReport{64 << 10};
+  nn::Parameters whole_model;
+  nn::declare_whole_model(input.run.model, input.run.settings, whole_model);
+  const double saved_width = input.run.settings.lora ? 4 : static_cast<double>(c10::elementSize(input.run.type));
+  ResultSizes sizes{kManifest, kReport};
+  whole_model.for_each_piece([&](const nn::Piece& piece, const nn::Parameter& parameter, const at::Tensor& /*values*/) {
+    if (parameter.frozen) return;
+    const auto count = static_cast<double>(nn::element_count(piece.shape));
+    sizes.checkpoint +=
+        (parameter.sharing == nn::Sharing::Untrained ? 1 : 3) * (Bytes(4 * count) + train::kHeaderEntry);
+    sizes.model += Bytes(saved_width * count) + train::kHeaderEntry;
+  });
+  return sizes;
+}
+
+void require_disk_room(const TrainInput& input, int step) {
+  const ResultSizes sizes = result_sizes(input);
+  require(input.out, step > 0 && input.saves() ? Bytes() : sizes.model, "its model", ",");
+  if (!input.saves()) return;
+  const int own = step > 0 ? static_cast<int>(saved_steps(input.out).size() - input.kept.size()) : 0;
+  const int all = own + saves_after(step, input);
+  const int at_the_end = std::min(all, input.checkpoints_to_spare());
+  // The last one stays until the next is whole.
+  const int at_once = std::max(at_the_end, std::min(all, 2));
+
+  const fs::path folder = RunFolder::checkpoints_path(input.out);
+  const bool beside_model = on_one_disk(folder, input.out);
+  const Bytes most =
+      std::max(at_once * sizes.checkpoint, at_the_end * sizes.checkpoint + (beside_model ? sizes.model : Bytes()));
+  require(beside_model ? fs::path(input.out) : folder, most - own * sizes.checkpoint,
+          fmt::format("{} of {} at a time, and its model", counted(at_once, "checkpoint"), to_string(sizes.checkpoint)),
+          at_the_end > 1 ? ", lower --keep-checkpoints," : ", do without checkpoints by --checkpoint-every 0,");
+}
 
 Saver::Saver(comm::Transport& transport, const TrainInput& input, const PlannedRun& planned, Journal* journal,
              bool has_room)

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "runtime/run/journal.h"
+#include "runtime/run/train_input.h"
 #include "runtime/train/checkpoint_writer.h"
 
 namespace caravan::run {
@@ -45,5 +46,16 @@ class Saver {
   std::optional<Seconds> interval_;
   train::CheckpointWriter writer_;
 };
+
+/// What a run's results take on the disk.
+struct ResultSizes {
+  Bytes checkpoint;
+  /// With the report.
+  Bytes model;
+};
+ResultSizes result_sizes(const TrainInput& input);
+
+/// Refuses a run that could not save its checkpoints and its model. It starts after `step`.
+void require_disk_room(const TrainInput& input, int step);
 
 }  // namespace caravan::run

@@ -9,13 +9,13 @@
 #include "run/run_report.h"
 #include "runtime/run/commands.h"
 #include "runtime/run/device.h"
-#include "runtime/run/disk_room.h"
 #include "runtime/run/inheritance.h"
 #include "runtime/run/launch.h"
-#include "runtime/run/ownership.h"
+#include "runtime/run/run_folder.h"
+#include "runtime/run/saver.h"
 #include "runtime/run/signals.h"
-#include "runtime/run/start_summary.h"
 #include "runtime/run/train_loop.h"
+#include "runtime/run/train_plan.h"
 
 namespace caravan::run {
 namespace {

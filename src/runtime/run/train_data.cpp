@@ -1,15 +1,135 @@
 #include "runtime/run/train_data.h"
 
+#include <algorithm>
 #include <charconv>
 #include <cmath>
 #include <filesystem>
 
-#include "runtime/run/open_data.h"
+#include "data/file_kinds.h"
+#include "data/source.h"
+#include "data/tokenizer.h"
+#include "runtime/run/run_folder.h"
+#include "runtime/run/train_input.h"
+#include "runtime/train/checkpoint.h"
 
 namespace caravan::run {
 namespace {
 
 namespace fs = std::filesystem;
+
+/// From here on a vocabulary is surely a tokenizer's: Llama 2 has 32,000 tokens, and BERT 30,522.
+constexpr std::int64_t kTokenizersVocabulary = 30'000;
+
+void refuse_bytes(const std::string& path, const TrainInput& input) {
+  const std::int64_t vocabulary = input.run.model.vocabulary;
+  if (input.weights ? vocabulary == data::kByteVocabulary : vocabulary < kTokenizersVocabulary) return;
+  throw InputError(
+      "{} a vocabulary of {}, but without a tokenizer {} is read as bytes, which needs {}; name one with --tokenizer, "
+      "or add --tokenizer bytes if that is meant",
+      input.weights ? "the starting weights have" : "the model has", vocabulary, path, data::kByteVocabulary);
+}
+
+void check_shards(const std::string& path, const data::Manifest& manifest, const data::Tokenizing& tokenizing,
+                  const TrainInput& input) {
+  const data::Tokenizer& tokenizer = tokenizing.tokenizer;
+  const bool bytes_meant = input.request->names_bytes();
+  const bool of_bytes = manifest.tokenizer == data::Tokenizer::kBytes;
+  if (tokenizer.path.empty() && !bytes_meant) {
+    if (of_bytes) refuse_bytes(path, input);
+  } else if (!tokenizer.suits(manifest)) {
+    throw InputError(
+        "{} was made with another tokenizer than {}, so its ids mean other tokens. Tokenize the data again; or, to "
+        "train and save the model with the shards' tokenizer, add --tokenizer {}",
+        path, bytes_meant ? "bytes" : "the one in " + tokenizer.path, of_bytes ? "bytes" : "and its folder");
+  }
+  if (!tokenizing.chat_template.empty() && !manifest.chat_template.empty() &&
+      manifest.chat_template != tokenizing.chat_template) {
+    throw InputError("{} was made with another template than --chat-template; tokenize the data again with it", path);
+  }
+}
+
+bool share_tokenizer(const data::Manifest& a, const data::Manifest& b) {
+  return a.tokenizer == b.tokenizer || (!a.token_table.empty() && a.token_table == b.token_table);
+}
+
+void add_ids(const std::vector<int>& more, std::vector<int>& ids) {
+  ids.insert(ids.end(), more.begin(), more.end());
+  std::ranges::sort(ids);
+  ids.erase(std::unique(ids.begin(), ids.end()), ids.end());
+}
+
+/// What only the manifests know.
+void describe_chats(const std::string& name, const std::vector<data::Manifest>& manifests,
+                    const data::Tokenizing& tokenizing, data::Contents& contents) {
+  const std::string* used = nullptr;
+  contents.chat_template = tokenizing.chat_template;
+  for (const data::Manifest& manifest : manifests) {
+    add_ids(manifest.stop_tokens, contents.stop_tokens);
+    add_ids(manifest.added_tokens, contents.added_tokens);
+    if (manifest.chat_template.empty()) continue;
+    if (used != nullptr && *used != manifest.chat_template)
+      throw InputError("{} has chats of two templates; tokenize them again with one --chat-template", name);
+    used = &manifest.chat_template;
+    if (manifest.chat_template_named || manifest.tokenizer != tokenizing.tokenizer.fingerprint)
+      contents.chat_template = *used;
+  }
+}
+
+struct OpenData {
+  data::Corpus corpus;
+  data::Contents contents;
+};
+
+/// The sources end to end. Texts are tokenized into `input.out`, and shards must suit the model and its tokenizer.
+OpenData open_data(const std::string& name, const std::vector<data::Source>& sources, data::Tokenizing tokenizing,
+                   TrainInput& input) {
+  const std::int64_t vocabulary = input.run.model.vocabulary;
+  const bool bytes_meant = input.request->names_bytes();
+  const bool has_tokenizer = !tokenizing.tokenizer.path.empty();
+  const bool resumes =
+      !input.request->fresh && !train::list_checkpoints(RunFolder::checkpoints_path(input.out)).empty();
+  std::vector<data::ShardFiles> shards;
+  std::vector<data::Manifest> manifests;
+  for (const data::Source& source : sources) {
+    for (const std::string& warning : source.warnings) input.warnings.push_back(printable(warning));
+    for (const data::Manifest& manifest : source.manifests) {
+      check_shards(source.path, manifest, tokenizing, input);
+      manifests.push_back(manifest);
+    }
+    shards.insert(shards.end(), source.shards.begin(), source.shards.end());
+    if (source.texts.empty()) continue;
+    if (!has_tokenizer && !bytes_meant) refuse_bytes(source.path, input);
+    if (!has_tokenizer && sources.size() == 1 && source.texts.size() == 1 &&
+        data::is_plain_text(source.texts.front())) {
+      shards.push_back({source.texts.front()});
+      continue;
+    }
+    tokenizing.texts = source.texts;
+    const data::Manifest& made =
+        manifests.emplace_back(tokenizing.run_once(std::filesystem::path(input.out) / "tokens", resumes));
+    input.warnings.insert(input.warnings.end(), made.warnings.begin(), made.warnings.end());
+    shards.insert(shards.end(), made.shards.begin(), made.shards.end());
+  }
+
+  data::Contents contents{.files = std::ssize(data::files_of(sources))};
+  std::size_t counted_shards = 0;
+  for (const data::Manifest& manifest : manifests) {
+    if (manifest.largest_id >= vocabulary) {
+      throw InputError("{} has the token id {}, but the model's vocab_size is {}", name, manifest.largest_id,
+                       vocabulary);
+    }
+    if (!has_tokenizer && !share_tokenizer(manifest, manifests.front()))
+      throw InputError("{} has the tokens of two tokenizers; tokenize all of it with one --tokenizer", name);
+    contents.tokens_with_loss += manifest.tokens_with_loss;
+    counted_shards += manifest.shards.size();
+  }
+  describe_chats(name, manifests, tokenizing, contents);
+  data::Corpus corpus(name, shards, vocabulary);
+  contents.documents = corpus.documents();
+  contents.tokens = corpus.tokens();
+  if (counted_shards < shards.size()) contents.tokens_with_loss = corpus.count_tokens_with_loss();
+  return {std::move(corpus), contents};
+}
 
 /// Nothing if --validation is left out or names paths.
 std::optional<double> read_validation_fraction(const std::vector<std::string>& values) {

@@ -2,8 +2,8 @@
 
 #include <cmath>
 
-#include "runtime/run/disk_room.h"
 #include "runtime/run/launch.h"
+#include "runtime/run/saver.h"
 #include "runtime/run/signals.h"
 #include "runtime/train/model_folder.h"
 

@@ -3,6 +3,7 @@
 #include "estimate/estimator.h"
 #include "estimate/migration_pricer.h"
 #include "estimate/operation_pricer.h"
+#include "model/totals.h"
 #include "runtime/comm/all_to_all.h"
 #include "runtime/probe/probe.h"
 #include "runtime/run/device.h"
@@ -36,6 +37,65 @@ void follow_plan(PlannedRun& planned, const TrainInput& input) {
   plan = estimate::with_spare_slots(problem, plan, run.spare_slots);
 }
 
+std::string layout_text(const PlannedRun& planned, const TrainInput& input) {
+  const train::Run& run = planned.run;
+  std::string details = run.overlap ? "" : ", no overlap";
+  if (run.layout.ep * run.layout.etp > 1) details += run.deduplicate ? ", dedup dispatch" : ", flat dispatch";
+  if (run.spare_slots > 0) details += ", " + counted(run.spare_slots, "spare slot");
+  return fmt::format("{} {}{}; predicted {} a step",
+                     input.layout_given || planned.layout_resumed ? "Layout:" : "The planner chose",
+                     describe(planned.plan.layout, run.job), details, to_string(planned.plan.step_time));
+}
+
+std::string weights_text(const TrainInput& input) {
+  const auto& lora = input.run.settings.lora;
+  return fmt::format("Weights: {} parameters, {}, {} in {}",
+                     short_count(static_cast<double>(model::count_parameters(input.run.model).total)),
+                     input.weights ? "stored in " + input.weights->folder() : "random at the start",
+                     lora ? fmt::format("frozen under LoRA adapters of rank {}", lora->rank) : "all trained",
+                     name_of(input.software.precision));
+}
+
+std::string data_text(const data::Dataset& data) {
+  const data::Contents& contents = data.contents();
+  std::string text = fmt::format("Data: {}, {}, {} tokens", counted(contents.files, "file"),
+                                 counted(contents.documents, "document"), with_commas(contents.tokens));
+  if (contents.tokens_with_loss < contents.tokens)
+    text += fmt::format(", {} of them with a loss", with_commas(contents.tokens_with_loss));
+  text += fmt::format("; {} to train on", counted(data.samples(), "sample"));
+  return data.has_validation() ? fmt::format("{} and {} to validate", text, with_commas(data.validation_samples()))
+                               : text;
+}
+
+std::string length_text(const train::Run& run, const TrainInput& input) {
+  const double steps = run.recipe.steps;
+  const double epochs = steps * run.job.global_batch / static_cast<double>(input.data->samples());
+  return fmt::format("Length: {} of {} x {} tokens, which is {} tokens and {} epochs",
+                     counted(run.recipe.steps, "step"), run.job.global_batch, run.job.seq,
+                     short_count(steps * static_cast<double>(run.job.tokens_per_step())),
+                     epochs < 1000 ? fmt::format("{:.3g}", epochs) : short_count(epochs));
+}
+
+std::string rate_text(const train::Recipe& recipe, int step) {
+  std::string text = fmt::format("Learning rate: {:.3g}", recipe.learning_rate);
+  if (recipe.warmup > 1) text += fmt::format(" after a warm-up to step {}", recipe.warmup);
+  text += fmt::format(", {}", name_of(recipe.schedule));
+  if (step > 0) text += fmt::format(", now at {:.3g}", recipe.rate_at(step + 1));
+  text += fmt::format(", ending at {:.3g}; weight decay {:g}", recipe.rate_at(recipe.steps), recipe.weight_decay);
+  if (recipe.anchor && recipe.anchor->share < 0.5 && recipe.warmup <= step) {
+    text += fmt::format(". It goes on from where it had fallen to; --warmup {} would bring it back to the peak",
+                        step + std::max((recipe.steps - step) / 10, 1));
+  }
+  return text;
+}
+
+std::string balance_text(const train::Run& run) {
+  std::vector<std::string> means;
+  if (run.settings.aux_loss > 0) means.push_back(fmt::format("a loss of weight {:g}", run.settings.aux_loss));
+  if (run.balance.bias_rate > 0) means.push_back(fmt::format("a bias with steps of {:g}", run.balance.bias_rate));
+  return "Balancing of the experts: " + (means.empty() ? "none" : join(means, " and "));
+}
+
 }  // namespace
 
 PlannedRun plan_run(train::Backend& backend, int threads, const TrainInput& input,
@@ -58,6 +118,24 @@ PlannedRun plan_run(train::Backend& backend, int threads, const TrainInput& inpu
   planned.run.topology =
       comm::discover_topology(comm::Group::world(backend.transport()), input.cluster ? &*input.cluster : nullptr);
   return planned;
+}
+
+void announce(const PlannedRun& planned, const TrainInput& input, const train::Checkpoint* checkpoint, int threads) {
+  const train::Run& run = planned.run;
+  const int step = checkpoint != nullptr ? checkpoint->step() : 0;
+  for (const std::string& warning : input.warnings) say("Warning: " + warning);
+  std::string origin = input.weights ? "its stored weights" : fmt::format("seed {}", run.recipe.seed);
+  if (step > 0) origin = fmt::format("the checkpoint of step {}", step);
+  const std::string each = input.on_gpu ? fmt::format("with a GPU{}, in {}", run.job.gpus > 1 ? " each" : "",
+                                                      name_of(input.software.precision))
+                                        : "of " + counted(threads, "thread");
+  say(fmt::format("Training {} from {} on {} {}", run.model.name, origin, counted(run.job.gpus, "rank"), each));
+  say(layout_text(planned, input));
+  say(weights_text(input));
+  say(data_text(*input.data));
+  say(length_text(run, input));
+  if (step < run.recipe.steps) say(rate_text(run.recipe, step));
+  if (run.model.experts() > 0) say(balance_text(run));
 }
 
 }  // namespace caravan::run

@@ -18,4 +18,7 @@ struct PlannedRun {
 /// `checkpoint` is null for a new run.
 PlannedRun plan_run(train::Backend& backend, int threads, const TrainInput& input, const train::Checkpoint* checkpoint);
 
+/// Says what is about to run. `checkpoint` is null for a new run.
+void announce(const PlannedRun& planned, const TrainInput& input, const train::Checkpoint* checkpoint, int threads);
+
 }  // namespace caravan::run

@@ -8,7 +8,7 @@
 #include "base/fields.h"
 #include "base/python.h"
 #include "base/text.h"
-#include "data/turn.h"
+#include "data/file_lock.h"
 
 namespace caravan::data {
 namespace {
@@ -146,7 +146,7 @@ Manifest Tokenizing::run_once(const std::string& cache, bool resumes) const {
   std::error_code ignored;
   fs::create_directories(cache, ignored);
   std::optional<Manifest> manifest;
-  take_turn(folder + ".lock", [&](bool alone) {
+  with_file_lock(folder + ".lock", [&](bool alone) {
     manifest = read_manifest(folder);
     if (!manifest && alone) remove_drafts(folder);
     if (!manifest) manifest = make_shards(*this, folder, name);

@@ -9,7 +9,7 @@
 #include "base/files.h"
 #include "base/format_version.h"
 #include "base/json_writer.h"
-#include "data/turn.h"
+#include "data/file_lock.h"
 #include "model/hub.h"
 #include "runtime/run/run_folder.h"
 #include "runtime/run/run_record.h"
@@ -106,7 +106,7 @@ std::string HubRecord::commit(const model::HubId& id, data::HubPart part) const 
   if (look(); !commit.empty()) return commit;
   RunFolder::check(out_);
   fs::create_directories(out_);
-  data::take_turn(path() + ".lock", [&](bool /*alone*/) {
+  data::with_file_lock(path() + ".lock", [&](bool /*alone*/) {
     std::vector<Pin> pins = look();
     if (!commit.empty()) return;
     commit = data::find_commit(id, part);
@@ -124,7 +124,7 @@ std::string HubRecord::fetch(const model::HubId& id, data::HubPart part) const {
            std::ranges::all_of(pin->files, [&](const std::string& file) { return fs::exists(folder / file); });
   };
   if (std::vector<Pin> pins = read(); is_whole(find(pins, id))) return folder;
-  data::take_turn(fmt::format("{}.{}.lock", path(), static_cast<int>(part)), [&](bool /*alone*/) {
+  data::with_file_lock(fmt::format("{}.{}.lock", path(), static_cast<int>(part)), [&](bool /*alone*/) {
     std::vector<Pin> pins = read();
     Pin* const pin = find(pins, id);
     if (is_whole(pin)) return;

@@ -194,7 +194,7 @@ std::vector<std::string> Inheritance::accept_changes(GivenSettings now, const Tr
   if (!request_->eval_every) before.fill(&Train::eval_every, now->eval_every);
 
   const int step = checkpoint_->step();
-  const auto ending = Guard(input.watching, stored_guard(&*checkpoint_)).completion(step);
+  const auto ending = SpikeDetector(input.watching, stored_detector(&*checkpoint_)).completion(step);
   const bool is_over = ending && RunRecord(input.out).completed(*ending, step);
   TrainRequest request = request_;
   const Settings asked(request);
@@ -222,7 +222,7 @@ std::vector<int> Inheritance::kept(const TrainInput& input) const {
   const Field best = checkpoint_->run()["guard"]["best_validation"];
   const bool was_kept = earlier_->on_worsening != Reaction::Warn;
   const bool still_is =
-      request_->on_worsening != Reaction::Warn && Guard(input.watching, stored_guard(&*checkpoint_)).best();
+      request_->on_worsening != Reaction::Warn && SpikeDetector(input.watching, stored_detector(&*checkpoint_)).best();
   if (best.present() && was_kept && !still_is) told.push_back(static_cast<int>(best["step"].integer(kSteps)));
 
   std::vector<int> steps = saved_steps(input.out);

@@ -9,8 +9,8 @@
 #include "runtime/comm/thread_transport.h"
 #include "runtime/kernels/cpu.h"
 #include "runtime/probe/probe.h"
+#include "runtime/run/heartbeat.h"
 #include "runtime/run/mpirun.h"
-#include "runtime/run/pulse.h"
 #include "runtime/run/signals.h"
 
 #ifdef CARAVAN_WITH_MPI
@@ -93,7 +93,7 @@ ExitCode join(const RankSettings& request, const Prepare& prepare, int restarts)
   comm::Transport& transport = job.transport();
   const bool supervised = introduce_rank(transport.rank().value());
   try {
-    Pulse pulse(transport, request.timeout);
+    Heartbeat heartbeat(transport, request.timeout);
     const RankBody body = prepare_together(transport, request, [&](int ranks) {
       if (restarts > 0 && !supervised)
         throw InputError("--restarts works with --ranks; under mpirun or srun, repeat the command");
@@ -101,7 +101,7 @@ ExitCode join(const RankSettings& request, const Prepare& prepare, int restarts)
     });
     const ExitCode code = body ? run_rank(transport, request, body) : ExitCode::BadInput;
     comm::Group::world(transport).barrier();  // unlike finalising MPI, it names the rank that is missing
-    pulse.finish();
+    heartbeat.finish();
     return supervised && code == ExitCode::Failed ? kFailedForGood : code;
   } catch (const std::exception& error) {
     complain(fmt::format("rank {}: {}", transport.rank().value(), error.what()));

@@ -125,7 +125,7 @@ Resumption find_checkpoint(const comm::Group& world, const TrainInput& input, in
   return found;
 }
 
-Json describe_run(const TrainInput& input, const train::Run& run, const Json& balance, const Json& guard) {
+Json describe_run(const TrainInput& input, const train::Run& run, const Json& balance, const Json& detector) {
   Json identity = Json::object();
   for (const auto& [name, value] : identity_of(input)) identity.set(name, value);
   const auto& prices = run.balance.prices;
@@ -141,7 +141,7 @@ Json describe_run(const TrainInput& input, const train::Run& run, const Json& ba
                        {"seq", run.job.seq},
                        {"router_bias", run.settings.router_bias},
                        {"lora", lora_json(run.settings.lora)},
-                       {"guard", guard},
+                       {"guard", detector},
                        {"ranks", run.job.gpus},
                        {"layout", plan::layout_json(run.layout)},
                        {"deduplicate", run.deduplicate},
@@ -172,7 +172,7 @@ train::Recipe stored_recipe(const train::Checkpoint& checkpoint, const TrainInpu
   return recipe;
 }
 
-std::optional<Field> stored_guard(const Checkpoint* checkpoint) {
+std::optional<Field> stored_detector(const Checkpoint* checkpoint) {
   return checkpoint != nullptr ? std::optional(checkpoint->run()["guard"]) : std::nullopt;
 }
 

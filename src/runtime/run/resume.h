@@ -36,13 +36,13 @@ Resumption find_checkpoint(const comm::Group& world, const TrainInput& input,
                            int last_step = std::numeric_limits<int>::max());
 
 /// `run` is as it is being trained.
-Json describe_run(const TrainInput& input, const train::Run& run, const Json& balance, const Json& guard);
+Json describe_run(const TrainInput& input, const train::Run& run, const Json& balance, const Json& detector);
 
 /// The course of the rate that led to the checkpoint, as shares of its peak.
 train::Recipe stored_recipe(const train::Checkpoint& checkpoint, const TrainInput& input);
 
-/// The state of the run's `Guard`; nothing without a checkpoint.
-std::optional<Field> stored_guard(const train::Checkpoint* checkpoint);
+/// The state of the run's `SpikeDetector`; nothing without a checkpoint.
+std::optional<Field> stored_detector(const train::Checkpoint* checkpoint);
 
 /// The checkpoint's layout, if it is for as many ranks and still legal.
 std::optional<layout::Layout> stored_layout(const train::Checkpoint& checkpoint, const TrainInput& input);

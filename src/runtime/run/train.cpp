@@ -7,12 +7,12 @@
 #include "plan/plan_file.h"
 #include "plan/problem_request.h"
 #include "run/run_report.h"
+#include "runtime/run/checkpointer.h"
 #include "runtime/run/commands.h"
 #include "runtime/run/device.h"
 #include "runtime/run/inheritance.h"
 #include "runtime/run/launch.h"
 #include "runtime/run/run_folder.h"
-#include "runtime/run/saver.h"
 #include "runtime/run/signals.h"
 #include "runtime/run/train_loop.h"
 #include "runtime/run/train_plan.h"
@@ -40,8 +40,8 @@ void print_result(const TrainResult& result, const Output& output) {
 
 /// Reports a run that ends at this checkpoint and has written its model, and returns whether it is one.
 bool report_if_complete(const TrainInput& input, const train::Checkpoint& checkpoint) {
-  const Guard guard(input.watching, stored_guard(&checkpoint));
-  const auto ending = guard.completion(checkpoint.step());
+  const SpikeDetector detector(input.watching, stored_detector(&checkpoint));
+  const auto ending = detector.completion(checkpoint.step());
   const RunRecord record(input.out);
   if (!ending || !record.completed(*ending, checkpoint.step())) return false;
   TrainResult result{.steps = checkpoint.step(),
@@ -51,7 +51,7 @@ bool report_if_complete(const TrainInput& input, const train::Checkpoint& checkp
                                  .model_step = record.model_step(),
                                  .time_to_target = record.time_to_target(),
                                  .warnings = record.warnings()}};
-  guard.describe(result.outcome, saved_steps(input.out));
+  detector.describe(result.outcome, saved_steps(input.out));
   print_result(result, input.request->output);
   return true;
 }
@@ -99,20 +99,20 @@ ExitCode train_planned(train::Backend& backend, int threads, const Prepared& pre
       announce_resume(*prepared.resume_note, *checkpoint, planned.run.layout, input);
   });
 
-  Journal::Start start{prepared.started, step + 1, threads, input.warnings};
+  Logger::Start start{prepared.started, step + 1, threads, input.warnings};
   std::ranges::copy(resumption.warnings, std::back_inserter(start.warnings));
   if (const auto warning = link_warning(backend)) start.warnings.push_back(*warning);
-  std::unique_ptr<Journal> journal;  // it must outlive the loop and its writer
+  std::unique_ptr<Logger> logger;  // it must outlive the loop and its writer
   TrainLoop loop(backend, input, planned, checkpoint);
   resumption.checkpoint.reset();  // its files would keep their room on the disk for as long as they are open
   if (leads) {
-    journal = std::make_unique<Journal>(planned, input, start);
+    logger = std::make_unique<Logger>(planned, input, start);
     for (const std::filesystem::path& path : resumption.damaged) train::set_aside(path, "damaged");
   }
   std::optional<ProgressNote> progress;
   if (leads) progress.emplace("training");
-  const ExitCode code = loop.run(journal.get());
-  if (leads && code == ExitCode::Done) print_result(journal->result(), input.request->output);
+  const ExitCode code = loop.run(logger.get());
+  if (leads && code == ExitCode::Done) print_result(logger->result(), input.request->output);
   return code;
 }
 

@@ -37,7 +37,7 @@ void read_balance(const Train& given, train::Run& run) {
   if (given.balance == Balance::Off && given.spare_slots > 0) throw InputError("--spare-slots needs --balance auto");
 }
 
-void leave_out_predictors(const model::Config& config, TrainInput& input) {
+void leave_out_mtp_layers(const model::Config& config, TrainInput& input) {
   if (std::exchange(input.run.model.predictors, {}).empty()) return;
   input.warnings.emplace_back("the multi-token-prediction layers are left out: they are neither trained nor saved");
   input.config_json = Field::parse_json(R"({"num_nextn_predict_layers": 0})", "changes").over(config.fields).to_json();
@@ -212,7 +212,7 @@ TrainInput read_train_input(const TrainRequest& request, int ranks) {
   run.model = model::read_model(config);
   run.job = {ranks, *given.seq, *given.global_batch};
   run.settings = nn::read_settings(config, run.model, run.job.seq);
-  leave_out_predictors(config, input);
+  leave_out_mtp_layers(config, input);
   read_balance(given, run);
   read_recipe(given, run.recipe);
   read_software(input);

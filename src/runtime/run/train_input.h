@@ -8,7 +8,7 @@
 #include "data/dataset.h"
 #include "estimate/problem.h"
 #include "run/request.h"
-#include "runtime/run/guard.h"
+#include "runtime/run/spike_detector.h"
 #include "runtime/train/model_folder.h"
 #include "runtime/train/trainer.h"
 #include "runtime/train/weights.h"

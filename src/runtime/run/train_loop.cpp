@@ -2,8 +2,8 @@
 
 #include <cmath>
 
+#include "runtime/run/checkpointer.h"
 #include "runtime/run/launch.h"
-#include "runtime/run/saver.h"
 #include "runtime/run/signals.h"
 #include "runtime/train/model_folder.h"
 
@@ -33,7 +33,7 @@ TrainLoop::TrainLoop(train::Backend& backend, const TrainInput& input, const Pla
       planned_(planned),
       watching_(input.watching),
       world_(comm::Group::world(backend.transport())),
-      guard_(input.watching, stored_guard(checkpoint)),
+      detector_(input.watching, stored_detector(checkpoint)),
       began_anew_(checkpoint == nullptr),
       inherited_step_(checkpoint != nullptr ? checkpoint->step() : 0) {
   load(checkpoint);
@@ -51,24 +51,24 @@ void TrainLoop::load(train::Checkpoint* checkpoint) {
   world_.barrier();
 }
 
-ExitCode TrainLoop::run(Journal* journal) try {
-  journal_ = journal;
-  saver_.emplace(world_.transport(), input_, planned_, journal, has_room_for_a_copy(planned_, input_));
+ExitCode TrainLoop::run(Logger* logger) try {
+  logger_ = logger;
+  checkpointer_.emplace(world_.transport(), input_, planned_, logger, has_room_for_a_copy(planned_, input_));
   world_.barrier();  // rank 0 has put the folder in order
-  if (journal != nullptr) journal->note_spikes(guard_);
+  if (logger != nullptr) logger->note_spikes(detector_);
   if (step_ == 0 && watching_.evaluate_every > 0) evaluate_start();
   catch_stop_requests();
   while (true) {
-    if (const auto ending = guard_.completion(step_)) return complete(*ending);
+    if (const auto ending = detector_.completion(step_)) return complete(*ending);
     if (const auto code = advance()) return *code;
   }
 } catch (const std::exception& error) {
-  if (journal != nullptr) journal->record_end(Ending::Failed, error.what());
+  if (logger != nullptr) logger->record_end(Ending::Failed, error.what());
   throw;
 }
 
 void TrainLoop::warn(const std::string& trouble) const {
-  if (journal_ != nullptr) journal_->warn(trouble);
+  if (logger_ != nullptr) logger_->warn(trouble);
 }
 
 Resumption TrainLoop::find_earlier(int last_step) const {
@@ -81,13 +81,13 @@ void TrainLoop::evaluate_start() {
   const Stopwatch stopwatch;
   const std::optional<double> loss = trainer_->evaluate();
   if (!loss || !std::isfinite(*loss)) return;  // the first step names the fault
-  guard_.observe_initial(*loss);
-  if (journal_ != nullptr) journal_->add_initial({loss, stopwatch.elapsed()});
+  detector_.observe_initial(*loss);
+  if (logger_ != nullptr) logger_->add_initial({loss, stopwatch.elapsed()});
 }
 
 std::optional<ExitCode> TrainLoop::advance() {
-  const int last_sound_step = guard_.before_spike(step_);
-  const train::StepResult result = trainer_->step(++step_, guard_.skipped());
+  const int last_sound_step = detector_.before_spike(step_);
+  const train::StepResult result = trainer_->step(++step_, detector_.skipped());
   if (!std::isfinite(result.loss + result.gradient_norm))
     return react_to_spike(Ending::Diverged, explain_divergence(step_, result), last_sound_step);
 
@@ -97,33 +97,33 @@ std::optional<ExitCode> TrainLoop::advance() {
     const auto cause = fmt::format("training diverged: step {} has validation loss {}", step_, *validation);
     return react_to_spike(Ending::Diverged, cause, last_sound_step);
   }
-  const int spikes = guard_.unrecovered_spikes();
-  guard_.observe(step_, result.loss, validation);
-  if (journal_ != nullptr) journal_->add(step_, result, {validation, stopwatch.elapsed()});
-  if (journal_ != nullptr && guard_.unrecovered_spikes() != spikes) journal_->note_spikes(guard_);
+  const int spikes = detector_.unrecovered_spikes();
+  detector_.observe(step_, result.loss, validation);
+  if (logger_ != nullptr) logger_->add(step_, result, {validation, stopwatch.elapsed()});
+  if (logger_ != nullptr && detector_.unrecovered_spikes() != spikes) logger_->note_spikes(detector_);
 
-  if (const auto spike = guard_.spike(step_)) {
+  if (const auto spike = detector_.spike(step_)) {
     if (watching_.on_spike != Reaction::Warn) return react_to_spike(Ending::Spiked, *spike, last_sound_step);
     warn(*spike);
   }
-  if (const auto rise = guard_.slow_rise(step_)) warn(*rise);
-  if (const auto worsening = guard_.worsening(step_)) {
-    if (watching_.on_worsening == Reaction::Rollback && guard_.may_roll_back())
-      return roll_back(Ending::Failed, *worsening, guard_.best().value().step);
+  if (const auto rise = detector_.slow_rise(step_)) warn(*rise);
+  if (const auto worsening = detector_.worsening(step_)) {
+    if (watching_.on_worsening == Reaction::Rollback && detector_.may_roll_back())
+      return roll_back(Ending::Failed, *worsening, detector_.best().value().step);
     warn(*worsening);
   }
-  return guard_.completion(step_) ? std::nullopt : save_if_due();
+  return detector_.completion(step_) ? std::nullopt : save_if_due();
 }
 
 std::optional<ExitCode> TrainLoop::react_to_spike(Ending ending, const std::string& cause, int last_sound_step) {
   if (watching_.on_spike != Reaction::Rollback) return end_early(ending, cause);
-  if (guard_.may_roll_back()) return roll_back(ending, cause, last_sound_step);
+  if (detector_.may_roll_back()) return roll_back(ending, cause, last_sound_step);
   return end_early(ending, fmt::format("{}. The run has had its {} (--max-rollbacks)", cause,
-                                       counted(guard_.rollbacks(), "rollback")));
+                                       counted(detector_.rollbacks(), "rollback")));
 }
 
 std::optional<ExitCode> TrainLoop::roll_back(Ending ending, const std::string& cause, int last_sound_step) {
-  saver_->settle();
+  checkpointer_->settle();
   const Resumption earlier = find_earlier(last_sound_step);
   train::Checkpoint* const checkpoint = earlier.checkpoint.get();
   if (checkpoint == nullptr && (!began_anew_ || !earlier.damaged.empty())) {
@@ -132,16 +132,16 @@ std::optional<ExitCode> TrainLoop::roll_back(Ending ending, const std::string& c
   }
   const int from = step_;
   load(checkpoint);
-  guard_ = guard_.rolled_back(from - step_, stored_guard(checkpoint));
+  detector_ = detector_.rolled_back(from - step_, stored_detector(checkpoint));
   rollback_unsaved_ = true;
-  if (journal_ != nullptr) {
+  if (logger_ != nullptr) {
     train::undo_checkpoints_after(RunFolder::checkpoints_path(input_.out), step_, [&](int step) {
       return step <= inherited_step_ &&
              (input_.request.has(&TrainSettings::keep_checkpoints) || std::ranges::count(input_.kept, step) > 0);
     });
     inherited_step_ = std::min(inherited_step_, step_);
-    journal_->roll_back(from, step_, cause);
-    journal_->note_spikes(guard_);
+    logger_->roll_back(from, step_, cause);
+    logger_->note_spikes(detector_);
   }
   world_.barrier();
   return std::nullopt;
@@ -149,9 +149,9 @@ std::optional<ExitCode> TrainLoop::roll_back(Ending ending, const std::string& c
 
 train::Retention TrainLoop::retention() const {
   train::Retention retention{
-      input_.request->keep_checkpoints, input_.checkpoints_to_spare(), {}, guard_.steps_before_spikes(step_)};
-  if (watching_.on_spike != Reaction::Warn) retention.back_to = guard_.before_spike(step_);
-  if (const auto best = guard_.best(); best && watching_.on_worsening != Reaction::Warn)
+      input_.request->keep_checkpoints, input_.checkpoints_to_spare(), {}, detector_.steps_before_spikes(step_)};
+  if (watching_.on_spike != Reaction::Warn) retention.back_to = detector_.before_spike(step_);
+  if (const auto best = detector_.best(); best && watching_.on_worsening != Reaction::Warn)
     retention.reaching.push_back(best->step);
   std::ranges::copy(input_.kept, std::back_inserter(retention.reaching));
   return retention;
@@ -160,17 +160,17 @@ train::Retention TrainLoop::retention() const {
 bool TrainLoop::save(bool wait) {
   const ExpertLoads loads = trainer_->recent_loads();
   try {
-    if (journal_ != nullptr) journal_->write_loads(loads);
+    if (logger_ != nullptr) logger_->write_loads(loads);
   } catch (const Error& error) {
     warn(error.what());
   }
   rollback_unsaved_ = false;
-  return saver_->save(*trainer_, {step_, guard_.to_json(), retention()}, wait);
+  return checkpointer_->save(*trainer_, {step_, detector_.to_json(), retention()}, wait);
 }
 
 std::optional<ExitCode> TrainLoop::save_if_due() {
-  const auto [due, stop] = saver_->due(step_);
-  const auto best = guard_.best();
+  const auto [due, stop] = checkpointer_->due(step_);
+  const auto best = detector_.best();
   const bool keeps_best = watching_.on_worsening != Reaction::Warn && best && best->step == step_;
   const bool saved = (due || keeps_best || rollback_unsaved_) && save(stop);
   if (!stop) return std::nullopt;
@@ -180,22 +180,22 @@ std::optional<ExitCode> TrainLoop::save_if_due() {
                    due && !saved ? ExitCode::Failed : ExitCode::Stopped);
 }
 
-Journal::Closing TrainLoop::closing(Ending ending, std::string cause) {
-  saver_->settle();
+Logger::Closing TrainLoop::closing(Ending ending, std::string cause) {
+  checkpointer_->settle();
   trainer_->await_updates();
-  return {ending, std::move(cause), guard_, trainer_->last_step(), trainer_->recent_loads()};
+  return {ending, std::move(cause), detector_, trainer_->last_step(), trainer_->recent_loads()};
 }
 
 ExitCode TrainLoop::end_early(Ending ending, const std::string& cause, ExitCode code) {
-  Journal::Closing last = closing(ending, cause);
-  if (journal_ == nullptr) return code;
+  Logger::Closing last = closing(ending, cause);
+  if (logger_ == nullptr) return code;
   complain(cause);
-  journal_->close(std::move(last));
+  logger_->close(std::move(last));
   return code;
 }
 
 int TrainLoop::load_best() {
-  const int best = guard_.best().value().step;
+  const int best = detector_.best().value().step;
   const Resumption earlier = find_earlier(best);
   if (earlier.checkpoint && earlier.checkpoint->step() == best) {
     load(earlier.checkpoint.get());
@@ -214,26 +214,26 @@ bool TrainLoop::write_model() {
   } else {
     train::save_model(world_, tensors, input_.run.type, input_.config_json, folder);
   }
-  if (journal_ == nullptr) return true;
+  if (logger_ == nullptr) return true;
   train::save_companions(input_.companions, folder);
-  journal_->publish_model();
+  logger_->publish_model();
   return true;
 }
 
 ExitCode TrainLoop::complete(Ending ending) {
-  if (journal_ != nullptr && ending == Ending::Target) journal_->reach_target();
+  if (logger_ != nullptr && ending == Ending::Target) logger_->reach_target();
   // The checkpoint comes first, since the model can be made from it.
   const bool saved = !input_.saves() || step_ == loaded_step_ || save(true);
-  Journal::Closing last = closing(ending, "");
-  if (const auto regression = guard_.regression(); regression && ending != Ending::Worsened) warn(*regression);
-  if (journal_ != nullptr && input_.saves())
+  Logger::Closing last = closing(ending, "");
+  if (const auto regression = detector_.regression(); regression && ending != Ending::Worsened) warn(*regression);
+  if (logger_ != nullptr && input_.saves())
     train::make_room(RunFolder::checkpoints_path(input_.out), retention(), result_sizes(input_).model);
   last.model_step = ending == Ending::Worsened ? load_best() : step_;
   if (!write_model()) {
     return end_early(Ending::Diverged,
                      fmt::format("training diverged: step {} left weights that are not finite", step_));
   }
-  if (journal_ != nullptr) journal_->close(std::move(last));
+  if (logger_ != nullptr) logger_->close(std::move(last));
   return saved ? ExitCode::Done : ExitCode::Failed;
 }
 

@@ -1,8 +1,8 @@
 #pragma once
 
-#include "runtime/run/guard.h"
+#include "runtime/run/checkpointer.h"
 #include "runtime/run/resume.h"
-#include "runtime/run/saver.h"
+#include "runtime/run/spike_detector.h"
 #include "runtime/run/train_plan.h"
 
 namespace caravan::run {
@@ -13,8 +13,8 @@ class TrainLoop {
   /// Loads the state. `checkpoint` is null for a new run.
   TrainLoop(train::Backend& backend, const TrainInput& input, const PlannedRun& planned, train::Checkpoint* checkpoint);
 
-  /// Trains, and writes the results. Only rank 0 has a journal.
-  ExitCode run(Journal* journal);
+  /// Trains, and writes the results. Only rank 0 has a logger.
+  ExitCode run(Logger* logger);
 
  private:
   /// A new trainer, so that nothing is left of what went wrong in the old one.
@@ -32,7 +32,7 @@ class TrainLoop {
   /// Returns the step whose weights the trainer then has.
   int load_best();
   bool write_model();
-  Journal::Closing closing(Ending ending, std::string cause);
+  Logger::Closing closing(Ending ending, std::string cause);
   /// As `find_checkpoint`, with a warning for each damaged one.
   Resumption find_earlier(int last_step) const;
   void warn(const std::string& trouble) const;
@@ -42,7 +42,7 @@ class TrainLoop {
   const PlannedRun& planned_;
   const Watching& watching_;
   comm::Group world_;
-  Guard guard_;
+  SpikeDetector detector_;
   /// The last one made, and the one that the state was loaded at.
   int step_ = 0;
   int loaded_step_ = 0;
@@ -51,9 +51,9 @@ class TrainLoop {
   /// Checkpoints up to it are earlier starts'.
   int inherited_step_;
   bool rollback_unsaved_ = false;
-  Journal* journal_ = nullptr;
+  Logger* logger_ = nullptr;
   std::optional<train::Trainer> trainer_;
-  std::optional<Saver> saver_;
+  std::optional<Checkpointer> checkpointer_;
 };
 
 }  // namespace caravan::run

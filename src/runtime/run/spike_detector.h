@@ -30,10 +30,10 @@ struct Watching {
 Watching choose_watching(const TrainRequest& request, int steps, const data::Dataset& data, bool has_checkpoints);
 
 /// Judges a run by its losses. Every rank has one and gives it the same numbers, so all decide alike.
-class Guard {
+class SpikeDetector {
  public:
   /// `stored` is what `to_json` gave a checkpoint; without it the run is at its start.
-  Guard(const Watching& watching, const std::optional<Field>& stored);
+  SpikeDetector(const Watching& watching, const std::optional<Field>& stored);
   Json to_json() const;
 
   void observe_initial(double validation_loss) { initial_ = validation_loss; }
@@ -64,8 +64,8 @@ class Guard {
   bool may_roll_back() const { return rollbacks_ < watching_.max_rollbacks; }
   /// Global batches that rollbacks have left behind.
   int skipped() const { return skipped_; }
-  /// The guard of a run that goes back `steps` steps, to where this one was `stored`. The data does not go back.
-  Guard rolled_back(int steps, const std::optional<Field>& stored) const;
+  /// The detector of a run that goes back `steps` steps, to where this one was `stored`. The data does not go back.
+  SpikeDetector rolled_back(int steps, const std::optional<Field>& stored) const;
 
  private:
   void watch_for_slow_rise(int step);

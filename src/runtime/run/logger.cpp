@@ -1,4 +1,4 @@
-#include "runtime/run/journal.h"
+#include "runtime/run/logger.h"
 
 #include "base/files.h"
 #include "base/machine.h"
@@ -38,7 +38,7 @@ Json settings_json(const train::Run& run, const Watching& watching, bool on_gpu)
                        {"on_worsening", name_of(watching.on_worsening)}});
 }
 
-Json start_json(const PlannedRun& planned, const TrainInput& input, const Journal::Start& start) {
+Json start_json(const PlannedRun& planned, const TrainInput& input, const Logger::Start& start) {
   return Json::object({{"started_unix_s", start.time},
                        {"ready_unix_s", unix_time()},
                        {"first_step", start.first_step},
@@ -63,7 +63,7 @@ Json start_json(const PlannedRun& planned, const TrainInput& input, const Journa
 
 }  // namespace
 
-Journal::Journal(const PlannedRun& planned, const TrainInput& input, const Start& start)
+Logger::Logger(const PlannedRun& planned, const TrainInput& input, const Start& start)
     : planned_(planned),
       input_(input),
       started_(start.time),
@@ -84,7 +84,7 @@ Journal::Journal(const PlannedRun& planned, const TrainInput& input, const Start
   rewind(start.first_step, std::nullopt);
 }
 
-void Journal::keep_warning(const std::string& trouble) {
+void Logger::keep_warning(const std::string& trouble) {
   constexpr std::size_t kMost = 200;
   if (warned_.size() >= kMost || !warned_.insert(trouble).second) return;
   add_warning(result_.outcome.warnings, {result_.steps, trouble});
@@ -92,19 +92,19 @@ void Journal::keep_warning(const std::string& trouble) {
              warnings_.push(Json::object({{"at_unix_s", unix_time()}, {"step", result_.steps}, {"text", trouble}})));
 }
 
-void Journal::warn(const std::string& trouble) {
+void Logger::warn(const std::string& trouble) {
   if (warned_.contains(trouble)) return;
   say("Warning: " + trouble);
   keep_warning(trouble);
   record_.write(entry_);
 }
 
-void Journal::note_spikes(const Guard& guard) {
-  guard.describe(result_.outcome, saved_steps(input_.out));
+void Logger::note_spikes(const SpikeDetector& detector) {
+  detector.describe(result_.outcome, saved_steps(input_.out));
   record_.write(entry_.set("unrecovered_spikes", to_json(result_.outcome.spikes)));
 }
 
-void Journal::rewind(int first_step, const std::optional<std::string>& keep_in) {
+void Logger::rewind(int first_step, const std::optional<std::string>& keep_in) {
   if (metrics_) metrics_flusher()();
   folder_.cut_metrics(first_step, keep_in);
   metrics_.emplace(RunFolder::metrics_path(input_.out)).add("");
@@ -112,14 +112,14 @@ void Journal::rewind(int first_step, const std::optional<std::string>& keep_in) 
   result_.steps = first_step - 1;
 }
 
-void Journal::add_initial(const Evaluation& evaluation) {
+void Logger::add_initial(const Evaluation& evaluation) {
   result_.outcome.initial_validation = evaluation.loss;
   sums_.evaluation_time += evaluation.time;
   record_.write(entry_.set("initial_validation_loss", evaluation.loss));
   say(fmt::format("Validation loss before the first step: {:.4f}", evaluation.loss.value()));
 }
 
-void Journal::add(int step, const train::StepResult& result, const Evaluation& evaluation) {
+void Logger::add(int step, const train::StepResult& result, const Evaluation& evaluation) {
   const train::Run& run = planned_.run;
   const double tokens_per_s = static_cast<double>(run.job.tokens_per_step()) / result.time.value();
   Json line = Json::object({{"step", step},
@@ -164,7 +164,7 @@ void Journal::add(int step, const train::StepResult& result, const Evaluation& e
   show_progress(step, result, evaluation.loss);
 }
 
-void Journal::show_progress(int step, const train::StepResult& result, std::optional<double> validation_loss) {
+void Logger::show_progress(int step, const train::StepResult& result, std::optional<double> validation_loss) {
   const int steps = planned_.run.recipe.steps;
   const bool notable = steps_made_ == 1 || step == steps || step % std::max(steps / 20, 1) == 0 || validation_loss;
   if (!notable && quiet_.elapsed() < Seconds(10)) return;
@@ -176,8 +176,8 @@ void Journal::show_progress(int step, const train::StepResult& result, std::opti
                   validation_loss ? fmt::format("  validation loss {:.4f}", *validation_loss) : ""));
 }
 
-void Journal::add_checkpoint(const train::CheckpointWriter::Outcome& outcome, Seconds stall,
-                             std::optional<Seconds> interval) {
+void Logger::add_checkpoint(const train::CheckpointWriter::Outcome& outcome, Seconds stall,
+                            std::optional<Seconds> interval) {
   const bool failed = !outcome.failure.empty();
   if (failed)
     warn(fmt::format("step {} was not saved, but earlier checkpoints are whole: {}", outcome.step, outcome.failure));
@@ -193,7 +193,7 @@ void Journal::add_checkpoint(const train::CheckpointWriter::Outcome& outcome, Se
   sums_.stall_time += stall;
 }
 
-std::function<void()> Journal::metrics_flusher() {
+std::function<void()> Logger::metrics_flusher() {
   metrics_->add("");
   return [failure = metrics_->failure(), path = RunFolder::metrics_path(input_.out)] {
     if (!failure.empty()) throw RunError("{}", failure);
@@ -201,7 +201,7 @@ std::function<void()> Journal::metrics_flusher() {
   };
 }
 
-void Journal::roll_back(int from_step, int to_step, const std::string& cause) {
+void Logger::roll_back(int from_step, int to_step, const std::string& cause) {
   warn(fmt::format("{}. Rolled back to step {}, to go on with the data that follows", cause, to_step));
   rewind(to_step + 1, RunFolder::rolled_back_path(input_.out));
   rollbacks_.push(
@@ -209,7 +209,7 @@ void Journal::roll_back(int from_step, int to_step, const std::string& cause) {
   record_.write(entry_.set("rollbacks", rollbacks_));
 }
 
-void Journal::publish_model() {
+void Logger::publish_model() {
   std::vector<std::string> names;
   for (const auto& entry : std::filesystem::directory_iterator(RunFolder::draft_path(input_.out)))
     names.push_back(entry.path().filename());
@@ -218,9 +218,9 @@ void Journal::publish_model() {
   folder_.publish_model();
 }
 
-void Journal::reach_target() { result_.outcome.time_to_target = record_.earlier_time() + (unix_time() - started_); }
+void Logger::reach_target() { result_.outcome.time_to_target = record_.earlier_time() + (unix_time() - started_); }
 
-void Journal::record_end(Ending ending, const std::string& cause) {
+void Logger::record_end(Ending ending, const std::string& cause) {
   record_.write(entry_.set("ended_unix_s", unix_time())
                     .set("ending", name_of(ending))
                     .set("cause", cause.empty() ? Json() : Json(cause))
@@ -231,9 +231,9 @@ void Journal::record_end(Ending ending, const std::string& cause) {
                     .set("time_to_target_s", result_.outcome.time_to_target));
 }
 
-void Journal::close(Closing closing) {
+void Logger::close(Closing closing) {
   metrics_flusher()();
-  note_spikes(closing.guard);
+  note_spikes(closing.detector);
   result_.outcome.ending = closing.ending;
   result_.outcome.model_step = closing.model_step;
   result_.failure = closing.cause;
@@ -246,7 +246,7 @@ void Journal::close(Closing closing) {
   record_end(closing.ending, closing.cause);
 }
 
-void Journal::write_loads(const ExpertLoads& loads) const {
+void Logger::write_loads(const ExpertLoads& loads) const {
   if (loads.empty()) return;
   std::string text = "layer,expert,tokens\n";
   for (const auto& [layer, rows] : loads) {
@@ -256,7 +256,7 @@ void Journal::write_loads(const ExpertLoads& loads) const {
   write_text(RunFolder::loads_path(input_.out), text);
 }
 
-void Journal::write_reports() {
+void Logger::write_reports() {
   const bool failed = !result_.failure.empty();
   write_loads(result_.loads);
   if (const auto& path = input_.request->trace; path && (made_steps() || failed)) {
@@ -269,7 +269,7 @@ void Journal::write_reports() {
   if (failed) say("The report is " + result_.report_file);
 }
 
-Measured Journal::means() const {
+Measured Logger::means() const {
   Measured means = sums_;
   const int timed_steps = std::max(steps_made_ - 1, 1);
   means.step_time = sums_.step_time / timed_steps;

@@ -1,18 +1,18 @@
 #pragma once
 
-#include "runtime/run/journal.h"
+#include "runtime/run/logger.h"
 #include "runtime/run/train_input.h"
 #include "runtime/train/checkpoint_writer.h"
 
 namespace caravan::run {
 
 /// Decides when a run saves a checkpoint, and has it written. Every rank has one, and makes the same calls on it.
-class Saver {
+class Checkpointer {
  public:
-  /// `journal` is rank 0's. `has_room` says that memory holds a copy of the state, so that training can go on
+  /// `logger` is rank 0's. `has_room` says that memory holds a copy of the state, so that training can go on
   /// meanwhile.
-  Saver(comm::Transport& transport, const TrainInput& input, const PlannedRun& planned, Journal* journal,
-        bool has_room);
+  Checkpointer(comm::Transport& transport, const TrainInput& input, const PlannedRun& planned, Logger* logger,
+               bool has_room);
 
   /// What is due after `step`. The caller records the step before it calls `save`.
   struct Due {
@@ -23,7 +23,7 @@ class Saver {
 
   struct Request {
     int step = 0;
-    Json guard;
+    Json detector;
     train::Retention retention;
   };
   /// Starts a checkpoint; with `wait`, also ends it. Returns whether all that it waited for was written.
@@ -37,7 +37,7 @@ class Saver {
   comm::Group world_;
   const TrainInput& input_;
   const PlannedRun& planned_;
-  Journal* journal_;
+  Logger* logger_;
   bool has_room_;
   Stopwatch since_saving_;
   /// How long the last checkpoint held up the training.

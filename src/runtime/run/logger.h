@@ -4,9 +4,9 @@
 
 #include "estimate/plan.h"
 #include "run/run_report.h"
-#include "runtime/run/guard.h"
 #include "runtime/run/run_folder.h"
 #include "runtime/run/run_record.h"
+#include "runtime/run/spike_detector.h"
 #include "runtime/run/tensorboard.h"
 #include "runtime/run/train_plan.h"
 #include "runtime/train/checkpoint_writer.h"
@@ -14,7 +14,7 @@
 namespace caravan::run {
 
 /// Rank 0's record of a run: the metrics, the progress lines, the summary and the reports.
-class Journal {
+class Logger {
  public:
   struct Start {
     /// Since 1970, when the command began.
@@ -24,12 +24,12 @@ class Journal {
     /// They have been printed.
     std::vector<std::string> warnings;
   };
-  Journal(const PlannedRun& planned, const TrainInput& input, const Start& start);
+  Logger(const PlannedRun& planned, const TrainInput& input, const Start& start);
 
   /// Prints it, and keeps it for the record and the report.
   void warn(const std::string& trouble);
   /// Records the spikes that have not recovered.
-  void note_spikes(const Guard& guard);
+  void note_spikes(const SpikeDetector& detector);
 
   struct Evaluation {
     /// Nothing after a step that had none.
@@ -54,7 +54,7 @@ class Journal {
     Ending ending{};
     /// Why the run has no model; empty if it has one.
     std::string cause;
-    Guard guard;
+    SpikeDetector detector;
     schedule::MeasuredStep last_step;
     ExpertLoads loads;
     std::optional<int> model_step;

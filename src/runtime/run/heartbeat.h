@@ -10,13 +10,13 @@ namespace caravan::run {
 
 /// Names a rank that is frozen, or whose node is gone. A wait that times out cannot, because its peer may only be
 /// waiting too. So each rank has a thread that sends the next rank a sign of life, ten times in a timeout.
-class Pulse {
+class Heartbeat {
  public:
-  Pulse(comm::Transport& transport, Seconds timeout);
-  Pulse(const Pulse&) = delete;
-  Pulse& operator=(const Pulse&) = delete;
+  Heartbeat(comm::Transport& transport, Seconds timeout);
+  Heartbeat(const Heartbeat&) = delete;
+  Heartbeat& operator=(const Heartbeat&) = delete;
   /// Without `finish`, it leaves the transport broken.
-  ~Pulse();
+  ~Heartbeat();
 
   /// Every rank calls it, once all have done their work.
   void finish();

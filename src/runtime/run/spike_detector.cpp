@@ -1,4 +1,4 @@
-#include "runtime/run/guard.h"
+#include "runtime/run/spike_detector.h"
 
 #include <algorithm>
 
@@ -59,7 +59,7 @@ Watching choose_watching(const TrainRequest& request, int steps, const data::Dat
   return watching;
 }
 
-Guard::Guard(const Watching& watching, const std::optional<Field>& stored) : watching_(watching) {
+SpikeDetector::SpikeDetector(const Watching& watching, const std::optional<Field>& stored) : watching_(watching) {
   if (!stored) return;
   const auto count = [&](std::string_view key) { return static_cast<int>((*stored)[key].integer({0, kMaxCount})); };
   smoothed_ = (*stored)["smoothed_loss"].number(-1, 1e300);
@@ -84,7 +84,7 @@ Guard::Guard(const Watching& watching, const std::optional<Field>& stored) : wat
   worse_ = count("worse_evaluations");
 }
 
-Json Guard::to_json() const {
+Json SpikeDetector::to_json() const {
   return Json::object({{"smoothed_loss", smoothed_},
                        {"smoothed_steps", smoothed_steps_},
                        {"high_steps", high_steps_},
@@ -101,7 +101,7 @@ Json Guard::to_json() const {
                        {"skipped_batches", skipped_}});
 }
 
-void Guard::observe(int step, double loss, std::optional<double> validation_loss) {
+void SpikeDetector::observe(int step, double loss, std::optional<double> validation_loss) {
   // A spike that the run was let to go on from sets the new level.
   if (high_steps_ == kSpikeSteps) high_steps_ = smoothed_steps_ = 0;
   if (high_steps_ == 0) calm_ = smoothed_;
@@ -121,7 +121,7 @@ void Guard::observe(int step, double loss, std::optional<double> validation_loss
   if (better) best_ = last_;
 }
 
-void Guard::watch_for_slow_rise(int step) {
+void SpikeDetector::watch_for_slow_rise(int step) {
   if (smoothed_steps_ < kSmoothingSteps || high_steps_ > 0 || !spikes_.empty()) return;
   lowest_ = std::min(lowest_.value_or(smoothed_), smoothed_);
   if (smoothed_ <= *lowest_ + watching_.spike_size) low_step_ = step;
@@ -130,25 +130,25 @@ void Guard::watch_for_slow_rise(int step) {
   risen_at_ = step;
 }
 
-std::optional<std::string> Guard::slow_rise(int step) const {
+std::optional<std::string> SpikeDetector::slow_rise(int step) const {
   if (step != risen_at_) return std::nullopt;
   return fmt::format("the smoothed loss has risen from {:.4f} to {:.4f} at step {}", lowest_.value(), smoothed_, step);
 }
 
-std::optional<std::string> Guard::spike(int step) const {
+std::optional<std::string> SpikeDetector::spike(int step) const {
   if (high_steps_ < kSpikeSteps) return std::nullopt;
   return fmt::format("the loss spiked: steps {} to {} were all more than {:g} above {:.4f}", step - kSpikeSteps + 1,
                      step, watching_.spike_size, calm_);
 }
 
-std::optional<std::string> Guard::worsening(int step) const {
+std::optional<std::string> SpikeDetector::worsening(int step) const {
   const bool warned = watching_.on_worsening == Reaction::Warn && worse_ > watching_.patience;
   if (worse_ < watching_.patience || warned || !last_ || !best_ || last_->step != step) return std::nullopt;
   return fmt::format("the validation loss is {:.4f} at step {}, and for {} has not beaten the {:.4f} of step {}",
                      last_->loss, step, counted(worse_, "evaluation"), best_->loss, best_->step);
 }
 
-std::optional<Ending> Guard::completion(int step) const {
+std::optional<Ending> SpikeDetector::completion(int step) const {
   if (const auto target = watching_.target_loss) {
     const bool reached = watching_.evaluate_every > 0 ? last_ && last_->step == step && last_->loss <= *target
                                                       : smoothed_steps_ > 0 && smoothed_ <= *target;
@@ -160,9 +160,9 @@ std::optional<Ending> Guard::completion(int step) const {
   return step >= watching_.steps ? std::optional(Ending::Finished) : std::nullopt;
 }
 
-int Guard::before_spike(int step) const { return std::max(step - high_steps_ - kStepsBeforeSpike, 0); }
+int SpikeDetector::before_spike(int step) const { return std::max(step - high_steps_ - kStepsBeforeSpike, 0); }
 
-std::vector<int> Guard::steps_before_spikes(int step) const {
+std::vector<int> SpikeDetector::steps_before_spikes(int step) const {
   std::vector<int> steps;
   const auto add = [&](int first_step) {
     steps.insert(steps.end(), {first_step - 1, first_step - 1 - kStepsBeforeSpike});
@@ -173,13 +173,13 @@ std::vector<int> Guard::steps_before_spikes(int step) const {
   return steps;
 }
 
-std::optional<std::string> Guard::regression() const {
+std::optional<std::string> SpikeDetector::regression() const {
   if (!initial_ || !last_ || last_->loss <= *initial_) return std::nullopt;
   return fmt::format("training has raised the validation loss, from {:.4f} before the first step to {:.4f} at step {}",
                      *initial_, last_->loss, last_->step);
 }
 
-void Guard::describe(Outcome& outcome, const std::vector<int>& saved) const {
+void SpikeDetector::describe(Outcome& outcome, const std::vector<int>& saved) const {
   outcome.spikes = spikes_;
   for (Spike& spike : outcome.spikes) {
     for (const int margin : {0, kStepsBeforeSpike}) {
@@ -194,8 +194,8 @@ void Guard::describe(Outcome& outcome, const std::vector<int>& saved) const {
   outcome.rollbacks = rollbacks_;
 }
 
-Guard Guard::rolled_back(int steps, const std::optional<Field>& stored) const {
-  Guard earlier(watching_, stored);
+SpikeDetector SpikeDetector::rolled_back(int steps, const std::optional<Field>& stored) const {
+  SpikeDetector earlier(watching_, stored);
   earlier.initial_ = initial_;
   earlier.rollbacks_ = rollbacks_ + 1;
   earlier.skipped_ = skipped_ + steps;

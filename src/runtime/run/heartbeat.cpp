@@ -1,4 +1,4 @@
-#include "runtime/run/pulse.h"
+#include "runtime/run/heartbeat.h"
 
 #include "base/console.h"
 #include "base/machine.h"
@@ -7,30 +7,30 @@
 namespace caravan::run {
 namespace {
 
-constexpr comm::CommunicatorId kPulseCommunicator{comm::kCommunicators - 1};
+constexpr comm::CommunicatorId kHeartbeatCommunicator{comm::kCommunicators - 1};
 constexpr int kBeatsInTimeout = 10;
 constexpr std::byte kAlive{0};
 constexpr std::byte kDone{1};
 
 }  // namespace
 
-Pulse::Pulse(comm::Transport& transport, Seconds timeout)
-    : ring_(transport, comm::Group::world(transport).members(), kPulseCommunicator),
+Heartbeat::Heartbeat(comm::Transport& transport, Seconds timeout)
+    : ring_(transport, comm::Group::world(transport).members(), kHeartbeatCommunicator),
       previous_host_(ring_.all_gather_text(host_name())[ring_.around(-1)]) {
   if (ring_.size() > 1) thread_ = std::thread([this, timeout] { beat(timeout); });
 }
 
-Pulse::~Pulse() { stop(); }
+Heartbeat::~Heartbeat() { stop(); }
 
-void Pulse::stop() {
+void Heartbeat::stop() {
   if (!thread_.joinable()) return;
   stopping_.set_value();
   thread_.join();
 }
 
-void Pulse::listen() { incoming_.emplace(ring_.receive(ring_.around(-1), {&heard_, 1})); }
+void Heartbeat::listen() { incoming_.emplace(ring_.receive(ring_.around(-1), {&heard_, 1})); }
 
-void Pulse::beat(Seconds timeout) try {
+void Heartbeat::beat(Seconds timeout) try {
   const std::future<void> stopping = stopping_.get_future();
   const std::chrono::duration<double> pause(timeout.value() / kBeatsInTimeout);
   // Silence is counted in beats, so time for which the whole job was suspended does not count.
@@ -50,7 +50,7 @@ void Pulse::beat(Seconds timeout) try {
   return;  // the transport has broken, which the rank itself reports
 }
 
-void Pulse::finish() {
+void Heartbeat::finish() {
   if (ring_.size() == 1) return;
   stop();
   const comm::Request last = ring_.send(ring_.around(1), {&kDone, 1});

@@ -1,4 +1,4 @@
-#include "runtime/run/saver.h"
+#include "runtime/run/checkpointer.h"
 
 #include <sys/stat.h>
 
@@ -73,12 +73,12 @@ void require_disk_room(const TrainInput& input, int step) {
           at_the_end > 1 ? ", lower --keep-checkpoints," : ", do without checkpoints by --checkpoint-every 0,");
 }
 
-Saver::Saver(comm::Transport& transport, const TrainInput& input, const PlannedRun& planned, Journal* journal,
-             bool has_room)
+Checkpointer::Checkpointer(comm::Transport& transport, const TrainInput& input, const PlannedRun& planned,
+                           Logger* logger, bool has_room)
     : world_(comm::Group::world(transport)),
       input_(input),
       planned_(planned),
-      journal_(journal),
+      logger_(logger),
       has_room_(has_room),
       writer_(transport, RunFolder::checkpoints_path(input.out)) {
   // An early first checkpoint measures the stall.
@@ -86,7 +86,7 @@ Saver::Saver(comm::Transport& transport, const TrainInput& input, const PlannedR
   if (const SaveInterval every = input.request->checkpoint_every.value_or(kFirst); !every.steps) interval_ = every.time;
 }
 
-Seconds Saver::best_interval() const {
+Seconds Checkpointer::best_interval() const {
   const Seconds step = planned_.plan.step_time;
   const goodput::Hazards hazards{
       .failure_rate = goodput::failure_rate(input_.request->failure_rate, alltoall::count_nodes(planned_.run.topology)),
@@ -96,7 +96,7 @@ Seconds Saver::best_interval() const {
   return expect_progress(step * planned_.run.recipe.steps, hazards).interval;
 }
 
-Saver::Due Saver::due(int step) {
+Checkpointer::Due Checkpointer::due(int step) {
   struct Status {
     bool late;
     bool writing;
@@ -112,14 +112,14 @@ Saver::Due Saver::due(int step) {
   return {input_.saves() && (periodic || stop), stop};
 }
 
-bool Saver::settle() {
+bool Checkpointer::settle() {
   const auto outcome = writer_.take_outcome();
   if (!outcome) return true;
-  if (journal_ != nullptr) journal_->add_checkpoint(*outcome, stall_, interval_);
+  if (logger_ != nullptr) logger_->add_checkpoint(*outcome, stall_, interval_);
   return outcome->failure.empty();
 }
 
-bool Saver::save(train::Trainer& trainer, const Request& request, bool wait) {
+bool Checkpointer::save(train::Trainer& trainer, const Request& request, bool wait) {
   const Stopwatch stopwatch;
   settle();
   wait = wait || !has_room_;
@@ -127,8 +127,8 @@ bool Saver::save(train::Trainer& trainer, const Request& request, bool wait) {
   for (train::Fragment& fragment : state) {
     fragment.values = fragment.values.to(at::kCPU, at::kFloat, /*non_blocking=*/false, /*copy=*/!wait);
   }
-  writer_.start(state, {request.step, describe_run(input_, planned_.run, trainer.balance_to_save(), request.guard),
-                        request.retention, journal_ != nullptr ? journal_->metrics_flusher() : nullptr});
+  writer_.start(state, {request.step, describe_run(input_, planned_.run, trainer.balance_to_save(), request.detector),
+                        request.retention, logger_ != nullptr ? logger_->metrics_flusher() : nullptr});
   state.clear();
   if (wait) writer_.wait();
   stall_ = stopwatch.elapsed();

@@ -1,4 +1,4 @@
-#include "data/turn.h"
+#include "data/file_lock.h"
 
 #include <fcntl.h>
 #include <sys/file.h>
@@ -39,7 +39,7 @@ class Turn {
 
 }  // namespace
 
-void take_turn(const std::string& lock, const std::function<void(bool alone)>& work) {
+void with_file_lock(const std::string& lock, const std::function<void(bool alone)>& work) {
   const Turn turn(lock);
   if (const std::string refusal = turn.refusal(); !refusal.empty()) throw InputError("{}", refusal);
   try {

@@ -6,7 +6,7 @@ target_compile_options(caravan_simd PRIVATE -O3)
 target_compile_definitions(caravan_simd PRIVATE
   "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128)")
 
-caravan_module(. USES placement LINKS Torch::cpu hwy::hwy EXCLUDE simd/gemm.cpp simd/rows.cpp gpu/compiler.cpp)
+caravan_module(. USES placement framework LINKS Torch::cpu hwy::hwy EXCLUDE simd/gemm.cpp simd/rows.cpp gpu/compiler.cpp)
 target_sources(caravan_runtime_kernels PRIVATE $<TARGET_OBJECTS:caravan_simd>)
 
 # Compiles the GPU kernels at run time, from their sources, which it holds as text.

@@ -3,6 +3,8 @@
 #include <array>
 #include <string_view>
 
+#include "framework/trainer_choices.h"
+
 // Every kernel has three paths. The plain one is its definition, and runs on any device. The tuned one is for fp32 on
 // the CPU. The fused one is the GPU's: the libraries' GEMMs and attention, and between them the kernels of gpu/. On a
 // CPU it takes the same steps, with each of those kernels replaced by its plain twin.
@@ -10,8 +12,7 @@
 // E experts, F their width, V the vocabulary, R rows and W the routes of each.
 namespace caravan::kernels {
 
-enum class Path { Tuned, Plain, Fused };
-constexpr auto names(Path /*tag*/) { return std::to_array<std::string_view>({"tuned", "plain", "fused"}); }
+using Path = framework::KernelPath;
 
 enum class Activation { Silu, Gelu, GeluTanh, Relu, ReluSquared };
 /// As transformers spells them.

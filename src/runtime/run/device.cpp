@@ -104,8 +104,7 @@ void choose_kernels(TrainInput& input) {
   const bool bf16 = input.software.precision == Precision::Bf16;
   input.run.type = bf16 ? at::kBFloat16 : at::kFloat;
   using framework::KernelPath;
-  input.run.recipe.path = parse_name<kernels::Path>(
-      name_of(given.kernels.value_or(input.on_gpu || bf16 ? KernelPath::Fused : KernelPath::Tuned)), "");
+  input.run.recipe.path = given.kernels.value_or(input.on_gpu || bf16 ? KernelPath::Fused : KernelPath::Tuned);
   if (bf16) refuse_tuned_kernels(given);
   input.deterministic = input.on_gpu && given.deterministic;
   if (input.deterministic) train::gpu::require_determinism();

@@ -167,7 +167,7 @@ train::Recipe stored_recipe(const train::Checkpoint& checkpoint, const TrainInpu
   const double batches = static_cast<double>(input.data->samples()) / input.run.job.global_batch;
   const double steps = std::ceil(typed->epochs.value_or(0) * batches - 1e-6);
   recipe.steps = typed->steps.value_or(static_cast<int>(std::clamp<double>(steps, 1, kMaxSteps)));
-  recipe.schedule = parse_name<train::LrSchedule>(name_of(typed->lr_schedule), "");
+  recipe.schedule = typed->lr_schedule;
   recipe.warmup = typed->warmup.value_or(recipe.steps / 20);
   return recipe;
 }

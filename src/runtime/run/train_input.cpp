@@ -24,7 +24,7 @@ using Train = TrainSettings;
 
 void read_recipe(const Train& given, train::Recipe& recipe) {
   recipe.steps = given.steps.value_or(recipe.steps);
-  recipe.schedule = parse_name<train::LrSchedule>(name_of(given.lr_schedule), "");
+  recipe.schedule = given.lr_schedule;
   recipe.clip = given.clip;
   recipe.seed = given.seed;
 }

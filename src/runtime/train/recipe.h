@@ -1,16 +1,14 @@
 #pragma once
 
-#include <array>
 #include <cstdint>
 #include <optional>
-#include <string_view>
 
+#include "framework/trainer_choices.h"
 #include "runtime/kernels/path.h"
 
 namespace caravan::train {
 
-enum class LrSchedule { Constant, Cosine, WarmupStableDecay };
-constexpr auto names(LrSchedule /*tag*/) { return std::to_array<std::string_view>({"constant", "cosine", "wsd"}); }
+using framework::LrSchedule;
 
 /// How to train, whatever the layout.
 struct Recipe {

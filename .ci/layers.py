@@ -15,7 +15,7 @@ ORDERS = [
     [*CORE, *PLANNER, "cli"],
     [*CORE, *ENGINE],
     [*CORE, "runtime/comm", "runtime/preload"],
-    [*CORE, *PLANNER, "cli", *ENGINE, *WORKER, "cli/worker_main.cpp"],
+    [*CORE, *PLANNER, *ENGINE, *WORKER, "cli", "cli/worker_main.cpp"],
 ]
 
 # Libraries that only some folders may touch.

@@ -7,6 +7,7 @@
 #include <span>
 
 #include "base/fields.h"
+#include "base/presets.h"
 
 namespace caravan {
 namespace {
@@ -144,6 +145,10 @@ std::string Setting::key() const {
   return key + (kind == Kind::Time ? "_s" : kind == Kind::Size ? "_bytes" : kind == Kind::Rate ? "_bytes_per_s" : "");
 }
 
+std::string Setting::meant_by(const std::string& word) const {
+  return presets.empty() ? word : own_version(presets, word).value_or(word);
+}
+
 std::string Setting::full_help() const {
   std::string text = help;
   if (const std::size_t at = text.find("{}"); at != std::string::npos) {
@@ -151,7 +156,7 @@ std::string Setting::full_help() const {
     if (const std::size_t last = all.rfind(", "); last != std::string::npos) all.replace(last, 2, " or ");
     text.replace(at, 2, all);
   }
-  const bool shows_value = binding.field != nullptr && !required && (!is_switch() || is_negatable());
+  const bool shows_value = !required && (!is_switch() || is_negatable());
   const std::string note = default_note ? *default_note : shows_value ? join(typed_value(), " ") : "";
   return note.empty() ? text : fmt::format("{} ({})", text, note);
 }

@@ -56,6 +56,8 @@ struct Setting {
 
   Kind kind = Kind::Text;
   bool is_list = false;
+  /// Its value is itself flags, as in --versus "--tp 8".
+  bool holds_flags = false;
   /// Of a type with its own syntax, such as "Deadline".
   std::string_view type_name;
   double min = 0;
@@ -98,6 +100,8 @@ struct Setting {
   std::vector<std::string> spellings() const;
   /// In stored files: "micro_batch", "token_size_bytes".
   std::string key() const;
+  /// The path of the user's own file, if `word` names a preset and the working folder has its own version of it.
+  std::string meant_by(const std::string& word) const;
   /// With its choices and its default.
   std::string full_help() const;
 

@@ -6,7 +6,6 @@
 #include <stdexcept>
 
 #include "base/fields.h"
-#include "base/presets.h"
 
 namespace caravan {
 
@@ -40,6 +39,11 @@ Row& Row::by_default(std::string note) {
 
 Row& Row::required(bool is_required) {
   setting_.required = is_required;
+  return *this;
+}
+
+Row& Row::holding_flags() {
+  setting_.holds_flags = true;
   return *this;
 }
 
@@ -146,8 +150,8 @@ void Settings::parse_flags(std::string_view text, std::string_view noun) {
     std::string value = equals == std::string::npos ? "" : word.substr(equals + 1);
     if (!setting.is_switch() && equals == std::string::npos && !(words >> value))
       throw InputError("{} needs a value", flag);
-    if (!setting.presets.empty()) value = own_version(setting.presets, value).value_or(value);
-    setting.parse(flag, setting.is_switch() ? std::vector<std::string>() : std::vector{value}, Origin::Typed);
+    setting.parse(flag, setting.is_switch() ? std::vector<std::string>() : std::vector{setting.meant_by(value)},
+                  Origin::Typed);
   }
 }
 

@@ -139,6 +139,7 @@ class Settings {
     Row& by_default(std::string note);
     Row& required(bool is_required = true);
 
+    Row& holding_flags();
     Row& input();
     /// An input that may also be the name of a preset of that kind.
     Row& preset(std::string_view kind);

@@ -45,35 +45,30 @@ end
 complete -c caravan -f -a '(__caravan_complete)'
 )sh"};
 
-std::vector<std::string> choices_of(const Option& option) {
-  if (!option.choices.empty()) return option.choices;
-  if (!option.presets.empty()) return preset_names(option.presets);
-  if (option.name == "MODEL" || option.name == "--model" || option.placeholder == "MODEL")
-    return preset_names("models");
-  if (option.name == "--cluster") return preset_names("clusters");
-  if (option.name == "--framework") return preset_names("frameworks");
-  return {};
+std::vector<std::string> choices_of(const Setting& setting) {
+  return setting.presets.empty() ? setting.choices : preset_names(setting.presets);
 }
 
 /// `before` are the whole words after the command's name.
 std::vector<std::string> candidates_in(const Command& command, std::span<const std::string> before, bool is_flag) {
-  std::vector<Option> options = command.options();
-  options.push_back(job_option());
-  const Option* pending = nullptr;
+  const std::vector<const Setting*> settings = command.all_settings();
+  const Setting* pending = nullptr;
   int positional = 0;
   for (const std::string& word : before) {
     if (word == "=") continue;  // bash splits --flag=value in three
     if (pending == nullptr && !word.starts_with('-')) ++positional;
-    const auto flag = std::ranges::find_if(options, [&](const Option& option) {
-      return word.starts_with('-') && !option.is_switch() && std::ranges::count(option.spellings(), word) > 0;
+    const auto flag = std::ranges::find_if(settings, [&](const Setting* setting) {
+      return word.starts_with('-') && !setting->is_switch() && std::ranges::count(setting->spellings(), word) > 0;
     });
-    pending = flag != options.end() ? &*flag : nullptr;
+    pending = flag != settings.end() ? *flag : nullptr;
   }
   if (pending != nullptr) return choices_of(*pending);
-  std::vector<std::string> flags{"--help"};
-  for (const Option& option : options) {
-    if (option.is_positional() && !is_flag && positional-- == 0) return choices_of(option);
-    for (const std::string& spelling : option.spellings()) flags.push_back(spelling);
+  std::vector<std::string> flags;
+  for (const Setting* const setting : settings) {
+    if (setting->is_positional() && !is_flag && positional-- == 0) return choices_of(*setting);
+    for (const std::string& spelling : setting->spellings()) {
+      if (spelling != "-h") flags.push_back(spelling);
+    }
   }
   return is_flag ? flags : std::vector<std::string>();
 }

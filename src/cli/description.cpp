@@ -47,7 +47,7 @@ Json describe(const Program& program) {
   Json commands = Json::object();
   for (const Command* const command : commands_of(program)) {
     Json settings = Json::list();
-    for (const Setting& setting : command->options()) settings.push(setting_json(setting));
+    for (const Setting& setting : command->settings()) settings.push(setting_json(setting));
     const Json result = command->result != nullptr ? record_json(command->result()) : Json();
     commands.set(command->name, Json::object({{"settings", settings}, {"result", result}}));
   }

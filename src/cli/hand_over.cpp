@@ -1,3 +1,5 @@
+#include "cli/hand_over.h"
+
 #include <unistd.h>
 
 #include <cerrno>
@@ -5,10 +7,10 @@
 #include <fstream>
 #include <system_error>
 
+#include "base/error.h"
 #include "base/installation.h"
 #include "base/text.h"
 #include "base/version.h"
-#include "cli/commands.h"
 
 namespace caravan::cli {
 namespace {
@@ -84,11 +86,11 @@ void check_trainer() {
 
 }  // namespace
 
-void hand_over(const Arguments& arguments) {
+void hand_over(const std::vector<std::string>& words) {
   const std::string worker = program_folder() / "caravan-worker";
   if (!is_there(worker)) {
     throw RunError("{} needs the trainer, but only the planner is here. Run {} to build it against PyTorch",
-                   arguments.words().front(), trainer_builder());
+                   words.front(), trainer_builder());
   }
   check_trainer();
 
@@ -97,7 +99,7 @@ void hand_over(const Arguments& arguments) {
   if (std::getenv("OMP_WAIT_POLICY") == nullptr) setenv("GOMP_SPINCOUNT", "1000", /*replace=*/0);
 
   std::vector<const char*> argv{worker.c_str()};
-  for (const std::string& word : arguments.words()) argv.push_back(word.c_str());
+  for (const std::string& word : words) argv.push_back(word.c_str());
   argv.push_back(nullptr);
   execv(worker.c_str(), const_cast<char* const*>(argv.data()));
   throw RunError("cannot start {}: {}", worker, std::generic_category().message(errno));

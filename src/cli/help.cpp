@@ -1,5 +1,7 @@
 #include "cli/help.h"
 
+#include <algorithm>
+
 #include "base/text.h"
 
 namespace caravan::cli {
@@ -26,7 +28,7 @@ std::string entry(std::string_view term, std::string_view meaning, std::size_t c
   return text + line + '\n';
 }
 
-std::string term_of(const Option& option) {
+std::string term_of(const Setting& option) {
   if (option.is_positional()) return option.takes_words() ? option.name + "..." : option.name;
   const std::string names = join(option.spellings());
   return option.is_switch() ? names : fmt::format("{} {}", names, option.placeholder);
@@ -35,7 +37,7 @@ std::string term_of(const Option& option) {
 std::string usage_of(const Command& command) {
   std::string positional;
   std::string flags;
-  for (const Option& option : command.options()) {
+  for (const Setting& option : command.settings()) {
     if (option.is_positional()) {
       positional += option.required ? fmt::format(" {}", term_of(option)) : fmt::format(" [{}]", term_of(option));
     } else if (option.required) {
@@ -63,11 +65,13 @@ std::string command_help(const Command& command, bool styled) {
   constexpr std::size_t kColumn = 32;
   std::string text = fmt::format("{}.\n\nUsage: {}\n", command.summary, usage_of(command));
   text += title("Example", styled) + fmt::format("  {}\n", command.example);
-  std::vector<OptionGroup> groups = command.groups;
-  groups.push_back({"Every command", {job_option(), help_option()}});
-  for (const OptionGroup& group : groups) {
-    text += title(group.title, styled);
-    for (const Option& option : group.options) text += entry(term_of(option), option.full_help(), kColumn);
+  std::vector<const Setting*> settings = command.all_settings();
+  for (auto first = settings.begin(); first != settings.end();) {
+    const std::string group = (*first)->group;
+    const auto end =
+        std::stable_partition(first, settings.end(), [&](const Setting* each) { return each->group == group; });
+    text += title(group, styled);
+    for (; first != end; ++first) text += entry(term_of(**first), (*first)->full_help(), kColumn);
   }
   return text + "\nDefaults stand in parentheses. Numbers take units: 15T, 1e9, 80GiB, 400Gb/s, 30s, 12h.\n";
 }

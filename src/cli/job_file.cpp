@@ -5,17 +5,12 @@
 #include "base/environment.h"
 #include "base/files.h"
 #include "base/format_version.h"
-#include "cli/options.h"
-#include "cli/parser.h"
+#include "layout/settings.h"
 
 namespace caravan::cli {
 namespace {
 
 constexpr int kVersion = 1;
-
-/// Flags that say one thing in two ways, so that a value for one displaces a weaker one for the other.
-constexpr std::pair<std::string_view, std::string_view> kAlternatives[] = {
-    {"--gpus", "--nodes"}, {"--steps", "--epochs"}, {"--tokens", "--data"}, {"--json", "--csv"}};
 
 /// "MODEL", "--global-batch" and "global_batch" give "model" and "global-batch".
 std::string key_of(std::string_view name) {
@@ -25,17 +20,19 @@ std::string key_of(std::string_view name) {
   return key;
 }
 
-const Option* find_option(const std::vector<Option>& options, const std::string& key) {
+const Setting* find_setting(const Settings& settings, const std::string& key) {
   const auto found =
-      std::ranges::find_if(options, [&](const Option& option) { return key_of(option.flag()) == key_of(key); });
-  return found != options.end() ? &*found : nullptr;
+      std::ranges::find_if(settings, [&](const Setting& setting) { return key_of(setting.flag()) == key_of(key); });
+  return found != settings.end() ? &*found : nullptr;
 }
 
-void refuse_unknown(const Field& table, const std::string& key, const std::vector<Option>& options) {
-  if (find_option(options, key) != nullptr) return;
+void refuse_unknown(const Field& table, const std::string& key, const std::vector<const Command*>& commands) {
   std::vector<std::string> known;
-  known.reserve(options.size());
-  for (const Option& option : options) known.push_back(key_of(option.flag()));
+  for (const Command* const command : commands) {
+    for (const Setting& setting : command->settings()) {
+      if (known.emplace_back(key_of(setting.flag())) == key_of(key)) return;
+    }
+  }
   throw InputError("{}: unknown key {}{}", table.where(), quote(key), suggestion(key_of(key), known));
 }
 
@@ -48,51 +45,51 @@ std::string word_of(const Field& value) {
   return expand_home(text);
 }
 
-void store(const Option& option, const Field& value, Values& values) {
-  for (const std::string& spelling : option.spellings()) values.erase(spelling);
-  if (option.is_switch()) {
-    if (value.flag() || option.is_negatable()) values[value.flag() ? option.flag() : option.spellings().back()] = "";
+void erase(Values& values, const Setting& setting) {
+  for (const std::string& spelling : setting.spellings()) values.erase(spelling);
+}
+
+void store(const Setting& setting, const Field& value, Values& values) {
+  erase(values, setting);
+  if (setting.is_switch()) {
+    if (value.flag() || setting.is_negatable()) values[value.flag() ? setting.flag() : setting.spellings().back()];
     return;
   }
-  const bool takes_many =
-      option.is_list || option.takes_words() || option.placeholder == "LIST" || option.placeholder == "NAMES";
   std::vector<std::string> words;
-  for (const Field& item : takes_many&& value.is_list() ? value.items() : std::vector{value})
-    words.push_back(meant_by(option, word_of(item)));
+  for (const Field& item : (setting.is_list && value.is_list()) ? value.items() : std::vector{value})
+    words.push_back(setting.meant_by(word_of(item)));
   if (words.empty()) value.refuse("must not be empty");
-  values[option.flag()] = option.takes_words() ? Arguments::packed(words) : join(words, ",");
+  values[setting.flag()] = setting.takes_words() ? words : std::vector{join(words, ",")};
 }
 
+/// Layout keys beside a plan are those that its search started from.
 void drop_layout(Values& values) {
-  const OptionGroup layout = layout_options("");
-  for (const Option& option : layout.options) {
-    for (const std::string& spelling : option.spellings()) values.erase(spelling);
-  }
+  for (const Setting& setting : default_settings<layout::Layout>()) erase(values, setting);
 }
 
-void drop_displaced(Values& weaker, const Values& stronger) {
-  for (const auto& [one, other] : kAlternatives) {
-    if (stronger.contains(std::string(one))) weaker.erase(std::string(other));
-    if (stronger.contains(std::string(other))) weaker.erase(std::string(one));
+void drop_displaced(const Settings& settings, Values& weaker, const Values& stronger) {
+  for (const Setting& setting : settings) {
+    for (const std::string& other : setting.alternatives) {
+      if (stronger.contains(setting.flag())) weaker.erase(other);
+      if (stronger.contains(other)) weaker.erase(setting.flag());
+    }
   }
   if (stronger.contains("--plan")) drop_layout(weaker);
 }
 
-/// Lays those of a table's `keys` that `command` takes over `values`.
-void lay_over(const Field& table, const std::vector<std::string>& keys, const Command& command, Values& values) {
-  const std::vector<Option> options = command.options();
+/// Lays those of a table's `keys` that are among `settings` over `values`.
+void lay_over(const Field& table, const std::vector<std::string>& keys, const Settings& settings, Values& values) {
   std::map<std::string, std::string> spelt;
   Values own;
   for (const std::string& key : keys) {
     const auto [first, is_new] = spelt.emplace(key_of(key), key);
     if (!is_new) throw InputError("{}: {} and {} are one key", table.where(), quote(first->second), quote(key));
-    if (const Option* const option = find_option(options, key)) store(*option, table[key], own);
+    if (const Setting* const setting = find_setting(settings, key)) store(*setting, table[key], own);
   }
-  drop_displaced(values, own);
+  drop_displaced(settings, values, own);
   for (const std::string& key : keys) {
-    if (const Option* const option = find_option(options, key)) store(*option, table[key], values);
+    if (const Setting* const setting = find_setting(settings, key)) store(*setting, table[key], values);
   }
-  // Layout keys beside a plan are those that its search started from.
   if (own.contains("--plan")) drop_layout(values);
 }
 
@@ -109,33 +106,27 @@ const Command& command_of(const Field& file, const std::string& table, const Pro
 Values read_job_file(const std::string& path, const Program& program, const Command& command, const Values& typed) {
   const Field file = Field::parse_toml(read_text(path), path);
   require_version(file, kVersion);
-  std::vector<Option> all_options;
-  for (const Command* const each : commands_of(program)) {
-    for (const Option& option : each->options()) all_options.push_back(option);
-  }
-
   std::vector<std::string> shared;
   std::vector<std::string> own_tables;
   for (const std::string& key : file.keys()) {
     if (key == "version") continue;
     if (!file[key].is_table()) {
-      refuse_unknown(file, shared.emplace_back(key), all_options);
+      refuse_unknown(file, shared.emplace_back(key), commands_of(program));
       continue;
     }
     const Command& owner = command_of(file, key, program);
-    const std::vector<Option> options = owner.options();
-    for (const std::string& inner : file[key].keys()) refuse_unknown(file[key], inner, options);
+    for (const std::string& inner : file[key].keys()) refuse_unknown(file[key], inner, {&owner});
     if (&owner == &command) own_tables.push_back(key);
   }
 
   Values values;
-  lay_over(file, shared, command, values);
-  for (const std::string& table : own_tables) lay_over(file[table], file[table].keys(), command, values);
-  drop_displaced(values, typed);
-  for (const Option& option : command.options()) {
-    const std::vector<std::string> spellings = option.spellings();
-    if (std::ranges::none_of(spellings, [&](const std::string& each) { return typed.contains(each); })) continue;
-    for (const std::string& spelling : spellings) values.erase(spelling);
+  const Settings& settings = command.settings();
+  lay_over(file, shared, settings, values);
+  for (const std::string& table : own_tables) lay_over(file[table], file[table].keys(), settings, values);
+  drop_displaced(settings, values, typed);
+  for (const Setting& setting : settings) {
+    if (std::ranges::any_of(setting.spellings(), [&](const std::string& each) { return typed.contains(each); }))
+      erase(values, setting);
   }
   return values;
 }

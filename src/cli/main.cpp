@@ -1,6 +1,7 @@
 #include <csignal>
 
 #include "base/interruption.h"
+#include "cli/commands.h"
 #include "cli/program.h"
 
 int main(int argc, char** argv) {

@@ -1,9 +1,9 @@
 #include "cli/program.h"
 
+#include "base/console.h"
 #include "base/progress.h"
 #include "base/terminal.h"
 #include "base/version.h"
-#include "cli/commands.h"
 #include "cli/completion.h"
 #include "cli/description.h"
 #include "cli/help.h"
@@ -45,11 +45,11 @@ Program family_of(const Program& program, const std::string& word) {
 void require_options(const Command& command, const Arguments& arguments) {
   std::vector<std::string> missing;
   std::string hint;
-  for (const Option& option : command.options()) {
+  for (const Setting& option : command.settings()) {
     if (option.required && !arguments.has(option.flag())) missing.push_back(option.flag());
     const bool lacks_argument = !missing.empty() && !missing.front().starts_with('-');
-    if (lacks_argument && option.takes_words() && arguments.is_typed(option.flag()) &&
-        arguments.list(option.flag()).size() > 1)
+    if (lacks_argument && option.takes_words() && arguments.typed.contains(option.flag()) &&
+        arguments.typed.at(option.flag()).size() > 1)
       hint = fmt::format(", and must come before {}, which takes a list", option.flag());
   }
   if (missing.empty()) return;
@@ -69,7 +69,7 @@ ExitCode run_command(const Command& command, const Arguments& arguments,
 ExitCode run_job(const Program& program, const Command& command, const std::string& path, const Values& typed) {
   const Values from_file = read_job_file(path, program, command, typed);
   // Ranks, restarts and the run's record see flags, so the file is read once and may change afterwards.
-  const Arguments arguments(words_of(command, {{}, typed, from_file}), typed, from_file);
+  const Arguments arguments{words_of(command, {{}, typed, from_file}), typed, from_file};
   try {
     return run_command(command, arguments, path);
   } catch (const InputError& error) {
@@ -105,31 +105,11 @@ ExitCode parse_and_run(const Program& program, Words words) {
   }
   Values typed = parse_words(*command, words.subspan(split(command->name, ' ').size()));
   if (wants_help || typed.contains("--help")) return show(command_help(*command, styled));
-  if (const auto job = typed.extract(job_option().name)) return run_job(program, *command, job.mapped(), typed);
+  if (const auto job = typed.extract("--job")) return run_job(program, *command, job.mapped().front(), typed);
   return run_command(*command, {{words.begin(), words.end()}, typed});
 }
 
-Command doing(std::string activity, Command command) {
-  command.activity = std::move(activity);
-  return command;
-}
-
 }  // namespace
-
-Program all_commands() {
-  return {{"Plan",
-           {doing("reading the model", model_command()), doing("estimating", estimate_command()),
-            doing("searching layouts", plan_command()), doing("exporting", export_command()),
-            doing("reading the log", diagnose_command()), doing("placing experts", balance_command())}},
-          {"Price",
-           {doing("pricing offers", rent_command()), doing("reading offers", offers_command()),
-            doing("pricing the site", own_command()), doing("sizing", inference_command())}},
-          {"Check",
-           {probe_command(), doing("calibrating", calibrate_command()), doing("judging", accept_command()),
-            monitor_command(), bench_alltoall_command(), bench_dispatch_command()}},
-          {"Run", {doing("tokenizing", tokenize_command()), train_command(), checkpoint_verify_command()}},
-          {"Set up", {install_trainer_command(), presets_command(), completion_command()}}};
-}
 
 int run_program(const Program& program, int argc, const char* const* argv) {
   try {

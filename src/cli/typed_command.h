@@ -6,25 +6,13 @@
 // A command is a function from a typed request to a typed result. This is all that joins one to the parser.
 namespace caravan::cli {
 
-/// Gives each setting what was typed for it, or stood in the job file, and checks that they go together.
-void fill(Settings& settings, const Arguments& arguments);
-
-/// The settings of a request that holds only defaults, by the titles that they stand under.
-std::vector<OptionGroup> groups_of(const Settings& settings);
-
-template <typename Request>
-std::vector<OptionGroup> groups_of() {
-  static Request defaults;
-  return groups_of(Settings(defaults));
-}
-
 /// A request that has a `command_line` gets the words too, to record them or to start ranks with.
 template <typename Request>
 Request read_request(const Arguments& arguments) {
   Request request;
   Settings settings(request);
   fill(settings, arguments);
-  if constexpr (requires { request.command_line; }) request.command_line = arguments.words();
+  if constexpr (requires { request.command_line; }) request.command_line = arguments.words;
   return request;
 }
 
@@ -47,7 +35,7 @@ std::function<ExitCode(const Arguments&)> runner(Result (*run)(const Request&)) 
 
 template <typename Request, typename Result>
 Command command(std::string name, std::string summary, std::string example, Result (*run)(const Request&)) {
-  Command made{std::move(name), std::move(summary), std::move(example), groups_of<Request>(), runner(run)};
+  Command made{std::move(name), std::move(summary), std::move(example), default_settings<Request>, runner(run)};
   if constexpr (Record<Result>) made.result = schema_of<Result>;
   return made;
 }

@@ -9,16 +9,17 @@
 int main(int argc, char** argv) {
   using namespace caravan;
   run::unescape_words({argv + 1, argv + argc});
-  const auto run_by = [](cli::Command command, const std::function<ExitCode(const cli::Arguments&)>& run) {
-    command.run = run;
-    return command;
+  cli::Section commands{"Worker"};
+  const cli::Program all = cli::all_commands();
+  const auto add = [&](const std::vector<std::string>& name, const auto& run) {
+    commands.commands.emplace_back(*cli::find_command(all, name)).run = run;
   };
-  const cli::Section commands{"Worker",
-                              {run_by(cli::probe_command(), cli::runner(probe::run_probe)),
-                               run_by(cli::accept_command(), cli::runner(accept::run_live)),
-                               run_by(cli::bench_alltoall_command(), cli::runner(bench::run_alltoall)),
-                               run_by(cli::bench_dispatch_command(), cli::runner(bench::run_dispatch)),
-                               run_by(cli::train_command(), cli::runner(run::run_train)),
-                               run_by(cli::checkpoint_verify_command(), cli::runner(run::run_checkpoint_verify))}};
+  add({"probe"}, cli::runner(probe::run_probe));
+  add({"accept"}, cli::runner(accept::run_live));
+  add({"bench", "alltoall"}, cli::runner(bench::run_alltoall));
+  add({"bench", "dispatch"}, cli::runner(bench::run_dispatch));
+  add({"train"}, cli::runner(run::run_train));
+  add({"checkpoint", "verify"}, cli::runner(run::run_checkpoint_verify));
+  for (cli::Command& command : commands.commands) command.activity.clear();
   return cli::run_program({commands}, argc, argv);
 }

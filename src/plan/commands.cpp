@@ -194,7 +194,8 @@ void list_settings(Settings& settings, PlanRequest& request) {
   list_choices(settings, request.layout, "flags left out are searched");
   settings.include(request.run);
   settings.group("Explanation");
-  settings.add("--versus", request.versus, "FLAGS", "Say why a layout loses or cannot run, such as \"--tp 8 --pp 4\"");
+  settings.add("--versus", request.versus, "FLAGS", "Say why a layout loses or cannot run, such as \"--tp 8 --pp 4\"")
+      .holding_flags();
   settings.add("--what-if", request.what_if, "", "Search again for each faster link and for more memory");
   settings.group("Output");
   settings.add("--top", request.top, "K", "How many plans to show").range(1, 100'000);

@@ -57,19 +57,6 @@ Html command_line(std::string_view command) {
   return tag("pre", line + tag("span", command));
 }
 
-Html table(const std::vector<Column>& list, std::optional<std::size_t> chosen) {
-  Html headings;
-  std::vector<Html> rows(list.front().cells.size());
-  for (const auto& [heading, cells] : list) {
-    const bool left = heading.starts_with('<');
-    headings += styled("th", left ? "left" : "", heading.substr(left ? 1 : 0));
-    for (std::size_t i = 0; i < rows.size(); ++i) rows[i] += styled("td", left ? "left" : "", cells.at(i));
-  }
-  Html body;
-  for (std::size_t i = 0; i < rows.size(); ++i) body += styled("tr", i == chosen ? "chosen" : "", rows[i]);
-  return styled("div", "scroll", tag("table", tag("thead", tag("tr", headings)) + tag("tbody", body)));
-}
-
 Html legend(const std::vector<Series>& list, const std::vector<Html>& figures) {
   Html items;
   for (std::size_t i = 0; i < list.size(); ++i) {

@@ -37,14 +37,6 @@ Html facts(const std::vector<std::pair<std::string, std::string>>& list);
 /// Wraps between its flags, and is copied as one line.
 Html command_line(std::string_view command);
 
-struct Column {
-  /// Aligned left if it starts with '<', as in a text table.
-  std::string heading;
-  std::vector<Html> cells;
-};
-/// The columns are equally long. Row `chosen` stands out.
-Html table(const std::vector<Column>& list, std::optional<std::size_t> chosen = std::nullopt);
-
 /// A name, and the class of the style sheet that colours it.
 struct Series {
   std::string_view name;

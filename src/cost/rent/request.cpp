@@ -212,6 +212,7 @@ void list_settings(Settings& settings, RentRequest& request) {
   settings
       .add("--compare", request.compare, "CHANGE...",
            R"(Price another model or other flags beside it: "--method lora")")
+      .holding_flags()
       .input();
   settings.include(request.catalog);
   settings.include(request.conditions);

@@ -6,7 +6,6 @@
 #include "estimate/layer_pricer.h"
 #include "estimate/operation_pricer.h"
 #include "schedule/generators.h"
-#include "schedule/holding.h"
 
 namespace caravan::estimate {
 namespace {

@@ -7,7 +7,7 @@
 #include "framework/rules.h"
 #include "plan/plan_file.h"
 #include "plan/trace.h"
-#include "search/fewest.h"
+#include "search/remedies.h"
 #include "search/search.h"
 
 namespace caravan::plan {

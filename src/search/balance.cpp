@@ -5,7 +5,6 @@
 
 #include "base/math.h"
 #include "schedule/generators.h"
-#include "schedule/holding.h"
 
 namespace caravan::search {
 namespace {

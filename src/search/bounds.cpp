@@ -1,15 +1,29 @@
 #include "search/bounds.h"
 
+#include <algorithm>
 #include <cmath>
+#include <tuple>
 
 #include "base/math.h"
-#include "schedule/holding.h"
+#include "schedule/generators.h"
 #include "search/balance.h"
 
 namespace caravan::search {
+namespace {
 
 using estimate::Cost;
+using estimate::Plan;
 using layout::Layout;
+
+/// Of equally fast plans, the one with more memory to spare comes first, and then the simpler layout.
+bool better(const Plan& a, const Plan& b) {
+  const auto key = [](const Plan& plan) {
+    return std::tuple(plan.shortfall(), plan.step_time, plan.headroom * -1, plan.layout);
+  };
+  return key(a) < key(b);
+}
+
+}  // namespace
 
 Bounds::Bounds(const estimate::Problem& instant, const estimate::Estimator& estimator, const estimate::PartCosts& parts,
                int ranks)
@@ -68,6 +82,30 @@ Bytes Bounds::shortfall(const Layout& layout) const {
   const Bytes extra = more * fewest_layers(layout) * layer_saved_ / layout.pp;
   const double held = extra > Bytes(0) ? 1 + extra / (mean_.saved + mean_.offloaded) : 1;
   return estimate::shortfall(problem_.cluster, price_memory(problem_, layout, mean_, held));
+}
+
+Leaderboard::Leaderboard(int top, bool fitting_only, std::optional<Seconds> limit)
+    : top_(top), most_shortfall_(fitting_only ? 0 : INFINITY), most_time_(limit ? limit->value() : INFINITY) {}
+
+bool Leaderboard::admits(estimate::Score floor) const {
+  // A bound and the figure itself add the same terms in different orders.
+  constexpr double kRounding = 1 + 1e-9;
+  return floor.shortfall.value() <= most_shortfall_ * kRounding + 1 && floor.time.value() <= most_time_ * kRounding;
+}
+
+void Leaderboard::offer(Plan plan) {
+  const std::lock_guard lock(mutex_);
+  if (plan.shortfall().value() > most_shortfall_) return;
+  if (plan.fits() && most_shortfall_ > 0) {
+    plans_.clear();
+    most_shortfall_ = 0;
+  }
+  const auto place = std::upper_bound(plans_.begin(), plans_.end(), plan, better);
+  plans_.insert(place, std::move(plan));
+  if (plans_.size() > top_) plans_.pop_back();
+  if (plans_.size() < top_) return;
+  most_shortfall_ = plans_.back().shortfall().value();
+  if (plans_.back().fits()) most_time_ = plans_.back().step_time.value();
 }
 
 }  // namespace caravan::search

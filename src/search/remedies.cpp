@@ -1,8 +1,12 @@
 #include "search/remedies.h"
 
+#include <algorithm>
+#include <numeric>
 #include <optional>
 
+#include "base/error.h"
 #include "base/math.h"
+#include "base/text.h"
 #include "search/attempt.h"
 
 namespace caravan::search {
@@ -38,6 +42,40 @@ std::optional<Remedy> shorter_sequences(const estimate::Problem& problem) {
   return std::nullopt;
 }
 
+/// Beyond this many, only the usual sizes are tried.
+constexpr int kMostSizesInARow = 256;
+
+/// What the user's degrees make every size a multiple of; above `most` if they need more than that.
+int least_multiple(const layout::LayoutChoices& fixed, int most) {
+  const auto capped = [&](std::int64_t value) { return std::min<std::int64_t>(value, most + 1); };
+  const std::int64_t dense = capped(std::int64_t{fixed->tp} * fixed->cp);
+  const std::int64_t expert = capped(std::int64_t{fixed->ep} * fixed->etp);
+  return static_cast<int>(capped(capped(std::lcm(dense, expert)) * fixed->pp));
+}
+
+struct Sizes {
+  std::vector<int> usual;
+  /// In increasing order, the usual ones among them.
+  std::vector<int> all;
+};
+
+Sizes sizes_to_try(const cluster::Cluster& cluster, const layout::LayoutChoices& fixed) {
+  const int most = most_gpus(cluster);
+  const int least = least_multiple(fixed, most);
+  const auto unit =
+      static_cast<int>(std::min<std::int64_t>(std::lcm<std::int64_t>(least, cluster.gpus_per_node), most));
+  Sizes sizes;
+  for (int gpus = least; gpus < std::min(cluster.gpus_per_node, unit); gpus += least) sizes.usual.push_back(gpus);
+  for (const int gpus : usual_sizes(unit, most)) sizes.usual.push_back(gpus);
+  if (sizes.usual.back() < most / unit * unit) sizes.usual.push_back(most / unit * unit);
+
+  sizes.all = sizes.usual;
+  for (int count = 1; count <= std::min(kMostSizesInARow, most / unit); ++count) sizes.all.push_back(count * unit);
+  std::ranges::sort(sizes.all);
+  sizes.all.erase(std::unique(sizes.all.begin(), sizes.all.end()), sizes.all.end());
+  return sizes;
+}
+
 }  // namespace
 
 std::vector<Remedy> find_remedies(const estimate::Problem& problem) {
@@ -48,6 +86,37 @@ std::vector<Remedy> find_remedies(const estimate::Problem& problem) {
   if (auto remedy = more_gpus(problem)) remedies.push_back(*remedy);
   if (auto remedy = shorter_sequences(problem)) remedies.push_back(*remedy);
   return remedies;
+}
+
+layout::Job smallest_job(estimate::Problem problem, const layout::LayoutChoices& fixed, Batch batch) {
+  const int asked = problem.job.global_batch;
+  const auto on = [&](int gpus) -> const estimate::Problem& {
+    problem.job.gpus = gpus;
+    problem.job.global_batch = batch == Batch::Fixed ? asked : round_up(asked, gpus);
+    return problem;
+  };
+  const auto fits_lean = [&](int gpus) { return lean_plan(on(gpus), fixed).has_value(); };
+  const Sizes sizes = sizes_to_try(problem.cluster, fixed);
+  const std::vector<int>& usual = sizes.usual;
+  const std::vector<int>& all = sizes.all;
+
+  // The usual sizes show quickly whether anything fits. Divisibility makes fitting uneven, which rules out bisection.
+  if (const auto enough = std::ranges::find_if(usual, fits_lean); enough != usual.end()) {
+    auto size = std::ranges::find_if(all, [&](int gpus) {
+      return gpus == *enough || (!std::ranges::binary_search(usual, gpus) && fits_lean(gpus));
+    });
+    // Near the limit, a layout outside the lean ones may fit where they do not.
+    while (size != all.begin() && !search(on(*(size - 1)), fixed, 1, Mode::FittingOnly).plans.empty()) --size;
+    return on(*size).job;
+  }
+  std::string rule;
+  for (auto size = usual.rbegin(); size != usual.rend(); ++size) {
+    const Attempt found = attempt(on(*size), fixed);
+    if (found.plan) return problem.job;
+    rule = found.rule;
+  }
+  throw InputError("no layout is possible at any size; on {}, {}",
+                   counted(usual.front(), problem.cluster.accelerator.noun()), rule);
 }
 
 }  // namespace caravan::search

@@ -8,9 +8,7 @@
 #include "base/machine.h"
 #include "estimate/estimator.h"
 #include "search/bounds.h"
-#include "search/leaderboard.h"
 #include "search/space.h"
-#include "search/within.h"
 
 namespace caravan::search {
 namespace {

@@ -8,7 +8,6 @@
 #include <algorithm>
 
 #include "schedule/generators.h"
-#include "schedule/holding.h"
 
 namespace caravan::estimate {
 namespace {

@@ -1,4 +1,4 @@
-#include "placement/assignment.h"
+#include "placement/placement.h"
 
 #include "support.h"
 

@@ -3,8 +3,7 @@
 #include <deque>
 
 #include "schedule/generators.h"
-#include "schedule/message_order.h"
-#include "schedule/validate.h"
+#include "schedule/schedule.h"
 #include "support.h"
 
 namespace caravan::schedule {

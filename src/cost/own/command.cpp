@@ -6,7 +6,7 @@
 #include "cluster/cluster_file.h"
 #include "model/config.h"
 #include "plan/problem_request.h"
-#include "search/fewest.h"
+#include "search/remedies.h"
 #include "search/search.h"
 #include "serving/inference.h"
 

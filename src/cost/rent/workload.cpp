@@ -7,8 +7,8 @@
 #include "base/math.h"
 #include "model/totals.h"
 #include "search/attempt.h"
+#include "search/search.h"
 #include "search/space.h"
-#include "search/within.h"
 
 namespace caravan::rent {
 namespace {

@@ -1,6 +1,6 @@
 #include "runtime/kernels/experts.h"
 
-#include "placement/assignment.h"
+#include "placement/placement.h"
 #include "runtime/kernels/linear.h"
 #include "runtime/kernels/swiglu.h"
 #include "runtime/kernels/transfer.h"

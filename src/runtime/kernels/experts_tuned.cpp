@@ -1,5 +1,5 @@
 #include "base/math.h"
-#include "placement/assignment.h"
+#include "placement/placement.h"
 #include "runtime/kernels/experts.h"
 #include "runtime/kernels/transfer.h"
 #include "runtime/kernels/tuned.h"

@@ -1,7 +1,7 @@
 #include "runtime/kernels/permutation.h"
 
 #include "base/math.h"
-#include "placement/assignment.h"
+#include "placement/placement.h"
 #include "runtime/kernels/gpu/launch.h"
 #include "runtime/kernels/transfer.h"
 #include "runtime/kernels/tuned.h"

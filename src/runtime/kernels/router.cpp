@@ -4,7 +4,7 @@
 
 #include <cmath>
 
-#include "placement/assignment.h"
+#include "placement/placement.h"
 #include "runtime/kernels/gpu/launch.h"
 #include "runtime/kernels/permutation.h"
 #include "runtime/kernels/transfer.h"

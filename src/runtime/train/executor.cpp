@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
-#include "schedule/validate.h"
+#include "schedule/schedule.h"
 
 namespace caravan::train {
 namespace {

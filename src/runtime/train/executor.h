@@ -6,7 +6,7 @@
 #include "runtime/train/backend.h"
 #include "runtime/train/passes.h"
 #include "runtime/train/phase_clock.h"
-#include "schedule/message_order.h"
+#include "schedule/schedule.h"
 
 namespace caravan::train {
 

@@ -11,9 +11,9 @@
 #include "base/names.h"
 #include "base/overloaded.h"
 #include "cluster/cluster_file.h"
-#include "estimate/layer_pricer.h"
+#include "estimate/layer.h"
+#include "runtime/nn/chunk.h"
 #include "runtime/nn/expert_bank.h"
-#include "runtime/nn/stage.h"
 #include "runtime/train/gpu/device.h"
 #include "runtime/train/passes.h"
 
@@ -63,16 +63,16 @@ class Profile {
   std::vector<std::pair<std::string, Timer::Stamp>> ends_;
 };
 
-/// Some blocks as a stage of their own, or without any the head, with random weights and inputs.
+/// Some blocks as a chunk of their own, or without any the head, with random weights and inputs.
 class Part {
  public:
-  Part(const train::gpu::Device& gpu, estimate::Problem problem, const nn::Settings& settings,
+  Part(const train::gpu::Device& gpu, estimate::Problem problem, const nn::ModelArgs& model_args,
        const model::Layer& blocks)
       : gpu_(gpu), problem_(std::move(problem)), is_head_(blocks.empty()) {
     const auto& [model, cluster, job, software] = problem_;
     if (!is_head_) problem_.model.layers = {blocks};
-    stage_ = nn::build_stage({.model = model,
-                              .settings = settings,
+    chunk_ = nn::build_chunk({.model = model,
+                              .model_args = model_args,
                               .parameters = parameters_,
                               .banks = banks_,
                               .path = kernels::Path::Fused,
@@ -125,10 +125,10 @@ class Part {
     const train::UnitHooks hooks{[](int, bool) {}, [](int, bool) {}};
     const auto visit = std::make_shared<train::Visit>(train::Visit{batch_, {input_}});
     const std::size_t before = gpu_.driver().held(gpu_.id()).now;
-    for (const train::Step& step : forward_steps(stage_, visit, hooks)) step.work();
+    for (const train::Step& step : forward_steps(chunk_, visit, hooks)) step.work();
     const std::size_t saved = gpu_.driver().held(gpu_.id()).now - before;
     visit->flow = {input_};
-    for (const train::Step& step : backward_steps(stage_, visit, hooks)) {
+    for (const train::Step& step : backward_steps(chunk_, visit, hooks)) {
       step.work();
       visit->later.run();
     }
@@ -137,10 +137,10 @@ class Part {
 
   estimate::Cost predict() const {
     const model::Model& model = problem_.model;
-    const estimate::OperationPricer pricer(problem_, {.micro_batch = problem_.job.global_batch});
-    return price_operations(problem_, pricer,
-                            is_head_ ? head_operations(model) : layer_operations(model, model.layers.front()),
-                            estimate::Redo::Nothing);
+    const estimate::OperationEstimator estimator(problem_, {.micro_batch = problem_.job.global_batch});
+    return estimate_operations(problem_, estimator,
+                               is_head_ ? head_operations(model) : layer_operations(model, model.layers.front()),
+                               estimate::RecomputeScope::Nothing);
   }
 
   const train::gpu::Device& gpu_;
@@ -148,7 +148,7 @@ class Part {
   bool is_head_;
   nn::Parameters parameters_;
   std::deque<nn::ExpertBank> banks_;
-  nn::Stage stage_;
+  nn::Chunk chunk_;
   at::Tensor input_;
   nn::Tally tally_;
   nn::MicroBatch batch_;
@@ -169,13 +169,13 @@ Json measure_all(const std::vector<std::string>& words) {
       cluster::load_cluster(words[4]),
       {1, std::stoi(words[1]), std::stoi(words[2])},
       {framework::preset_framework("caravan"), parse_name<cluster::Precision>(words[3], "PRECISION")}};
-  const nn::Settings settings = nn::read_settings(config, problem.model, problem.job.seq);
+  const nn::ModelArgs model_args = nn::read_model_args(config, problem.model, problem.job.seq);
   std::map<std::string, model::Layer> parts{{"layer", problem.model.layers.back()}, {"loss", {}}};
   for (const model::Layer& layer : problem.model.layers) {
     for (const model::Block& block : layer) parts[kind_of(block)] = {block};
   }
   Json results = Json::object();
-  for (const auto& [name, blocks] : parts) results.set(name, Part(gpu, problem, settings, blocks).measure(name));
+  for (const auto& [name, blocks] : parts) results.set(name, Part(gpu, problem, model_args, blocks).measure(name));
   return Json::object({{"gpu", gpu.properties().name}, {"parts", results}});
 }
 

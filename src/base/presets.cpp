@@ -90,21 +90,21 @@ Field with_base(const Field& table, std::string_view kind) {
   return merged;
 }
 
-SettingsFile parse_settings(std::string_view kind, std::string_view text, const std::string& source) {
+LayeredToml parse_layered_toml(std::string_view kind, std::string_view text, const std::string& source) {
   const Field written = Field::parse_toml(text, source);
-  require_version(written, kSettingsVersion);
+  require_version(written, kLayeredTomlVersion);
   const Field merged = with_base(written, kind);
   merged["version"];
   return {merged, printable(merged["name"].text(std::filesystem::path(source).stem().string())), std::string(text)};
 }
 
-SettingsFile load_settings(std::string_view kind, std::string_view noun, const std::string& argument) {
+LayeredToml load_layered_toml(std::string_view kind, std::string_view noun, const std::string& argument) {
   if (const auto preset = find_preset(kind, argument))
-    return {parse_settings(kind, *preset, "preset " + argument).fields, to_lower(argument)};
+    return {parse_layered_toml(kind, *preset, "preset " + argument).fields, to_lower(argument)};
   std::error_code ignored;
   if (!std::filesystem::exists(argument, ignored) || std::filesystem::is_directory(argument, ignored))
     throw InputError("{} {}: no such file or preset{}", noun, quote(argument), preset_hint(kind, argument));
-  return parse_settings(kind, read_text(argument), argument);
+  return parse_layered_toml(kind, read_text(argument), argument);
 }
 
 }  // namespace caravan

@@ -29,9 +29,9 @@ void replace_preset(std::string_view kind, std::string_view name, std::string te
 Field with_base(const Field& table, std::string_view kind);
 
 /// The version of cluster files and framework profiles.
-inline constexpr int kSettingsVersion = 1;
+inline constexpr int kLayeredTomlVersion = 1;
 
-struct SettingsFile {
+struct LayeredToml {
   Field fields;
   /// Its own `name`, or else the file's or the preset's.
   std::string name;
@@ -40,9 +40,9 @@ struct SettingsFile {
 };
 
 /// Checks the version of a TOML text, and lays it over its base.
-SettingsFile parse_settings(std::string_view kind, std::string_view text, const std::string& source);
+LayeredToml parse_layered_toml(std::string_view kind, std::string_view text, const std::string& source);
 
 /// `argument` is a preset or else a file; `noun` is what an error calls it.
-SettingsFile load_settings(std::string_view kind, std::string_view noun, const std::string& argument);
+LayeredToml load_layered_toml(std::string_view kind, std::string_view noun, const std::string& argument);
 
 }  // namespace caravan

@@ -5,7 +5,7 @@
 #include <cstdint>
 
 #include "cluster/cluster_file.h"
-#include "estimate/hop_pricer.h"
+#include "estimate/all_to_all.h"
 
 namespace caravan::bench {
 namespace {
@@ -75,12 +75,12 @@ AllToAllResult predict_alltoall(const AllToAllRequest& request) {
   const int ranks = *request.ranks;
   check_sizes(request, ranks);
   const cluster::Cluster cluster = load_cluster(request, ranks).value();
-  const estimate::HopPricer pricer(cluster, ranks, {ranks, 1});
-  AllToAllResult result{.world = {ranks, alltoall::count_nodes(pricer.topology())}, .measured = false};
+  const estimate::AllToAllEstimator estimator(cluster, ranks, {ranks, 1});
+  AllToAllResult result{.world = {ranks, alltoall::count_nodes(estimator.topology())}, .measured = false};
   for (const Bytes block : request.sizes) {
-    const alltoall::Algorithm algorithm = request.algorithm.fixed.value_or(pricer.cheapest(block));
-    result.sizes.push_back({block, bus_bytes(block * ranks, ranks), algorithm, pricer.all_to_all(algorithm, block),
-                            pricer.all_to_all(alltoall::Algorithm::Vendor, block)});
+    const alltoall::Algorithm algorithm = request.algorithm.fixed.value_or(estimator.cheapest(block));
+    result.sizes.push_back({block, bus_bytes(block * ranks, ranks), algorithm, estimator.all_to_all(algorithm, block),
+                            estimator.all_to_all(alltoall::Algorithm::Vendor, block)});
   }
   return result;
 }

@@ -76,23 +76,24 @@ cluster::Cluster standard_node(const Chip& chip) {
 }
 
 void mark_accelerator(Calibration& calibration, Basis basis, const std::string& source) {
-  std::erase_if(calibration.origins, [](const auto& entry) { return entry.first.starts_with("accelerator"); });
-  calibration.origins["accelerator"] = {Basis::Assumed, source};
+  std::erase_if(calibration.provenances, [](const auto& entry) { return entry.first.starts_with("accelerator"); });
+  calibration.provenances["accelerator"] = {Basis::Assumed, source};
   for (const char* const key : {"name", "kind", "memory", "memory_bandwidth", "peak"})
-    calibration.origins[fmt::format("accelerator.{}", key)] = {basis, source};
+    calibration.provenances[fmt::format("accelerator.{}", key)] = {basis, source};
 }
 
 Calibration from_base(const std::string& base) {
-  Calibration calibration{.cluster = cluster::load_cluster(base), .origins = {{"", {Basis::Assumed, base}}}};
+  Calibration calibration{.cluster = cluster::load_cluster(base), .provenances = {{"", {Basis::Assumed, base}}}};
   mark_accelerator(calibration, Basis::Nominal, base);
   for (const char* const key : {"gpus", "gpus_per_node", "nics_per_node", "nodes_per_switch", "host_memory"})
-    calibration.origins[key] = {Basis::Nominal, base};
+    calibration.provenances[key] = {Basis::Nominal, base};
   for (const cluster::Link& link : calibration.cluster.links) {
     for (const char* const key : {"kind", "span", "bandwidth"}) calibration.mark(link, key, {Basis::Nominal, base});
   }
   std::error_code ignored;
   if (std::filesystem::is_regular_file(base, ignored) && !is_read_once(base)) {
-    for (const auto& [key, origin] : cluster::read_origins(read_text(base))) calibration.origins[key] = origin;
+    for (const auto& [key, provenance] : cluster::read_provenance(read_text(base)))
+      calibration.provenances[key] = provenance;
   }
   return calibration;
 }
@@ -102,7 +103,7 @@ Calibration from_chip(const importers::Evidence& evidence, const Sighting& seen,
   if (!known) choice = chip_named(likeliest_gpu(evidence, !seen.name.empty()));
   const Chip& chip = *choice.chip;
   const std::string node = chip.node.empty() ? "a server on PCIe" : chip.node;
-  Calibration calibration{.cluster = standard_node(chip), .origins = {{"", {Basis::Assumed, "as in " + node}}}};
+  Calibration calibration{.cluster = standard_node(chip), .provenances = {{"", {Basis::Assumed, "as in " + node}}}};
   if (known) {
     mark_accelerator(calibration, Basis::Nominal, fmt::format("{}, named in {}", chip.preset, seen.source));
     if (!choice.assumed.empty()) calibration.notes.push_back(choice.assumed);
@@ -140,7 +141,7 @@ Calibration choose_hardware(const importers::Evidence& evidence, const std::opti
   if (base) reconcile(seen, choice, seen.memory.has_value(), calibration);
   if (seen.memory >= kMiB) {
     calibration.cluster.accelerator.memory = seen.memory.value_or(kMiB);
-    calibration.origins["accelerator.memory"] = {Basis::Measured, seen.source};
+    calibration.provenances["accelerator.memory"] = {Basis::Measured, seen.source};
   }
   const auto other = std::ranges::find_if(all, [&](const Sighting& one) {
     return one.name != seen.name && (choice.chip == nullptr || chip_named(one.name, seen.memory).chip != choice.chip);
@@ -181,10 +182,10 @@ void complete_links(Calibration& calibration) {
     add_plain_link(calibration, LinkKind::Network, cluster::kMaxGpus);
 }
 
-void resize_node(Calibration& calibration, int gpus, const cluster::Origin& origin) {
+void resize_node(Calibration& calibration, int gpus, const cluster::Provenance& provenance) {
   Cluster& cluster = calibration.cluster;
   const int before = cluster.gpus_per_node;
-  calibration.origins["gpus_per_node"] = origin;
+  calibration.provenances["gpus_per_node"] = provenance;
   if (gpus == before) return;
   std::erase_if(cluster.links, [&](const Link& link) {
     return link.span == before ? gpus == 1 : (link.span < before) != (link.span < gpus) || link.span == gpus;
@@ -193,7 +194,7 @@ void resize_node(Calibration& calibration, int gpus, const cluster::Origin& orig
     if (link.span != before) continue;
     if (link.kind == LinkKind::Mesh) link.bandwidth = link.bandwidth * (std::min(gpus, before) - 1) / (before - 1);
     link.span = gpus;
-    calibration.mark(link, "span", origin);
+    calibration.mark(link, "span", provenance);
   }
   if (cluster.gpus > 0) cluster.gpus = std::min(ceil_div(cluster.gpus, before), cluster::kMaxGpus / gpus) * gpus;
   cluster.gpus_per_node = gpus;
@@ -203,14 +204,14 @@ void resize_node(Calibration& calibration, int gpus, const cluster::Origin& orig
 /// The most GPUs that the files show in one node.
 struct NodeSize {
   int gpus = 0;
-  cluster::Origin origin;
+  cluster::Provenance provenance;
   /// Whether some file lists a whole node. One GPU alone is what a container, a small job or `nvidia-smi -i` shows.
   bool whole = false;
 
   void see(int count, Basis basis, const std::string& source) {
     if (count <= gpus) return;
     gpus = count;
-    origin = {basis, source};
+    provenance = {basis, source};
   }
 };
 
@@ -240,7 +241,7 @@ void size_node(const importers::Evidence& evidence, bool has_base, Calibration& 
   for (const importers::Evidence::SplitJob& job : evidence.split_jobs)
     size.see(ceil_div(job.ranks, job.nodes), Basis::Assumed, "the ranks on a node in " + job.source);
   const int own = calibration.cluster.gpus_per_node;
-  if (size.gpus == 0 || (has_base && size.origin.basis == Basis::Assumed && size.gpus == own)) return;
+  if (size.gpus == 0 || (has_base && size.provenance.basis == Basis::Assumed && size.gpus == own)) return;
   if (has_base && !size.whole && size.gpus < own) {
     calibration.notes.push_back(
         fmt::format("the files show {} of the base's {} GPUs a node; the others are taken to "
@@ -248,7 +249,7 @@ void size_node(const importers::Evidence& evidence, bool has_base, Calibration& 
                     size.gpus, own, size.gpus));
     return;
   }
-  resize_node(calibration, size.gpus, size.origin);
+  resize_node(calibration, size.gpus, size.provenance);
 }
 
 /// Of one NVLink in one direction, from NVIDIA's data sheets.
@@ -288,7 +289,7 @@ void apply_nics(const importers::NodeTopology& node, Calibration& calibration) {
   if (node.nics == 0 || node.gpus != cluster.gpus_per_node) return;
   const int before = cluster.nics_per_node > 0 ? cluster.nics_per_node : cluster.gpus_per_node;
   cluster.nics_per_node = std::min(node.nics, node.gpus);
-  calibration.origins["nics_per_node"] = {Basis::Nominal, node.source};
+  calibration.provenances["nics_per_node"] = {Basis::Nominal, node.source};
   for (Link& link : cluster.links) {
     if (!is_network(link) || cluster.nics_per_node == before) continue;
     if (calibration.basis_of(link, "efficiency") == Basis::Measured) continue;
@@ -305,17 +306,17 @@ void apply_switches(const importers::SwitchTopology& topology, Calibration& cali
   const auto gpus_of = [&](int nodes) {
     return std::min(nodes, cluster::kMaxGpus / cluster.gpus_per_node) * cluster.gpus_per_node;
   };
-  const cluster::Origin origin{Basis::Nominal, topology.source};
+  const cluster::Provenance provenance{Basis::Nominal, topology.source};
   cluster.gpus = gpus_of(topology.nodes);
   cluster.nodes_per_switch = topology.nodes_per_group;
-  calibration.origins["gpus"] = calibration.origins["nodes_per_switch"] = origin;
+  calibration.provenances["gpus"] = calibration.provenances["nodes_per_switch"] = provenance;
   // Where NVLink leaves the node, a block is one NVLink domain.
   const int block = gpus_of(topology.nodes_per_group);
   const auto rack = std::ranges::upper_bound(cluster.links, cluster.gpus_per_node, {}, &Link::span);
   if (topology.blocks && cluster.links.end() - rack > 1 && !is_network(*rack) && block > cluster.gpus_per_node &&
       block < rack[1].span) {
     rack->span = block;
-    calibration.mark(*rack, "span", origin);
+    calibration.mark(*rack, "span", provenance);
   }
   if (topology.groups > 1) {
     calibration.notes.push_back(
@@ -339,7 +340,7 @@ void apply_storage(const importers::Evidence& evidence, Calibration& calibration
     return std::pair(rates.read.has_value(), rates.read ? rates.read : rates.write);
   });
   calibration.cluster.storage_bandwidth = best.read ? best.read : best.write;
-  calibration.origins["storage_bandwidth"] = {Basis::Measured, best.source};
+  calibration.provenances["storage_bandwidth"] = {Basis::Measured, best.source};
   calibration.notes.push_back(
       fmt::format("the {} rate in {} is taken for the whole job; run fio on many clients at "
                   "once if the storage scales",
@@ -349,10 +350,10 @@ void apply_storage(const importers::Evidence& evidence, Calibration& calibration
 void refuse_absurd_rates(const Calibration& calibration) {
   constexpr Bandwidth kMost(1e18);
   const auto check = [&](const std::string& key, Bandwidth rate) {
-    const auto origin = calibration.origins.find(key);
-    if (origin == calibration.origins.end() || (kLeastBandwidth <= rate && rate <= kMost)) return;
+    const auto provenance = calibration.provenances.find(key);
+    if (provenance == calibration.provenances.end() || (kLeastBandwidth <= rate && rate <= kMost)) return;
     throw InputError("{} comes to {} ({}), which no working cluster has; run the benchmark again", key, to_string(rate),
-                     printable(origin->second.source));
+                     printable(provenance->second.source));
   };
   for (const Link& link : calibration.cluster.links) check(key_of(link, "bandwidth"), link.bandwidth);
   if (const auto rate = calibration.cluster.storage_bandwidth) check("storage_bandwidth", *rate);
@@ -360,16 +361,16 @@ void refuse_absurd_rates(const Calibration& calibration) {
 
 }  // namespace
 
-void Calibration::mark(const Link& link, std::string_view key, cluster::Origin origin) {
-  origins[key_of(link, key)] = std::move(origin);
+void Calibration::mark(const Link& link, std::string_view key, cluster::Provenance provenance) {
+  provenances[key_of(link, key)] = std::move(provenance);
 }
 
 Basis Calibration::basis_of(const Link& link, std::string_view key) const {
-  const auto found = origins.find(key_of(link, key));
-  return found == origins.end() ? Basis::Assumed : found->second.basis;
+  const auto found = provenances.find(key_of(link, key));
+  return found == provenances.end() ? Basis::Assumed : found->second.basis;
 }
 
-std::string Calibration::text() const { return cluster::with_origins(cluster::to_toml(cluster), origins); }
+std::string Calibration::text() const { return cluster::with_provenance(cluster::to_toml(cluster), provenances); }
 
 Calibration calibrate(const importers::Evidence& evidence, const std::optional<std::string>& base) {
   Calibration calibration = choose_hardware(evidence, base);

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "cluster/origins.h"
+#include "cluster/provenance.h"
 #include "importers/evidence/evidence.h"
 
 // From other tools' output to a cluster. docs/clusters.md describes the rules.
@@ -12,11 +12,11 @@ namespace caravan::calibrate {
 
 struct Calibration {
   cluster::Cluster cluster;
-  cluster::Origins origins;
+  cluster::Provenances provenances;
   /// What was assumed, left out or found odd.
   std::vector<std::string> notes;
 
-  void mark(const cluster::Link& link, std::string_view key, cluster::Origin origin);
+  void mark(const cluster::Link& link, std::string_view key, cluster::Provenance provenance);
   /// Assumed, if nothing else is known.
   cluster::Basis basis_of(const cluster::Link& link, std::string_view key) const;
   /// A complete cluster file.

@@ -51,7 +51,7 @@ double geometric_mean(const std::vector<double>& values) {
   return std::exp(sum / static_cast<double>(values.size()));
 }
 
-cluster::Origin measured_in(const Curves& curves, std::string_view prefix = "") {
+cluster::Provenance measured_in(const Curves& curves, std::string_view prefix = "") {
   std::set<std::string> sources;
   for (const CollectiveCurve* curve : curves) sources.insert(curve->source);
   const std::string more = sources.size() > 1 ? fmt::format(" and {} more", sources.size() - 1) : "";
@@ -197,20 +197,20 @@ class LevelFit {
   }
 
   /// A nominal bandwidth stays, and the efficiency takes up the difference.
-  void set_rate(Bandwidth rate, const cluster::Origin& origin) {
+  void set_rate(Bandwidth rate, const cluster::Provenance& provenance) {
     const double share = rate / link_->bandwidth;
     if (calibration_->basis_of(*link_, "bandwidth") != Basis::Nominal || share > 1 || share < kLeastShare) {
       link_->bandwidth = rate;
-      calibration_->mark(*link_, "bandwidth", origin);
+      calibration_->mark(*link_, "bandwidth", provenance);
     }
     link_->efficiency = rate / link_->bandwidth;
-    calibration_->mark(*link_, "efficiency", origin);
+    calibration_->mark(*link_, "efficiency", provenance);
   }
 
-  void set_latency(Seconds latency, const cluster::Origin& origin) {
+  void set_latency(Seconds latency, const cluster::Provenance& provenance) {
     link_->latency = latency;
     link_->gap = std::min(link_->gap, latency);
-    calibration_->mark(*link_, "latency", origin);
+    calibration_->mark(*link_, "latency", provenance);
   }
 
   /// Upper levels of switches carry what the NICs inject, so they keep their taper.

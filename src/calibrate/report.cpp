@@ -136,15 +136,15 @@ void list_columns(Columns<LinkRow>& columns) {
   columns.add("point_to_point", &LinkRow::point_to_point);
 }
 
-struct OriginRow : cluster::Origin {};
+struct ProvenanceRow : cluster::Provenance {};
 
-void list_columns(Columns<OriginRow>& columns) {
-  columns.add("basis", &OriginRow::basis);
-  columns.add("source", &OriginRow::source);
+void list_columns(Columns<ProvenanceRow>& columns) {
+  columns.add("basis", &ProvenanceRow::basis);
+  columns.add("source", &ProvenanceRow::source);
 }
 
 struct ClusterRow : Cluster {
-  std::map<std::string, OriginRow> origins;
+  std::map<std::string, ProvenanceRow> provenances;
 };
 
 void list_columns(Columns<ClusterRow>& columns) {
@@ -156,12 +156,13 @@ void list_columns(Columns<ClusterRow>& columns) {
   columns.add("gpus_per_node", &Row::gpus_per_node);
   columns.add("links", [](const Row& row) { return rows_of<LinkRow>(row.links); });
   columns.add("storage_bytes_per_s", &Row::storage_bandwidth);
-  columns.add("origins", &Row::origins);
+  columns.add("origins", &Row::provenances);
 }
 
 ClusterRow cluster_row(const CalibrationReport& report) {
   ClusterRow row{report.calibration.cluster};
-  for (const auto& [key, origin] : cluster::read_origins(report.calibration.text())) row.origins[key] = {origin};
+  for (const auto& [key, provenance] : cluster::read_provenance(report.calibration.text()))
+    row.provenances[key] = {provenance};
   return row;
 }
 
@@ -203,9 +204,9 @@ std::string findings_text(const importers::Evidence& evidence) {
 Table cluster_table(const ClusterRow& cluster) {
   Table table({"<cluster", "value", "<basis", "<source"});
   const auto add = [&](const std::string& label, const std::string& value, const std::string& key) {
-    const auto found = cluster.origins.find(key);
-    const OriginRow origin = found == cluster.origins.end() ? OriginRow() : found->second;
-    table.add({label, value, std::string(name_of(origin.basis)), origin.source});
+    const auto found = cluster.provenances.find(key);
+    const ProvenanceRow provenance = found == cluster.provenances.end() ? ProvenanceRow() : found->second;
+    table.add({label, value, std::string(name_of(provenance.basis)), provenance.source});
   };
   add("GPU", cluster.accelerator.name, "accelerator.name");
   add("memory", to_string(cluster.accelerator.memory), "accelerator.memory");

@@ -6,12 +6,12 @@ namespace caravan::cluster {
 
 Seconds Accelerator::gemm_time(const GemmShape& shape, Precision precision) const {
   const auto [m, n, k, count] = shape;
-  const double products = gemm.fill * k + count * (m * n * (k + gemm.depth) + gemm.edge * (m + n) * k);
+  const double multiply_adds = gemm.fill * k + count * (m * n * (k + gemm.depth) + gemm.edge * (m + n) * k);
   const double efficiency = gemm.efficiency * gemm.sustained * (precision == Precision::Fp8 ? gemm.fp8 : 1);
-  const Seconds compute = launch + Flops(2 * products) / (peak.at(precision) * efficiency);
+  const Seconds compute = launch + Flops(2 * multiply_adds) / (peak.at(precision) * efficiency);
   // With few rows, as in a thinly loaded expert, reading the weights takes longer than using them.
-  const Bytes traffic = (m + n) * k * value_size(precision) + m * n * value_size(outside_products(precision));
-  return std::max(compute, stream_time(count * traffic));
+  const Bytes traffic = (m + n) * k * value_size(precision) + m * n * value_size(outside_gemms(precision));
+  return std::max(compute, memory_time(count * traffic));
 }
 
 Seconds Accelerator::attention_time(Flops flops, double keys, double width, Precision precision, bool native) const {
@@ -22,7 +22,7 @@ Seconds Accelerator::attention_time(Flops flops, double keys, double width, Prec
   return launch + flops * narrowness / (peak.at(precision) * efficiency);
 }
 
-Seconds Accelerator::stream_time(Bytes traffic) const {
+Seconds Accelerator::memory_time(Bytes traffic) const {
   return launch + traffic / (memory_bandwidth * memory_efficiency);
 }
 

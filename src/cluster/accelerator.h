@@ -17,15 +17,15 @@ constexpr Bytes value_size(Precision precision) {
   return Bytes(precision == Precision::Fp32 ? 4 : precision == Precision::Fp8 ? 1 : 2);
 }
 
-/// Training in fp8 uses it only for the operands of large products, and bf16 for the rest.
-constexpr Precision outside_products(Precision precision) {
+/// Training in fp8 uses it only for the operands of large GEMMs, and bf16 for the rest.
+constexpr Precision outside_gemms(Precision precision) {
   return precision == Precision::Fp8 ? Precision::Bf16 : precision;
 }
 
 enum class DeviceKind { Gpu, Cpu };
 constexpr auto names(DeviceKind /*tag*/) { return std::to_array<std::string_view>({"gpu", "cpu"}); }
 
-/// `count` products of an m x k and a k x n matrix, launched as one kernel.
+/// `count` GEMMs of an m x k and a k x n matrix, launched as one kernel.
 struct GemmShape {
   double m = 0;
   double n = 0;
@@ -35,9 +35,9 @@ struct GemmShape {
   Flops flops() const { return Flops(2 * m * n * k * count); }
 };
 
-/// Efficiency as a function of shape. Each term is work that a product costs beyond its own multiply-adds.
+/// Efficiency as a function of shape. Each term is work that a GEMM costs beyond its own multiply-adds.
 struct GemmCurve {
-  /// The share of the peak that the largest products reach.
+  /// The share of the peak that the largest GEMMs reach.
   double efficiency = 0.8;
   /// Outputs' worth of tiles that stand idle in the last wave.
   double fill = 0;
@@ -70,7 +70,7 @@ struct Accelerator {
   /// Held outside the tensor allocator: the driver's context, communication buffers, code.
   Bytes runtime_overhead;
   Bandwidth memory_bandwidth;
-  /// The share of that bandwidth which streaming kernels reach.
+  /// The share of that bandwidth which memory-bound kernels reach.
   double memory_efficiency = 0.8;
   /// The least time that a kernel takes.
   Seconds launch;
@@ -78,7 +78,7 @@ struct Accelerator {
   std::map<Precision, FlopRate> peak;
   /// On a chip whose fp32 peak is that of TF32: the rate of fp32 proper.
   std::optional<FlopRate> fp32_without_tf32;
-  /// PyTorch multiplies all experts' rows in one kernel there, in bf16.
+  /// PyTorch multiplies all experts' tokens in one kernel there, in bf16.
   bool grouped_gemm = false;
   GemmCurve gemm;
   AttentionCurve attention;
@@ -96,7 +96,7 @@ struct Accelerator {
   /// For `flops` of attention in which a query meets `keys` keys on average, with heads of `width`.
   Seconds attention_time(Flops flops, double keys, double width, Precision precision, bool native = true) const;
   /// For one kernel that reads and writes `traffic` in all.
-  Seconds stream_time(Bytes traffic) const;
+  Seconds memory_time(Bytes traffic) const;
 };
 
 }  // namespace caravan::cluster

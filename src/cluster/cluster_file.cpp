@@ -119,9 +119,9 @@ constexpr Unit kFlopRate{"TFLOP/s", 1e12, "FLOP/s"};
 /// A JSON string is a TOML string too.
 std::string toml_string(std::string_view text) { return Json(text).on_one_line(); }
 
-Cluster read_cluster(const SettingsFile& settings) {
-  const Field& file = settings.fields;
-  Cluster cluster{.name = settings.name};
+Cluster read_cluster(const LayeredToml& layered) {
+  const Field& file = layered.fields;
+  Cluster cluster{.name = layered.name};
   cluster.gpus_per_node = static_cast<int>(file["gpus_per_node"].integer({1, kMaxGpus}, 1));
   cluster.gpus = static_cast<int>(file["gpus"].integer({1, kMaxGpus}, 0));
   cluster.host_memory = file["host_memory"].bytes(cluster.host_memory);
@@ -141,11 +141,11 @@ Cluster read_cluster(const SettingsFile& settings) {
 }  // namespace
 
 Cluster parse_cluster(std::string_view text, const std::string& source) {
-  return read_cluster(parse_settings("clusters", text, source));
+  return read_cluster(parse_layered_toml("clusters", text, source));
 }
 
 Cluster load_cluster(const std::string& argument) {
-  return read_cluster(load_settings("clusters", "cluster", argument));
+  return read_cluster(load_layered_toml("clusters", "cluster", argument));
 }
 
 Accelerator preset_accelerator(const std::string& name) {
@@ -167,7 +167,7 @@ std::string to_toml(const Cluster& cluster, Digits digits) {
                     : fmt::format("{:.7g} {}", quantity.value() / unit.size, unit.name));
   };
 
-  number("version", kSettingsVersion);
+  number("version", kLayeredTomlVersion);
   word("name", cluster.name);
   if (cluster.gpus > 0) number("gpus", cluster.gpus);
   number("gpus_per_node", cluster.gpus_per_node);

@@ -11,7 +11,7 @@ struct GroupShape {
   int stride = 1;
 };
 
-/// What an all-to-all of routed rows can save, and what it loses.
+/// What an all-to-all of routed tokens can save, and what it loses.
 struct Routes {
   /// Each row stands this many times, for random members. Copies for one GPU, or for one other node, travel as one.
   int copies = 1;
@@ -22,7 +22,7 @@ struct Routes {
   double kernel_efficiency = 1;
 };
 
-/// Prices communication in a job that holds the first `gpus` GPUs of a cluster.
+/// Estimates communication in a job that holds the first `gpus` GPUs of a cluster.
 class Fabric {
  public:
   Fabric(const Cluster& cluster, int gpus) : cluster_(&cluster), gpus_(gpus) {}

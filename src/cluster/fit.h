@@ -13,7 +13,7 @@ struct GemmSample {
 };
 
 struct GemmFit {
-  /// The rate that ever larger products tend to.
+  /// The rate that ever larger GEMMs tend to.
   FlopRate limit;
   double edge = 0;
   double depth = 0;

@@ -9,12 +9,12 @@
 namespace caravan::estimate {
 
 /// Parameters on one GPU, before ZeRO shards them.
-struct Holding {
+struct LocalParameters {
   double trained = 0;
   /// Under LoRA, the weights that are not trained.
   Bytes frozen;
 
-  Holding& add(const Holding& other, double times) {
+  LocalParameters& add(const LocalParameters& other, double times) {
     trained += other.trained * times;
     frozen += other.frozen * times;
     return *this;
@@ -25,12 +25,12 @@ struct Holding {
 struct Cost {
   schedule::PhaseTimes forward;
   schedule::PhaseTimes backward;
-  /// The part of the backward pass that no other stage waits for.
+  /// The part of the backward pass that no other chunk waits for.
   Seconds weight_gradients;
   /// The host's time to issue the forward pass.
   Seconds issue;
   Bytes saved;
-  /// The part of `saved` and `workspace` that grows with the rows that the experts receive.
+  /// The part of `saved` and `workspace` that grows with the tokens that the experts receive.
   Bytes routed_saved;
   Bytes routed_workspace;
   /// Moved to the host between the passes.
@@ -38,8 +38,8 @@ struct Cost {
   /// The most that is needed at any one moment beyond what is saved.
   Bytes workspace;
   Bytes logits;
-  Holding dense;
-  Holding expert;
+  LocalParameters dense;
+  LocalParameters expert;
   /// The weights of the largest layer, in the precision that they are used in.
   Bytes largest_dense;
   Bytes largest_expert;

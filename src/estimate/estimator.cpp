@@ -6,35 +6,37 @@ namespace caravan::estimate {
 using layout::Layout;
 using schedule::Phase;
 
-std::vector<Redo> Estimator::meanings(layout::Recompute recompute) const {
+std::vector<RecomputeScope> Estimator::recompute_scopes(layout::Recompute recompute) const {
   const framework::Software& software = problem_.software;
-  if (recompute == layout::Recompute::None) return {Redo::Nothing};
-  if (recompute == layout::Recompute::Full) return {Redo::Everything};
-  if (software.framework.design.selective_by_operation) return {Redo::AlternateProducts};
+  if (recompute == layout::Recompute::None) return {RecomputeScope::Nothing};
+  if (recompute == layout::Recompute::Full) return {RecomputeScope::Everything};
+  if (software.framework.design.selective_by_operation) return {RecomputeScope::AlternateGemms};
   if (software.selective == framework::Selective::FeedForward || software.framework.design.selective_feed_forward)
-    return {Redo::FeedForward};
+    return {RecomputeScope::FeedForward};
   if (software.selective == framework::Selective::CheapParts || software.attention == framework::AttentionKernel::Eager)
-    return {Redo::CheapParts};
-  return {Redo::CheapParts, Redo::FeedForward};
+    return {RecomputeScope::CheapParts};
+  return {RecomputeScope::CheapParts, RecomputeScope::FeedForward};
 }
 
-PartCosts Estimator::price_parts(const Layout& layout, Redo redo) const {
-  const OperationPricer pricer(problem_, layout);
-  const auto price = [&](const model::Operations& operations, Redo how) {
-    return price_operations(problem_, pricer, operations, how);
+PartCosts Estimator::estimate_parts(const Layout& layout, RecomputeScope scope) const {
+  const OperationEstimator estimator(problem_, layout);
+  const auto cost_of = [&](const model::Operations& operations, RecomputeScope how) {
+    return estimate_operations(problem_, estimator, operations, how);
   };
-  PartCosts parts{.embedding = price(inventory_.embedding, Redo::Nothing),
-                  .head = price(inventory_.head, Redo::Nothing),
-                  .redo = redo};
-  for (const model::Operations& kind : inventory_.kinds) parts.layers.push_back(price(kind, redo));
-  if (redo == Redo::Everything &&
+  PartCosts parts{.embedding = cost_of(inventory_.embedding, RecomputeScope::Nothing),
+                  .head = cost_of(inventory_.head, RecomputeScope::Nothing),
+                  .recompute_scope = scope};
+  for (const model::Operations& kind : inventory_.kinds) parts.layers.push_back(cost_of(kind, scope));
+  if (scope == RecomputeScope::Everything &&
       problem_.software.framework.rules.partial_recompute != framework::PartialRecompute::None) {
-    for (const model::Operations& kind : inventory_.kinds) parts.kept_layers.push_back(price(kind, Redo::Nothing));
+    for (const model::Operations& kind : inventory_.kinds)
+      parts.kept_layers.push_back(cost_of(kind, RecomputeScope::Nothing));
   }
-  if (!inventory_.predictors.empty()) {
-    Cost predictors = price(inventory_.predictors, redo == Redo::Everything ? Redo::FeedForward : redo);
-    predictors.logits += parts.head.logits;
-    parts.head.add(predictors);
+  if (!inventory_.mtp_layers.empty()) {
+    Cost mtp_layers =
+        cost_of(inventory_.mtp_layers, scope == RecomputeScope::Everything ? RecomputeScope::FeedForward : scope);
+    mtp_layers.logits += parts.head.logits;
+    parts.head.add(mtp_layers);
   }
   if (chunks_loss(problem_, layout)) {
     // Such a loss finishes each chunk's backward pass while its logits exist.
@@ -52,10 +54,12 @@ PartCosts Estimator::in_context(PartCosts parts, const Layout& layout) const {
   if (waits && !chunks_loss(problem_, layout)) {
     parts.head.saved += parts.head.logits;  // every micro-batch's wait for the backward pass
   }
-  for (Cost& layer : parts.layers) layer = estimate::in_context(layer, problem_, layout, parts.redo);
-  for (Cost& layer : parts.kept_layers) layer = estimate::in_context(layer, problem_, layout, Redo::Nothing);
+  for (Cost& layer : parts.layers) layer = estimate::in_context(layer, problem_, layout, parts.recompute_scope);
+  for (Cost& layer : parts.kept_layers) layer = estimate::in_context(layer, problem_, layout, RecomputeScope::Nothing);
   for (Cost* end : {&parts.embedding, &parts.head}) {
-    *end = estimate::in_context(*end, problem_, layout, parts.redo == Redo::Everything ? Redo::Nothing : parts.redo);
+    *end = estimate::in_context(
+        *end, problem_, layout,
+        parts.recompute_scope == RecomputeScope::Everything ? RecomputeScope::Nothing : parts.recompute_scope);
     if (layout.zero >= 2) end->largest_dense = working_weights(end->dense, problem_.software);
   }
   return parts;
@@ -72,22 +76,23 @@ Cost Estimator::sum(const PartCosts& parts, bool kept) const {
 
 Plan Estimator::estimate(const Layout& layout) const {
   std::vector<Plan> plans;
-  for (const Redo redo : meanings(layout.recompute)) {
-    plans.push_back(draft(layout, in_context(price_parts(layout, redo), layout)).finish());
-    plans.back().recomputes_feed_forward = redo == Redo::FeedForward;
+  for (const RecomputeScope scope : recompute_scopes(layout.recompute)) {
+    plans.push_back(pipeline(layout, in_context(estimate_parts(layout, scope), layout)).finish());
+    plans.back().recomputes_feed_forward = scope == RecomputeScope::FeedForward;
   }
-  // To redo more can be quicker too, where it spares offloading.
+  // To recompute more can be quicker too, where it spares offloading.
   return std::ranges::min(plans, {}, [](const Plan& plan) { return Score{plan.shortfall(), plan.step_time}; });
 }
 
 Timeline Estimator::timeline(const Plan& plan, int most_micro_batches) const {
   const Layout& layout = plan.layout;
-  const Redo redo = plan.recomputes_feed_forward ? Redo::FeedForward : meanings(layout.recompute).front();
-  return draft(layout, in_context(price_parts(layout, redo), layout)).timeline(most_micro_batches);
+  const RecomputeScope scope =
+      plan.recomputes_feed_forward ? RecomputeScope::FeedForward : recompute_scopes(layout.recompute).front();
+  return pipeline(layout, in_context(estimate_parts(layout, scope), layout)).timeline(most_micro_batches);
 }
 
 std::vector<OperationCost> Estimator::operations(const Layout& layout) const {
-  const OperationPricer pricer(problem_, layout);
+  const OperationEstimator estimator(problem_, layout);
   std::vector<OperationCost> list;
   const auto add = [&](const model::Operations& operations, int times) {
     for (const model::Operation& operation : operations) {
@@ -96,7 +101,7 @@ std::vector<OperationCost> Estimator::operations(const Layout& layout) const {
       };
       auto row = std::ranges::find_if(list, same);
       if (row == list.end()) row = list.insert(row, {operation.name, operation.routed()});
-      const Cost cost = pricer.price(operation);
+      const Cost cost = estimator.cost_of(operation);
       row->time += times * cost.work();
       row->saved += times * (cost.saved + cost.logits);
     }
@@ -106,7 +111,7 @@ std::vector<OperationCost> Estimator::operations(const Layout& layout) const {
     add(inventory_.kinds[kind], inventory_.count(kind, {0, problem_.model.layer_count()}));
   }
   add(inventory_.head, 1);
-  add(inventory_.predictors, 1);
+  add(inventory_.mtp_layers, 1);
   return list;
 }
 

@@ -2,9 +2,9 @@
 
 #include <vector>
 
-#include "estimate/draft.h"
 #include "estimate/inventory.h"
-#include "estimate/layer_pricer.h"
+#include "estimate/layer.h"
+#include "estimate/pipeline.h"
 #include "estimate/plan.h"
 #include "estimate/problem.h"
 
@@ -26,14 +26,14 @@ class Estimator {
 
   // The steps of `estimate`, so that a search can share the early ones between layouts and skip the late ones.
 
-  /// The meanings that a layout's `recompute` may take. The first that fits is used, or else the last.
-  std::vector<Redo> meanings(layout::Recompute recompute) const;
+  /// What a layout's `recompute` may mean. The first that fits is used, or else the last.
+  std::vector<RecomputeScope> recompute_scopes(layout::Recompute recompute) const;
   /// Depends only on tp, cp, ep, etp, sequence parallelism and the micro-batch.
-  PartCosts price_parts(const layout::Layout& layout, Redo redo) const;
+  PartCosts estimate_parts(const layout::Layout& layout, RecomputeScope scope) const;
   /// Adds what depends on the rest of the layout. Only the all-to-all gets shorter by it.
   PartCosts in_context(PartCosts parts, const layout::Layout& layout) const;
   const Inventory& inventory() const { return inventory_; }
-  Draft draft(const layout::Layout& layout, const PartCosts& parts) const {
+  PipelineEstimator pipeline(const layout::Layout& layout, const PartCosts& parts) const {
     return {problem_, inventory_, layout, parts};
   }
 

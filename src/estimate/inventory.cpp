@@ -14,7 +14,7 @@ Flops forward_flops(const model::Operations& operations, int seq) {
   return sum;
 }
 
-/// Frozen weights need no gradient, which saves one of a product's three passes.
+/// Frozen weights need no gradient, which saves one of a GEMM's three passes.
 Flops saved_by_freezing(const model::Operations& operations) {
   Flops sum;
   for (const model::Operation& operation : operations) {
@@ -28,7 +28,7 @@ Flops saved_by_freezing(const model::Operations& operations) {
 Inventory::Inventory(const Problem& problem)
     : embedding(model::embedding_operations(problem.model)),
       head(model::head_operations(problem.model)),
-      predictors(model::predictor_operations(problem.model)),
+      mtp_layers(model::mtp_operations(problem.model)),
       flops_per_token(model::training_flops_per_token(problem.model, problem.job.seq)) {
   std::vector<model::Layer> seen;
   for (const model::Layer& layer : problem.model.layers) {
@@ -52,14 +52,14 @@ std::vector<int> split_of(const Problem& problem, const Inventory& inventory, co
   const int chunks = layout.chunks();
   const model::Model& model = problem.model;
   if (!problem.software.framework.design.splits_by_flops) {
-    return layout::split_evenly(model.layer_count(), chunks, static_cast<int>(model.predictors.size()));
+    return layout::split_evenly(model.layer_count(), chunks, static_cast<int>(model.mtp_layers.size()));
   }
   // Such frameworks count the weights alone, which is the work on a sequence of one token.
   std::vector<double> work;
   for (const std::size_t kind : inventory.kind_of_layer)
     work.push_back(forward_flops(inventory.kinds[kind], 1).value());
   return layout::split_by_work(
-      work, (forward_flops(inventory.head, 1) + forward_flops(inventory.predictors, 1)).value(), chunks);
+      work, (forward_flops(inventory.head, 1) + forward_flops(inventory.mtp_layers, 1)).value(), chunks);
 }
 
 }  // namespace caravan::estimate

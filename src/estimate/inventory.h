@@ -21,7 +21,7 @@ struct Inventory {
   std::vector<model::Operations> kinds;
   std::vector<std::size_t> kind_of_layer;
   model::Operations head;
-  model::Operations predictors;
+  model::Operations mtp_layers;
   Flops flops_per_token;
 
  private:

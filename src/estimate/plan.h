@@ -46,10 +46,10 @@ struct Stage {
   StageMemory memory;
 };
 
-/// How uneven routing bears on memory. A skew is the busiest expert rank's rows over the mean.
+/// How uneven routing bears on memory. A skew is the busiest expert rank's routed tokens over the mean.
 struct RoutingMargin {
   /// What each rank's experts get of one micro-batch under even routing.
-  double rows = 0;
+  double routed_tokens = 0;
   double assumed_skew = 1;
   /// If every token chose the same rank's experts.
   double worst_skew = 1;

@@ -3,7 +3,7 @@
 #include <array>
 
 #include "cluster/collectives.h"
-#include "estimate/layer_pricer.h"
+#include "estimate/layer.h"
 #include "layout/grid.h"
 
 namespace caravan::estimate {
@@ -14,7 +14,7 @@ using schedule::Phase;
 
 /// Parameters, and the ranks that hold copies of them.
 struct Copies {
-  Holding holding;
+  LocalParameters local;
   cluster::GroupShape group;
   Bytes largest_layer;
 
@@ -27,31 +27,31 @@ std::array<Copies, 2> copies_of(const Problem& problem, const layout::Layout& la
   return {{{rank.dense, grid.data(), rank.largest_dense}, {rank.expert, grid.expert_data(), rank.largest_expert}}};
 }
 
-/// Five Newton-Schulz steps of three products each, on matrices about as high as the hidden size.
+/// Five Newton-Schulz steps of three GEMMs each, on matrices about as high as the hidden size.
 Seconds orthogonalize(const Problem& problem, double parameters) {
   const auto side = static_cast<double>(problem.model.hidden);
   const cluster::GemmShape shape{side, side, side, 5 * 2.5 * parameters / side / side};
-  return problem.cluster.accelerator.gemm_time(shape, cluster::outside_products(problem.software.precision));
+  return problem.cluster.accelerator.gemm_time(shape, cluster::outside_gemms(problem.software.precision));
 }
 
 }  // namespace
 
-Update price_update(const Problem& problem, const layout::Layout& layout, const Cost& rank) {
+Update estimate_update(const Problem& problem, const layout::Layout& layout, const Cost& rank) {
   const auto& [model, cluster, job, software] = problem;
   const cluster::Fabric fabric(cluster, job.gpus);
   const framework::StateBytes state = framework::state_bytes(software);
-  const Bytes value = cluster::value_size(cluster::outside_products(software.precision));
+  const Bytes value = cluster::value_size(cluster::outside_gemms(software.precision));
   Update update;
   double owned = 0;
   for (const Copies& copies : copies_of(problem, layout, rank)) {
-    const double trained = copies.holding.trained;
+    const double trained = copies.local.trained;
     if (trained == 0) continue;
     owned += trained * copies.share(layout, 1);
     const Seconds reduce = fabric.all_gather(copies.group, trained * state.gradient_message());
     if (!shards_each_pass(layout)) update.reduce += layout.zero == 0 ? 2 * reduce : reduce;
     if (layout.zero > 0 && !(layout.zero == 3 && layout.pp == 1)) {
-      update.gather += fabric.all_gather(
-          copies.group, layout.zero == 3 ? working_weights(copies.holding, software) : trained * value);
+      update.gather +=
+          fabric.all_gather(copies.group, layout.zero == 3 ? working_weights(copies.local, software) : trained * value);
     }
   }
   const double share = software.overlap ? software.framework.overlap.gradients : 0;
@@ -76,13 +76,13 @@ Update price_update(const Problem& problem, const layout::Layout& layout, const 
     update.optimizer = traffic / cluster.host_memory_bandwidth * cluster.gpus_per_node;
     update.offload = owned * (state.gradient + value) / cluster.accelerator.host_link;
   } else {
-    update.optimizer = cluster.accelerator.stream_time(traffic * software.framework.speed.optimizer_passes);
+    update.optimizer = cluster.accelerator.memory_time(traffic * software.framework.speed.optimizer_passes);
   }
   if (software.optimizer == framework::Optimizer::Muon) update.optimizer += orthogonalize(problem, owned);
   return update;
 }
 
-StageMemory price_memory(const Problem& problem, const layout::Layout& layout, const Cost& rank, double held) {
+StageMemory estimate_memory(const Problem& problem, const layout::Layout& layout, const Cost& rank, double held) {
   const framework::Software& software = problem.software;
   const framework::Footprint& footprint = software.framework.footprint;
   const framework::StateBytes state = framework::state_bytes(software);
@@ -93,11 +93,11 @@ StageMemory price_memory(const Problem& problem, const layout::Layout& layout, c
                      .runtime = problem.cluster.accelerator.runtime_overhead,
                      .host = held * rank.offloaded};
   for (const Copies& copies : copies_of(problem, layout, rank)) {
-    const auto [trained, frozen] = copies.holding;
+    const auto [trained, frozen] = copies.local;
     memory.weights += (trained * state.weight + frozen) * copies.share(layout, 3);
     memory.gradients += trained * state.gradient * copies.share(layout, 2);
     memory.optimizer += trained * (state.master + state.moments) * copies.share(layout, 1);
-    const Bytes weights = working_weights(copies.holding, software);
+    const Bytes weights = working_weights(copies.local, software);
     if (layout.zero < 2 || (copies.group.size == 1 && !offloads_gradients(layout, software)) || weights == Bytes(0))
       continue;
     // Without a pipeline, one layer is in use and the next is arriving. With one, the whole stage stays gathered.

@@ -20,12 +20,12 @@ struct Update {
   Seconds after_norm() const { return optimizer + offload + gather; }
 };
 
-Update price_update(const Problem& problem, const layout::Layout& layout, const Cost& rank);
+Update estimate_update(const Problem& problem, const layout::Layout& layout, const Cost& rank);
 
 /// `held` is how many micro-batches' worth of the rank's saved activations it holds at the peak.
-StageMemory price_memory(const Problem& problem, const layout::Layout& layout, const Cost& rank, double held);
+StageMemory estimate_memory(const Problem& problem, const layout::Layout& layout, const Cost& rank, double held);
 
-/// By how much the rank's total memory grows if its experts' rows double.
+/// By how much the rank's total memory grows if its experts' tokens double.
 Bytes routed_memory(const Problem& problem, const Cost& rank, double held);
 
 }  // namespace caravan::estimate

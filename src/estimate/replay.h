@@ -7,13 +7,13 @@
 
 namespace caravan::estimate {
 
-/// One stage's part in one micro-batch.
-struct StageLoad {
+/// One chunk's part in one micro-batch.
+struct ChunkLoad {
   Seconds forward;
   Seconds backward;
   /// The part of `backward` that can be put off.
   Seconds weight_gradients;
-  /// To the next stage, and the same back.
+  /// To the next chunk, and the same back.
   Seconds transfer;
   /// Held from the forward pass to the backward pass.
   Bytes saved;
@@ -29,7 +29,7 @@ struct RankOutcome {
 using schedule::Span;
 
 /// Plays a schedule against the clock: an action starts once its rank is free and its input has arrived.
-std::vector<RankOutcome> replay(const schedule::Schedule& schedule, const std::vector<StageLoad>& stages,
+std::vector<RankOutcome> replay(const schedule::Schedule& schedule, const std::vector<ChunkLoad>& chunks,
                                 std::vector<Span>* spans = nullptr);
 
 }  // namespace caravan::estimate

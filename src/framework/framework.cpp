@@ -62,7 +62,7 @@ Rules read_rules(const Reader& in) {
   rules.partial_recompute = in.table["partial_recompute"].choice<PartialRecompute>(rules.partial_recompute);
   in.flag("reorders", rules.reorders);
   in.flag("offloads_unsharded_optimizer", rules.offloads_unsharded_optimizer);
-  in.flag("pipelines_predictors", rules.pipelines_predictors);
+  in.flag("pipelines_predictors", rules.pipelines_mtp_layers);
   in.flag("experts_on_shards", rules.experts_on_shards);
   in.flag("pytorch_schedules", rules.pytorch_schedules);
   return rules;
@@ -159,8 +159,8 @@ Footprint read_footprint(const Reader& in) {
   return footprint;
 }
 
-Framework read_framework(const SettingsFile& settings) {
-  const auto& [file, name, own_text] = settings;
+Framework read_framework(const LayeredToml& layered) {
+  const auto& [file, name, own_text] = layered;
   Framework framework{.name = name, .rules = read_rules({file["rules"]}), .state = read_state({file["state"]}, {})};
   framework.fp16_state = read_state({file["fp16_state"]}, framework.state);
   framework.design = read_design({file["design"]});
@@ -176,17 +176,17 @@ Framework read_framework(const SettingsFile& settings) {
 }  // namespace
 
 Framework load_framework(const std::string& argument) {
-  return read_framework(load_settings("frameworks", "framework", argument));
+  return read_framework(load_layered_toml("frameworks", "framework", argument));
 }
 
 Framework parse_framework(std::string_view text, const std::string& source) {
-  return read_framework(parse_settings("frameworks", text, source));
+  return read_framework(parse_layered_toml("frameworks", text, source));
 }
 
 Framework preset_framework(const std::string& name) {
   const auto text = find_preset("frameworks", name);
   if (!text) throw InputError("framework {}: no such preset{}", quote(name), preset_hint("frameworks", name));
-  return read_framework({parse_settings("frameworks", *text, "preset " + name).fields, name});
+  return read_framework({parse_layered_toml("frameworks", *text, "preset " + name).fields, name});
 }
 
 }  // namespace caravan::framework

@@ -24,7 +24,7 @@ enum class Dispatch {
   Dedup,
   /// Dedup for a model whose router limits each token to a few nodes, since that is what the limit is for.
   AsRouted,
-  /// Whichever of flat and dedup is priced lower.
+  /// Whichever of flat and dedup is predicted to be quicker.
   Auto
 };
 constexpr auto names(Dispatch /*tag*/) {
@@ -73,7 +73,7 @@ struct Rules {
   /// It can place the pipeline inside data parallelism.
   bool reorders = false;
   bool offloads_unsharded_optimizer = true;
-  bool pipelines_predictors = true;
+  bool pipelines_mtp_layers = true;
   /// Experts spread over the tensor-parallel ranks first, and then only over ranks that shard the weights.
   bool experts_on_shards = false;
   /// 1F1B must fill the pipeline, and interleaving must split the micro-batches into equal rounds.
@@ -95,9 +95,9 @@ struct StateBytes {
 
 /// How a framework goes about its work.
 struct Design {
-  /// `--recompute selective` saves every other product's output, instead of redoing named modules.
+  /// `--recompute selective` saves every other GEMM's output, instead of recomputing named modules.
   bool selective_by_operation = false;
-  /// `--recompute selective` redoes each feed-forward block, and nothing else.
+  /// `--recompute selective` recomputes each feed-forward block, and nothing else.
   bool selective_feed_forward = false;
   /// Gradients are summed and weights gathered a layer at a time, so the embedding's are never hidden.
   bool reduces_by_layer = false;
@@ -109,7 +109,7 @@ struct Design {
   bool scatters_pipeline_messages = true;
   /// Its attention kernel is written for the chip, as cuDNN's and FlashAttention-3 are.
   bool native_attention = true;
-  /// Weight gradients are added where they lie, by the product itself.
+  /// Weight gradients are added where they lie, by the GEMM itself.
   bool fused_accumulation = true;
   /// The experts read tokens where they lie, add their results in place, and recompute their activation.
   bool fused_experts = false;
@@ -118,13 +118,13 @@ struct Design {
   /// GEMMs in fp32 use TF32.
   bool tf32 = true;
   Dispatch dispatch = Dispatch::Flat;
-  /// Rows follow Caravan's hop plans.
+  /// Routed tokens follow Caravan's hop plans.
   bool hop_plans = false;
   /// ZeRO's shards of gradients and weights can follow the optimizer to the host.
   bool offloads_shards = true;
-  /// In fp8, products save their input in fp8.
+  /// In fp8, GEMMs save their input in fp8.
   bool saves_fp8_inputs = true;
-  /// Under sequence parallelism, products save their gathered input instead of gathering it again.
+  /// Under sequence parallelism, GEMMs save their gathered input instead of gathering it again.
   bool saves_gathered_inputs = false;
   /// Logits exist for at most this many tokens at a time; 0 for no limit.
   int loss_chunk_tokens = 0;
@@ -154,7 +154,7 @@ struct Speed {
   double logit_passes = 1;
   double cast_passes = 1;
   double expert_bias_passes = 1;
-  /// The share of the passes over routed rows that is left in fp8, whose kernels are fused further.
+  /// The share of the passes over routed tokens that is left in fp8, whose kernels are fused further.
   double fp8_expert_passes = 1;
   double dequantize_passes = 1;
   double optimizer_passes = 1;
@@ -168,7 +168,7 @@ struct Speed {
   double load_spread = 1.2;
   /// The share of a layer's computing that CPU ranks lose to waiting for each other, if they exchange within the layer.
   double lockstep = 0;
-  /// The busiest rank's rows over the mean, for a framework that balances its experts; 1 for one that does not.
+  /// The busiest rank's tokens over the mean, for a framework that balances its experts; 1 for one that does not.
   double balanced_skew = 1;
   /// Half the width of the range of a step time, as a logarithm, for the best-known kind of job.
   double uncertainty = 0.1;
@@ -177,7 +177,7 @@ struct Speed {
 /// The share of each kind of communication that hides behind compute, where there is enough of it.
 struct Overlap {
   double tensor = 0;
-  /// Input gradients reduced behind the weight-gradient product, which needs no switch.
+  /// Input gradients reduced behind the weight-gradient GEMM, which needs no switch.
   double tensor_backward = 0;
   double context = 0.8;
   double expert = 0;
@@ -192,7 +192,7 @@ struct Footprint {
   // What these save for the backward pass, as multiples of what a fused kernel saves.
   double norm = 1;
   double activation = 1;
-  /// Copies of the routed rows that are saved beyond the experts' input.
+  /// Copies of the routed tokens that are saved beyond the experts' input.
   double routed_copies = 0;
   /// At the peak of the loss.
   Bytes logit{6};

@@ -34,8 +34,8 @@ Rulebook::Rulebook(const layout::Job& job, const model::Model& model, const Fram
     if (has(seen, layer)) continue;
     seen.push_back(layer);
     for (const model::Operation& operation : model::layer_operations(model, layer)) {
-      if (const auto* attend = std::get_if<model::Attend>(&operation.work))
-        heads_.push_back({attend->heads, attend->kv_heads});
+      if (const auto* core = std::get_if<model::CoreAttention>(&operation.work))
+        heads_.push_back({core->heads, core->kv_heads});
       if (const auto* scan = std::get_if<model::Scan>(&operation.work)) heads_.push_back({scan->heads, scan->heads});
       const auto* matmul = std::get_if<model::Matmul>(&operation.work);
       if (matmul == nullptr || matmul->split != model::Split::Input) continue;
@@ -149,13 +149,13 @@ Verdict Rulebook::broken_by_pipeline(const layout::Layout& layout) const {
     return fmt::format("{} cannot run --schedule {} with {} micro-batches on --pp {}", framework_.name,
                        name_of(layout.schedule), layout.micro_batches(job_), layout.pp);
   }
-  if (layout.pp > 1 && !model_.predictors.empty() && !rules.pipelines_predictors) {
+  if (layout.pp > 1 && !model_.mtp_layers.empty() && !rules.pipelines_mtp_layers) {
     return fmt::format("{} cannot pipeline multi-token prediction; --no-mtp leaves it out", framework_.name);
   }
   if (v_shaped && layout.pp == 1) return fmt::format("--schedule {} needs --pp above 1", name_of(layout.schedule));
   if (layout.vpp > 1 && layout.pp == 1) return fmt::format("--vpp {} needs --pp above 1", layout.vpp);
   const int layers = model_.layer_count();
-  const std::int64_t most = layers + (rules.chunks_without_layers ? 2 + std::ssize(model_.predictors) : 0);
+  const std::int64_t most = layers + (rules.chunks_without_layers ? 2 + std::ssize(model_.mtp_layers) : 0);
   if (std::int64_t{layout.pp} * layout.vpp > most) {
     return fmt::format("--pp {}{} makes too many stages: the model has {}, which allows {}{}", layout.pp,
                        layout.vpp > 1 ? fmt::format(" x --vpp {}", layout.vpp) : "", counted(layers, "layer"), most,
@@ -223,7 +223,7 @@ Verdict Rulebook::broken_by_chunks(const layout::Layout& layout) const {
   if (rules.partial_recompute == PartialRecompute::None)
     return fmt::format("{} has no --recomputed-per-chunk", framework_.name);
   if (layers.empty())
-    layers = layout::split_evenly(model_.layer_count(), layout.chunks(), static_cast<int>(model_.predictors.size()));
+    layers = layout::split_evenly(model_.layer_count(), layout.chunks(), static_cast<int>(model_.mtp_layers.size()));
   const int most = std::ranges::max(recomputed);
   for (std::size_t i = 0; i < layers.size(); ++i) {
     if (recomputed[i] > layers[i])

@@ -19,7 +19,7 @@ Precision choose_precision(const Framework& framework, const cluster::Accelerato
   }
   const std::vector<Precision> candidates = wanted ? std::vector{*wanted} : offered;
   for (const Precision precision : candidates) {
-    if (accelerator.peak.contains(precision) && accelerator.peak.contains(cluster::outside_products(precision))) {
+    if (accelerator.peak.contains(precision) && accelerator.peak.contains(cluster::outside_gemms(precision))) {
       return precision;
     }
   }

@@ -15,11 +15,11 @@ enum class AttentionKernel { Flash, Eager };
 constexpr auto names(AttentionKernel /*tag*/) { return std::to_array<std::string_view>({"flash", "eager"}); }
 
 enum class Routing {
-  /// Every expert gets the same number of rows, as in a benchmark or after a long run with a balancing bias.
+  /// Every expert gets the same number of tokens, as in a benchmark or after a long run with a balancing bias.
   Balanced,
   /// Loads are uneven, and every rank waits for the busiest.
   Dropless,
-  /// Each expert's rows are cut or padded to the mean.
+  /// Each expert's tokens are cut or padded to the mean.
   Capacity
 };
 constexpr auto names(Routing /*tag*/) { return std::to_array<std::string_view>({"balanced", "dropless", "capacity"}); }
@@ -52,7 +52,7 @@ struct Software {
   Routing routing = Routing::Balanced;
   /// The framework's own, if left out.
   std::optional<Dispatch> dispatch;
-  /// The busiest expert rank's rows over the mean, if it is known.
+  /// The busiest expert rank's routed tokens over the mean, if it is known.
   std::optional<double> routing_skew;
   Optimizer optimizer = Optimizer::AdamW;
   /// The framework's own, if left out.

@@ -85,7 +85,7 @@ void require_transformers_trainer(const Export& planned) {
                     "--recomputed-per-chunk " + join(planned.plan.layers_per_chunk, ","));
   planned.refuse_if(layout.offloads(layout::Offload::Optimizer) && layout.zero == 0,
                     "an offloaded optimizer with --zero 0", "--zero 1");
-  planned.refuse_if(!planned.model.predictors.empty(), "multi-token prediction", "--no-mtp");
+  planned.refuse_if(!planned.model.mtp_layers.empty(), "multi-token prediction", "--no-mtp");
 }
 
 Json zero_section(const Export& planned) {

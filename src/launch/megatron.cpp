@@ -168,7 +168,7 @@ void add_model(const Export& planned, const Architecture& architecture, Flags& f
   add_positions(planned, architecture, flags);
   add_linear_layers(planned, architecture, flags);
   if (architecture.moe) add_experts(planned, architecture, flags);
-  flags.add_if(!model.predictors.empty(), "--mtp-num-layers", model.predictors.size());
+  flags.add_if(!model.mtp_layers.empty(), "--mtp-num-layers", model.mtp_layers.size());
   flags.add("--attention-dropout", architecture.numerics.attention_dropout);
   flags.add("--hidden-dropout", architecture.numerics.residual_dropout);
 }
@@ -179,7 +179,7 @@ std::string pipeline_layout(const Export& planned) {
   for (const int layers : planned.plan.layers_per_chunk) {
     chunks.push_back(layers > 1 ? fmt::format("t*{}", layers) : std::string(layers, 't'));
   }
-  return 'E' + join(chunks, "|") + std::string(planned.model.predictors.size(), 'm') + 'L';
+  return 'E' + join(chunks, "|") + std::string(planned.model.mtp_layers.size(), 'm') + 'L';
 }
 
 void add_pipeline(const Export& planned, Flags& flags) {
@@ -312,7 +312,7 @@ bool add_overlaps(const Export& planned, Flags& flags, std::vector<std::string>&
   flags.add_if(planned.layout.zero > 0, "--overlap-param-gather");
   flags.add_if(planned.layout.sequence_parallel && planned.software.framework.overlap.tensor > 0, "--tp-comm-overlap");
   if (!overlaps_experts(planned) || planned.plan.recomputes_feed_forward) return false;
-  const bool possible = planned.software.precision != Precision::Fp32 && planned.model.predictors.size() <= 1;
+  const bool possible = planned.software.precision != Precision::Fp32 && planned.model.mtp_layers.size() <= 1;
   flags.add_if(possible, "--overlap-moe-expert-parallel-comm");
   if (!possible) {
     notes.emplace_back(

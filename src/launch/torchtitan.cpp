@@ -184,7 +184,7 @@ Python torchtitan_model(const Export& planned, const Architecture& architecture)
   planned.refuse_model_if((mlp && (mlp->bias || !mlp->gated)) || (moe && !gpt_oss && (moe->bias || !moe->gated)),
                           "feed-forward blocks other than SwiGLU without biases");
   planned.refuse_model_if(model.tied_embeddings && (latent || gpt_oss), "tied embeddings in this family");
-  planned.refuse_if(!model.predictors.empty() && !latent, "multi-token prediction in this family", "--no-mtp");
+  planned.refuse_if(!model.mtp_layers.empty() && !latent, "multi-token prediction in this family", "--no-mtp");
 
   Keywords keywords;
   keywords.add("n_layers", model.layer_count());
@@ -196,18 +196,18 @@ Python torchtitan_model(const Export& planned, const Architecture& architecture)
   const auto build = latent ? latent_layers : gpt_oss ? gpt_oss_layers : grouped_query_layers;
   const auto [package, code] = build(planned, architecture, keywords);
 
-  Keywords predictors;
-  if (!model.predictors.empty()) {
-    predictors.add("mtp_layers", fmt::format("flavors._build_mtp_layers(layers[-1], dim=dim, num_mtp_layers={}, "
+  Keywords mtp_layers;
+  if (!model.mtp_layers.empty()) {
+    mtp_layers.add("mtp_layers", fmt::format("flavors._build_mtp_layers(layers[-1], dim=dim, num_mtp_layers={}, "
                                              "enable_sp=parallelism.enable_sequence_parallel)",
-                                             model.predictors.size()));
+                                             model.mtp_layers.size()));
   }
   return {{"from torchtitan.models import common", fmt::format("from torchtitan.models.{} import flavors", package)},
           fmt::format("    dim, vocabulary = {}, {}\n", model.hidden, model.vocabulary) + code +
               fmt::format(kEnds, fmt::arg("seq", planned.job.seq), fmt::arg("tied", python_flag(model.tied_embeddings)),
                           fmt::arg("embedding", model.tied_embeddings ? "_EMBEDDING_SKIP_INIT" : "_EMBEDDING_INIT"),
                           fmt::arg("head", package == "qwen3" ? "_LINEAR_INIT" : "_output_linear_init(dim)"),
-                          fmt::arg("predictors", predictors.text),
+                          fmt::arg("predictors", mtp_layers.text),
                           fmt::arg("epsilon", architecture.numerics.norm_epsilon))};
 }
 
@@ -276,7 +276,7 @@ std::string_view recomputation(const Export& planned) {
 std::string loss(const Export& planned) {
   const int chunks = planned.software.loss_chunks.value_or(planned.software.framework.design.loss_chunks);
   const auto whole = fmt::format("{}.Config(global_vocab_size=model.vocab_size)",
-                                 planned.model.predictors.empty() ? "loss.CrossEntropyLoss" : "flavors.MTPLoss");
+                                 planned.model.mtp_layers.empty() ? "loss.CrossEntropyLoss" : "flavors.MTPLoss");
   return chunks == 1 ? whole : fmt::format("loss.ChunkedLossWrapper.Config(num_chunks={}, loss_fn={})", chunks, whole);
 }
 
@@ -391,8 +391,8 @@ Launch to_torchtitan(const Export& planned) {
                            fmt::arg("recomputation", recomputation(planned)), fmt::arg("loss", loss(planned)),
                            fmt::arg("assets", python_text(folder.empty() ? "./assets/hf/" + name : folder)),
                            fmt::arg("seeds", offloads ? R"("pp", "dp_shard")" : R"("pp")"));
-  if (const auto predictors = planned.model.predictors.size(); predictors > 0) {
-    plan.body += fmt::format("    config.dataloader.num_mtp_layers = {}\n", predictors);
+  if (const auto mtp_layers = planned.model.mtp_layers.size(); mtp_layers > 0) {
+    plan.body += fmt::format("    config.dataloader.num_mtp_layers = {}\n", mtp_layers);
   }
   add_transforms(planned, architecture, plan);
   plan.imports.insert(plan.imports.end(), model.imports.begin(), model.imports.end());

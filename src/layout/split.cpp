@@ -11,13 +11,13 @@ std::vector<LayerRange> ranges_from(const std::vector<int>& counts) {
   return ranges;
 }
 
-std::vector<int> split_evenly(int layers, int chunks, int predictors) {
-  const int places = layers + predictors;
-  if (places / chunks < predictors) return split_evenly(layers, chunks, predictors - 1);
+std::vector<int> split_evenly(int layers, int chunks, int mtp_layers) {
+  const int places = layers + mtp_layers;
+  if (places / chunks < mtp_layers) return split_evenly(layers, chunks, mtp_layers - 1);
   std::vector<int> counts(chunks, places / chunks);
   // Later chunks hold fewer micro-batches in flight, so the extra layers go as late as they can.
   for (int i = 0; i < places % chunks; ++i) ++counts[chunks - 2 - i];
-  counts.back() -= predictors;
+  counts.back() -= mtp_layers;
   return counts;
 }
 

@@ -67,7 +67,7 @@ Model read_model(const Config& config) {
   model.name = config.name;
   // Counting refuses a model past the limit on size.
   count_parameters(model);
-  count_predictor_parameters(model);
+  count_mtp_parameters(model);
   return model;
 }
 

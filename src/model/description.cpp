@@ -123,7 +123,7 @@ Model read_description(const Field& file) {
   model.embedding_dropout = model.residual_dropout = families::drops(file["dropout"]);
   add_attention(model, file["attention"]);
   add_feed_forward(model, file["mlp"], file["moe"]);
-  model.predictors.assign(file["predictors"].integer({0, kMaxPredictors}, 0), model.layers.back());
+  model.mtp_layers.assign(file["predictors"].integer({0, kMaxMtpLayers}, 0), model.layers.back());
   return model;
 }
 

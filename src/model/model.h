@@ -15,7 +15,7 @@ inline constexpr std::int64_t kMaxHeadDim = 8192;
 inline constexpr std::int64_t kMaxWidth = 1 << 20;
 inline constexpr std::int64_t kMaxVocabulary = 1 << 24;
 inline constexpr std::int64_t kMaxSequence = 1 << 24;
-inline constexpr std::int64_t kMaxPredictors = 16;
+inline constexpr std::int64_t kMaxMtpLayers = 16;
 
 /// What the weights of the norm on queries and keys span.
 enum class NormWeights { OneHead, AllHeads, None };
@@ -172,7 +172,7 @@ struct Model {
   std::int64_t context = 0;
   std::vector<Layer> layers;
   /// The layer of each multi-token-prediction module.
-  std::vector<Layer> predictors;
+  std::vector<Layer> mtp_layers;
   /// Parts of the config that no figure counts, in words.
   std::vector<std::string> left_out;
   /// The norms on the residual stream have a bias, as LayerNorm does.

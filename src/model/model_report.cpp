@@ -98,8 +98,8 @@ void list_columns(Columns<ModelCounts>& columns) {
   columns.add("active_parameters", "Active per token", [](const Row& row) { return row.parameters.active; })
       .format(short_and_exact);
   columns.add("expert_parameters", [](const Row& row) { return row.parameters.routed; });
-  columns.add("predictors", [](const Row& row) { return std::ssize(row.model.predictors); });
-  columns.add("predictor_parameters", [](const Row& row) { return count_predictor_parameters(row.model).total; });
+  columns.add("predictors", [](const Row& row) { return std::ssize(row.model.mtp_layers); });
+  columns.add("predictor_parameters", [](const Row& row) { return count_mtp_parameters(row.model).total; });
   columns.add("seq", &Row::seq);
   columns.add("flops_per_token", "Training per token", causal_flops).shown([](const Row& row) {
     return fmt::format("{} at sequence {}, causal ({} unmasked)", to_string(causal_flops(row)), row.seq,
@@ -123,13 +123,13 @@ void compose(Document& document, const ModelCounts& counts) {
                                      if_any(", {} residual streams", model.streams)));
   document.section().table(blocks_table(model.layers));
   document.section().facts(facts_of(counts));
-  if (model.predictors.empty()) return;
+  if (model.mtp_layers.empty()) return;
   document.section()
       .say(fmt::format(
           "Multi-token prediction adds {} with {} parameters, which plans count and the figures above do not:",
-          counted(std::ssize(model.predictors), "module"),
-          short_count(static_cast<double>(count_predictor_parameters(model).total))))
-      .table(blocks_table(model.predictors));
+          counted(std::ssize(model.mtp_layers), "module"),
+          short_count(static_cast<double>(count_mtp_parameters(model).total))))
+      .table(blocks_table(model.mtp_layers));
 }
 
 ModelCounts run_model(const CountsRequest& request) {

@@ -3,38 +3,38 @@
 #include <algorithm>
 
 #include "base/overloaded.h"
-#include "model/blocks/lister.h"
+#include "model/blocks/operation_list.h"
 
 namespace caravan::model {
 namespace {
 
 using blocks::Kind;
-using blocks::Lister;
+using blocks::OperationList;
 
 /// The mask takes a byte for each value, which is half of a 16-bit one.
-void dropout(Lister& list) {
-  list.add("dropout", Stream{Kind::Dropout, list.hidden(), list.hidden(), list.hidden() / 2});
+void dropout(OperationList& list) {
+  list.add("dropout", MemoryBound{Kind::Dropout, list.hidden(), list.hidden(), list.hidden() / 2});
 }
 
 /// Sums the streams into one. A projection of them gives `mixes` weights: for that sum, and for the way back.
-void collapse_streams(Lister& list, const Model& model, std::int64_t mixes, std::int64_t scales) {
+void collapse_streams(OperationList& list, const Model& model, std::int64_t mixes, std::int64_t scales) {
   const std::int64_t all = model.residual_width();
   list.norm("stream norm", all, 0);
   list.add("stream weights", Matmul{.in = all, .out = mixes, .bias = true});
-  list.add("stream sum", Stream{Kind::Residual, all, model.hidden, mixes, scales});
+  list.add("stream sum", MemoryBound{Kind::Residual, all, model.hidden, mixes, scales});
 }
 
-void append_block(Lister& list, const Model& model, const Block& block) {
+void append_block(OperationList& list, const Model& model, const Block& block) {
   if (model.streams > 0) collapse_streams(list, model, (2 + model.streams) * model.streams, 3);
   if (model.norm_before && !std::holds_alternative<LayerInput>(block)) list.hidden_norm("norm");
   std::visit([&](const auto& shape) { blocks::append(list, shape); }, block);
   if (model.norm_after) list.hidden_norm("output norm");
   if (model.residual_dropout) dropout(list);
   const std::int64_t all = model.residual_width();
-  list.add("residual", Stream{Kind::Residual, all + model.hidden, all, model.streams > 0 ? model.hidden : 0});
+  list.add("residual", MemoryBound{Kind::Residual, all + model.hidden, all, model.streams > 0 ? model.hidden : 0});
 }
 
-void append_head(Lister& list, const Model& model, bool borrowed) {
+void append_head(OperationList& list, const Model& model, bool borrowed) {
   if (model.streams > 0) collapse_streams(list, model, model.streams, 1);
   list.hidden_norm("final norm");
   list.add("logits", Matmul{.in = model.hidden, .out = model.vocabulary, .split = Split::Output, .tied = borrowed});
@@ -51,13 +51,13 @@ double tokens_seen(std::int64_t limit, std::int64_t seq, Masking masking) {
 }  // namespace
 
 Operations layer_operations(const Model& model, const Layer& layer) {
-  Lister list(model);
+  OperationList list(model);
   for (const Block& block : layer) append_block(list, model, block);
   return list.take();
 }
 
 Operations embedding_operations(const Model& model) {
-  Lister list(model);
+  OperationList list(model);
   list.add("embedding", Lookup{model.vocabulary, model.hidden});
   if (model.positions > 0) list.add("positions", Lookup{model.positions, model.hidden, false});
   if (model.embedding_norm) list.hidden_norm("embedding norm");
@@ -72,14 +72,14 @@ Operations embedding_operations(const Model& model) {
 }
 
 Operations head_operations(const Model& model) {
-  Lister list(model);
+  OperationList list(model);
   append_head(list, model, model.tied_embeddings);
   return list.take();
 }
 
-Operations predictor_operations(const Model& model) {
-  Lister list(model);
-  for (const Layer& layer : model.predictors) {
+Operations mtp_operations(const Model& model) {
+  OperationList list(model);
+  for (const Layer& layer : model.mtp_layers) {
     list.norm("predictor norms", 2 * model.hidden, 2 * model.hidden);
     list.linear("predictor merge", 2 * model.hidden, {{"eh_proj", model.hidden}}, Split::Output);
     for (const Block& block : layer) append_block(list, model, block);
@@ -90,35 +90,34 @@ Operations predictor_operations(const Model& model) {
 
 std::int64_t parameters(const Operation& operation) {
   return std::visit(Overloaded{[](const Matmul& work) { return (work.in + (work.bias ? 1 : 0)) * work.out; },
-                               [](const Stream& work) { return work.parameters; },
+                               [](const MemoryBound& work) { return work.parameters; },
                                [](const Lookup& work) { return work.entries * work.width; },
                                [](const auto&) { return std::int64_t{0}; }},
                     operation.work);
 }
 
-double keys_per_query(const Attend& attend, std::int64_t seq, Masking masking) {
-  if (attend.chunk > 0) {
-    const auto chunk = static_cast<double>(attend.chunk);
-    const auto rest = static_cast<double>(seq % attend.chunk);
+double keys_per_query(const CoreAttention& core, std::int64_t seq, Masking masking) {
+  if (core.chunk > 0) {
+    const auto chunk = static_cast<double>(core.chunk);
+    const auto rest = static_cast<double>(seq % core.chunk);
     const double unmasked = chunk - (chunk - rest) * rest / static_cast<double>(seq);
     return masking == Masking::Unmasked ? unmasked : unmasked / 2;
   }
-  if (attend.stride == 0) return tokens_seen(attend.selected > 0 ? attend.selected : attend.window, seq, masking);
-  const double summaries =
-      tokens_seen(attend.selected * attend.stride, seq, masking) / static_cast<double>(attend.stride);
-  return summaries + (attend.window > 0 ? tokens_seen(attend.window, seq, masking) : 0);
+  if (core.stride == 0) return tokens_seen(core.selected > 0 ? core.selected : core.window, seq, masking);
+  const double summaries = tokens_seen(core.selected * core.stride, seq, masking) / static_cast<double>(core.stride);
+  return summaries + (core.window > 0 ? tokens_seen(core.window, seq, masking) : 0);
 }
 
 Flops forward_flops(const Operation& operation, std::int64_t seq, Masking masking) {
-  double products = 0;
+  double multiply_adds = 0;
   if (const auto* matmul = std::get_if<Matmul>(&operation.work)) {
-    products = static_cast<double>(matmul->in * matmul->out);
-  } else if (const auto* attend = std::get_if<Attend>(&operation.work)) {
-    const auto width = static_cast<double>(attend->heads * (attend->key_dim + attend->value_dim));
-    products = width * keys_per_query(*attend, seq, masking);
+    multiply_adds = static_cast<double>(matmul->in * matmul->out);
+  } else if (const auto* core = std::get_if<CoreAttention>(&operation.work)) {
+    const auto width = static_cast<double>(core->heads * (core->key_dim + core->value_dim));
+    multiply_adds = width * keys_per_query(*core, seq, masking);
   }
-  if (const auto* scan = std::get_if<Scan>(&operation.work)) products = static_cast<double>(scan->products);
-  return Flops(2 * products * static_cast<double>(operation.top_k));
+  if (const auto* scan = std::get_if<Scan>(&operation.work)) multiply_adds = static_cast<double>(scan->multiply_adds);
+  return Flops(2 * multiply_adds * static_cast<double>(operation.top_k));
 }
 
 }  // namespace caravan::model

@@ -16,7 +16,7 @@ namespace caravan::model {
 /// and a share of the width; cutting the input ends it.
 enum class Split { None, Output, Input };
 
-/// One of Hugging Face's linear layers within a fused product, by the name that LoRA targets.
+/// One of Hugging Face's linear layers within a fused GEMM, by the name that LoRA targets.
 struct Projection {
   std::string_view name;
   std::int64_t out = 0;
@@ -36,7 +36,7 @@ struct Matmul {
 };
 
 /// Scores, softmax and weighted values: attention without its projections. Tensor parallelism splits its heads.
-struct Attend {
+struct CoreAttention {
   std::int64_t heads = 0;
   std::int64_t kv_heads = 0;
   std::int64_t key_dim = 0;
@@ -61,14 +61,14 @@ struct Attend {
 struct Scan {
   std::int64_t heads = 0;
   /// Multiply-adds for each token in the forward pass.
-  std::int64_t products = 0;
+  std::int64_t multiply_adds = 0;
   std::int64_t read = 0;
   std::int64_t written = 0;
   std::int64_t saved = 0;
 };
 
 /// Work that is bound by memory bandwidth.
-struct Stream {
+struct MemoryBound {
   enum class Kind { Norm, Rotary, Activation, Residual, Route, Permute, Dropout, Convolution };
   Kind kind{};
   std::int64_t read = 0;
@@ -80,7 +80,7 @@ struct Stream {
   bool split = false;
 };
 
-/// Rows travel to the rank of their expert, or back.
+/// Routed tokens travel to the rank of their expert, or back.
 struct Exchange {
   std::int64_t width = 0;
   ExpertGroups groups;
@@ -99,7 +99,7 @@ struct CrossEntropy {
 
 struct Operation {
   std::string_view name;
-  std::variant<Matmul, Attend, Scan, Stream, Exchange, Lookup, CrossEntropy> work;
+  std::variant<Matmul, CoreAttention, Scan, MemoryBound, Exchange, Lookup, CrossEntropy> work;
   /// A routed operation exists once per expert, and each token makes `top_k` rows. Otherwise 0 and 1.
   std::int64_t experts = 0;
   std::int64_t top_k = 1;
@@ -116,7 +116,7 @@ Operations head_operations(const Model& model);
 
 /// The multi-token-prediction modules, each with its own pass through the shared head; empty if there are none.
 /// They cost time and memory, but count neither in the model's parameters nor in its FLOPs.
-Operations predictor_operations(const Model& model);
+Operations mtp_operations(const Model& model);
 
 /// Of one copy: a routed operation has this many for each expert. A tied weight counts here too.
 std::int64_t parameters(const Operation& operation);
@@ -125,9 +125,9 @@ std::int64_t parameters(const Operation& operation);
 enum class Masking { Causal, Unmasked };
 
 /// How many keys a query meets, on average over a sequence.
-double keys_per_query(const Attend& attend, std::int64_t seq, Masking masking);
+double keys_per_query(const CoreAttention& core, std::int64_t seq, Masking masking);
 
-/// Of the forward pass, for one token. Only matrix products count, two FLOPs to a multiply-add.
+/// Of the forward pass, for one token. Only GEMMs count, two FLOPs to a multiply-add.
 Flops forward_flops(const Operation& operation, std::int64_t seq, Masking masking);
 
 }  // namespace caravan::model

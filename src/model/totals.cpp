@@ -33,9 +33,9 @@ ParameterCount count_parameters(const Model& model) {
   return count;
 }
 
-ParameterCount count_predictor_parameters(const Model& model) {
+ParameterCount count_mtp_parameters(const Model& model) {
   ParameterCount count;
-  for (const Operation& operation : predictor_operations(model)) add(count, operation, model);
+  for (const Operation& operation : mtp_operations(model)) add(count, operation, model);
   return count;
 }
 
@@ -48,11 +48,10 @@ Flops training_flops_per_token(const Model& model, std::int64_t seq, Masking mas
 Bytes kv_cache_per_token(const Model& model) {
   double values = 0;
   for_each_operation(model, [&](const Operation& operation) {
-    const auto* attend = std::get_if<Attend>(&operation.work);
-    if (attend == nullptr) return;
-    values += static_cast<double>(attend->cached);
-    if (attend->stride > 0)
-      values += static_cast<double>(attend->cached_per_summary) / static_cast<double>(attend->stride);
+    const auto* core = std::get_if<CoreAttention>(&operation.work);
+    if (core == nullptr) return;
+    values += static_cast<double>(core->cached);
+    if (core->stride > 0) values += static_cast<double>(core->cached_per_summary) / static_cast<double>(core->stride);
   });
   return Bytes(2 * values);
 }

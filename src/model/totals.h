@@ -18,7 +18,7 @@ struct ParameterCount {
 
 ParameterCount count_parameters(const Model& model);
 /// Of the multi-token-prediction modules, which `count_parameters` leaves out.
-ParameterCount count_predictor_parameters(const Model& model);
+ParameterCount count_mtp_parameters(const Model& model);
 
 /// Forward and backward, without recomputation.
 Flops training_flops_per_token(const Model& model, std::int64_t seq, Masking masking = Masking::Causal);

@@ -28,14 +28,14 @@ void append_in_place(std::vector<ExpertId>& list, std::span<const int> experts, 
 
 }  // namespace
 
-Arrangement::Arrangement(const Placement& start, std::span<const double> loads, const ChangePrices& prices)
+Arrangement::Arrangement(const Placement& start, std::span<const double> loads, const ChangePenalties& penalties)
     : start_(start),
       width_(start.slots_per_member()),
       owned_(start.owned_per_member()),
       total_(std::accumulate(loads.begin(), loads.end(), 0.0)),
       // Even a free move must gain more than rounding can, so of two equal placements the nearer one wins.
-      move_price_(std::max<Units>(in_units(prices.move), width_ + 1)),
-      copy_price_(in_units(prices.copy)),
+      move_penalty_(std::max<Units>(in_units(penalties.move), width_ + 1)),
+      copy_penalty_(in_units(penalties.copy)),
       table_(start.slots(), kEmpty),
       shares_(loads.size()),
       member_loads_(start.members()),
@@ -54,7 +54,7 @@ Arrangement::Arrangement(const Placement& start, std::span<const double> loads, 
 }
 
 Arrangement::Units Arrangement::in_units(double load) const {
-  // A price far above the whole load forbids as much as an infinite one.
+  // A penalty far above the whole load forbids as much as an infinite one.
   return std::llround(std::clamp(load / total_, 0.0, 1024.0) * kTotalUnits);
 }
 
@@ -75,7 +75,7 @@ void Arrangement::vacate(int slot) {
   std::erase(holders_[expert], member);
   spread(expert, 1);
   holds_[cell(member, expert)] = 0;
-  price_ -= arrival_price(member, expert) + (is_spare(slot) ? copy_price_ : 0);
+  penalty_ -= arrival_penalty(member, expert) + (is_redundant(slot) ? copy_penalty_ : 0);
   table_[slot] = kEmpty;
 }
 
@@ -86,7 +86,7 @@ void Arrangement::fill(int slot, int expert) {
   holders_[expert].push_back(member);
   spread(expert, 1);
   holds_[cell(member, expert)] = 1;
-  price_ += arrival_price(member, expert) + (is_spare(slot) ? copy_price_ : 0);
+  penalty_ += arrival_penalty(member, expert) + (is_redundant(slot) ? copy_penalty_ : 0);
   table_[slot] = expert;
 }
 
@@ -119,7 +119,7 @@ Placement Arrangement::placement() const {
     append_in_place(lists[member], slots.first(owned_), start_.experts_of(member));
     append_in_place(lists[member], slots.subspan(owned_), start_.experts_of(member));
   }
-  return {std::move(lists), start_.experts(), start_.spare_per_member()};
+  return {std::move(lists), start_.experts(), start_.redundant_per_member()};
 }
 
 }  // namespace caravan::placement

@@ -9,24 +9,24 @@
 
 namespace caravan::placement {
 
-/// A placement while it is being changed, with its members' loads and the price of the change so far.
+/// A placement while it is being changed, with its members' loads and the penalty for the change so far.
 ///
-/// Loads and prices are whole numbers of about a billionth of the total load. So sums neither drift nor depend on the
-/// machine, and a sum of squares fits.
+/// Loads and penalties are whole numbers of about a billionth of the total load. So sums neither drift nor depend on
+/// the machine, and a sum of squares fits.
 class Arrangement {
  public:
   using Units = std::int64_t;
   static constexpr int kEmpty = -1;
 
   /// `start` must outlive this, and the loads' sum must be above 0.
-  Arrangement(const Placement& start, std::span<const double> loads, const ChangePrices& prices);
+  Arrangement(const Placement& start, std::span<const double> loads, const ChangePenalties& penalties);
 
   const Placement& start() const { return start_; }
   int members() const { return start_.members(); }
   int width() const { return width_; }
   int owned() const { return owned_; }
   int member_of(int slot) const { return slot / width_; }
-  bool is_spare(int slot) const { return slot % width_ >= owned_; }
+  bool is_redundant(int slot) const { return slot % width_ >= owned_; }
 
   /// The expert in each slot, or `kEmpty`.
   const std::vector<int>& table() const { return table_; }
@@ -45,16 +45,16 @@ class Arrangement {
   Units busiest() const { return std::ranges::max(member_loads_); }
   Units in_units(double load) const;
 
-  Units move_price() const { return move_price_; }
-  Units copy_price() const { return copy_price_; }
-  Units arrival_price(int member, int expert) const { return is_foreign(member, expert) ? move_price_ : 0; }
+  Units move_penalty() const { return move_penalty_; }
+  Units copy_penalty() const { return copy_penalty_; }
+  Units arrival_penalty(int member, int expert) const { return is_foreign(member, expert) ? move_penalty_ : 0; }
   /// Of all moves and copies.
-  Units price() const { return price_; }
-  Units cost() const { return busiest() + price_; }
+  Units penalty() const { return penalty_; }
+  Units cost() const { return busiest() + penalty_; }
 
-  /// Between two owner's slots or two spare ones. Neither member may hold the other's expert.
+  /// Between two owner's slots or two redundant ones. Neither member may hold the other's expert.
   void swap(int slot, int other);
-  /// Replaces what is in a spare slot.
+  /// Replaces what is in a redundant slot.
   void put(int slot, int expert);
   /// Goes back to an earlier `table()`.
   void restore(const std::vector<int>& table);
@@ -72,9 +72,9 @@ class Arrangement {
   int width_;
   int owned_;
   double total_;
-  Units move_price_;
-  Units copy_price_;
-  Units price_ = 0;
+  Units move_penalty_;
+  Units copy_penalty_;
+  Units penalty_ = 0;
   std::vector<int> table_;
   std::vector<Units> loads_;
   std::vector<Units> shares_;

@@ -10,7 +10,7 @@
 namespace caravan::placement {
 namespace {
 
-constexpr int kMaxSpareSlots = 64;
+constexpr int kMaxRedundantExperts = 64;
 /// Divided by the ranks: lowering the busiest load takes about a move for each of them.
 constexpr double kDefaultGain = 0.01;
 
@@ -47,12 +47,12 @@ double mean_load(const std::vector<double>& loads, int members) {
 Table placement_table(const LayerLoads& layer, const Placement& placement) {
   const std::vector<double> loads = member_loads(placement, layer.loads);
   const double mean = mean_load(layer.loads, placement.members());
-  Table table({"Rank", "Load", "<Experts", placement.spare_per_member() > 0 ? "<Copies" : "<"});
+  Table table({"Rank", "Load", "<Experts", placement.redundant_per_member() > 0 ? "<Copies" : "<"});
   int rank = 0;
   for (const std::vector<int>& list : lists_of(placement)) {
-    const auto spare = list.begin() + placement.owned_per_member();
+    const auto redundant = list.begin() + placement.owned_per_member();
     table.add({std::to_string(rank), fmt::format("{:.3f}", loads[rank] / mean),
-               join(std::vector(list.begin(), spare), " "), join(std::vector(spare, list.end()), " ")});
+               join(std::vector(list.begin(), redundant), " "), join(std::vector(redundant, list.end()), " ")});
     ++rank;
   }
   return table;
@@ -60,7 +60,7 @@ Table placement_table(const LayerLoads& layer, const Placement& placement) {
 
 /// Says so where swaps alone cannot get near the mean.
 std::string advice(const Balance& balance) {
-  if (balance.before.spare_per_member() > 0) return "";
+  if (balance.before.redundant_per_member() > 0) return "";
   double hottest = 0;
   for (const BalancedLayer& row : balance.layers) {
     const LayerLoads& layer = row.layer;
@@ -79,8 +79,8 @@ void list_settings(Settings& settings, BalanceRequest& request) {
       .input()
       .required();
   settings.add("--ep", request.ep, "N", "Ranks that share the experts").range(1, kMaxLoadExperts).required();
-  settings.add("--spare-slots", request.spare_slots, "K", "Copies of hot experts that each rank has room for")
-      .range(0, kMaxSpareSlots);
+  settings.add("--spare-slots", request.redundant_experts, "K", "Copies of hot experts that each rank has room for")
+      .range(0, kMaxRedundantExperts);
   settings.add("--min-gain", request.min_gain, "X", "The fall in imbalance that is worth moving one expert")
       .range(0, 100)
       .by_default(fmt::format("{} / N", kDefaultGain));
@@ -107,7 +107,7 @@ void list_columns(Columns<Balance>& columns) {
   columns.name("Balance", "A placement for each layer.");
   columns.add("experts", [](const Balance& row) { return row.before.experts(); });
   columns.add("ep", [](const Balance& row) { return row.before.members(); });
-  columns.add("spare_slots", [](const Balance& row) { return row.before.spare_per_member(); });
+  columns.add("spare_slots", [](const Balance& row) { return row.before.redundant_per_member(); });
   columns.add("layers", &Balance::layers);
 }
 
@@ -123,7 +123,7 @@ void compose(Document& document, const Balance& balance) {
   }
   document.section().say(fmt::format("{} on {}, with {} each. Imbalance is the busiest rank's load over the mean.",
                                      counted(before.experts(), "expert"), counted(before.members(), "rank"),
-                                     counted(before.spare_per_member(), "spare slot")));
+                                     counted(before.redundant_per_member(), "redundant expert")));
   document.section().table(Table::of(balance.layers));
   document.section()
       .say(fmt::format("Worst layer: {:.3f} before, {:.3f} after. {} moved in all.", worst_before, worst_after,
@@ -143,7 +143,7 @@ Balance run_balance(const BalanceRequest& request) {
     complain(request.loads + " numbers its experts from 1; the placements number them from 0");
 
   const double min_gain = request.min_gain.value_or(kDefaultGain / request.ep);
-  const Placement before = Placement::in_order(experts, request.ep, request.spare_slots);
+  const Placement before = Placement::in_order(experts, request.ep, request.redundant_experts);
   Balance balance{before, {}, request.show_placements};
   for (const LayerLoads& layer : file.layers) {
     const double mean = std::accumulate(layer.loads.begin(), layer.loads.end(), 0.0) / request.ep;

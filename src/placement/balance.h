@@ -14,7 +14,7 @@ namespace caravan::placement {
 struct BalanceRequest {
   std::string loads;
   int ep = 1;
-  int spare_slots = 0;
+  int redundant_experts = 0;
   std::optional<double> min_gain;
   bool show_placements = false;
   Output output;

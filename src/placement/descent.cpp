@@ -68,8 +68,8 @@ void Descent::begin() {
   best_score_ = std::sqrt(static_cast<double>(squares_)) - 1;
 }
 
-void Descent::weigh(const Change& change, Units squares, Units price) {
-  const double score = std::sqrt(static_cast<double>(squares_ + squares)) + static_cast<double>(price);
+void Descent::weigh(const Change& change, Units squares, Units penalty) {
+  const double score = std::sqrt(static_cast<double>(squares_ + squares)) + static_cast<double>(penalty);
   if (score < best_score_) {
     best_score_ = score;
     best_ = change;
@@ -83,19 +83,19 @@ void Descent::weigh(const Change& change, Units squares, Units price) {
   const Units there = now_.loads()[partner];
   ++work_;
   if ((only_relief && there >= here) || now_.holds(partner, leaving)) return;
-  const Units leaving_price = now_.arrival_price(partner, leaving) - now_.arrival_price(member, leaving);
+  const Units leaving_penalty = now_.arrival_penalty(partner, leaving) - now_.arrival_penalty(member, leaving);
   const auto weigh_swap = [&](int other) {
     ++work_;
     const int coming = now_.table()[other];
     const Units shift = now_.share(leaving) - now_.share(coming);
     if ((only_relief && (shift <= 0 || shift >= here - there)) || now_.holds(member, coming)) return;
     weigh({.slot = slot, .other = other}, growth(here, -shift) + growth(there, shift),
-          leaving_price + now_.arrival_price(member, coming) - now_.arrival_price(partner, coming));
+          leaving_penalty + now_.arrival_penalty(member, coming) - now_.arrival_penalty(partner, coming));
   };
-  const bool spare = now_.is_spare(slot);
-  if (spare || now_.owned() <= kFewExperts) {
-    const int first = partner * now_.width() + (spare ? now_.owned() : 0);
-    const int last = partner * now_.width() + (spare ? now_.width() : now_.owned());
+  const bool redundant = now_.is_redundant(slot);
+  if (redundant || now_.owned() <= kFewExperts) {
+    const int first = partner * now_.width() + (redundant ? now_.owned() : 0);
+    const int last = partner * now_.width() + (redundant ? now_.width() : now_.owned());
     for (int other = first; other < last; ++other) weigh_swap(other);
     return;
   }
@@ -125,13 +125,13 @@ void Descent::weigh_copies(int expert) {
   for (const int member : partners_) {
     if (now_.holds(member, expert)) continue;
     const Units load = now_.loads()[member];
-    const Units arrival = now_.arrival_price(member, expert);
+    const Units arrival = now_.arrival_penalty(member, expert);
     for (int slot = member * now_.width() + now_.owned(); slot < (member + 1) * now_.width(); ++slot) {
       const Change change{.slot = slot, .expert = expert};
       const int evicted = now_.table()[slot];
       work_ += 3;
       if (evicted == kEmpty) {
-        weigh(change, relief + growth(load, share), arrival + now_.copy_price());
+        weigh(change, relief + growth(load, share), arrival + now_.copy_penalty());
         continue;
       }
       if (now_.share_with(evicted, -1) > cap_) continue;
@@ -139,7 +139,7 @@ void Descent::weigh_copies(int expert) {
       if (std::exchange(call, copy_calls_) != copy_calls_) squares = concentration(evicted, expert, ease);
       const Units others = squares - growth(load, now_.share_with(evicted, -1) - now_.share(evicted));
       weigh(change, relief + others + growth(load, share - now_.share(evicted)),
-            arrival - now_.arrival_price(member, evicted));
+            arrival - now_.arrival_penalty(member, evicted));
     }
   }
 }
@@ -152,7 +152,7 @@ void Descent::weigh_removal(int slot) {
   const Units share = now_.share(expert);
   const Units others = concentration(expert) - growth(load, now_.share_with(expert, -1) - share);
   work_ += std::ssize(now_.holders(expert));
-  weigh({.slot = slot}, others + growth(load, -share), -now_.copy_price() - now_.arrival_price(member, expert));
+  weigh({.slot = slot}, others + growth(load, -share), -now_.copy_penalty() - now_.arrival_penalty(member, expert));
 }
 
 bool Descent::commit() {
@@ -183,7 +183,7 @@ bool Descent::relieve(int member) {
   for (int slot = member * now_.width(); slot < (member + 1) * now_.width(); ++slot) {
     const int expert = now_.table()[slot];
     if (expert == kEmpty) continue;
-    if (now_.is_spare(slot)) weigh_removal(slot);
+    if (now_.is_redundant(slot)) weigh_removal(slot);
     for (const int partner : partners_) weigh_swaps(slot, partner, true);
     if (now_.width() > now_.owned()) weigh_copies(expert);
   }
@@ -193,7 +193,7 @@ bool Descent::relieve(int member) {
 bool Descent::take_back(int slot) {
   const int expert = now_.table()[slot];
   const bool foreign = now_.is_foreign(now_.member_of(slot), expert);
-  const bool copy = expert != kEmpty && now_.is_spare(slot);
+  const bool copy = expert != kEmpty && now_.is_redundant(slot);
   ++work_;
   if (!foreign && !copy) return false;
   begin();

@@ -9,7 +9,7 @@
 
 namespace caravan::placement {
 
-/// Lowers the price of an arrangement plus its excess: the Euclidean norm of what members carry above a target.
+/// Lowers the penalty of an arrangement plus its excess: the Euclidean norm of what members carry above a target.
 ///
 /// Unlike the busiest load, the excess falls when one of several tied members is relieved, and when a hot expert's
 /// copy overloads another member for a while.
@@ -40,7 +40,7 @@ class Descent {
     int expert = Arrangement::kEmpty;
   };
 
-  /// A member's owned slots. Any swap with a plain expert has the same price, so its share alone decides.
+  /// A member's owned slots. Any swap with a plain expert has the same penalty, so its share alone decides.
   struct Shelf {
     std::int64_t revision = -1;
     /// The experts that started here alone and have no copy, as share and slot, in rising order.
@@ -58,8 +58,8 @@ class Descent {
   void choose_partners(int member);
   void choose_all_partners();
   const Shelf& shelf_of(int member);
-  /// With what the change adds to the squared excess and to the price.
-  void weigh(const Change& change, Units squares, Units price);
+  /// With what the change adds to the squared excess and to the penalty.
+  void weigh(const Change& change, Units squares, Units penalty);
   void weigh_swaps(int slot, int partner, bool only_relief);
   void weigh_copies(int expert);
   void weigh_removal(int slot);

@@ -48,16 +48,17 @@ std::vector<double> LoadHistory::mean_of(std::size_t first, std::size_t end) con
   return mean;
 }
 
-std::optional<Placement> LoadHistory::propose(const Placement& current, const MigrationPrices& prices,
+std::optional<Placement> LoadHistory::propose(const Placement& current, const MigrationTimes& times,
                                               int steps_left) const {
   if (recorded_ % kInterval != 0 || steps_left == 0) return std::nullopt;
   const std::size_t half = steps_.size() / 2;
   const std::vector<double> older = mean_of(0, half);
   const double mean_load = std::reduce(older.begin(), older.end()) / current.members();
   const int horizon = std::min(steps_left, std::max(kShortestHorizon, recorded_));
-  // In rows a step. A move sends the weights and two moments; a copy sends its gradient and gets weights every step.
-  const ChangePrices change{.move = std::max(3 * prices.transfer / prices.row / horizon, kLeastGainOfAMove * mean_load),
-                            .copy = 2 * prices.transfer / prices.row};
+  // In tokens a step. A move sends the weights and two moments; a copy sends its gradient and gets weights every step.
+  const ChangePenalties change{
+      .move = std::max(3 * times.transfer / times.token / horizon, kLeastGainOfAMove * mean_load),
+      .copy = 2 * times.transfer / times.token};
   const Placement next = rebalance(current, older, change);
 
   double gain = 0;

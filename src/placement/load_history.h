@@ -9,10 +9,10 @@
 
 namespace caravan::placement {
 
-/// The planner's prices for one layer's experts.
-struct MigrationPrices {
-  /// An expert's work on one row, forward and backward.
-  Seconds row;
+/// The planner's times for one layer's experts.
+struct MigrationTimes {
+  /// An expert's work on one token, forward and backward.
+  Seconds token;
   /// Sending one expert's weights to another member. Its optimizer state is twice as much again.
   Seconds transfer;
 };
@@ -27,14 +27,14 @@ class LoadHistory {
   const std::deque<std::vector<double>>& steps() const { return steps_; }
   int recorded() const { return recorded_; }
 
-  /// The rows of each expert in one step, within one expert group.
+  /// The routed tokens of each expert in one step, within one expert group.
   void record(std::vector<double> loads);
   /// The mean of the steps that it remembers.
   std::vector<double> mean() const { return mean_of(0, steps_.size()); }
 
   /// A placement whose gain repays the move, if there is one. It is fitted to the older half of the steps and judged by
   /// the newer half, so that noise moves nothing.
-  std::optional<Placement> propose(const Placement& current, const MigrationPrices& prices, int steps_left) const;
+  std::optional<Placement> propose(const Placement& current, const MigrationTimes& times, int steps_left) const;
 
  private:
   std::vector<double> mean_of(std::size_t first, std::size_t end) const;

@@ -5,14 +5,14 @@
 
 namespace caravan::placement {
 
-Placement Placement::in_order(int experts, int members, int spare) {
+Placement Placement::in_order(int experts, int members, int redundant) {
   std::vector<std::vector<ExpertId>> lists(members);
   for (int i = 0; i < experts; ++i) lists[i / (experts / members)].emplace_back(i);
-  return {std::move(lists), experts, spare};
+  return {std::move(lists), experts, redundant};
 }
 
-Placement::Placement(std::vector<std::vector<ExpertId>> lists, int experts, int spare)
-    : lists_(std::move(lists)), slots_of_(experts), spare_(spare) {
+Placement::Placement(std::vector<std::vector<ExpertId>> lists, int experts, int redundant)
+    : lists_(std::move(lists)), slots_of_(experts), redundant_(redundant) {
   for (int member = 0; member < members(); ++member) {
     for (int place = 0; place < std::ssize(lists_[member]); ++place) {
       std::vector<int>& slots = slots_of_.at(lists_[member][place].index());

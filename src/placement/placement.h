@@ -10,21 +10,21 @@ namespace caravan::placement {
 
 /// Which expert sits in which slot of an expert-parallel group.
 ///
-/// Each member owns the same number of experts, in its first slots, and keeps their optimizer state. Its spare slots
-/// may hold copies of other members' experts. Slots are numbered member by member, empty ones included.
+/// Each member owns the same number of experts, in its first slots, and keeps their optimizer state. Its redundant
+/// slots may hold copies of other members' experts. Slots are numbered member by member, empty ones included.
 class Placement {
  public:
   /// Member 0 owns the first experts, member 1 the next, and so on. There are no copies.
-  static Placement in_order(int experts, int members, int spare = 0);
+  static Placement in_order(int experts, int members, int redundant = 0);
 
-  /// For each member, the experts that it owns and then at most `spare` copies. None stands twice in one list.
-  Placement(std::vector<std::vector<ExpertId>> lists, int experts, int spare);
+  /// For each member, the experts that it owns and then at most `redundant` copies. None stands twice in one list.
+  Placement(std::vector<std::vector<ExpertId>> lists, int experts, int redundant);
 
   int members() const { return static_cast<int>(lists_.size()); }
   int experts() const { return static_cast<int>(slots_of_.size()); }
   int owned_per_member() const { return experts() / members(); }
-  int spare_per_member() const { return spare_; }
-  int slots_per_member() const { return owned_per_member() + spare_; }
+  int redundant_per_member() const { return redundant_; }
+  int slots_per_member() const { return owned_per_member() + redundant_; }
   int slots() const { return members() * slots_per_member(); }
 
   const std::vector<ExpertId>& experts_of(int member) const { return lists_[member]; }
@@ -36,7 +36,7 @@ class Placement {
  private:
   std::vector<std::vector<ExpertId>> lists_;
   std::vector<std::vector<int>> slots_of_;
-  int spare_;
+  int redundant_;
 };
 
 /// The rows that each expert slot works on, with no padding. Slot s has the entries from `offsets[s]` up to

@@ -36,7 +36,7 @@ int copies(const Placement& placement) {
 /// No placement's busiest member carries less.
 double lower_bound(const Placement& placement, std::span<const double> loads) {
   const double mean = sum(loads) / placement.members();
-  if (placement.spare_per_member() > 0) return mean;
+  if (placement.redundant_per_member() > 0) return mean;
   // The hottest expert cannot be split, and at best shares a member with the coldest ones.
   std::vector<double> coldest(placement.owned_per_member() - 1);
   std::ranges::partial_sort_copy(loads, coldest);
@@ -47,8 +47,8 @@ double lower_bound(const Placement& placement, std::span<const double> loads) {
 /// placement that any descent passes through is kept.
 class Search {
  public:
-  Search(const Placement& current, std::span<const double> loads, const ChangePrices& prices, double bound)
-      : now_(current, loads, prices), descent_(now_), bound_(now_.in_units(bound)), first_(now_.table()) {
+  Search(const Placement& current, std::span<const double> loads, const ChangePenalties& penalties, double bound)
+      : now_(current, loads, penalties), descent_(now_), bound_(now_.in_units(bound)), first_(now_.table()) {
     keep();
   }
 
@@ -56,7 +56,7 @@ class Search {
     tidy();
     descent_.aim_at(bound_);
     descend();
-    if (now_.copy_price() > 0 && copies(now_.start()) > 0) start_without_copies();
+    if (now_.copy_penalty() > 0 && copies(now_.start()) > 0) start_without_copies();
     tidy();
     const std::int64_t budget = std::clamp(kWorkPerExpert * now_.start().experts(), kMinWork, kMaxFurtherWork);
     const std::int64_t end = std::max(budget, std::min(kMaxFurtherWork, 2 * descent_.work()));
@@ -75,7 +75,7 @@ class Search {
   }
 
  private:
-  bool can_gain() const { return best_cost_ > bound_ + now_.move_price(); }
+  bool can_gain() const { return best_cost_ > bound_ + now_.move_penalty(); }
   /// The standard fixes the engine's numbers, but not those of its distributions.
   int draw(int choices) { return static_cast<int>(random_() % choices); }
 
@@ -117,7 +117,7 @@ class Search {
   void start_without_copies() {
     now_.restore(first_);
     for (int slot = 0; slot < std::ssize(first_); ++slot) {
-      if (now_.is_spare(slot)) now_.put(slot, Arrangement::kEmpty);
+      if (now_.is_redundant(slot)) now_.put(slot, Arrangement::kEmpty);
     }
     descend();
   }
@@ -160,7 +160,7 @@ class Search {
     const int other = draw(now_.start().slots());
     const int expert = now_.table()[slot];
     const bool there = now_.holds(now_.member_of(other), expert);
-    if (now_.is_spare(other)) {
+    if (now_.is_redundant(other)) {
       now_.put(other, there ? Arrangement::kEmpty : expert);
     } else if (!there && !now_.holds(member, now_.table()[other])) {
       now_.swap(slot, other);
@@ -205,31 +205,32 @@ int experts_moved(const Placement& before, const Placement& after) {
   return moved;
 }
 
-Placement rebalance(const Placement& current, std::span<const double> loads, const ChangePrices& prices) {
+Placement rebalance(const Placement& current, std::span<const double> loads, const ChangePenalties& penalties) {
   const double total = sum(loads);
   if (!std::isfinite(total) || total < 0) return current;
   if (total == 0) {
     // Copies share nothing, so they go if they cost anything.
-    if (prices.copy <= 0) return current;
+    if (penalties.copy <= 0) return current;
     std::vector<std::vector<ExpertId>> lists;
     for (int member = 0; member < current.members(); ++member) {
       lists.push_back(current.experts_of(member));
       lists.back().resize(current.owned_per_member());
     }
-    return {std::move(lists), current.experts(), current.spare_per_member()};
+    return {std::move(lists), current.experts(), current.redundant_per_member()};
   }
 
   const double bound = lower_bound(current, loads);
   const double before = busiest(current, loads);
   // A swap is two moves. Only dropping a copy is free.
-  const double cheapest = prices.move + std::min(prices.move, current.spare_per_member() > 0 ? prices.copy : total);
+  const double cheapest =
+      penalties.move + std::min(penalties.move, current.redundant_per_member() > 0 ? penalties.copy : total);
   if (copies(current) == 0 && before - bound <= cheapest) return current;
 
-  Placement found = Search(current, loads, prices, bound).run();
+  Placement found = Search(current, loads, penalties, bound).run();
   // The search rounds, so the exact loads have the last word.
   double gain = before - busiest(found, loads);
-  if (const int moved = experts_moved(current, found)) gain = std::fma(-prices.move, moved, gain);
-  if (const int added = copies(found) - copies(current)) gain = std::fma(-prices.copy, added, gain);
+  if (const int moved = experts_moved(current, found)) gain = std::fma(-penalties.move, moved, gain);
+  if (const int added = copies(found) - copies(current)) gain = std::fma(-penalties.copy, added, gain);
   return gain > total * 1e-12 ? found : current;
 }
 

@@ -18,15 +18,15 @@ double imbalance(const Placement& placement, std::span<const double> loads);
 int experts_moved(const Placement& before, const Placement& after);
 
 /// What a change costs, in units of the busiest member's load.
-struct ChangePrices {
+struct ChangePenalties {
   /// For each expert that is moved.
   double move = 0;
   /// For each copy that exists afterwards, beyond the move that makes it.
   double copy = 0;
 };
 
-/// Minimises the busiest member's load plus the price of the change; so it returns `current` if no change pays.
+/// Minimises the busiest member's load plus the penalty for the change; so it returns `current` if no change pays.
 /// An expert that stays with its owner keeps its slot. The same input gives the same result on every machine.
-Placement rebalance(const Placement& current, std::span<const double> loads, const ChangePrices& prices);
+Placement rebalance(const Placement& current, std::span<const double> loads, const ChangePenalties& penalties);
 
 }  // namespace caravan::placement

@@ -151,8 +151,8 @@ std::vector<std::string> assumptions(const estimate::Problem& problem) {
                         ? "even expert loads; --routing dropless estimates uneven ones"
                         : fmt::format("{} routing", name_of(software.routing)));
   }
-  if (!model.predictors.empty()) {
-    lines.push_back(counted(std::ssize(model.predictors), "multi-token-prediction layer") +
+  if (!model.mtp_layers.empty()) {
+    lines.push_back(counted(std::ssize(model.mtp_layers), "multi-token-prediction layer") +
                     " in training; --no-mtp leaves it out");
   }
   if (!model.left_out.empty()) lines.push_back("not counted: " + join(model.left_out));

@@ -74,7 +74,7 @@ PlanFile read_plan_file(const std::string& path) {
   saved.text = text;
   estimate::Problem& problem = saved.problem;
   problem.model = model::read_model(saved.config);
-  if (!file["model"]["predictors"].flag()) problem.model.predictors.clear();
+  if (!file["model"]["predictors"].flag()) problem.model.mtp_layers.clear();
   file["model"].refuse_unknown_keys();
   problem.cluster = cluster::parse_cluster(file["cluster"].text(), file["cluster"].where());
   problem.job = job_from(file["job"], problem.cluster);
@@ -116,7 +116,7 @@ std::string plan_file_text(const model::Config& config, const estimate::Problem&
                                    {"folder", config.folder.empty() ? Json() : fs::absolute(config.folder).string()},
                                    {"is_description", config.is_description},
                                    {"config", config.fields.to_json()},
-                                   {"predictors", !problem.model.predictors.empty()}});
+                                   {"predictors", !problem.model.mtp_layers.empty()}});
   const Json file =
       Json::object({{"format", kFormat},
                     {"version", kVersion},

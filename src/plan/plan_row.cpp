@@ -55,7 +55,7 @@ static void list_columns(Columns<Stage>& columns) {
 
 static void list_columns(Columns<RoutingMargin>& columns) {
   columns.name("RoutingMargin");
-  columns.add("balanced_rows", &RoutingMargin::rows);
+  columns.add("balanced_rows", &RoutingMargin::routed_tokens);
   columns.add("assumed_skew", &RoutingMargin::assumed_skew);
   columns.add("worst_skew", &RoutingMargin::worst_skew);
   columns.add("skew_limit", &RoutingMargin::skew_limit);

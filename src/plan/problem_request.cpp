@@ -63,7 +63,7 @@ estimate::Problem make_problem(const ProblemRequest& request, model::Model model
   problem.job = {gpus, seq, request.global_batch.value_or(round_up(ceil_div(1 << 22, seq), gpus))};
   problem.software = choose_software(request.software, problem.cluster.accelerator, problem.model);
   // The trainer leaves them out.
-  if (!request.software.mtp || problem.software.framework.name == "caravan") problem.model.predictors.clear();
+  if (!request.software.mtp || problem.software.framework.name == "caravan") problem.model.mtp_layers.clear();
   return problem;
 }
 

@@ -42,7 +42,7 @@ html::Html activity_legend(std::initializer_list<const Step*> steps) {
 
 std::string hint_of(const Event& event) {
   const std::string which =
-      event.action ? fmt::format(", micro-batch {}, chunk {}", event.action->micro_batch, event.action->stage) : "";
+      event.action ? fmt::format(", micro-batch {}, chunk {}", event.action->micro_batch, event.action->chunk) : "";
   return fmt::format("{}{}: {}", name_of(event.activity), which, to_string(event.end - event.start));
 }
 
@@ -98,7 +98,7 @@ html::Html timeline_chart(const Step& step) {
     for (std::size_t i = 0; i < events.size(); ++i) {
       const Event& event = events[i];
       const html::Box box = place(events, i, row);
-      const bool pale = event.action && event.action->stage / std::ssize(step.ranks) % 2 == 1;
+      const bool pale = event.action && event.action->chunk / std::ssize(step.ranks) % 2 == 1;
       const std::string style = fmt::format("{}{}", colour_of(event.activity), pale ? " pale" : "");
       if (!hints) {
         plain[style].push_back(box);

@@ -30,7 +30,7 @@ Json event_json(const Event& event, int process, int track) {
                             {"ts", microseconds(event.start)},
                             {"dur", microseconds(event.end) - microseconds(event.start)}});
   if (event.action) {
-    json.set("args", Json::object({{"chunk", event.action->stage}, {"micro_batch", event.action->micro_batch}}));
+    json.set("args", Json::object({{"chunk", event.action->chunk}, {"micro_batch", event.action->micro_batch}}));
   }
   return json;
 }

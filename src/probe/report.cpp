@@ -6,7 +6,7 @@
 
 #include "base/text.h"
 #include "cluster/cluster_file.h"
-#include "cluster/origins.h"
+#include "cluster/provenance.h"
 
 namespace caravan::probe {
 namespace {
@@ -251,13 +251,13 @@ void compose(Document& document, const Result& result) {
 std::string to_cluster_file(const Result& result) {
   const cluster::Cluster& cluster = result.cluster;
   const bool on_cpu = cluster.accelerator.kind == cluster::DeviceKind::Cpu;
-  cluster::Origins origins;
+  cluster::Provenances provenances;
   // What is not marked here is marked as assumed.
   const auto mark = [&](std::string_view table, std::initializer_list<std::string_view> keys,
-                        const cluster::Origin& origin = {cluster::Basis::Measured, "probe"}) {
-    for (const std::string_view key : keys) origins[fmt::format("{}{}", table, key)] = origin;
+                        const cluster::Provenance& provenance = {cluster::Basis::Measured, "probe"}) {
+    for (const std::string_view key : keys) provenances[fmt::format("{}{}", table, key)] = provenance;
   };
-  const cluster::Origin listed{cluster::Basis::Nominal, "the system"};
+  const cluster::Provenance listed{cluster::Basis::Nominal, "the system"};
   mark("", {"gpus", "gpus_per_node", "storage_bandwidth"});
   mark("accelerator.", {"name", "kind", "memory"}, listed);
   mark("accelerator.", {"memory_bandwidth", "memory_efficiency", "launch", "backed", "gemm.efficiency", "gemm.edge",
@@ -270,7 +270,7 @@ std::string to_cluster_file(const Result& result) {
     mark(table, {"kind", "span", "bandwidth", "efficiency", "latency"});
     if (on_cpu) mark(table, {"gap", "busy"});
   }
-  return "# Measured by caravan probe.\n" + with_origins(to_toml(cluster), origins);
+  return "# Measured by caravan probe.\n" + with_provenance(to_toml(cluster), provenances);
 }
 
 }  // namespace caravan::probe

@@ -120,7 +120,7 @@ void list_balance(Settings& settings, TrainSettings& request) {
       .range(0.01, 1e3)
       .by_default("none are dropped");
   settings.add("--balance", request.balance, "MODE", "auto moves and copies experts where that pays; off leaves them");
-  settings.add("--spare-slots", request.spare_slots, "N", "Copies of experts that a rank may hold in each layer")
+  settings.add("--spare-slots", request.redundant_experts, "N", "Copies of experts that a rank may hold in each layer")
       .range(0, 64)
       .by_default("1, if memory allows");
 }

@@ -53,7 +53,7 @@ struct MachineSettings : RankSettings {
   int read_ahead = 2;
   Bytes shard_size = data::kDefaultShardSize;
   Balance balance = Balance::Auto;
-  std::optional<int> spare_slots;
+  std::optional<int> redundant_experts;
 };
 
 /// They can end a run at its checkpoint, or decide the model that is written from it.
@@ -94,7 +94,7 @@ struct StepSettings : data::TokenizerSettings {
 
   std::optional<SaveInterval> checkpoint_every;
   int keep_checkpoints = 3;
-  double failure_rate = goodput::kUsualFailureRate;
+  double failure_rate = goodput::kDefaultFailureRate;
 
   std::optional<int> eval_every;
   Reaction on_spike = Reaction::Warn;

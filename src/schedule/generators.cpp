@@ -50,14 +50,14 @@ Schedule looped(int ranks, int chunks, int micro_batches, int rounds, WarmUp war
 /// Writes one rank's list. Each of its chunks takes its micro-batches in order, and a pass past the last is left out.
 class Writer {
  public:
-  Writer(std::vector<Action>& list, std::array<int, 2> stages, int micro_batches)
-      : list_(list), stages_(stages), micro_batches_(micro_batches) {}
+  Writer(std::vector<Action>& list, std::array<int, 2> chunks, int micro_batches)
+      : list_(list), chunks_(chunks), micro_batches_(micro_batches) {}
 
-  void forward(int chunk, bool paired = false) { add({stages_[chunk], Pass::Forward, forwards_[chunk]++, paired}); }
-  void backward(int chunk) { add({stages_[chunk], Pass::Backward, backwards_[chunk]++}); }
-  void input(int chunk) {
-    owed_.push_back({stages_[chunk], Pass::Weight, backwards_[chunk]});
-    add({stages_[chunk], Pass::Input, backwards_[chunk]++});
+  void forward(int side, bool paired = false) { add({chunks_[side], Pass::Forward, forwards_[side]++, paired}); }
+  void backward(int side) { add({chunks_[side], Pass::Backward, backwards_[side]++}); }
+  void input(int side) {
+    owed_.push_back({chunks_[side], Pass::Weight, backwards_[side]});
+    add({chunks_[side], Pass::Input, backwards_[side]++});
   }
   /// The one that has waited longest.
   void weight() {
@@ -74,7 +74,7 @@ class Writer {
   }
 
   std::vector<Action>& list_;
-  std::array<int, 2> stages_;
+  std::array<int, 2> chunks_;
   int micro_batches_;
   std::array<int, 2> forwards_{};
   std::array<int, 2> backwards_{};
@@ -165,8 +165,8 @@ Schedule zero_bubble_v(int ranks, int micro_batches) {
   return written({.pp = ranks, .vpp = 2, .schedule = layout::ScheduleKind::ZbV}, micro_batches,
                  [&](Writer& out, int rank) {
                    const int below = ranks - rank;
-                   const auto turn = [&](int chunk, int finished) {
-                     out.forward(chunk);
+                   const auto turn = [&](int side, int finished) {
+                     out.forward(side);
                      out.input(finished);
                      out.weight();
                    };
@@ -183,9 +183,9 @@ Schedule dual_pipe_v(int ranks, int micro_batches) {
   return written({.pp = ranks, .vpp = 2, .schedule = layout::ScheduleKind::DualPipeV}, micro_batches,
                  [&](Writer& out, int rank) {
                    const int below = ranks - 1 - rank;
-                   const auto pair = [&](int chunk) {
-                     out.forward(chunk, true);
-                     out.backward(1 - chunk);
+                   const auto pair = [&](int side) {
+                     out.forward(side, true);
+                     out.backward(1 - side);
                    };
                    repeat(2 * below, [&](int) { out.forward(kDown); });
                    repeat(rank + 1, [&](int) { out.forward(kDown), out.forward(kUp); });
@@ -194,8 +194,8 @@ Schedule dual_pipe_v(int ranks, int micro_batches) {
                    repeat(below, [&](int) { out.backward(kUp), pair(kUp); });
                    // The second half of the last backward passes put their weight gradients off.
                    repeat(2 * (rank + 1), [&](int i) {
-                     const int chunk = i % 2 == 0 ? kUp : kDown;
-                     i <= rank ? out.backward(chunk) : out.input(chunk);
+                     const int side = i % 2 == 0 ? kUp : kDown;
+                     i <= rank ? out.backward(side) : out.input(side);
                    });
                    repeat(below, [&](int) { out.weight(), out.input(kDown); });
                  });

@@ -8,11 +8,11 @@ namespace caravan::schedule {
 /// Every forward pass, then every backward pass.
 Schedule gpipe(int ranks, int micro_batches);
 
-/// Megatron-LM's (arXiv 2104.04473), with `chunks` stages on each rank, for any number of micro-batches.
+/// Megatron-LM's (arXiv 2104.04473), with `chunks` virtual stages on each rank, for any number of micro-batches.
 /// `paired` runs each steady forward pass together with a backward pass, which takes one more to warm up.
 Schedule interleaved(int ranks, int chunks, int micro_batches, bool paired = false);
 
-/// One stage to a rank. Each warms up with as many forward passes as there are stages after it, then alternates.
+/// One chunk to a rank. Each warms up with as many forward passes as there are stages after it, then alternates.
 Schedule one_forward_one_backward(int ranks, int micro_batches);
 
 /// 1F1B with weight gradients put off, in the same peak memory (arXiv 2401.10241).

@@ -14,7 +14,7 @@ constexpr std::string_view kLetters = "FBIW";
 }  // namespace
 
 std::string to_string(const Action& action) {
-  return fmt::format("{}{}{}{}", action.stage, kLetters[static_cast<int>(action.pass)], action.micro_batch,
+  return fmt::format("{}{}{}{}", action.chunk, kLetters[static_cast<int>(action.pass)], action.micro_batch,
                      action.paired ? "+" : "");
 }
 
@@ -27,7 +27,7 @@ std::optional<Action> parse_action(std::string_view token) {
   };
   Action action{.pass = static_cast<Pass>(kLetters.find(token[letter])), .paired = token.ends_with('+')};
   if (action.paired) token.remove_suffix(1);
-  if (read(token.substr(0, letter), action.stage) && read(token.substr(letter + 1), action.micro_batch)) return action;
+  if (read(token.substr(0, letter), action.chunk) && read(token.substr(letter + 1), action.micro_batch)) return action;
   return std::nullopt;
 }
 
@@ -35,9 +35,9 @@ std::optional<std::string> find_fault(const Schedule& schedule) {
   std::vector<std::optional<Pass>> seen(action_count(schedule));
   for (int rank = 0; rank < schedule.ranks(); ++rank) {
     for (const Action& action : schedule.actions[rank]) {
-      const bool exists = action.stage >= 0 && action.stage < schedule.stages() && action.micro_batch >= 0 &&
+      const bool exists = action.chunk >= 0 && action.chunk < schedule.chunks() && action.micro_batch >= 0 &&
                           action.micro_batch < schedule.micro_batches;
-      if (!exists || schedule.rank_of_stage[action.stage] != rank) {
+      if (!exists || schedule.rank_of_chunk[action.chunk] != rank) {
         return fmt::format("{} does not belong on rank {}", to_string(action), rank);
       }
       std::optional<Pass>& entry = seen[action_index(schedule, action)];
@@ -45,14 +45,14 @@ std::optional<std::string> find_fault(const Schedule& schedule) {
       entry = action.pass;
     }
   }
-  for (int stage = 0; stage < schedule.stages(); ++stage) {
+  for (int chunk = 0; chunk < schedule.chunks(); ++chunk) {
     for (int micro_batch = 0; micro_batch < schedule.micro_batches; ++micro_batch) {
       for (const Pass pass : {Pass::Forward, Pass::Backward}) {
-        const Action action{stage, pass, micro_batch};
+        const Action action{chunk, pass, micro_batch};
         if (!seen[action_index(schedule, action)]) return fmt::format("{} is missing", to_string(action));
       }
-      const Action weight{stage, Pass::Weight, micro_batch};
-      const bool split = seen[action_index(schedule, {stage, Pass::Input, micro_batch})] == Pass::Input;
+      const Action weight{chunk, Pass::Weight, micro_batch};
+      const bool split = seen[action_index(schedule, {chunk, Pass::Input, micro_batch})] == Pass::Input;
       if (split != seen[action_index(schedule, weight)].has_value()) {
         return fmt::format("{} {}", to_string(weight), split ? "is missing" : "follows a whole backward pass");
       }
@@ -74,10 +74,10 @@ std::vector<Turn> turns_of(const Schedule& schedule, int rank) {
   walk(schedule, [&](int of, std::span<const Action> together) {
     int& now = free_at[of];
     for (const Action& action : together) {
-      const auto needed = dependency(action, schedule.stages());
+      const auto needed = dependency(action, schedule.chunks());
       if (!needed) continue;
       now = std::max(now, std::get<0>(order_of(*needed)));
-      if (of == rank && schedule.rank_of_stage[needed->stage] != rank) incoming.emplace_back(order_of(*needed), action);
+      if (of == rank && schedule.rank_of_chunk[needed->chunk] != rank) incoming.emplace_back(order_of(*needed), action);
     }
     for (const Action& action : together) now += action.pass == Pass::Backward ? 2 : 1;
     int place = 0;

@@ -10,13 +10,13 @@
 
 namespace caravan::schedule {
 
-/// A backward pass runs whole, or as `Input`, which the stage before waits for, and later `Weight`.
+/// A backward pass runs whole, or as `Input`, which the chunk before waits for, and later `Weight`.
 enum class Pass { Forward, Backward, Input, Weight };
 
-/// One pass of one micro-batch through one stage. It first waits for its input from the neighbouring stage, and ends
-/// by sending its output on without waiting.
+/// One pass of one micro-batch through one chunk, which is a virtual stage. It first waits for its input from the
+/// neighbouring chunk, and ends by sending its output on without waiting.
 struct Action {
-  int stage = 0;
+  int chunk = 0;
   Pass pass = Pass::Forward;
   int micro_batch = 0;
   /// It starts and ends together with the next action, so that each computes while the other's all-to-all runs.
@@ -24,19 +24,19 @@ struct Action {
   bool operator==(const Action&) const = default;
 };
 
-/// Stage, pass and micro-batch, as in "2F5", "0B3", "1I4" or "1W4"; with a "+" after it if it is paired.
+/// Chunk, pass and micro-batch, as in "2F5", "0B3", "1I4" or "1W4"; with a "+" after it if it is paired.
 std::string to_string(const Action& action);
 std::optional<Action> parse_action(std::string_view token);
 
-/// One step of a pipeline: what each of its ranks does, in order. The planner prices it and the trainer runs it.
+/// One step of a pipeline: what each of its ranks does, in order. The planner times it and the trainer runs it.
 struct Schedule {
   int micro_batches = 0;
-  /// The pipeline rank that holds each stage.
-  std::vector<int> rank_of_stage;
+  /// The pipeline rank that holds each chunk.
+  std::vector<int> rank_of_chunk;
   /// By pipeline rank.
   std::vector<std::vector<Action>> actions;
 
-  int stages() const { return static_cast<int>(rank_of_stage.size()); }
+  int chunks() const { return static_cast<int>(rank_of_chunk.size()); }
   int ranks() const { return static_cast<int>(actions.size()); }
 };
 
@@ -61,24 +61,24 @@ struct MeasuredStep {
   std::vector<Ending> endings;
 };
 
-/// The action whose output `action` waits for; nothing for a forward pass of the first stage. `Backward` here stands
+/// The action whose output `action` waits for; nothing for a forward pass of the first chunk. `Backward` here stands
 /// for `Input` too.
-inline std::optional<Action> dependency(const Action& action, int stages) {
-  const int stage = action.stage;
-  if (action.pass == Pass::Weight) return Action{stage, Pass::Backward, action.micro_batch};
+inline std::optional<Action> dependency(const Action& action, int chunks) {
+  const int chunk = action.chunk;
+  if (action.pass == Pass::Weight) return Action{chunk, Pass::Backward, action.micro_batch};
   if (action.pass != Pass::Forward) {
-    return stage == stages - 1 ? Action{stage, Pass::Forward, action.micro_batch}
-                               : Action{stage + 1, Pass::Backward, action.micro_batch};
+    return chunk == chunks - 1 ? Action{chunk, Pass::Forward, action.micro_batch}
+                               : Action{chunk + 1, Pass::Backward, action.micro_batch};
   }
-  return stage == 0 ? std::nullopt : std::optional(Action{stage - 1, Pass::Forward, action.micro_batch});
+  return chunk == 0 ? std::nullopt : std::optional(Action{chunk - 1, Pass::Forward, action.micro_batch});
 }
 
 /// A dense numbering of a schedule's actions, in which `Backward` and `Input` are the same.
 inline std::size_t action_count(const Schedule& schedule) {
-  return 3 * schedule.rank_of_stage.size() * static_cast<std::size_t>(schedule.micro_batches);
+  return 3 * schedule.rank_of_chunk.size() * static_cast<std::size_t>(schedule.micro_batches);
 }
 inline std::size_t action_index(const Schedule& schedule, const Action& action) {
-  const std::size_t both = static_cast<std::size_t>(action.stage) * schedule.micro_batches + action.micro_batch;
+  const std::size_t both = static_cast<std::size_t>(action.chunk) * schedule.micro_batches + action.micro_batch;
   return 3 * both + (action.pass == Pass::Forward ? 0 : action.pass == Pass::Weight ? 2 : 1);
 }
 
@@ -88,7 +88,7 @@ template <typename Visit>
 std::vector<Action> walk(const Schedule& schedule, Visit visit) {
   std::vector<char> done(action_count(schedule));
   const auto ready = [&](const Action& action) {
-    const auto needed = dependency(action, schedule.stages());
+    const auto needed = dependency(action, schedule.chunks());
     return !needed || done[action_index(schedule, *needed)] != 0;
   };
   std::vector<std::size_t> next(schedule.ranks());
@@ -104,9 +104,9 @@ std::vector<Action> walk(const Schedule& schedule, Visit visit) {
       visit(rank, together);
       for (const Action& action : together) {
         done[action_index(schedule, action)] = 1;
-        const int consumer = action.stage + (action.pass == Pass::Forward ? 1 : -1);
-        if (action.pass != Pass::Weight && consumer >= 0 && consumer < schedule.stages())
-          awake.push_back(schedule.rank_of_stage[consumer]);
+        const int consumer = action.chunk + (action.pass == Pass::Forward ? 1 : -1);
+        if (action.pass != Pass::Weight && consumer >= 0 && consumer < schedule.chunks())
+          awake.push_back(schedule.rank_of_chunk[consumer]);
       }
       next[rank] += together.size();
       rest = rest.subspan(together.size());
@@ -119,7 +119,7 @@ std::vector<Action> walk(const Schedule& schedule, Visit visit) {
   return stuck;
 }
 
-/// Nothing if every action stands once, on the rank that holds its stage, and the lists run without deadlock.
+/// Nothing if every action stands once, on the rank that holds its chunk, and the lists run without deadlock.
 std::optional<std::string> find_fault(const Schedule& schedule);
 
 /// An action, or a pair of them, with the receives that start before it.

@@ -33,7 +33,7 @@ std::optional<estimate::Plan> lean_plan(const estimate::Problem& problem, layout
   return std::move(ranking.plans.front());
 }
 
-std::vector<int> usual_sizes(int unit, int most) {
+std::vector<int> common_sizes(int unit, int most) {
   std::vector<int> sizes;
   for (int count = 1; count <= most / unit; count += std::max(1U, std::bit_floor<unsigned>(count) / 2))
     sizes.push_back(count * unit);

@@ -21,7 +21,7 @@ Attempt attempt(const estimate::Problem& problem, const layout::LayoutChoices& f
 std::optional<estimate::Plan> lean_plan(const estimate::Problem& problem, layout::LayoutChoices fixed);
 
 /// The counts that people ask for: 1, 2, 3, 4, 6, 8, 12 and so on, times `unit`, up to `most`.
-std::vector<int> usual_sizes(int unit, int most);
+std::vector<int> common_sizes(int unit, int most);
 
 /// The largest job worth trying on a cluster.
 int most_gpus(const cluster::Cluster& cluster);

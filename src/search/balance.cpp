@@ -58,12 +58,12 @@ class Balancer {
         rank_of_chunk_(schedule::place_chunks(layout)),
         slack_(1 + problem.software.framework.footprint.slack) {
     std::vector<Sums> kinds;
-    const Bytes empty = price_memory(problem, layout, {}, 0).total();
+    const Bytes empty = estimate_memory(problem, layout, {}, 0).total();
     for (std::size_t kind = 0; kind < parts.layers.size(); ++kind) {
       const Cost& cost = parts.layers[kind];
       const Cost& kept = freedom.recomputed ? parts.kept_layers[kind] : cost;
       const Bytes state =
-          price_memory(problem, layout, {.dense = cost.dense, .expert = cost.expert}, 0).total() - empty;
+          estimate_memory(problem, layout, {.dense = cost.dense, .expert = cost.expert}, 0).total() - empty;
       kinds.push_back({cost.work().value(), state.value(), cost.saved.value() * slack_,
                        (cost.work() - kept.work()).value(), (kept.saved - cost.saved).value() * slack_});
       typical_.add(cost, static_cast<double>(inventory.count(kind, {0, layers_})) / layout.pp);
@@ -72,7 +72,7 @@ class Balancer {
     before_.reserve(layers_ + 1);
     before_.emplace_back();
     for (const std::size_t kind : inventory.kind_of_layer) before_.push_back(before_.back().plus(kinds[kind], 1));
-    usual_ = split_of(problem, inventory, layout);
+    default_split_ = split_of(problem, inventory, layout);
   }
 
   /// Keeps `reserve` bytes free on every rank.
@@ -131,7 +131,7 @@ class Balancer {
 
   /// What memory leaves for the layers, from a rank with a typical share of them.
   double room_for_layers(const Cost& rank) const {
-    const Bytes left = problem_.cluster.accelerator.memory - price_memory(problem_, layout_, rank, 0).total();
+    const Bytes left = problem_.cluster.accelerator.memory - estimate_memory(problem_, layout_, rank, 0).total();
     return left.value() + before_.back().state / layout_.pp;
   }
 
@@ -156,8 +156,8 @@ class Balancer {
   std::pair<int, int> choices(int rank, double share) const {
     if (!freedom_.split) {
       int layers = 0;
-      for (std::size_t chunk = 0; chunk < usual_.size(); ++chunk)
-        layers += rank_of_chunk_[chunk] == rank ? usual_[chunk] : 0;
+      for (std::size_t chunk = 0; chunk < default_split_.size(); ++chunk)
+        layers += rank_of_chunk_[chunk] == rank ? default_split_[chunk] : 0;
       return {layers, layers};
     }
     const int ends = (rank == 0 ? 1 : 0) + (rank == head_rank() ? 1 : 0);
@@ -215,8 +215,8 @@ class Balancer {
 
   Layout deal(const std::vector<Cell>& ranks, double layer) const {
     Layout balanced = layout_;
-    const std::vector<int> counts = freedom_.split ? deal_layers(ranks, layer) : usual_;
-    if (counts != usual_) balanced.layers_per_chunk = counts;
+    const std::vector<int> counts = freedom_.split ? deal_layers(ranks, layer) : default_split_;
+    if (counts != default_split_) balanced.layers_per_chunk = counts;
     if (freedom_.recomputed) {
       const std::vector<int> recomputed = deal_recomputed(ranks, counts);
       if (recomputed != counts) balanced.recomputed_per_chunk = recomputed;
@@ -234,7 +234,7 @@ class Balancer {
   /// Sums over the layers before each position. A rank with several chunks is taken to hold consecutive layers.
   std::vector<Sums> before_;
   Cost typical_;
-  std::vector<int> usual_;
+  std::vector<int> default_split_;
 };
 
 }  // namespace
@@ -258,7 +258,7 @@ std::optional<Layout> balance(const estimate::Problem& problem, const estimate::
     reserve += solution->spare + 1;
     if (solution->layout == balanced) continue;
     balanced = std::move(solution->layout);
-    if (estimate::Draft(problem, inventory, *balanced, parts).floor().shortfall == Bytes(0)) break;
+    if (estimate::PipelineEstimator(problem, inventory, *balanced, parts).floor().shortfall == Bytes(0)) break;
   }
   if (!balanced || balanced == layout) return std::nullopt;
   const std::vector<int>& recomputed = balanced->recomputed_per_chunk;

@@ -2,7 +2,7 @@
 
 #include <optional>
 
-#include "estimate/draft.h"
+#include "estimate/pipeline.h"
 
 namespace caravan::search {
 

@@ -22,7 +22,7 @@ Explanation explain(const estimate::Problem& problem, const std::vector<estimate
   for (int i = 1; i < std::ssize(plans); ++i) {
     if (ties(best, plans[i])) explanation.ties.push_back(i);
   }
-  if (best.fits()) explanation.what_ifs = price_what_ifs(problem, plans, fixed, effort);
+  if (best.fits()) explanation.what_ifs = estimate_what_ifs(problem, plans, fixed, effort);
   return explanation;
 }
 

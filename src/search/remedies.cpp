@@ -21,7 +21,7 @@ std::optional<Remedy> try_change(std::string change, estimate::Problem problem, 
 }
 
 std::optional<Remedy> more_gpus(const estimate::Problem& problem) {
-  for (const int gpus : usual_sizes(problem.cluster.gpus_per_node, most_gpus(problem.cluster))) {
+  for (const int gpus : common_sizes(problem.cluster.gpus_per_node, most_gpus(problem.cluster))) {
     layout::Job job = problem.job;
     job.gpus = gpus;
     if (job.gpus <= problem.job.gpus) continue;
@@ -42,7 +42,7 @@ std::optional<Remedy> shorter_sequences(const estimate::Problem& problem) {
   return std::nullopt;
 }
 
-/// Beyond this many, only the usual sizes are tried.
+/// Beyond this many, only the common sizes are tried.
 constexpr int kMostSizesInARow = 256;
 
 /// What the user's degrees make every size a multiple of; above `most` if they need more than that.
@@ -54,8 +54,8 @@ int least_multiple(const layout::LayoutChoices& fixed, int most) {
 }
 
 struct Sizes {
-  std::vector<int> usual;
-  /// In increasing order, the usual ones among them.
+  std::vector<int> common;
+  /// In increasing order, the common ones among them.
   std::vector<int> all;
 };
 
@@ -65,11 +65,11 @@ Sizes sizes_to_try(const cluster::Cluster& cluster, const layout::LayoutChoices&
   const auto unit =
       static_cast<int>(std::min<std::int64_t>(std::lcm<std::int64_t>(least, cluster.gpus_per_node), most));
   Sizes sizes;
-  for (int gpus = least; gpus < std::min(cluster.gpus_per_node, unit); gpus += least) sizes.usual.push_back(gpus);
-  for (const int gpus : usual_sizes(unit, most)) sizes.usual.push_back(gpus);
-  if (sizes.usual.back() < most / unit * unit) sizes.usual.push_back(most / unit * unit);
+  for (int gpus = least; gpus < std::min(cluster.gpus_per_node, unit); gpus += least) sizes.common.push_back(gpus);
+  for (const int gpus : common_sizes(unit, most)) sizes.common.push_back(gpus);
+  if (sizes.common.back() < most / unit * unit) sizes.common.push_back(most / unit * unit);
 
-  sizes.all = sizes.usual;
+  sizes.all = sizes.common;
   for (int count = 1; count <= std::min(kMostSizesInARow, most / unit); ++count) sizes.all.push_back(count * unit);
   std::ranges::sort(sizes.all);
   sizes.all.erase(std::unique(sizes.all.begin(), sizes.all.end()), sizes.all.end());
@@ -97,26 +97,26 @@ layout::Job smallest_job(estimate::Problem problem, const layout::LayoutChoices&
   };
   const auto fits_lean = [&](int gpus) { return lean_plan(on(gpus), fixed).has_value(); };
   const Sizes sizes = sizes_to_try(problem.cluster, fixed);
-  const std::vector<int>& usual = sizes.usual;
+  const std::vector<int>& common = sizes.common;
   const std::vector<int>& all = sizes.all;
 
-  // The usual sizes show quickly whether anything fits. Divisibility makes fitting uneven, which rules out bisection.
-  if (const auto enough = std::ranges::find_if(usual, fits_lean); enough != usual.end()) {
+  // The common sizes show quickly whether anything fits. Divisibility makes fitting uneven, which rules out bisection.
+  if (const auto enough = std::ranges::find_if(common, fits_lean); enough != common.end()) {
     auto size = std::ranges::find_if(all, [&](int gpus) {
-      return gpus == *enough || (!std::ranges::binary_search(usual, gpus) && fits_lean(gpus));
+      return gpus == *enough || (!std::ranges::binary_search(common, gpus) && fits_lean(gpus));
     });
     // Near the limit, a layout outside the lean ones may fit where they do not.
     while (size != all.begin() && !search(on(*(size - 1)), fixed, 1, Mode::FittingOnly).plans.empty()) --size;
     return on(*size).job;
   }
   std::string rule;
-  for (auto size = usual.rbegin(); size != usual.rend(); ++size) {
+  for (auto size = common.rbegin(); size != common.rend(); ++size) {
     const Attempt found = attempt(on(*size), fixed);
     if (found.plan) return problem.job;
     rule = found.rule;
   }
   throw InputError("no layout is possible at any size; on {}, {}",
-                   counted(usual.front(), problem.cluster.accelerator.noun()), rule);
+                   counted(common.front(), problem.cluster.accelerator.noun()), rule);
 }
 
 }  // namespace caravan::search

@@ -34,11 +34,11 @@ struct Sized {
 };
 
 std::string slower_passes(const Sized& before, const Sized& now, double growth) {
-  const bool redoes =
+  const bool recomputes =
       now.plan.layout.recompute > before.plan.layout.recompute || now.recomputed() > before.recomputed();
   return fmt::format("the passes take {:.0f}% more GPU time, {}",
                      100 * growth / (before.gpu_seconds(Phase::Forward) + before.gpu_seconds(Phase::Backward)),
-                     redoes ? "with more recomputation" : "in smaller pieces");
+                     recomputes ? "with more recomputation" : "in smaller pieces");
 }
 
 /// With the batch the same, efficiency is lost exactly where GPU-seconds are gained.

@@ -7,7 +7,7 @@
 #include "base/error.h"
 #include "base/machine.h"
 #include "estimate/estimator.h"
-#include "search/bounds.h"
+#include "search/pruning.h"
 #include "search/space.h"
 
 namespace caravan::search {
@@ -16,7 +16,7 @@ namespace {
 using estimate::Cost;
 using estimate::PartCosts;
 using estimate::Plan;
-using estimate::Redo;
+using estimate::RecomputeScope;
 using estimate::Score;
 using layout::Layout;
 using schedule::Phase;
@@ -54,7 +54,7 @@ class Search {
     for (const Layout& mesh : space_.meshes()) meshes.emplace_back(Seconds(0), mesh);
     in_parallel(meshes.size(), [&](std::size_t i) {
       auto& [floor, mesh] = meshes[i];
-      floor = busy_time(mesh, least_work(estimator_.sum(estimator_.price_parts(mesh, Redo::Nothing))));
+      floor = busy_time(mesh, least_work(estimator_.sum(estimator_.estimate_parts(mesh, RecomputeScope::Nothing))));
     });
     // A good plan early prunes the most, and small micro-batches are the likeliest to fit and to fill a pipeline.
     std::ranges::sort(meshes, {}, [](const auto& each) { return std::pair(each.second.micro_batch, each.first); });
@@ -66,7 +66,7 @@ class Search {
  private:
   /// What a mesh costs under one meaning of recomputation.
   struct Branch {
-    Redo redo;
+    RecomputeScope recompute_scope;
     Freedom freedom;
     PartCosts parts;
     /// The whole model with the least memory, and the least work, that any choice below allows.
@@ -91,8 +91,8 @@ class Search {
     return with_overheads(problem_, work * turns + extra);
   }
 
-  Branch branch_of(const Layout& mesh, layout::Recompute recompute, Redo redo) const {
-    Branch branch{redo, space_.freedom(recompute), estimator_.price_parts(mesh, redo)};
+  Branch branch_of(const Layout& mesh, layout::Recompute recompute, RecomputeScope scope) const {
+    Branch branch{scope, space_.freedom(recompute), estimator_.estimate_parts(mesh, scope)};
     if (!branch.freedom.recomputed && !space_.fixed().has(&layout::Layout::recomputed_per_chunk))
       branch.parts.kept_layers.clear();
     branch.model = estimator_.sum(branch.parts);
@@ -106,11 +106,11 @@ class Search {
     if (depths.empty()) return;
     const std::vector<layout::Recompute> recomputations = space_.recomputations();
     const bool may_keep_all = std::ranges::count(recomputations, layout::Recompute::None) > 0;
-    const Branch plain = branch_of(mesh, layout::Recompute::None, Redo::Nothing);
+    const Branch plain = branch_of(mesh, layout::Recompute::None, RecomputeScope::Nothing);
     for (const layout::Recompute recompute : recomputations) {
-      for (const Redo redo : estimator_.meanings(recompute)) {
-        Branch branch = redo == Redo::Nothing ? plain : branch_of(mesh, recompute, redo);
-        if (may_keep_all && redo != Redo::Nothing) branch.plain = &plain;
+      for (const RecomputeScope scope : estimator_.recompute_scopes(recompute)) {
+        Branch branch = scope == RecomputeScope::Nothing ? plain : branch_of(mesh, recompute, scope);
+        if (may_keep_all && scope != RecomputeScope::Nothing) branch.plain = &plain;
         for (Layout& layout : depths) {
           layout.recompute = recompute;
           if (admits({Bytes(0), busy_time(layout, branch.work)})) explore_depth(layout, branch);
@@ -125,9 +125,9 @@ class Search {
     for (const Layout& layout : space_.savers(deep)) {
       Cost held = mean;
       if (layout.offloads(layout::Offload::Activations)) held.offloaded = std::exchange(held.saved, {});
-      const Bytes shortfall = estimate::shortfall(problem_.cluster, price_memory(problem_, layout, held, 1));
+      const Bytes shortfall = estimate::shortfall(problem_.cluster, estimate_memory(problem_, layout, held, 1));
       if (!admits({shortfall, Seconds(0)})) continue;
-      const estimate::Update update = price_update(problem_, layout, mean);
+      const estimate::Update update = estimate_update(problem_, layout, mean);
       if (admits({shortfall, busy_time(layout, branch.work, update.optimizer + update.offload)}))
         explore_pipelines(layout, branch);
     }
@@ -139,7 +139,7 @@ class Search {
     std::pair<double, bool> context;
     for (const Layout& layout : space_.pipelines(saving)) {
       // The parts' costs depend on the pipeline in only these two ways.
-      const std::pair next{estimate::expert_overlap(problem_, layout, branch.redo),
+      const std::pair next{estimate::expert_overlap(problem_, layout, branch.recompute_scope),
                            layout.schedule == layout::ScheduleKind::GPipe};
       if (!parts || next != context) {
         context = next;
@@ -152,7 +152,7 @@ class Search {
     }
   }
 
-  /// The better of the usual split and the balanced one, if its score is `wanted`.
+  /// The better of the default split and the balanced one, if its score is `wanted`.
   template <typename Wanted>
   std::optional<Plan> best_split(const Layout& layout, const Branch& branch, const PartCosts& parts,
                                  Wanted wanted) const {
@@ -161,15 +161,16 @@ class Search {
       variants.push_back(*balanced);
     std::optional<Plan> best;
     for (const Layout& variant : variants) {
-      const estimate::Draft draft = estimator_.draft(variant, parts);
-      if (!wanted(draft.floor())) continue;
-      Plan plan = draft.finish();
-      plan.recomputes_feed_forward = branch.redo == Redo::FeedForward;
+      const estimate::PipelineEstimator pipeline = estimator_.pipeline(variant, parts);
+      if (!wanted(pipeline.floor())) continue;
+      Plan plan = pipeline.finish();
+      plan.recomputes_feed_forward = branch.recompute_scope == RecomputeScope::FeedForward;
       const Score score{plan.shortfall(), plan.step_time};
       if (!wanted(score) || (best && Score{best->shortfall(), best->step_time} <= score)) continue;
       // A layout is reached once for each meaning of its recomputation, and counts for the one that it takes.
-      if (estimator_.meanings(layout.recompute).size() > 1) plan = estimator_.estimate(variant);
-      if (plan.recomputes_feed_forward == (branch.redo == Redo::FeedForward)) best = std::move(plan);
+      if (estimator_.recompute_scopes(layout.recompute).size() > 1) plan = estimator_.estimate(variant);
+      if (plan.recomputes_feed_forward == (branch.recompute_scope == RecomputeScope::FeedForward))
+        best = std::move(plan);
     }
     return best;
   }
@@ -211,10 +212,11 @@ Ranking search(const estimate::Problem& problem, const layout::LayoutChoices& fi
     Search(problem, space, board, mode != Mode::Exhaustive).run();
     return Ranking{board.take()};
   };
-  // Near misses count only if nothing fits, and pricing them while a large model's first fit is far off takes long.
+  // Near misses count only if nothing fits, and estimating them while a large model's first fit is far off takes long.
   Ranking ranking = rank(mode != Mode::Exhaustive);
   if (ranking.plans.empty() && mode == Mode::Pruned) ranking = rank(false);
-  if (ranking.plans.empty() && mode != Mode::FittingOnly) throw RunError("the search priced none of the legal layouts");
+  if (ranking.plans.empty() && mode != Mode::FittingOnly)
+    throw RunError("the search estimated none of the legal layouts");
   return ranking;
 }
 

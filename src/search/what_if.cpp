@@ -18,7 +18,7 @@ using layout::Recompute;
 
 constexpr double kFasterLink = 2;
 constexpr double kMoreMemory = 1.5;
-constexpr std::size_t kMostPricedAgain = 5;
+constexpr std::size_t kMostEstimatedAgain = 5;
 
 /// The legal layouts that give up one way of saving memory, among those that the user left open.
 std::vector<Layout> hungrier_neighbours(const Problem& problem, const Layout& from,
@@ -57,7 +57,8 @@ std::optional<Layout> recomputing_fewer(const Problem& problem, const estimate::
       problem.software.framework.rules.partial_recompute == framework::PartialRecompute::None)
     return std::nullopt;
   layout.recomputed_per_chunk.clear();
-  const auto parts = estimator.in_context(estimator.price_parts(layout, estimate::Redo::Everything), layout);
+  const auto parts =
+      estimator.in_context(estimator.estimate_parts(layout, estimate::RecomputeScope::Everything), layout);
   return balance(problem, estimator.inventory(), layout, parts, {.split = false, .recomputed = true});
 }
 
@@ -69,7 +70,7 @@ Plan fastest_on(const Problem& changed, const std::vector<Plan>& plans, const la
                 Effort effort) {
   const estimate::Estimator estimator(changed);
   Plan best = estimator.estimate(plans.front().layout);
-  for (std::size_t i = 1; i < std::min(plans.size(), kMostPricedAgain); ++i)
+  for (std::size_t i = 1; i < std::min(plans.size(), kMostEstimatedAgain); ++i)
     keep_faster(best, estimator.estimate(plans[i].layout));
   if (effort == Effort::Search) {
     for (Plan& found : search(changed, fixed, 1, Mode::FittingOnly).plans) keep_faster(best, std::move(found));
@@ -96,8 +97,8 @@ WhatIf more_memory(const Problem& problem, const std::vector<Plan>& plans, const
 
 }  // namespace
 
-std::vector<WhatIf> price_what_ifs(const Problem& problem, const std::vector<Plan>& plans,
-                                   const layout::LayoutChoices& fixed, Effort effort) {
+std::vector<WhatIf> estimate_what_ifs(const Problem& problem, const std::vector<Plan>& plans,
+                                      const layout::LayoutChoices& fixed, Effort effort) {
   const cluster::Link* outermost = cluster::Fabric(problem.cluster, problem.job.gpus).outermost({problem.job.gpus, 1});
   const std::ptrdiff_t levels = outermost == nullptr ? 0 : outermost - problem.cluster.links.data() + 1;
   std::vector<WhatIf> what_ifs;

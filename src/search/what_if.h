@@ -19,14 +19,14 @@ struct WhatIf {
 };
 
 enum class Effort {
-  /// Prices the first few plans again, and the layouts that more memory would open next to the best.
+  /// Estimates the first few plans again, and the layouts that more memory would open next to the best.
   Nearby,
   /// Runs a whole search for each change.
   Search
 };
 
 /// One for each level of the interconnect that the job crosses, and one for memory. The plans fit, best first.
-std::vector<WhatIf> price_what_ifs(const estimate::Problem& problem, const std::vector<estimate::Plan>& plans,
-                                   const layout::LayoutChoices& fixed, Effort effort);
+std::vector<WhatIf> estimate_what_ifs(const estimate::Problem& problem, const std::vector<estimate::Plan>& plans,
+                                      const layout::LayoutChoices& fixed, Effort effort);
 
 }  // namespace caravan::search

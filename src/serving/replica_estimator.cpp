@@ -9,7 +9,7 @@ namespace caravan::serving {
 namespace {
 
 using cluster::Precision;
-using model::Attend;
+using model::CoreAttention;
 using model::Operation;
 using model::Split;
 
@@ -45,20 +45,22 @@ Bytes recurrent_state(const model::Block& block) {
 }
 
 /// The values that a query reads for each key. They may lie in an earlier layer's cache.
-std::int64_t values_per_key(const Attend& work) {
+std::int64_t values_per_key(const CoreAttention& work) {
   const std::int64_t own = std::max(work.cached, work.cached_per_summary);
   return own > 0 ? own : work.kv_heads * (work.key_dim + work.value_dim);
 }
 
 /// All heads read one vector, which is then whole on every GPU.
-bool is_latent(const Attend& work) { return values_per_key(work) != work.kv_heads * (work.key_dim + work.value_dim); }
+bool is_latent(const CoreAttention& work) {
+  return values_per_key(work) != work.kv_heads * (work.key_dim + work.value_dim);
+}
 
-double cache_share(const Attend& work, int tp) {
+double cache_share(const CoreAttention& work, int tp) {
   if (is_latent(work)) return 1;
   return static_cast<double>(ceil_div<std::int64_t>(work.kv_heads, tp)) / static_cast<double>(work.kv_heads);
 }
 
-double cached_values(const Attend& work, std::int64_t tokens) {
+double cached_values(const CoreAttention& work, std::int64_t tokens) {
   const std::int64_t reach = std::max(work.window, work.chunk);
   const std::int64_t summaries = work.stride > 0 ? tokens / work.stride : 0;
   return static_cast<double>((reach > 0 ? std::min(reach, tokens) : tokens) * work.cached +
@@ -66,7 +68,7 @@ double cached_values(const Attend& work, std::int64_t tokens) {
 }
 
 /// That all the queries of a sequence meet.
-double keys_met(const Attend& work, std::int64_t tokens) {
+double keys_met(const CoreAttention& work, std::int64_t tokens) {
   return tokens > 0 ? static_cast<double>(tokens) * model::keys_per_query(work, tokens, model::Masking::Causal) : 0;
 }
 
@@ -108,7 +110,7 @@ double ReplicaEstimator::fullest_share(int pp) const {
 
 bool ReplicaEstimator::suits(int tp) const {
   const auto misfit = [&](const Operation& operation) {
-    if (const auto* work = std::get_if<Attend>(&operation.work))
+    if (const auto* work = std::get_if<CoreAttention>(&operation.work))
       return work->heads % tp != 0 || (work->kv_heads % tp != 0 && tp % work->kv_heads != 0);
     const auto* scan = std::get_if<model::Scan>(&operation.work);
     return scan != nullptr && scan->heads % tp != 0;
@@ -140,7 +142,7 @@ Bytes ReplicaEstimator::weights(Replica replica) const {
 
 Bytes ReplicaEstimator::cache(Replica replica, std::int64_t tokens) const {
   const double values = sum_layers([&](const Operation& operation) {
-    const auto* work = std::get_if<Attend>(&operation.work);
+    const auto* work = std::get_if<CoreAttention>(&operation.work);
     return work == nullptr ? 0 : cached_values(*work, tokens) * cache_share(*work, replica.tp);
   });
   return (values * size_of(formats_.cache) + state_ / replica.tp) * fullest_share(replica.pp);
@@ -157,13 +159,14 @@ Seconds ReplicaEstimator::gemm_time(const model::Matmul& work, const Operation& 
       formats_.weights == NumberFormat::Fp8 && !work.projections.empty() && arithmetic_.peak.contains(Precision::Fp8);
   const Seconds product =
       std::max(arithmetic_.gemm_time({rows / touched, out, in, touched}, fp8 ? Precision::Fp8 : precision_),
-               cluster_.accelerator.stream_time(touched * weights(operation, tp) + rows * (in + out) * kValue));
+               cluster_.accelerator.memory_time(touched * weights(operation, tp) + rows * (in + out) * kValue));
   if (work.split != Split::Input) return product;
   const Bytes partial_sums = pass.tokens() * static_cast<double>(work.out) * kValue;
   return product + cluster::Fabric(cluster_, pass.replica.gpus()).all_reduce({tp}, partial_sums);
 }
 
-Seconds ReplicaEstimator::attention_time(const Attend& work, const Operation& operation, const Pass& pass) const {
+Seconds ReplicaEstimator::attention_time(const CoreAttention& work, const Operation& operation,
+                                         const Pass& pass) const {
   const cluster::Accelerator& device = cluster_.accelerator;
   const int tp = pass.replica.tp;
   const double keys =
@@ -178,14 +181,14 @@ Seconds ReplicaEstimator::attention_time(const Attend& work, const Operation& op
   const cluster::GemmShape shape{static_cast<double>(work.heads) / tp, keys, is_latent(work) ? 2 * values : width,
                                  pass.sequences};
   const Bytes read = pass.sequences * keys * values * cache_share(work, tp) * size_of(formats_.cache);
-  return std::max(device.stream_time(read), shape.flops() / (device.peak.at(precision_) * device.attention.efficiency));
+  return std::max(device.memory_time(read), shape.flops() / (device.peak.at(precision_) * device.attention.efficiency));
 }
 
 Seconds ReplicaEstimator::time(const Operation& operation, const Pass& pass) const {
   if (const auto* work = std::get_if<model::Matmul>(&operation.work)) return gemm_time(*work, operation, pass);
-  if (const auto* work = std::get_if<Attend>(&operation.work)) return attention_time(*work, operation, pass);
+  if (const auto* work = std::get_if<CoreAttention>(&operation.work)) return attention_time(*work, operation, pass);
   double width = 0;
-  if (const auto* work = std::get_if<model::Stream>(&operation.work)) {
+  if (const auto* work = std::get_if<model::MemoryBound>(&operation.work)) {
     width = static_cast<double>(work->read + work->written) / (work->split ? pass.replica.tp : 1);
   } else if (const auto* scan = std::get_if<model::Scan>(&operation.work)) {
     width = static_cast<double>(scan->read + scan->written) / pass.replica.tp;
@@ -195,7 +198,7 @@ Seconds ReplicaEstimator::time(const Operation& operation, const Pass& pass) con
     width = static_cast<double>(sampling->vocabulary);
   }
   if (width == 0) return {};
-  return cluster_.accelerator.stream_time(pass.tokens() * static_cast<double>(operation.top_k) * width * kValue);
+  return cluster_.accelerator.memory_time(pass.tokens() * static_cast<double>(operation.top_k) * width * kValue);
 }
 
 Seconds ReplicaEstimator::time(const Pass& pass) const {
@@ -204,7 +207,7 @@ Seconds ReplicaEstimator::time(const Pass& pass) const {
   for (const Operation& operation : inventory_.embedding) sum += time(operation, pass);
   // Only each sequence's last token needs logits.
   for (const Operation& operation : inventory_.head) sum += time(operation, {pass.replica, pass.sequences});
-  if (state_ > Bytes(0)) sum += cluster_.accelerator.stream_time(2 * pass.sequences * state_ / tp);
+  if (state_ > Bytes(0)) sum += cluster_.accelerator.memory_time(2 * pass.sequences * state_ / tp);
   const cluster::Fabric fabric(cluster_, pass.replica.gpus());
   const Bytes hidden = pass.tokens() * static_cast<double>(model_.residual_width()) * kValue / tp;
   for (int stage = 1; stage < pp; ++stage) sum += fabric.send((stage - 1) * tp, stage * tp, hidden);

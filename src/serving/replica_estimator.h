@@ -69,7 +69,7 @@ class ReplicaEstimator {
   Seconds time(const Pass& pass) const;
   Seconds time(const model::Operation& operation, const Pass& pass) const;
   Seconds gemm_time(const model::Matmul& work, const model::Operation& operation, const Pass& pass) const;
-  Seconds attention_time(const model::Attend& work, const model::Operation& operation, const Pass& pass) const;
+  Seconds attention_time(const model::CoreAttention& work, const model::Operation& operation, const Pass& pass) const;
 
   const model::Model& model_;
   const cluster::Cluster& cluster_;

@@ -53,11 +53,11 @@ void require_whole_state(const Problem& problem, const Plan& plan) {
   const model::Model& model = problem.model;
   const layout::Layout& layout = plan.layout;
   const model::ParameterCount body = count_parameters(model);
-  const model::ParameterCount predictors = count_predictor_parameters(model);
+  const model::ParameterCount mtp_layers = count_mtp_parameters(model);
   const bool two_tables = model.tied_embeddings && layout.pp > 1 && !is_v_shaped(layout.schedule);
-  const auto routed = static_cast<double>(body.routed + predictors.routed);
+  const auto routed = static_cast<double>(body.routed + mtp_layers.routed);
   const double dense =
-      static_cast<double>(body.total + predictors.total + (two_tables ? model.vocabulary * model.hidden : 0)) - routed;
+      static_cast<double>(body.total + mtp_layers.total + (two_tables ? model.vocabulary * model.hidden : 0)) - routed;
   const framework::StateBytes each = framework::state_bytes(problem.software);
   const auto require = [&](Bytes StageMemory::*part, Bytes size, int sharded_from) {
     const bool sharded = layout.zero >= sharded_from;

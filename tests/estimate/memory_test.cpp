@@ -41,8 +41,8 @@ TEST(Memory, BytesPerParameterAreThoseThatEachFrameworkDocuments) {
 TEST(Memory, ExpertParallelismDoesNotShrinkActivations) {
   const Problem job = problem("mixtral-8x7b", {8, 4096, 8});
   EXPECT_EQ(first_stage(job, {.ep = 8}).activations, first_stage(job, {}).activations);
-  EXPECT_EQ(plan_for(job, {.ep = 8}).routing->rows, 8192);
-  EXPECT_EQ(plan_for(job, {}).routing->rows, 8192);
+  EXPECT_EQ(plan_for(job, {.ep = 8}).routing->routed_tokens, 8192);
+  EXPECT_EQ(plan_for(job, {}).routing->routed_tokens, 8192);
 }
 
 TEST(Memory, OffloadedZero3NeedsFarMoreThanItsState) {
@@ -96,7 +96,7 @@ TEST(Memory, ThePlanStopsFittingAtTheSkewThatItReports) {
   job.cluster.accelerator.memory = 110 * kGiB;
   const Layout layout{.ep = 8, .zero = 1};
   const RoutingMargin margin = plan_for(job, layout).routing.value();
-  EXPECT_EQ(margin.rows * margin.worst_skew, 32768);
+  EXPECT_EQ(margin.routed_tokens * margin.worst_skew, 32768);
   for (const auto& [factor, fits] : {std::pair{0.97, true}, {1.03, false}}) {
     job.software.routing_skew = margin.skew_limit.value() * factor;
     EXPECT_EQ(plan_for(job, layout).fits(), fits);

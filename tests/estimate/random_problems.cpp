@@ -51,7 +51,7 @@ model::Model any_model() {
     const bool sparse = i >= first_sparse && i % period == 0;
     model.layers.push_back({i % 3 == 2 ? other : usual, sparse ? model::Block(moe) : model::Block(mlp)});
   }
-  if (one_in(5)) model.predictors = {model.layers.back()};
+  if (one_in(5)) model.mtp_layers = {model.layers.back()};
   return model;
 }
 

@@ -23,7 +23,7 @@ struct Case {
 
   std::vector<RankOutcome> play() const {
     const double v = layout.vpp;
-    const StageLoad load{Seconds(f / v), Seconds((b + w) / v), Seconds(w / v), Seconds(0), Bytes(1 / v)};
+    const ChunkLoad load{Seconds(f / v), Seconds((b + w) / v), Seconds(w / v), Seconds(0), Bytes(1 / v)};
     return replay(schedule::generate(layout, m), std::vector(layout.chunks(), load));
   }
   double bubble() const { return std::ranges::max(play(), {}, &RankOutcome::finish).finish.value() - m * (f + b + w); }

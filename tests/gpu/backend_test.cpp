@@ -210,7 +210,7 @@ std::vector<double> train(Backend& backend, const layout::Layout& layout, kernel
                                                "test")};
   const model::Model model = model::read_model(config);
   const layout::Job job{backend.transport().size(), 8, 12};
-  Trainer trainer(backend, {model, nn::read_settings(config, model, 8), job, layout, {.steps = 3, .path = path}, 5},
+  Trainer trainer(backend, {model, nn::read_model_args(config, model, 8), job, layout, {.steps = 3, .path = path}, 5},
                   data);
   trainer.initialize();
   for (const nn::Bucket& bucket : trainer.parameters().buckets()) {

@@ -22,12 +22,12 @@ TEST(SplitLayers, SparesTheFirstAndLastStage) {
 TEST(SplitLayers, PlacesEveryLayerOnceAndInOrder) {
   EXPECT_TRUE(rc::check([] {
     const int layers = *rc::gen::inRange(1, 200);
-    const int predictors = *rc::gen::inRange(0, 4);
-    const int chunks = *rc::gen::inRange(1, layers + predictors + 3);
+    const int mtp_layers = *rc::gen::inRange(0, 4);
+    const int chunks = *rc::gen::inRange(1, layers + mtp_layers + 3);
     int next = 0;
-    for (const LayerRange range : ranges_from(split_evenly(layers, chunks, predictors))) {
+    for (const LayerRange range : ranges_from(split_evenly(layers, chunks, mtp_layers))) {
       RC_ASSERT(range.first == next);
-      RC_ASSERT(range.count >= (chunks <= layers && predictors == 0 ? 1 : 0));
+      RC_ASSERT(range.count >= (chunks <= layers && mtp_layers == 0 ? 1 : 0));
       next = range.end();
     }
     RC_ASSERT(next == layers);

@@ -20,33 +20,33 @@ std::vector<Work> works(const Operations& operations) {
 Operations last_layer(const Model& model) { return layer_operations(model, model.layers.back()); }
 
 /// Tests every pair of a query and an earlier token against the mask.
-double counted_keys(const Attend& attend, int seq) {
+double counted_keys(const CoreAttention& core, int seq) {
   std::int64_t keys = 0;
   for (int query = 0; query < seq; ++query) {
     std::int64_t tokens = 0;
     std::int64_t summaries = 0;
     for (int key = 0; key <= query; ++key) {
-      const bool in_chunk = attend.chunk == 0 || key / attend.chunk == query / attend.chunk;
-      const bool in_window = attend.window > 0 ? query - key < attend.window : attend.stride == 0;
+      const bool in_chunk = core.chunk == 0 || key / core.chunk == query / core.chunk;
+      const bool in_window = core.window > 0 ? query - key < core.window : core.stride == 0;
       tokens += in_chunk && in_window ? 1 : 0;
-      summaries += attend.stride > 0 && (key + 1) % attend.stride == 0 ? 1 : 0;
+      summaries += core.stride > 0 && (key + 1) % core.stride == 0 ? 1 : 0;
     }
-    std::int64_t& candidates = attend.stride > 0 ? summaries : tokens;
-    if (attend.selected > 0) candidates = std::min(candidates, attend.selected);
+    std::int64_t& candidates = core.stride > 0 ? summaries : tokens;
+    if (core.selected > 0) candidates = std::min(candidates, core.selected);
     keys += tokens + summaries;
   }
   return static_cast<double>(keys) / seq;
 }
 
 TEST(Operations, KeysPerQueryAgreeWithTheMaskToWithinTheDiagonal) {
-  const Attend masks[] = {{},
-                          {.window = 128},
-                          {.chunk = 300},
-                          {.selected = 200},
-                          {.stride = 4},
-                          {.window = 128, .stride = 32},
-                          {.window = 128, .stride = 4, .selected = 64}};
-  for (const Attend& mask : masks) {
+  const CoreAttention masks[] = {{},
+                                 {.window = 128},
+                                 {.chunk = 300},
+                                 {.selected = 200},
+                                 {.stride = 4},
+                                 {.window = 128, .stride = 32},
+                                 {.window = 128, .stride = 4, .selected = 64}};
+  for (const CoreAttention& mask : masks) {
     for (const int seq : {100, 600, 1000})
       EXPECT_NEAR(keys_per_query(mask, seq, Masking::Causal), counted_keys(mask, seq), 0.51) << seq;
   }
@@ -83,8 +83,8 @@ TEST(Operations, FusedProductsKeepTheUsualProjectionNames) {
 TEST(Operations, DropoutAppearsOnlyWithAProbability) {
   const auto dropouts = [](const Model& model) {
     const Operations layer = last_layer(model);
-    return std::pair(works<Attend>(layer).front().dropout,
-                     std::ranges::count(works<Stream>(layer), Stream::Kind::Dropout, &Stream::kind));
+    return std::pair(works<CoreAttention>(layer).front().dropout,
+                     std::ranges::count(works<MemoryBound>(layer), MemoryBound::Kind::Dropout, &MemoryBound::kind));
   };
   EXPECT_THAT(dropouts(from_json(R"({"model_type": "gpt2"})")), testing::Pair(true, 2));
   EXPECT_THAT(dropouts(from_json(R"({"model_type": "gpt2", "resid_pdrop": 0})")), testing::Pair(true, 0));

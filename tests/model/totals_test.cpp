@@ -66,8 +66,8 @@ TEST(Totals, APredictorIsALayerAndAMergeThatBorrowsTheHead) {
   const Model with = from_json(R"({"model_type": "deepseek_v3", "num_nextn_predict_layers": 1})");
   const Model deeper = from_json(R"({"model_type": "deepseek_v3", "num_hidden_layers": 62})");
   const std::int64_t layer = count_parameters(deeper).total - count_parameters(with).total;
-  EXPECT_EQ(count_predictor_parameters(with).total, layer + 2 * 7168 * 7168 + 3 * 7168);
-  EXPECT_EQ(count_predictor_parameters(deeper).total, 0);
+  EXPECT_EQ(count_mtp_parameters(with).total, layer + 2 * 7168 * 7168 + 3 * 7168);
+  EXPECT_EQ(count_mtp_parameters(deeper).total, 0);
 }
 
 }  // namespace

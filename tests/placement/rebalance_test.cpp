@@ -19,11 +19,11 @@ Loads skewed(int experts, std::mt19937& random) {
   return loads;
 }
 
-double cost(const Placement& before, const Placement& after, const Loads& loads, const ChangePrices& prices) {
+double cost(const Placement& before, const Placement& after, const Loads& loads, const ChangePenalties& penalties) {
   int copies = -after.experts();
   for (int member = 0; member < after.members(); ++member) copies += std::ssize(after.experts_of(member));
-  return std::ranges::max(member_loads(after, loads)) + prices.move * experts_moved(before, after) +
-         prices.copy * copies;
+  return std::ranges::max(member_loads(after, loads)) + penalties.move * experts_moved(before, after) +
+         penalties.copy * copies;
 }
 
 void expect_valid_successor(const Placement& before, const Placement& after) {
@@ -43,30 +43,30 @@ void expect_valid_successor(const Placement& before, const Placement& after) {
   for (int expert = 0; expert < before.experts(); ++expert) EXPECT_EQ(with_owner.count(ExpertId(expert)), 1);
 }
 
-/// The lowest cost over all ways to fill one spare slot on each member from `member` on.
+/// The lowest cost over all ways to fill one redundant slot on each member from `member` on.
 double cheapest_copies(const Placement& before, Lists& lists, int member, const Loads& loads,
-                       const ChangePrices& prices) {
-  if (member == before.members() || before.spare_per_member() == 0) {
-    return cost(before, Placement(lists, before.experts(), before.spare_per_member()), loads, prices);
+                       const ChangePenalties& penalties) {
+  if (member == before.members() || before.redundant_per_member() == 0) {
+    return cost(before, Placement(lists, before.experts(), before.redundant_per_member()), loads, penalties);
   }
-  double best = cheapest_copies(before, lists, member + 1, loads, prices);
+  double best = cheapest_copies(before, lists, member + 1, loads, penalties);
   for (int expert = 0; expert < before.experts(); ++expert) {
     if (std::ranges::count(lists[member], ExpertId(expert)) > 0) continue;
     lists[member].emplace_back(expert);
-    best = std::min(best, cheapest_copies(before, lists, member + 1, loads, prices));
+    best = std::min(best, cheapest_copies(before, lists, member + 1, loads, penalties));
     lists[member].pop_back();
   }
   return best;
 }
 
-double optimum(const Placement& before, const Loads& loads, const ChangePrices& prices) {
+double optimum(const Placement& before, const Loads& loads, const ChangePenalties& penalties) {
   std::vector<int> owners(before.experts());
   for (int expert = 0; expert < before.experts(); ++expert) owners[expert] = expert / before.owned_per_member();
   double best = INFINITY;
   do {
     Lists lists(before.members());
     for (int expert = 0; expert < before.experts(); ++expert) lists[owners[expert]].emplace_back(expert);
-    best = std::min(best, cheapest_copies(before, lists, 0, loads, prices));
+    best = std::min(best, cheapest_copies(before, lists, 0, loads, penalties));
   } while (std::ranges::next_permutation(owners).found);
   return best;
 }
@@ -89,12 +89,12 @@ TEST(Rebalance, StaysValidAndPaysAsLoadsChange) {
     for (int step = 0; step < 4; ++step) {
       Loads loads = skewed(experts, random);
       loads[random() % experts] *= random() % 20;
-      const ChangePrices prices{.move = 20.0 * (random() % 3), .copy = 30.0 * (random() % 3)};
-      const Placement next = rebalance(placement, loads, prices);
+      const ChangePenalties penalties{.move = 20.0 * (random() % 3), .copy = 30.0 * (random() % 3)};
+      const Placement next = rebalance(placement, loads, penalties);
       expect_valid_successor(placement, next);
-      EXPECT_EQ(next, rebalance(placement, loads, prices));
+      EXPECT_EQ(next, rebalance(placement, loads, penalties));
       if (next == placement) continue;
-      EXPECT_LT(cost(placement, next, loads, prices), cost(placement, placement, loads, prices));
+      EXPECT_LT(cost(placement, next, loads, penalties), cost(placement, placement, loads, penalties));
       placement = next;
       ++changes;
     }
@@ -108,15 +108,16 @@ TEST(Rebalance, ComesCloseToTheOptimum) {
                                   Placement::in_order(6, 3, 1), Placement::in_order(4, 4, 1)}) {
     for (int trial = 0; trial < 10; ++trial) {
       const Loads loads = skewed(before.experts(), random);
-      const ChangePrices prices{.move = 15.0 * (trial % 3), .copy = 10.0 * (trial % 2)};
-      EXPECT_LE(cost(before, rebalance(before, loads, prices), loads, prices), 1.02 * optimum(before, loads, prices));
+      const ChangePenalties penalties{.move = 15.0 * (trial % 3), .copy = 10.0 * (trial % 2)};
+      EXPECT_LE(cost(before, rebalance(before, loads, penalties), loads, penalties),
+                1.02 * optimum(before, loads, penalties));
     }
   }
 }
 
 TEST(Rebalance, EvenLoadsMoveNothingEvenForFree) {
-  for (const int spare : {0, 1, 3}) {
-    const Placement before = Placement::in_order(21, 7, spare);
+  for (const int redundant : {0, 1, 3}) {
+    const Placement before = Placement::in_order(21, 7, redundant);
     for (const double load : {0.0, 0.1, 1e15}) EXPECT_EQ(rebalance(before, Loads(21, load), {}), before);
   }
 }

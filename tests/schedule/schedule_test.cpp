@@ -45,15 +45,15 @@ bool ends_with_blocking_messages(const Schedule& schedule) {
       for (const Action& action : turn.receives) {
         received[action_index(schedule, action)] = 1;
         calls[rank].push_back(
-            {action_index(schedule, action), schedule.rank_of_stage[dependency(action, schedule.stages())->stage]});
+            {action_index(schedule, action), schedule.rank_of_chunk[dependency(action, schedule.chunks())->chunk]});
       }
       for (Action action : turn.actions) {
-        const auto needed = dependency(action, schedule.stages());
-        if (needed && schedule.rank_of_stage[needed->stage] != rank && received[action_index(schedule, action)] == 0)
+        const auto needed = dependency(action, schedule.chunks());
+        if (needed && schedule.rank_of_chunk[needed->chunk] != rank && received[action_index(schedule, action)] == 0)
           return false;
-        action.stage += action.pass == Pass::Forward ? 1 : -1;
-        if (action.pass == Pass::Weight || action.stage < 0 || action.stage == schedule.stages()) continue;
-        if (const int peer = schedule.rank_of_stage[action.stage]; peer != rank)
+        action.chunk += action.pass == Pass::Forward ? 1 : -1;
+        if (action.pass == Pass::Weight || action.chunk < 0 || action.chunk == schedule.chunks()) continue;
+        if (const int peer = schedule.rank_of_chunk[action.chunk]; peer != rank)
           calls[rank].push_back({action_index(schedule, action), peer});
       }
     }

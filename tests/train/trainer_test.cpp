@@ -44,7 +44,8 @@ class Training : public testing::Test {
     comm::run_on_threads(ranks, kDeadline, [&](comm::Transport& transport) {
       kernels::prepare_cpu(1);
       Backend backend(transport);
-      Trainer trainer(backend, {model, nn::read_settings(config, model, 32), {ranks, 32, 8}, layout, recipe, 64}, data);
+      Trainer trainer(backend, {model, nn::read_model_args(config, model, 32), {ranks, 32, 8}, layout, recipe, 64},
+                      data);
       trainer.initialize();
       body(trainer);
     });

@@ -3,8 +3,8 @@
 #include <gtest/gtest.h>
 
 #include "runtime/kernels/cpu.h"
+#include "runtime/nn/chunk.h"
 #include "runtime/nn/expert_bank.h"
-#include "runtime/nn/stage.h"
 #include "runtime/train/passes.h"
 
 namespace caravan::nn {
@@ -32,11 +32,11 @@ Outcome two_passes(bool deferred, kernels::Path path, layout::Recompute recomput
       "num_experts_per_tok": 2, "moe_intermediate_size": 16, "intermediate_size": 24, "mlp_only_layers": [0]})",
                                                "test")};
   const model::Model model = model::read_model(config);
-  const Settings settings = read_settings(config, model, 16);
+  const ModelArgs model_args = read_model_args(config, model, 16);
   Parameters parameters;
   std::deque<ExpertBank> banks;
-  const Stage stage = build_stage(
-      {.model = model, .settings = settings, .parameters = parameters, .banks = banks, .path = path, .seq = 16},
+  const Chunk chunk = build_chunk(
+      {.model = model, .model_args = model_args, .parameters = parameters, .banks = banks, .path = path, .seq = 16},
       {true, {0, 2}, true}, recompute, 2);
   parameters.allocate(at::kCPU, at::kFloat, [](Sharing) { return 1; });
   parameters.for_each_piece([](const Piece& piece, const Parameter& parameter, const at::Tensor& values) {
@@ -52,8 +52,8 @@ Outcome two_passes(bool deferred, kernels::Path path, layout::Recompute recomput
     const at::Tensor tokens = at::arange(first, first + 16, at::kLong);
     const auto visit = visits.emplace_back(std::make_shared<train::Visit>(
         train::Visit{{.tokens_T = tokens, .targets_T = tokens.add(1), .token_weight = 1.0 / 16, .tally = &tally}}));
-    for (const train::Step& step : forward_steps(stage, visit, hooks)) step.work();
-    for (const train::Step& step : backward_steps(stage, visit, hooks)) {
+    for (const train::Step& step : forward_steps(chunk, visit, hooks)) step.work();
+    for (const train::Step& step : backward_steps(chunk, visit, hooks)) {
       step.work();
       if (!deferred) visit->later.run();
     }

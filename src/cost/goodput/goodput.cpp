@@ -167,7 +167,7 @@ Progress expect_progress(Seconds work, const Hazards& hazards) {
   progress.failures = hazards.failure_rate * held;
   progress.preemptions = hazards.preemption_rate * held * process.unwarned_share();
   progress.saving = Seconds(spent.saving);
-  progress.redone = std::max(Seconds(spent.computing) - work, Seconds(0));
+  progress.lost_work = std::max(Seconds(spent.computing) - work, Seconds(0));
   progress.restarting = Seconds(spent.restarting);
   const Seconds without_capacity = progress.preemptions * hazards.capacity_wait;
   progress.duration = progress.held + without_capacity + (progress.turns - 1) * hazards.queue_wait;

@@ -49,7 +49,7 @@ struct Progress {
   double turns = 1;
   /// With the work, these make up `held`.
   Seconds saving;
-  Seconds redone;
+  Seconds lost_work;
   Seconds restarting;
 
   bool ends() const { return duration.value() < std::numeric_limits<double>::infinity(); }

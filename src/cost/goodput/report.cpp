@@ -25,7 +25,7 @@ std::string losses(const Forecast& run) {
   const Progress& progress = run.progress;
   std::vector<std::string> parts;
   for (const auto& [time, cause] : {std::pair{progress.saving, "saving"},
-                                    {progress.redone, "redoing lost work"},
+                                    {progress.lost_work, "repeating lost work"},
                                     {progress.restarting, "restarting"},
                                     {run.stalled, "waiting for repairs"},
                                     {waiting(progress), "waiting for nodes"}}) {
@@ -132,7 +132,7 @@ void list_columns(Columns<Run>& columns) {
       .csv();
   columns.add("work_s", [](const Run& run) { return run.forecast.work; }).csv();
   progress("saving_s", &Progress::saving);
-  progress("lost_work_s", &Progress::redone);
+  progress("lost_work_s", &Progress::lost_work);
   progress("restarting_s", &Progress::restarting);
   figure("stalled_s", &Forecast::stalled);
   progress("waiting_s", waiting);

@@ -31,12 +31,12 @@ inline constexpr std::int64_t kMostTokens = 1'000'000'000'000'000'000;
 /// A whole run, as far as the user has described it.
 struct RunRequest {
   std::optional<std::int64_t> tokens;
-  double failure_rate = kUsualFailureRate;
+  double failure_rate = kDefaultFailureRate;
   std::optional<std::string> fault_trace;
   std::optional<int> fault_trace_nodes;
   std::optional<Seconds> checkpoint_time;
   std::optional<Seconds> checkpoint_interval;
-  Seconds restart_time = kUsualRestartTime;
+  Seconds restart_time = kDefaultRestartTime;
   std::optional<int> spares;
   /// The mean of stepfun-ai/InfiniteHBD-Trace.
   Seconds repair_time{5.5 * 86400};

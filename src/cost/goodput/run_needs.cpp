@@ -6,7 +6,7 @@ namespace caravan::goodput {
 
 Bytes checkpoint_size(const estimate::Problem& problem) {
   const estimate::Estimator estimator(problem);
-  const estimate::Cost whole = estimator.sum(estimator.price_parts({}, estimate::Redo::Nothing));
+  const estimate::Cost whole = estimator.sum(estimator.estimate_parts({}, estimate::RecomputeScope::Nothing));
   const framework::StateBytes state = framework::state_bytes(problem.software);
   return (whole.dense.trained + whole.expert.trained) * (state.weight + state.master + state.moments);
 }

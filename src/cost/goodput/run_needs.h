@@ -8,9 +8,9 @@
 namespace caravan::goodput {
 
 /// In 1,000 node-days: Llama 3's 419 failures in 54 days on 2,048 nodes (arXiv 2407.21783, section 3.3.4).
-inline constexpr double kUsualFailureRate = 3.8;
+inline constexpr double kDefaultFailureRate = 3.8;
 /// Meta reports 5 to 20 minutes (arXiv 2410.21680).
-inline constexpr Seconds kUsualRestartTime{600};
+inline constexpr Seconds kDefaultRestartTime{600};
 /// For each node, where the cluster does not say. BLOOM's 48 nodes wrote 2.3 TB in 40 s (stas00/ml-engineering).
 inline constexpr Bandwidth kAssumedStoragePerNode{1e9};
 /// For an accelerator without a rating.

@@ -249,7 +249,7 @@ std::span<const CostKey> cost_keys() { return kCostKeys; }
 std::string_view site_template() { return find_preset("sites", "template").value(); }
 
 Site read_site(const std::string& path, const PredictSpeed& predict) {
-  auto [file, name, text] = parse_settings("sites", read_text(path), path);
+  auto [file, name, text] = parse_layered_toml("sites", read_text(path), path);
   return Reader(std::move(file), predict).read(std::move(name));
 }
 

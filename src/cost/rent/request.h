@@ -53,9 +53,9 @@ struct ConditionsRequest {
   std::optional<std::string> spot_trace;
   std::optional<Seconds> spot_notice;
 
-  double failure_rate = goodput::kUsualFailureRate;
+  double failure_rate = goodput::kDefaultFailureRate;
   std::optional<Seconds> checkpoint_time;
-  Seconds restart_time = goodput::kUsualRestartTime;
+  Seconds restart_time = goodput::kDefaultRestartTime;
 };
 void list_settings(Settings& settings, ConditionsRequest& request);
 Conditions make_conditions(const ConditionsRequest& request, const std::vector<offers::Offer>& offers);

@@ -10,7 +10,7 @@ namespace caravan::rent {
 
 Terms provider_terms(const std::string& provider) {
   const std::string name = find_preset("providers", provider) ? provider : "default";
-  const Field file = parse_settings("providers", find_preset("providers", name).value(), name).fields;
+  const Field file = parse_layered_toml("providers", find_preset("providers", name).value(), name).fields;
   return {.skypilot = file["skypilot"].text(""),
           .billing_unit = file["billing_unit"].seconds(),
           .minimum = file["minimum"].seconds(),

@@ -36,7 +36,7 @@ PlansBySize::PlansBySize(const Workload& workload, const offers::Machine& machin
       machine_(machine),
       weights_(weights_of(workload.model, workload.software.method == framework::Method::Qlora ? 0.5 : 1)) {
   const int per_node = machine.cluster.gpus_per_node;
-  const std::vector<int> standard = search::usual_sizes(1, most_nodes);
+  const std::vector<int> standard = search::common_sizes(1, most_nodes);
   int last_round = 0;
   for (int nodes = 1; nodes <= most_nodes; ++nodes) {
     const bool divides = workload.global_batch % (nodes * per_node) == 0;

@@ -1,9 +1,11 @@
-#include "model/blocks/lister.h"
+#include "model/blocks/operation_list.h"
 
 namespace caravan::model::blocks {
 namespace {
 
-void rotary(Lister& list, std::int64_t width) { list.add("rotary", Stream{Kind::Rotary, width, width, 0, 0, true}); }
+void rotary(OperationList& list, std::int64_t width) {
+  list.add("rotary", MemoryBound{Kind::Rotary, width, width, 0, 0, true});
+}
 
 std::int64_t qk_norm_weights(const Attention& block, std::int64_t queries, std::int64_t keys) {
   if (block.qk_weights == NormWeights::None) return 0;
@@ -12,27 +14,28 @@ std::int64_t qk_norm_weights(const Attention& block, std::int64_t queries, std::
 }
 
 /// Scores the keys, which the caller has made. As in Megatron-LM, every rank holds the indexer's weights whole.
-void index(Lister& list, const Indexer& indexer, std::int64_t q_rank, std::string_view q_name, std::int64_t stride) {
+void index(OperationList& list, const Indexer& indexer, std::int64_t q_rank, std::string_view q_name,
+           std::int64_t stride) {
   list.linear("index q", q_rank, {{q_name, indexer.heads * indexer.head_dim}}, Split::None).shares_input = true;
   list.linear("index weights", list.hidden(), {{"weights_proj", indexer.heads}}, Split::None).shares_input = true;
-  Attend scores{.heads = indexer.heads, .kv_heads = 1, .key_dim = indexer.head_dim, .stride = stride};
+  CoreAttention scores{.heads = indexer.heads, .kv_heads = 1, .key_dim = indexer.head_dim, .stride = stride};
   (stride > 0 ? scores.cached_per_summary : scores.cached) = indexer.head_dim;
   list.add("index", scores);
 }
 
 /// Pools every `stride` tokens into a summary of `width`. Overlapping summaries take two shares of each token.
-void summarise(Lister& list, std::int64_t width, std::int64_t stride, bool overlap) {
+void summarise(OperationList& list, std::int64_t width, std::int64_t stride, bool overlap) {
   const std::int64_t shares = overlap ? 2 * width : width;
   list.linear("summary in", list.hidden(), {{"compressor.kv_proj", shares}, {"compressor.gate_proj", shares}},
               Split::None)
       .shares_input = true;
   const std::int64_t position_bias = stride * shares;
-  list.add("summary", Stream{Kind::Activation, 2 * shares, width / stride, 2 * shares, position_bias + width});
+  list.add("summary", MemoryBound{Kind::Activation, 2 * shares, width / stride, 2 * shares, position_bias + width});
 }
 
 }  // namespace
 
-void append(Lister& list, const Attention& block) {
+void append(OperationList& list, const Attention& block) {
   const std::int64_t queries = block.heads * block.head_dim;
   const std::int64_t keys = block.keys == KeySource::EarlierLayer ? 0 : block.kv_heads * block.head_dim;
   std::vector<Projection> parts{{"q_proj", block.output_gate ? 2 * queries : queries}};
@@ -42,13 +45,13 @@ void append(Lister& list, const Attention& block) {
   if (block.qk_norm) list.norm("qk norm", queries + keys, qk_norm_weights(block, queries, keys), true);
   if (block.rotary) rotary(list, queries + keys);
   if (block.sinks) list.weights("sinks", block.heads);
-  list.add("attention", Attend{block.heads, block.kv_heads, block.head_dim, block.head_dim, block.window, 2 * keys,
-                               block.dropout, block.chunk});
+  list.add("attention", CoreAttention{block.heads, block.kv_heads, block.head_dim, block.head_dim, block.window,
+                                      2 * keys, block.dropout, block.chunk});
   if (block.output_gate) list.gate("attention gate", queries, true);
   list.linear("attention out", queries, {{"o_proj", list.hidden()}}, Split::Input, block.out_bias);
 }
 
-void append(Lister& list, const LatentAttention& block) {
+void append(OperationList& list, const LatentAttention& block) {
   const std::int64_t hidden = list.hidden();
   const std::int64_t key_dim = block.plain_dim + block.rotary_dim;
   const std::int64_t latent = block.kv_rank + block.rotary_dim;
@@ -68,17 +71,17 @@ void append(Lister& list, const LatentAttention& block) {
     list.norm("index k norm", indexer.head_dim, 2 * indexer.head_dim);
     index(list, indexer, block.q_rank, "wq_b", 0);
   }
-  list.add("attention", Attend{.heads = block.heads,
-                               .kv_heads = block.heads,
-                               .key_dim = key_dim,
-                               .value_dim = block.value_dim,
-                               .cached = latent,
-                               .dropout = block.dropout,
-                               .selected = block.indexer.top_k});
+  list.add("attention", CoreAttention{.heads = block.heads,
+                                      .kv_heads = block.heads,
+                                      .key_dim = key_dim,
+                                      .value_dim = block.value_dim,
+                                      .cached = latent,
+                                      .dropout = block.dropout,
+                                      .selected = block.indexer.top_k});
   list.linear("attention out", block.heads * block.value_dim, {{"o_proj", hidden}}, Split::Input, block.bias);
 }
 
-void append(Lister& list, const CompressedAttention& block) {
+void append(OperationList& list, const CompressedAttention& block) {
   const std::int64_t hidden = list.hidden();
   const std::int64_t queries = block.heads * block.head_dim;
   const bool sparse = block.indexer.top_k > 0;
@@ -95,19 +98,19 @@ void append(Lister& list, const CompressedAttention& block) {
     index(list, block.indexer, block.q_rank, "indexer.q_b_proj", block.stride);
   }
   list.weights("sinks", block.heads);
-  list.add("attention", Attend{.heads = block.heads,
-                               .kv_heads = 1,
-                               .key_dim = block.head_dim,
-                               .value_dim = block.head_dim,
-                               .window = block.window,
-                               .cached = block.head_dim,
-                               .dropout = block.dropout,
-                               .stride = block.stride,
-                               .selected = block.indexer.top_k,
-                               .cached_per_summary = block.head_dim});
+  list.add("attention", CoreAttention{.heads = block.heads,
+                                      .kv_heads = 1,
+                                      .key_dim = block.head_dim,
+                                      .value_dim = block.head_dim,
+                                      .window = block.window,
+                                      .cached = block.head_dim,
+                                      .dropout = block.dropout,
+                                      .stride = block.stride,
+                                      .selected = block.indexer.top_k,
+                                      .cached_per_summary = block.head_dim});
 
   // The groups lie on the ranks that hold their heads, so nothing is gathered, and the rotation saves their input.
-  list.add("rotary back", Stream{Kind::Rotary, queries, queries, queries, 0, true});
+  list.add("rotary back", MemoryBound{Kind::Rotary, queries, queries, queries, 0, true});
   const std::int64_t grouped = block.out_groups * block.out_rank;
   list.linear("group out", queries / block.out_groups, {{"o_a_proj", grouped}}, Split::Output).shares_input = true;
   list.linear("attention out", grouped, {{"o_b_proj", hidden}}, Split::Input);

@@ -1,43 +1,43 @@
-#include "model/blocks/lister.h"
+#include "model/blocks/operation_list.h"
 
 namespace caravan::model::blocks {
 namespace {
 
-void feed_forward(Lister& list, std::int64_t outer, const Mlp& mlp) {
+void feed_forward(OperationList& list, std::int64_t outer, const Mlp& mlp) {
   std::vector<Projection> parts{{"up_proj", mlp.width}};
   if (mlp.gated) parts.insert(parts.begin(), {"gate_proj", mlp.width});
   const std::int64_t up = list.linear("up", outer, std::move(parts), Split::Output, mlp.bias).out;
-  list.add("activation", Stream{Kind::Activation, up, mlp.width, up, 0, true});
+  list.add("activation", MemoryBound{Kind::Activation, up, mlp.width, up, 0, true});
   list.linear("down", mlp.width, {{"down_proj", outer}}, Split::Input, mlp.bias);
 }
 
-void shared_experts(Lister& list, const Moe& block) {
+void shared_experts(OperationList& list, const Moe& block) {
   const std::int64_t hidden = list.hidden();
   if (block.shared_width > 0) feed_forward(list, hidden, {block.shared_width, block.shared_bias, block.gated});
   // transformers builds shared experts of no width too, and their last bias remains.
   if (block.shared_width == 0 && block.shared_bias) list.weights("shared bias", hidden);
   if (block.shared_gate) {
     list.add("shared gate", Matmul{.in = hidden, .out = 1, .shares_input = true});
-    list.add("shared scale", Stream{Kind::Activation, hidden, hidden, hidden});
+    list.add("shared scale", MemoryBound{Kind::Activation, hidden, hidden, hidden});
   }
 }
 
-void routed_experts(Lister& list, const Moe& block) {
+void routed_experts(OperationList& list, const Moe& block) {
   const std::int64_t width = block.latent > 0 ? block.latent : list.hidden();
   const std::size_t first = list.size();
-  list.add("gather", Stream{Kind::Permute, width, width});
+  list.add("gather", MemoryBound{Kind::Permute, width, width});
   list.add("dispatch", Exchange{width, block.groups});
   feed_forward(list, width, {block.width, block.bias, block.gated});
   list.add("combine", Exchange{width, block.groups});
-  list.add("scatter", Stream{Kind::Permute, width, width});
+  list.add("scatter", MemoryBound{Kind::Permute, width, width});
   list.route_from(first, block);
 }
 
 }  // namespace
 
-void append(Lister& list, const Mlp& block) { feed_forward(list, list.hidden(), block); }
+void append(OperationList& list, const Mlp& block) { feed_forward(list, list.hidden(), block); }
 
-void append(Lister& list, const Moe& block) {
+void append(OperationList& list, const Moe& block) {
   const std::int64_t hidden = list.hidden();
   // The shared experts come first because they gather their input under tensor parallelism, and the router does not.
   shared_experts(list, block);
@@ -47,7 +47,7 @@ void append(Lister& list, const Moe& block) {
   }
   const bool saved = block.shared_width > 0 && !block.branch_norms;
   list.add("router", Matmul{.in = hidden, .out = block.experts, .bias = block.bias, .shares_input = saved});
-  list.add("route", Stream{Kind::Route, block.experts, block.experts, block.experts});
+  list.add("route", MemoryBound{Kind::Route, block.experts, block.experts, block.experts});
   if (block.latent > 0) {
     list.linear("latent in", hidden, {{"fc1_latent_proj", block.latent}}, Split::None, block.shared_bias).shares_input =
         true;
@@ -58,7 +58,7 @@ void append(Lister& list, const Moe& block) {
   if (block.branch_norms) list.hidden_norm("expert out norm");
 }
 
-void append(Lister& list, const LayerInput& block) {
+void append(OperationList& list, const LayerInput& block) {
   list.linear("input gate", list.hidden(), {{"per_layer_input_gate", block.width}}, Split::None);
   list.gate("input activation", block.width, false);
   list.linear("input out", block.width, {{"per_layer_projection", list.hidden()}}, Split::None);

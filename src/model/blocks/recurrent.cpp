@@ -1,20 +1,20 @@
-#include "model/blocks/lister.h"
+#include "model/blocks/operation_list.h"
 
 namespace caravan::model::blocks {
 namespace {
 
 /// Depthwise and causal, with its activation.
-void convolution(Lister& list, std::int64_t channels, std::int64_t weights_each) {
-  list.add("convolution", Stream{Kind::Convolution, channels, channels, channels, channels * weights_each, true});
+void convolution(OperationList& list, std::int64_t channels, std::int64_t weights_each) {
+  list.add("convolution", MemoryBound{Kind::Convolution, channels, channels, channels, channels * weights_each, true});
 }
 
-void gated_norm(Lister& list, std::int64_t width, std::int64_t parameters) {
-  list.add("gated norm", Stream{Kind::Norm, 2 * width, width, 2 * width, parameters, true});
+void gated_norm(OperationList& list, std::int64_t width, std::int64_t parameters) {
+  list.add("gated norm", MemoryBound{Kind::Norm, 2 * width, width, 2 * width, parameters, true});
 }
 
 }  // namespace
 
-void append(Lister& list, const DeltaNet& block) {
+void append(OperationList& list, const DeltaNet& block) {
   constexpr std::int64_t kChunk = 64;  // of flash-linear-attention's kernels, and of transformers
   const std::int64_t heads = block.value_heads;
   const std::int64_t keys = block.key_heads * block.key_dim;
@@ -28,16 +28,16 @@ void append(Lister& list, const DeltaNet& block) {
 
   // Within a chunk: K K', Q K', the corrected keys and values, and the output. The state is read twice and written
   // once.
-  const std::int64_t products =
+  const std::int64_t multiply_adds =
       kChunk * (3 * block.key_dim + 2 * block.value_dim) + 3 * block.key_dim * block.value_dim;
   // The kernels take queries and keys repeated for each value head, and keep each chunk's triangular inverse.
   const std::int64_t read = heads * (2 * block.key_dim + block.value_dim + 2);
-  list.add("delta rule", Scan{heads, heads * products, read, values, read + heads * kChunk});
+  list.add("delta rule", Scan{heads, heads * multiply_adds, read, values, read + heads * kChunk});
   gated_norm(list, values, block.value_dim);
   list.linear("delta out", values, {{"o_proj", list.hidden()}}, Split::Input);
 }
 
-void append(Lister& list, const Mamba& block) {
+void append(OperationList& list, const Mamba& block) {
   const std::int64_t inner = block.heads * block.head_dim;
   const std::int64_t channels = inner + 2 * block.groups * block.state;
   list.linear("mamba in", list.hidden(), {{"in_proj", inner + channels + block.heads}}, Split::Output, block.bias);
@@ -45,9 +45,9 @@ void append(Lister& list, const Mamba& block) {
   list.weights("decay and skip", 3 * block.heads);
 
   // Within a chunk: each group's C B', applied to each head's input. The state is written once and read once.
-  const std::int64_t products = block.chunk * (block.groups * block.state + inner) + 2 * inner * block.state;
+  const std::int64_t multiply_adds = block.chunk * (block.groups * block.state + inner) + 2 * inner * block.state;
   const std::int64_t read = channels + block.heads;
-  list.add("state space", Scan{block.heads, products, read, inner, read});
+  list.add("state space", Scan{block.heads, multiply_adds, read, inner, read});
   gated_norm(list, inner, inner);
   list.linear("mamba out", inner, {{"out_proj", list.hidden()}}, Split::Input, block.bias);
 }

@@ -113,9 +113,9 @@ void add_to_every_layer(Model& model, const Block& block) {
   for (Layer& layer : model.layers) layer.push_back(block);
 }
 
-std::int64_t predictor_count(const Field& config) {
+std::int64_t mtp_layer_count(const Field& config) {
   return config.any_of({"num_nextn_predict_layers", "num_mtp_layers", "mtp_num_hidden_layers"})
-      .integer({0, kMaxPredictors}, 0);
+      .integer({0, kMaxMtpLayers}, 0);
 }
 
 }  // namespace caravan::model::families

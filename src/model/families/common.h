@@ -69,6 +69,6 @@ void add_attention(Model& model, const Field& config, const Attention& attention
 void add_to_every_layer(Model& model, const Block& block);
 
 /// The number of multi-token-prediction modules; none unless the config names them.
-std::int64_t predictor_count(const Field& config);
+std::int64_t mtp_layer_count(const Field& config);
 
 }  // namespace caravan::model::families

@@ -39,7 +39,7 @@ LatentAttention sparse_attention(const Field& config, const LatentAttention& def
   return attention;
 }
 
-/// A few dense layers, then routed and shared experts, then the predictors.
+/// A few dense layers, then routed and shared experts, then the MTP layers.
 Model dense_then_sparse(const Field& config, const Defaults& defaults, const Block& attention,
                         const FeedForwardDefaults& feed_forward, bool bias = false) {
   Model model = skeleton(config, defaults);
@@ -56,7 +56,7 @@ Model dense_then_sparse(const Field& config, const Defaults& defaults, const Blo
       layers_marked(config["mlp_layer_types"], model, "sparse", "dense", [&](int i) { return i >= dense_layers; });
   for (int i = 0; i < model.layer_count(); ++i)
     model.layers[i] = {attention, sparse[i] && moe.experts > 0 ? Block(moe) : Block(mlp)};
-  model.predictors.assign(predictor_count(config), model.layers.back());
+  model.mtp_layers.assign(mtp_layer_count(config), model.layers.back());
   if (const Field every = config["moe_layer_freq"]; every.is_list() || every.integer({0, kMaxLayers}, 1) != 1) {
     model.left_out.emplace_back("moe_layer_freq (DeepSeek's code honours it; transformers does not)");
   }
@@ -127,7 +127,7 @@ std::string type_of_ratio(const Field& field) {
   return ratio == 4 ? kSparse : kHeavy;
 }
 
-/// A list may go on past the last layer, to describe the predictors.
+/// A list may go on past the last layer, to describe the MTP layers.
 std::vector<std::string> attention_types(const Field& config, int layers) {
   const Field list = config.any_of({"layer_types", "compress_ratios"});
   std::vector<std::string> types;
@@ -171,10 +171,10 @@ Model deepseek_v4(const Field& config) {
 
   std::vector<std::string> types = attention_types(config, model.layer_count());
   const std::size_t layers = model.layers.size();
-  types.resize(layers + predictor_count(config), kSliding);
+  types.resize(layers + mtp_layer_count(config), kSliding);
   for (std::size_t i = 0; i < layers; ++i) model.layers[i] = {compressed_attention(config, types[i]), moe};
   for (std::size_t i = layers; i < types.size(); ++i)
-    model.predictors.push_back({compressed_attention(config, types[i]), moe});
+    model.mtp_layers.push_back({compressed_attention(config, types[i]), moe});
   return model;
 }
 

@@ -50,7 +50,7 @@ Model read_as_spelt(const Field& config, const Family& family) {
   const Model meant =
       family.shape(Field::parse_json(fmt::format("{{{}}}", join(entries)), config.source()).over(config));
   const auto shape = [](const Model& one) {
-    return std::tie(one.hidden, one.vocabulary, one.tied_embeddings, one.context, one.layers, one.predictors);
+    return std::tie(one.hidden, one.vocabulary, one.tied_embeddings, one.context, one.layers, one.mtp_layers);
   };
   if (shape(meant) == shape(model)) return model;
   throw InputError("{}: keys must be in lower case, with underscores; write {}", config.where(), join(respelt));

@@ -100,7 +100,7 @@ Model minimax_m2(const Field& config) {
   const Moe moe = experts_only(config, "intermediate_size", {256, 8, 1536});
   Model model = uniform(config, kDefaults, {with_norm_across_heads(attention_heads(config, kDefaults)), moe});
   if (config["use_mtp"].flag(true)) {
-    model.predictors.assign(config["num_mtp_modules"].integer({0, kMaxPredictors}, 0), model.layers.back());
+    model.mtp_layers.assign(config["num_mtp_modules"].integer({0, kMaxMtpLayers}, 0), model.layers.back());
   }
   return model;
 }

@@ -67,11 +67,11 @@ Model nemotron_h(const Field& config) {
   for (const char letter : block_letters(list, config["hybrid_override_pattern"], "ME*-")) {
     model.layers.push_back({read_block(config, letter)});
   }
-  model.predictors.resize(predictor_count(config));
-  for (Layer& predictor : model.predictors) {
+  model.mtp_layers.resize(mtp_layer_count(config));
+  for (Layer& mtp_layer : model.mtp_layers) {
     for (const char letter :
          block_letters(config["mtp_layers_block_type"], config["mtp_hybrid_override_pattern"], "*E")) {
-      predictor.push_back(read_block(config, letter));
+      mtp_layer.push_back(read_block(config, letter));
     }
   }
   return model;

@@ -76,7 +76,7 @@ Model hybrid(const Field& config, const Defaults& defaults, const std::function<
                                     [&](int i) { return (i + 1) % interval != 0; });
   for (int i = 0; i < model.layer_count(); ++i) model.layers[i] = {linear[i] ? Block(delta) : Block(attention)};
   finish(model);
-  model.predictors.assign(predictor_count(config), {attention, model.layers.back().back()});
+  model.mtp_layers.assign(mtp_layer_count(config), {attention, model.layers.back().back()});
   return model;
 }
 

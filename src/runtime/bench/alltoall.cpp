@@ -2,7 +2,7 @@
 #include <numeric>
 
 #include "base/math.h"
-#include "estimate/hop_pricer.h"
+#include "estimate/all_to_all.h"
 #include "runtime/bench/commands.h"
 #include "runtime/bench/measure.h"
 #include "runtime/comm/all_to_all.h"
@@ -98,8 +98,8 @@ AllToAllResult measure_sizes(comm::Transport& transport, const AllToAllRequest& 
   AllToAllResult result{{world.size(), alltoall::count_nodes(topology)}};
   for (const Bytes block : request.sizes) result.sizes.push_back(measure(world, topology, vendor, request, block));
   if (cluster && world.index() == 0) {
-    const estimate::HopPricer pricer(*cluster, world.size(), {world.size(), 1});
-    for (AllToAllRow& row : result.sizes) row.predicted_time = pricer.all_to_all(row.algorithm, row.block);
+    const estimate::AllToAllEstimator estimator(*cluster, world.size(), {world.size(), 1});
+    for (AllToAllRow& row : result.sizes) row.predicted_time = estimator.all_to_all(row.algorithm, row.block);
   }
   return result;
 }

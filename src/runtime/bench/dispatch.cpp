@@ -4,7 +4,7 @@
 #include <numeric>
 
 #include "base/math.h"
-#include "estimate/hop_pricer.h"
+#include "estimate/all_to_all.h"
 #include "runtime/bench/commands.h"
 #include "runtime/bench/measure.h"
 #include "runtime/comm/all_to_all.h"
@@ -89,9 +89,9 @@ DispatchRow measure(const comm::Group& world, const alltoall::Topology& topology
         2.0 * work.tokens * expected_crossings(work, plan, member, options.deduplicate) * work.token();
   }
   if (work.machine) {
-    const estimate::HopPricer pricer(*work.machine, world.size(), {world.size(), 1});
+    const estimate::AllToAllEstimator estimator(*work.machine, world.size(), {world.size(), 1});
     run.predicted_time =
-        2 * pricer.dispatch({work.tokens * work.token(), work.experts, work.experts_per_token}, options.deduplicate);
+        2 * estimator.dispatch({work.tokens * work.token(), work.experts, work.experts_per_token}, options.deduplicate);
   }
   return run;
 }

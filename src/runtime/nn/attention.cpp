@@ -67,7 +67,7 @@ Segments attention(const Context& context, int layer, const model::Attention& bl
   if (block.qk_norm && block.qk_weights == model::NormWeights::AllHeads) {
     std::ranges::move(norm_across_heads(context, layer, block), std::back_inserter(segments));
   }
-  if (context.settings.clip_qkv) segments.push_back(clip(*context.settings.clip_qkv));
+  if (context.model_args.clip_qkv) segments.push_back(clip(*context.model_args.clip_qkv));
   const Linear out(context, {{in_layer(layer, "self_attn.o_proj"), hidden}}, queries, block.out_bias,
                    Linear::Cut::Input);
   segments.insert(segments.end(), {{GroupedHeads(context, layer, block)}, project(out), context.exchanges.scatter});

@@ -10,8 +10,8 @@ void GatedPieces::add(const std::string& prefix, const model::GatedNames& names,
   down.push_back({named(names[2]), {hidden, width}, Init::Normal, share, 1});
 }
 
-std::array<Parameter*, 2> GatedPieces::declare(Parameters& parameters, Sharing sharing, int spare) const {
-  const std::int64_t slots = std::ssize(down) + spare;
+std::array<Parameter*, 2> GatedPieces::declare(Parameters& parameters, Sharing sharing, int redundant) const {
+  const std::int64_t slots = std::ssize(down) + redundant;
   const Shape matrix = down.front().held_shape();
   return {&parameters.declare({slots, 2 * matrix[1], matrix[0]}, gate_up, sharing),
           &parameters.declare({slots, matrix[0], matrix[1]}, down, sharing)};
@@ -23,13 +23,13 @@ ExpertBank::ExpertBank(const Context& context, int layer, const model::Moe& bloc
       slice_(context.expert_tensor),
       hidden_(context.model.hidden),
       width_(block.width),
-      names_(context.settings.tensors),
+      names_(context.model_args.tensors),
       device_(context.device),
-      placement_(
-          placement::Placement::in_order(static_cast<int>(block.experts), context.expert.of, context.spare_slots)),
+      placement_(placement::Placement::in_order(static_cast<int>(block.experts), context.expert.of,
+                                                context.redundant_experts)),
       slot_table_(placement_, member_, slice_.of, device_),
-      stacks_(owned_pieces().declare(context.parameters, Sharing::Expert, context.spare_slots)) {
-  if (!context.settings.router_bias) return;
+      stacks_(owned_pieces().declare(context.parameters, Sharing::Expert, context.redundant_experts)) {
+  if (!context.model_args.router_bias) return;
   const std::string name = in_layer(layer, fmt::format("{}.gate.e_score_correction_bias", names_.moe_block));
   bias_ = &context.parameters.declare({.name = name, .shape = {block.experts}, .init = Init::Zeros, .required = false},
                                       Sharing::Untrained);

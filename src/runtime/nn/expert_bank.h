@@ -12,8 +12,8 @@ struct GatedPieces {
   /// `names` are those of the gate, the up and the down projection. Tensor parallelism cuts the width.
   void add(const std::string& prefix, const model::GatedNames& names, std::int64_t hidden, std::int64_t width,
            Share share);
-  /// Declares both stacks, with room for `spare` more.
-  std::array<Parameter*, 2> declare(Parameters& parameters, Sharing sharing, int spare = 0) const;
+  /// Declares both stacks, with room for `redundant` more experts.
+  std::array<Parameter*, 2> declare(Parameters& parameters, Sharing sharing, int redundant = 0) const;
 
   std::vector<Piece> gate_up;
   std::vector<Piece> down;

@@ -8,7 +8,7 @@ namespace {
 
 /// Without routes in the flow, every row goes to the one network that there is.
 Segment experts(const Context& context, const std::array<Parameter*, 2>& stacks) {
-  return {[gate_up = stacks[0], down = stacks[1], path = context.path, activation = context.settings.activation](
+  return {[gate_up = stacks[0], down = stacks[1], path = context.path, activation = context.model_args.activation](
               Flow& flow, const MicroBatch& /*batch*/) -> Backward {
     if (!flow.routes.defined()) {
       flow.weights = flow.rows.new_ones({flow.rows.size(0), 1}, at::kFloat);
@@ -40,14 +40,14 @@ Segment gate(const kernels::Swiglu& swiglu) {
 /// tuned path, but has no biases and no adapters.
 Segments network(const Context& context, const std::string& name, const model::Mlp& block) {
   const std::int64_t hidden = context.model.hidden;
-  const std::optional<Lora>& lora = context.settings.lora;
+  const std::optional<Lora>& lora = context.model_args.lora;
   const bool adapted =
       lora && std::ranges::any_of(model::kLlamaGatedNames, [&](auto part) { return lora->adapts(part); });
   if (block.bias || adapted || context.path != kernels::Path::Tuned) {
     const Linear up(context, {{name + ".gate_proj", block.width}, {name + ".up_proj", block.width}}, hidden, block.bias,
                     Linear::Cut::Output);
     const Linear down(context, {{name + ".down_proj", hidden}}, block.width, block.bias, Linear::Cut::Input);
-    return {context.exchanges.gather, project(up), gate({context.path, context.settings.activation}), project(down),
+    return {context.exchanges.gather, project(up), gate({context.path, context.model_args.activation}), project(down),
             context.exchanges.scatter};
   }
   GatedPieces pieces;

@@ -92,7 +92,7 @@ Heads::Heads(const Context& context, int layer, std::int64_t heads, std::int64_t
       path_(context.path),
       options_{.seq = context.seq, .window = window, .gain = gain},
       rope_(context.rope),
-      dropout_(context.settings.attention_dropout),
+      dropout_(context.model_args.attention_dropout),
       seed_(mix(mix(0, context.seed), in_layer(layer, "dropout"))) {}
 
 kernels::Attended Heads::attend(const kernels::Qkv& inputs, const MicroBatch& batch) const {
@@ -123,9 +123,9 @@ Segments norm_across_heads(const Context& context, int layer, const model::Atten
   };
   const Span queries = span(0, 0, "self_attn.q_norm.weight", block.heads);
   const Spans spans{queries, span(1, queries.weight->shape[0], "self_attn.k_norm.weight", block.kv_heads)};
-  if (context.tensor.of == 1) return {norm_spans(spans, context.path, context.settings.norm_epsilon)};
+  if (context.tensor.of == 1) return {norm_spans(spans, context.path, context.model_args.norm_epsilon)};
   return {sum_squares(spans), both_ways(context.exchanges.sum),
-          divide_by_root_mean(spans, context.settings.norm_epsilon)};
+          divide_by_root_mean(spans, context.model_args.norm_epsilon)};
 }
 
 }  // namespace caravan::nn

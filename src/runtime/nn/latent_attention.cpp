@@ -82,7 +82,7 @@ class Expand {
               query_source_width(context, shape), false, Linear::Cut::Output),
         kv_up_(context, {{named(layer, "kv_b_proj"), shape.heads * (shape.plain_dim + shape.value_dim)}}, shape.kv_rank,
                false, Linear::Cut::Output),
-        heads_(context, layer, shape.heads, 0, context.settings.rotary.score_gain) {}
+        heads_(context, layer, shape.heads, 0, context.model_args.rotary.score_gain) {}
 
   Backward operator()(Flow& flow, const MicroBatch& batch) const {
     const Latents in(flow.rows, shape_);

@@ -7,7 +7,7 @@ std::string in_layer(int layer, std::string_view suffix) { return fmt::format("m
 Norm::Norm(const Context& context, const std::string& name, std::int64_t width, std::optional<float> epsilon)
     : weight_(&context.parameters.declare({name + ".weight", {width}, Init::Ones})),
       path_(context.path),
-      epsilon_(epsilon.value_or(context.settings.norm_epsilon)) {}
+      epsilon_(epsilon.value_or(context.model_args.norm_epsilon)) {}
 
 at::Tensor Norm::backward(const at::Tensor& dy, const at::Tensor& x, const at::Tensor& residual) const {
   kernel().backward(dy, x, residual, dy);

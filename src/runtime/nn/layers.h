@@ -8,9 +8,9 @@
 #include "runtime/kernels/path.h"
 #include "runtime/kernels/rope.h"
 #include "runtime/nn/linear.h"
+#include "runtime/nn/model_args.h"
 #include "runtime/nn/parameters.h"
 #include "runtime/nn/segment.h"
-#include "runtime/nn/settings.h"
 
 // Each function here declares a block's parameters, under Hugging Face's names, and returns the segments that use them.
 // Under tensor parallelism a rank has a share of the tokens between blocks, and a share of the width inside them.
@@ -34,7 +34,7 @@ struct Exchanges {
 /// What all the layers of a rank share. The parameters and the banks must outlive the segments.
 struct Context {
   const model::Model& model;
-  const Settings& settings;
+  const ModelArgs& model_args;
   Parameters& parameters;
   /// Gains one for each layer with experts.
   std::deque<ExpertBank>& banks;
@@ -52,7 +52,7 @@ struct Context {
   Share expert;
   Share expert_tensor;
   /// For copies of experts, on each rank.
-  int spare_slots = 0;
+  int redundant_experts = 0;
   Exchanges exchanges;
 
   kernels::Rope rope;

@@ -8,7 +8,7 @@ Linear::Linear(const Context& context, const std::vector<Part>& parts, std::int6
     : path_(context.path) {
   const Share rows = cut == Cut::Output ? context.tensor : Share{};
   const Share columns = cut == Cut::Input ? context.tensor : Share{};
-  const std::optional<Lora>& lora = context.settings.lora;
+  const std::optional<Lora>& lora = context.model_args.lora;
   std::vector<Piece> weights;
   std::vector<Piece> biases;
   std::int64_t out = 0;

@@ -10,7 +10,7 @@ namespace caravan::nn {
 
 struct Context;
 
-/// One or more of Hugging Face's linear layers with the same input, as one product. Under LoRA, each that is a target
+/// One or more of Hugging Face's linear layers with the same input, as one GEMM. Under LoRA, each that is a target
 /// has an adapter.
 class Linear {
  public:
@@ -27,7 +27,7 @@ class Linear {
   Linear(const Context& context, const Parameter& weight);
 
   at::Tensor forward(const at::Tensor& x) const;
-  /// The product alone, unrounded: for a layer with neither a bias nor an adapter.
+  /// The GEMM alone, unrounded: for a layer with neither a bias nor an adapter.
   at::Tensor forward_to_fp32(const at::Tensor& x) const;
   /// Returns the gradient of x. If `dx` is given, it adds the gradient to that.
   at::Tensor backward(const at::Tensor& dy, const at::Tensor& x, WeightQueue& later, at::Tensor dx = {}) const;

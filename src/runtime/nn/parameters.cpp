@@ -31,7 +31,7 @@ Bucket allocate_together(std::vector<Parameter*> members, at::Device device, at:
   std::int64_t shared = size;
   if (first.sharing == Sharing::Expert)
     shared = bucket.decay_end = std::ssize(first.pieces) * element_count(first.pieces.front().held_shape());
-  // In front, since a stack of experts goes on into its spare slots.
+  // In front, since a stack of experts goes on into its redundant slots.
   bucket.padding = round_up(shared, kShardAlignment * holders) - shared;
   for (std::int64_t* const end : {&size, &shared, &bucket.decay_end}) *end += bucket.padding;
   const auto vacant = [&](at::ScalarType of) {

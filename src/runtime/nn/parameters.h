@@ -74,7 +74,7 @@ struct Parameter {
   int unit = 0;
   /// It keeps its starting values, and has no gradient.
   bool frozen = false;
-  /// Views into the bucket, once that is allocated. A stack of experts has its spare slots after the pieces.
+  /// Views into the bucket, once that is allocated. A stack of experts has its redundant slots after the pieces.
   at::Tensor value;
   at::Tensor gradient;
 
@@ -82,7 +82,7 @@ struct Parameter {
 };
 
 /// Parameters of one unit and one kind of sharing, in flat tensors that collectives and the optimizer take whole.
-/// Each stack of experts is a bucket of its own, without its spare slots.
+/// Each stack of experts is a bucket of its own, without its redundant slots.
 struct Bucket {
   at::Tensor values;
   /// In fp32. Undefined if it is not trained.

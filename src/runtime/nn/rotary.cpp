@@ -2,7 +2,7 @@
 #include <cmath>
 #include <numbers>
 
-#include "runtime/nn/settings.h"
+#include "runtime/nn/model_args.h"
 
 namespace caravan::nn {
 namespace {

@@ -17,17 +17,17 @@ class Router {
  public:
   Router(const Context& context, const ExpertBank& bank, const model::Moe& shape)
       : gate_(context,
-              {{in_layer(bank.layer(), fmt::format("{}.gate", context.settings.tensors.moe_block)), shape.experts,
+              {{in_layer(bank.layer(), fmt::format("{}.gate", context.model_args.tensors.moe_block)), shape.experts,
                 in_layer(bank.layer(), "mlp.gate")}},
               context.model.hidden, false, Linear::Cut::Nothing),
         bank_(&bank),
         tokens_(context.tensor),
         slices_(context.expert_tensor.of),
-        capacity_factor_(context.settings.capacity_factor),
+        capacity_factor_(context.model_args.capacity_factor),
         balancing_{static_cast<double>(shape.experts) / context.seq / context.seq / context.global_batch /
                        sparse_layers(context.model),
-                   context.settings.aux_loss} {
-    const model::Router& gating = context.settings.gating;
+                   context.model_args.aux_loss} {
+    const model::Router& gating = context.model_args.gating;
     kernel_ = {.path = context.path,
                .top_k = static_cast<int>(shape.top_k),
                .sigmoid = gating.sigmoid,

@@ -13,7 +13,7 @@
 #include "runtime/kernels/routes.h"
 #include "schedule/phases.h"
 
-// A stage is a list of segments, cut wherever ranks communicate. No autograd graph spans two of them: a forward pass
+// A chunk is a list of segments, cut wherever ranks communicate. No autograd graph spans two of them: a forward pass
 // returns its own backward pass, as a closure that holds what it saved.
 namespace caravan::nn {
 
@@ -65,7 +65,7 @@ struct MicroBatch {
   Tally* tally = nullptr;
 };
 
-/// Takes the weight gradients of a backward pass, because only the input gradients hold up the stage before. Work that
+/// Takes the weight gradients of a backward pass, because only the input gradients hold up the chunk before. Work that
 /// waits keeps its tensors alive. Norms and the chunked loss bypass it: their kernels find both gradients in one pass.
 class WeightQueue {
  public:
@@ -102,6 +102,6 @@ struct Unit {
   /// The head's forward pass may already add to its gradients, so both passes count as one use of its parameters.
   bool turns_around = false;
 };
-using Stage = std::vector<Unit>;
+using Chunk = std::vector<Unit>;
 
 }  // namespace caravan::nn

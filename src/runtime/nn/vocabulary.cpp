@@ -12,7 +12,7 @@ const Parameter& table(const Context& context, bool for_head) {
   const Piece piece{.name = embeds ? "model.embed_tokens.weight" : "lm_head.weight",
                     .shape = {model.vocabulary, model.hidden},
                     .share = context.tensor,
-                    .zero_row = embeds ? context.settings.pad_token : std::nullopt};
+                    .zero_row = embeds ? context.model_args.pad_token : std::nullopt};
   return context.parameters.declare(piece, model.tied_embeddings ? Sharing::Tied : Sharing::Split);
 }
 
@@ -77,7 +77,7 @@ Segment loss_of_partial_logits(const Context& context) {
 }  // namespace
 
 Segments embedding(const Context& context) {
-  const Segment look_up{[weight = &table(context, false), path = context.path, pad = context.settings.pad_token,
+  const Segment look_up{[weight = &table(context, false), path = context.path, pad = context.model_args.pad_token,
                          share = context.tensor,
                          vocabulary = context.model.vocabulary](Flow& flow, const MicroBatch& batch) -> Backward {
     const Local local(batch.tokens_T, share, vocabulary);

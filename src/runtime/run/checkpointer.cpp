@@ -3,7 +3,7 @@
 #include <sys/stat.h>
 
 #include "cost/goodput/goodput.h"
-#include "runtime/nn/stage.h"
+#include "runtime/nn/chunk.h"
 #include "runtime/run/resume.h"
 #include "runtime/run/run_folder.h"
 #include "runtime/run/signals.h"
@@ -41,8 +41,8 @@ ResultSizes result_sizes(const TrainInput& input) {
   constexpr Bytes kManifest{8 << 10};
   constexpr Bytes kReport{64 << 10};
   nn::Parameters whole_model;
-  nn::declare_whole_model(input.run.model, input.run.settings, whole_model);
-  const double saved_width = input.run.settings.lora ? 4 : static_cast<double>(c10::elementSize(input.run.type));
+  nn::declare_whole_model(input.run.model, input.run.model_args, whole_model);
+  const double saved_width = input.run.model_args.lora ? 4 : static_cast<double>(c10::elementSize(input.run.type));
   ResultSizes sizes{kManifest, kReport};
   whole_model.for_each_piece([&](const nn::Piece& piece, const nn::Parameter& parameter, const at::Tensor& /*values*/) {
     if (parameter.frozen) return;
@@ -90,7 +90,7 @@ Seconds Checkpointer::best_interval() const {
   const Seconds step = planned_.plan.step_time;
   const goodput::Hazards hazards{
       .failure_rate = goodput::failure_rate(input_.request->failure_rate, alltoall::count_nodes(planned_.run.topology)),
-      .restart_time = goodput::kUsualRestartTime,
+      .restart_time = goodput::kDefaultRestartTime,
       .checkpoint_time = stall_,
       .step = step};
   return expect_progress(step * planned_.run.recipe.steps, hazards).interval;

@@ -74,10 +74,10 @@ GivenSettings settings_in_use(const TrainInput& input) {
       .set(&Train::warmup, run.recipe.warmup)
       .set(&Train::weight_decay, run.recipe.weight_decay);
   if (run.model.experts() > 0)
-    now.set(&Train::aux_loss, run.settings.aux_loss).set(&Train::bias_rate, run.balance.bias_rate);
+    now.set(&Train::aux_loss, run.model_args.aux_loss).set(&Train::bias_rate, run.balance.bias_rate);
   if (input.watching.evaluate_every > 0) now.set(&Train::eval_every, input.watching.evaluate_every);
   if (run.job.gpus > 1 && !ranks_of_outside_launcher()) now.set(&Train::ranks, run.job.gpus);
-  if (const auto& lora = run.settings.lora) set_lora(now, lora->rank, lora->alpha, lora->targets);
+  if (const auto& lora = run.model_args.lora) set_lora(now, lora->rank, lora->alpha, lora->targets);
   return now;
 }
 
@@ -135,7 +135,7 @@ GivenSettings Inheritance::still_meant() const {
   if (differs(&Train::method)) drop(&Train::lora_rank, &Train::lora_alpha, &Train::lora_targets);
   if (differs(&Train::device)) drop(&Train::kernels, &Train::cluster, &Train::threads);
   if (differs(&Train::precision)) drop(&Train::kernels);
-  if (differs(&Train::balance)) drop(&Train::spare_slots);
+  if (differs(&Train::balance)) drop(&Train::redundant_experts);
   if (reset_.has(&Train::validation)) drop(&Train::eval_every, &Train::on_worsening, &Train::patience);
 
   const std::optional<int> launched = ranks_of_outside_launcher();

@@ -10,7 +10,7 @@
 #include "data/source.h"
 #include "data/tokenizer.h"
 #include "model/hub.h"
-#include "runtime/nn/stage.h"
+#include "runtime/nn/chunk.h"
 #include "runtime/run/resume.h"
 #include "runtime/run/run_folder.h"
 #include "runtime/run/train_input.h"
@@ -45,7 +45,7 @@ std::vector<std::string> check_weights(const model::Config& config, const TrainI
     if (input.weights->holds(ending)) refuse_quantised();
   }
   nn::Parameters whole_model;
-  nn::declare_whole_model(input.run.model, input.run.settings, whole_model);
+  nn::declare_whole_model(input.run.model, input.run.model_args, whole_model);
   try {
     return input.weights->check(whole_model);
   } catch (const InputError&) {
@@ -76,7 +76,7 @@ void read_weights(const model::Config& config, const std::string& folder, TrainI
   input.weights = train::StoredWeights::open(folder);
   if (!input.weights) return;
   train::Run& run = input.run;
-  if (input.weights->holds("e_score_correction_bias")) run.settings.router_bias = true;
+  if (input.weights->holds("e_score_correction_bias")) run.model_args.router_bias = true;
   if (run.model.tied_embeddings && !input.weights->tie_head() && !began_tied(*input.request)) untie_head(input);
   const std::vector<std::string> unused = check_weights(config, input);
   if (unused.empty()) return;
@@ -212,13 +212,13 @@ std::string settle_generation_config(const std::string& model_folder, TrainInput
   const Field settings =
       file ? Field::parse_json(text, *file) : special_tokens_of(Field::parse_json(input.config_json, "MODEL"));
   const std::vector<std::int64_t> before = ids_in(settings["eos_token_id"]);
-  if (input.run.settings.lora) require_trained_rows(before, input);
+  if (input.run.model_args.lora) require_trained_rows(before, input);
   std::vector<std::int64_t> stops = before;
   for (const int token : input.data->contents().stop_tokens) {
     if (std::ranges::count(stops, token) == 0) stops.push_back(token);
   }
   if (stops == before) return text;
-  if (input.run.settings.lora) {
+  if (input.run.model_args.lora) {
     input.warnings.push_back(
         fmt::format("the base does not stop at the data's stop token, id {}, and PEFT takes the base's settings: pass "
                     "generate() the generation_config.json that is saved with the adapter",

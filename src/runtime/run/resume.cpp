@@ -24,8 +24,8 @@ std::vector<std::pair<std::string_view, std::string>> identity_of(const TrainInp
           {"--global-batch", std::to_string(run.job.global_batch)},
           {"--seed", std::to_string(run.recipe.seed)},
           {"--no-shuffle", input.data->shuffled() ? "off" : "on"},
-          {"router bias (--bias-rate)", run.settings.router_bias ? "on" : "off"},
-          {"LoRA settings", lora_json(run.settings.lora).on_one_line()}};
+          {"router bias (--bias-rate)", run.model_args.router_bias ? "on" : "off"},
+          {"LoRA settings", lora_json(run.model_args.lora).on_one_line()}};
 }
 
 std::optional<std::string> difference(const Field& stored, const TrainInput& input) {
@@ -128,7 +128,7 @@ Resumption find_checkpoint(const comm::Group& world, const TrainInput& input, in
 Json describe_run(const TrainInput& input, const train::Run& run, const Json& balance, const Json& detector) {
   Json identity = Json::object();
   for (const auto& [name, value] : identity_of(input)) identity.set(name, value);
-  const auto& prices = run.balance.prices;
+  const auto& migration_times = run.balance.migration_times;
   return Json::object({{"command", input.request.command_line},
                        {"inheritable", input.inheritable},
                        {"folder", working_folder()},
@@ -139,15 +139,15 @@ Json describe_run(const TrainInput& input, const train::Run& run, const Json& ba
                        {"config", input.config_json},
                        {"identity", identity},
                        {"seq", run.job.seq},
-                       {"router_bias", run.settings.router_bias},
-                       {"lora", lora_json(run.settings.lora)},
+                       {"router_bias", run.model_args.router_bias},
+                       {"lora", lora_json(run.model_args.lora)},
                        {"guard", detector},
                        {"ranks", run.job.gpus},
                        {"layout", plan::layout_json(run.layout)},
                        {"deduplicate", run.deduplicate},
-                       {"spare_slots", run.spare_slots},
-                       {"row_s", prices ? Json(prices->row) : Json()},
-                       {"transfer_s", prices ? Json(prices->transfer) : Json()},
+                       {"spare_slots", run.redundant_experts},
+                       {"row_s", migration_times ? Json(migration_times->token) : Json()},
+                       {"transfer_s", migration_times ? Json(migration_times->transfer) : Json()},
                        {"balance", balance}});
 }
 
@@ -186,7 +186,7 @@ std::optional<layout::Layout> stored_layout(const Checkpoint& checkpoint, const 
 
 std::optional<Field> stored_balance(const Checkpoint& checkpoint, const TrainInput& input, const train::Run& run) {
   const bool suits = stored_layout(checkpoint, input) == run.layout &&
-                     checkpoint.run()["spare_slots"].integer({0, 64}) == run.spare_slots;
+                     checkpoint.run()["spare_slots"].integer({0, 64}) == run.redundant_experts;
   return suits ? std::optional(checkpoint.run()["balance"]) : std::nullopt;
 }
 
@@ -196,9 +196,9 @@ void adopt_decisions(const Checkpoint& checkpoint, const TrainInput& input, trai
   if (input.software.dispatch.value_or(framework::Dispatch::Auto) == framework::Dispatch::Auto) {
     run.deduplicate = stored["deduplicate"].flag();
   }
-  if (run.balance.prices && stored["row_s"].present()) {
-    run.balance.prices = {Seconds(stored["row_s"].number(1e-300, 1e300)),
-                          Seconds(stored["transfer_s"].number(0, 1e300))};
+  if (run.balance.migration_times && stored["row_s"].present()) {
+    run.balance.migration_times = {Seconds(stored["row_s"].number(1e-300, 1e300)),
+                                   Seconds(stored["transfer_s"].number(0, 1e300))};
   }
 }
 

@@ -8,7 +8,7 @@
 #include "model/totals.h"
 #include "plan/plan_file.h"
 #include "plan/replacing.h"
-#include "runtime/nn/stage.h"
+#include "runtime/nn/chunk.h"
 #include "runtime/run/device.h"
 #include "runtime/run/model_files.h"
 #include "runtime/run/run_folder.h"
@@ -30,15 +30,16 @@ void read_recipe(const Train& given, train::Recipe& recipe) {
 }
 
 void read_balance(const Train& given, train::Run& run) {
-  run.settings.aux_loss = given.aux_loss.value_or(run.settings.aux_loss);
-  run.settings.capacity_factor = given.capacity_factor;
+  run.model_args.aux_loss = given.aux_loss.value_or(run.model_args.aux_loss);
+  run.model_args.capacity_factor = given.capacity_factor;
   run.balance.bias_rate = given.bias_rate;
-  if (run.balance.bias_rate > 0 && run.model.experts() > 0) run.settings.router_bias = true;
-  if (given.balance == Balance::Off && given.spare_slots > 0) throw InputError("--spare-slots needs --balance auto");
+  if (run.balance.bias_rate > 0 && run.model.experts() > 0) run.model_args.router_bias = true;
+  if (given.balance == Balance::Off && given.redundant_experts > 0)
+    throw InputError("--spare-slots needs --balance auto");
 }
 
 void leave_out_mtp_layers(const model::Config& config, TrainInput& input) {
-  if (std::exchange(input.run.model.predictors, {}).empty()) return;
+  if (std::exchange(input.run.model.mtp_layers, {}).empty()) return;
   input.warnings.emplace_back("the multi-token-prediction layers are left out: they are neither trained nor saved");
   input.config_json = Field::parse_json(R"({"num_nextn_predict_layers": 0})", "changes").over(config.fields).to_json();
 }
@@ -114,7 +115,7 @@ void read_software(TrainInput& input) {
     const auto* const attention = std::get_if<model::Attention>(&layer.front());
     return attention != nullptr && attention->window > 0;
   });
-  if (input.run.settings.attention_dropout > 0 || (plain && windowed))
+  if (input.run.model_args.attention_dropout > 0 || (plain && windowed))
     software.attention = framework::AttentionKernel::Eager;
   if (plain) {
     software.framework.design.fused_experts = software.framework.design.own_gpu_kernels = false;
@@ -138,11 +139,11 @@ void read_lora(TrainInput& input) {
   }
   if (input.run.balance.bias_rate > 0)
     throw InputError("--bias-rate changes the routers, which an adapter cannot hold");
-  nn::Lora& lora = input.run.settings.lora.emplace(
+  nn::Lora& lora = input.run.model_args.lora.emplace(
       nn::Lora{software.lora_rank, alpha.value_or(2.0 * software.lora_rank), software.lora_targets});
   std::ranges::sort(lora.targets);
   nn::Parameters whole_model;
-  nn::declare_whole_model(input.run.model, input.run.settings, whole_model);
+  nn::declare_whole_model(input.run.model, input.run.model_args, whole_model);
   for (const std::string& target : lora.targets) {
     bool found = false;
     whole_model.for_each_piece([&](const nn::Piece& piece, const nn::Parameter&, const at::Tensor&) {
@@ -172,15 +173,16 @@ Defaults for_pretraining(const train::Run& run) {
 /// tenth of LoRA's rate, as in TRL.
 Defaults for_fine_tuning(const train::Run& run) {
   const bool large = model::count_parameters(run.model).total > 15'000'000'000;
-  return {(run.settings.lora ? 2e-4 : 2e-5) / (large ? 2 : 1), static_cast<int>((run.recipe.steps * 3L + 99) / 100), 0};
+  return {(run.model_args.lora ? 2e-4 : 2e-5) / (large ? 2 : 1), static_cast<int>((run.recipe.steps * 3L + 99) / 100),
+          0};
 }
 
 void balance_new_routers(TrainInput& input) {
   train::Run& run = input.run;
   const model::Balancing balancing =
-      model::default_balancing(run.settings.gating, model::Start::Seed, input.request[&TrainSettings::bias_rate]);
+      model::default_balancing(run.model_args.gating, model::Start::Seed, input.request[&TrainSettings::bias_rate]);
   run.balance.bias_rate = balancing.bias_rate;
-  run.settings.aux_loss = input.request->aux_loss.value_or(balancing.aux_loss);
+  run.model_args.aux_loss = input.request->aux_loss.value_or(balancing.aux_loss);
 }
 
 /// Fills in the rate, the warm-up, the weight decay and the experts' balancing that were not given, as the job needs
@@ -211,7 +213,7 @@ TrainInput read_train_input(const TrainRequest& request, int ranks) {
   train::Run& run = input.run;
   run.model = model::read_model(config);
   run.job = {ranks, *given.seq, *given.global_batch};
-  run.settings = nn::read_settings(config, run.model, run.job.seq);
+  run.model_args = nn::read_model_args(config, run.model, run.job.seq);
   leave_out_mtp_layers(config, input);
   read_balance(given, run);
   read_recipe(given, run.recipe);
@@ -220,7 +222,7 @@ TrainInput read_train_input(const TrainRequest& request, int ranks) {
 
   const std::string tokenizer_folder = files.open(input);
   read_lora(input);
-  if (run.settings.router_bias && !run.settings.gating.biased) {
+  if (run.model_args.router_bias && !run.model_args.gating.biased) {
     input.warnings.push_back(
         fmt::format("the routers' biases are saved with the model, but transformers' {} ignores "
                     "them, and so will route a little differently",

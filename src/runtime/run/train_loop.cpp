@@ -209,7 +209,7 @@ bool TrainLoop::write_model() {
   const std::map<std::string, at::Tensor> tensors = trainer_->tensors_to_save();
   if (std::ranges::min(world_.all_gather_value(train::all_finite(tensors) ? 1 : 0)) == 0) return false;
   const std::string folder = RunFolder::draft_path(input_.out);
-  if (const auto& lora = input_.run.settings.lora) {
+  if (const auto& lora = input_.run.model_args.lora) {
     train::save_adapter(world_, tensors, *lora, input_.base, folder);
   } else {
     train::save_model(world_, tensors, input_.run.type, input_.config_json, folder);

@@ -1,8 +1,8 @@
 #include "runtime/run/train_plan.h"
 
 #include "estimate/estimator.h"
-#include "estimate/migration_pricer.h"
-#include "estimate/operation_pricer.h"
+#include "estimate/migration.h"
+#include "estimate/operation_estimator.h"
 #include "model/totals.h"
 #include "runtime/comm/all_to_all.h"
 #include "runtime/probe/probe.h"
@@ -30,25 +30,25 @@ void follow_plan(PlannedRun& planned, const TrainInput& input) {
   run.layout.layers_per_chunk = plan.layers_per_chunk;
   run.deduplicate = estimate::deduplicates(problem, plan.layout);
   if (input.request->balance == Balance::Off || plan.layout.ep == 1) return;
-  run.balance.prices = estimate::migration_prices(problem, plan.layout);
+  run.balance.migration_times = estimate::migration_times(problem, plan.layout);
   const int others = run.model.experts() - run.model.experts() / plan.layout.ep;
-  const bool has_room = estimate::with_spare_slots(problem, plan, 2).fits();
-  run.spare_slots = std::min(others, input.request->spare_slots.value_or(has_room ? 1 : 0));
-  plan = estimate::with_spare_slots(problem, plan, run.spare_slots);
+  const bool has_room = estimate::with_redundant_experts(problem, plan, 2).fits();
+  run.redundant_experts = std::min(others, input.request->redundant_experts.value_or(has_room ? 1 : 0));
+  plan = estimate::with_redundant_experts(problem, plan, run.redundant_experts);
 }
 
 std::string layout_text(const PlannedRun& planned, const TrainInput& input) {
   const train::Run& run = planned.run;
   std::string details = run.overlap ? "" : ", no overlap";
   if (run.layout.ep * run.layout.etp > 1) details += run.deduplicate ? ", dedup dispatch" : ", flat dispatch";
-  if (run.spare_slots > 0) details += ", " + counted(run.spare_slots, "spare slot");
+  if (run.redundant_experts > 0) details += ", " + counted(run.redundant_experts, "redundant expert");
   return fmt::format("{} {}{}; predicted {} a step",
                      input.layout_given || planned.layout_resumed ? "Layout:" : "The planner chose",
                      describe(planned.plan.layout, run.job), details, to_string(planned.plan.step_time));
 }
 
 std::string weights_text(const TrainInput& input) {
-  const auto& lora = input.run.settings.lora;
+  const auto& lora = input.run.model_args.lora;
   return fmt::format("Weights: {} parameters, {}, {} in {}",
                      short_count(static_cast<double>(model::count_parameters(input.run.model).total)),
                      input.weights ? "stored in " + input.weights->folder() : "random at the start",
@@ -91,7 +91,7 @@ std::string rate_text(const train::Recipe& recipe, int step) {
 
 std::string balance_text(const train::Run& run) {
   std::vector<std::string> means;
-  if (run.settings.aux_loss > 0) means.push_back(fmt::format("a loss of weight {:g}", run.settings.aux_loss));
+  if (run.model_args.aux_loss > 0) means.push_back(fmt::format("a loss of weight {:g}", run.model_args.aux_loss));
   if (run.balance.bias_rate > 0) means.push_back(fmt::format("a bias with steps of {:g}", run.balance.bias_rate));
   return "Balancing of the experts: " + (means.empty() ? "none" : join(means, " and "));
 }

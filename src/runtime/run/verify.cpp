@@ -1,7 +1,7 @@
 #include <ATen/ops/empty.h>
 
 #include "base/progress.h"
-#include "runtime/nn/stage.h"
+#include "runtime/nn/chunk.h"
 #include "runtime/run/commands.h"
 #include "runtime/run/run_folder.h"
 #include "runtime/train/checkpoint.h"
@@ -17,15 +17,15 @@ std::int64_t restore_all(train::Checkpoint& checkpoint) {
   const Field run = checkpoint.run();
   const model::Config config{Field::parse_json(run["config"].text(), run["config"].where())};
   const model::Model model = model::read_model(config);
-  nn::Settings settings =
-      nn::read_settings(config, model, static_cast<int>(run["seq"].integer({1, model::kMaxSequence})));
-  settings.router_bias = run["router_bias"].flag();
+  nn::ModelArgs model_args =
+      nn::read_model_args(config, model, static_cast<int>(run["seq"].integer({1, model::kMaxSequence})));
+  model_args.router_bias = run["router_bias"].flag();
   if (const Field lora = run["lora"]; lora.present()) {
-    settings.lora = nn::Lora{static_cast<int>(lora["rank"].integer({1, 1 << 16}))};
-    for (const Field& target : lora["targets"].items()) settings.lora->targets.push_back(target.text());
+    model_args.lora = nn::Lora{static_cast<int>(lora["rank"].integer({1, 1 << 16}))};
+    for (const Field& target : lora["targets"].items()) model_args.lora->targets.push_back(target.text());
   }
   nn::Parameters parameters;
-  nn::declare_whole_model(model, settings, parameters);
+  nn::declare_whole_model(model, model_args, parameters);
 
   std::int64_t count = 0;
   parameters.for_each_piece([&](const nn::Piece& piece, const nn::Parameter& parameter, const at::Tensor& /*values*/) {

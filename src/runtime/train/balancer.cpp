@@ -114,8 +114,8 @@ Balancer::Outcome Balancer::after_step(const nn::Tally& tally, int steps_left, O
     const std::vector<double> values(loads.data_ptr<double>(), loads.data_ptr<double>() + loads.numel());
     outcome.imbalance += placement::imbalance(bank.placement(), values);
     histories_[i].record(values);
-    if (!options_.prices) continue;
-    if (const auto next = histories_[i].propose(bank.placement(), *options_.prices, steps_left)) {
+    if (!options_.migration_times) continue;
+    if (const auto next = histories_[i].propose(bank.placement(), *options_.migration_times, steps_left)) {
       outcome.experts_moved += placement::experts_moved(bank.placement(), *next);
       migrate(*expert_group_, bank, *next, optimizer);
     }
@@ -135,7 +135,7 @@ std::map<int, std::vector<double>> Balancer::recent_loads() const {
 Json Balancer::to_json() const {
   Json layers = Json::list();
   // Loads matter only to migration, and are most of the text.
-  const bool migrates = options_.prices.has_value();
+  const bool migrates = options_.migration_times.has_value();
   for (std::size_t i = 0; i < banks_.size(); ++i) {
     const placement::Placement& placement = banks_[i].placement();
     std::vector<std::vector<int>> lists(placement.members());
@@ -160,7 +160,7 @@ void Balancer::restore(const Field& layers) {
       for (const Field& expert : list.items())
         experts.emplace_back(static_cast<int>(expert.integer({0, now.experts() - 1})));
     }
-    banks_[i].place({lists, now.experts(), now.spare_per_member()});
+    banks_[i].place({lists, now.experts(), now.redundant_per_member()});
     std::deque<std::vector<double>> steps;
     for (const Field& step : stored[i]["loads"].items()) {
       auto& loads = steps.emplace_back();

@@ -29,7 +29,7 @@ class Balancer {
     /// Each step an expert's bias falls by this if it had more than the mean load, and rises if less.
     double bias_rate = 0;
     /// Empty if experts stay where they are.
-    std::optional<placement::MigrationPrices> prices;
+    std::optional<placement::MigrationTimes> migration_times;
   };
   /// Of this stage's layers in one step.
   struct Outcome {

@@ -12,7 +12,7 @@ using schedule::Action;
 using schedule::Pass;
 using schedule::Phase;
 
-/// So many tensors may travel to a stage before it asks for them, if their pipe allows it.
+/// So many tensors may travel to a chunk before it asks for them, if their pipe allows it.
 constexpr int kAhead = 2;
 
 schedule::Schedule forward_only(schedule::Schedule schedule) {
@@ -25,8 +25,8 @@ schedule::Schedule forward_only(schedule::Schedule schedule) {
 
 }  // namespace
 
-Executor::Executor(Backend& backend, Pipeline pipeline, std::map<int, nn::Stage> stages, PhaseClock& clock)
-    : pipeline_(std::move(pipeline)), stages_(std::move(stages)), clock_(clock), stream_(backend.stream()) {
+Executor::Executor(Backend& backend, Pipeline pipeline, std::map<int, nn::Chunk> chunks, PhaseClock& clock)
+    : pipeline_(std::move(pipeline)), chunks_(std::move(chunks)), clock_(clock), stream_(backend.stream()) {
   if (const auto fault = schedule::find_fault(pipeline_.schedule)) throw RunError("faulty schedule: {}", *fault);
   training_ = schedule::turns_of(pipeline_.schedule, pipeline_.position);
   evaluating_ = schedule::turns_of(forward_only(pipeline_.schedule), pipeline_.position);
@@ -34,8 +34,8 @@ Executor::Executor(Backend& backend, Pipeline pipeline, std::map<int, nn::Stage>
 }
 
 void Executor::open_pipes(Backend& backend) {
-  const std::vector<int>& rank_of = pipeline_.schedule.rank_of_stage;
-  for (int lower = 0; lower + 1 < pipeline_.schedule.stages(); ++lower) {
+  const std::vector<int>& rank_of = pipeline_.schedule.rank_of_chunk;
+  for (int lower = 0; lower + 1 < pipeline_.schedule.chunks(); ++lower) {
     for (const bool gradient : {false, true}) {
       const Port port{gradient ? lower : lower + 1, gradient};
       const int from = rank_of[gradient ? lower + 1 : lower];
@@ -50,7 +50,7 @@ void Executor::open_pipes(Backend& backend) {
 }
 
 at::Tensor Executor::receive(Port port, int micro_batch) {
-  // A stage takes its micro-batches in order, so no more is needed to match them.
+  // A chunk takes its micro-batches in order, so no more is needed to match them.
   if (const auto pipe = incoming_.find(port); pipe != incoming_.end()) {
     const auto scope = clock_.enter(Phase::PipelineWait);
     at::Tensor input = pipe->second->receive();
@@ -66,17 +66,17 @@ at::Tensor Executor::receive(Port port, int micro_batch) {
 }
 
 Executor::Task Executor::begin(const Action& action, const Hooks& hooks) {
-  std::shared_ptr<Visit>& visit = visits_[{action.stage, action.micro_batch}];
+  std::shared_ptr<Visit>& visit = visits_[{action.chunk, action.micro_batch}];
   if (action.pass == Pass::Weight) return {action, visit, {{[held = visit] { held->later.run(); }}}};
-  const nn::Stage& stage = stages_.at(action.stage);
+  const nn::Chunk& chunk = chunks_.at(action.chunk);
   if (action.pass == Pass::Forward) visit = std::make_shared<Visit>(Visit{hooks.load(action.micro_batch)});
-  visit->flow = {receive({action.stage, action.pass != Pass::Forward}, action.micro_batch)};
-  if (action.pass == Pass::Forward) return {action, visit, forward_steps(stage, visit, hooks.units)};
+  visit->flow = {receive({action.chunk, action.pass != Pass::Forward}, action.micro_batch)};
+  if (action.pass == Pass::Forward) return {action, visit, forward_steps(chunk, visit, hooks.units)};
   const auto leave = [this, &hooks](int unit, bool backward) {
     hooks.units.leave(unit, backward);
     if (++finished_[unit] == pipeline_.schedule.micro_batches) hooks.unit_done(unit);
   };
-  return {action, visit, backward_steps(stage, visit, {hooks.units.enter, leave})};
+  return {action, visit, backward_steps(chunk, visit, {hooks.units.enter, leave})};
 }
 
 void Executor::advance(Task& task, bool alone) {
@@ -111,21 +111,21 @@ void Executor::advance(Task& task, bool alone) {
 void Executor::end(const Task& task) {
   const Action& action = task.action;
   if (action.pass == Pass::Backward || action.pass == Pass::Weight || !task.visit->batch.training)
-    visits_.erase({action.stage, action.micro_batch});
+    visits_.erase({action.chunk, action.micro_batch});
   if (action.pass == Pass::Weight) return;
   const at::Tensor output = std::exchange(task.visit->flow, {}).hidden;
-  const Port port{action.stage + (action.pass == Pass::Forward ? 1 : -1), action.pass != Pass::Forward};
+  const Port port{action.chunk + (action.pass == Pass::Forward ? 1 : -1), action.pass != Pass::Forward};
   if (const auto pipe = outgoing_.find(port); pipe != outgoing_.end()) {
     const auto scope = clock_.enter(Phase::PipelineWait);
     pipe->second->send(output);
-  } else if (stages_.contains(port.first)) {
+  } else if (chunks_.contains(port.first)) {
     handed_on_[port].push_back(output);
   }
 }
 
 void Executor::run(const schedule::Turn& turn, const Hooks& hooks) {
   for (const Action& action : turn.receives) {
-    Pipe& pipe = *incoming_.at({action.stage, action.pass != Pass::Forward});
+    Pipe& pipe = *incoming_.at({action.chunk, action.pass != Pass::Forward});
     if (pipe.needs_global_order()) pipe.expect();
   }
   std::deque<Task> tasks;
@@ -149,7 +149,7 @@ void Executor::run(const std::vector<schedule::Turn>& turns, const Hooks& hooks)
   ran_.clear();
   for (const schedule::Turn& turn : turns) {
     for (const Action& action : turn.receives) {
-      Pipe& pipe = *incoming_.at({action.stage, action.pass != Pass::Forward});
+      Pipe& pipe = *incoming_.at({action.chunk, action.pass != Pass::Forward});
       if (!pipe.needs_global_order() && action.micro_batch < kAhead) pipe.expect();
     }
   }

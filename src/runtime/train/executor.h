@@ -21,7 +21,7 @@ class Executor {
     /// The job's rank for each pipeline rank.
     std::vector<Rank> ranks;
     int position = 0;
-    /// Of the hidden states that pass between stages.
+    /// Of the hidden states that pass between chunks.
     nn::Shape boundary;
     /// Off, nothing but pipeline messages travels while the rank computes.
     bool overlap = true;
@@ -35,8 +35,8 @@ class Executor {
     std::function<void(int unit)> unit_done;
   };
 
-  /// `stages` holds this rank's stages, by number.
-  Executor(Backend& backend, Pipeline pipeline, std::map<int, nn::Stage> stages, PhaseClock& clock);
+  /// `chunks` holds this rank's chunks, by number.
+  Executor(Backend& backend, Pipeline pipeline, std::map<int, nn::Chunk> chunks, PhaseClock& clock);
 
   /// All passes of one step.
   void run(const Hooks& hooks) { run(training_, hooks); }
@@ -46,7 +46,7 @@ class Executor {
   std::vector<schedule::Span> spans() const;
 
  private:
-  /// The stage that a tensor is for, and whether it is a gradient.
+  /// The chunk that a tensor is for, and whether it is a gradient.
   using Port = std::pair<int, bool>;
   /// An action under way.
   struct Task {
@@ -78,13 +78,13 @@ class Executor {
   std::vector<schedule::Turn> training_;
   std::vector<schedule::Turn> evaluating_;
   std::vector<Ran> ran_;
-  std::map<int, nn::Stage> stages_;
+  std::map<int, nn::Chunk> chunks_;
   PhaseClock& clock_;
   std::map<Port, std::unique_ptr<Pipe>> incoming_;
   std::map<Port, std::unique_ptr<Pipe>> outgoing_;
-  /// Between two stages of this rank.
+  /// Between two chunks of this rank.
   std::map<Port, std::deque<at::Tensor>> handed_on_;
-  /// By stage and micro-batch.
+  /// By chunk and micro-batch.
   std::map<std::pair<int, int>, std::shared_ptr<Visit>> visits_;
   /// By unit, the micro-batches whose gradients it has.
   std::map<int, int> finished_;

@@ -8,7 +8,7 @@
 #include <string>
 
 #include "runtime/comm/group.h"
-#include "runtime/nn/settings.h"
+#include "runtime/nn/model_args.h"
 
 // A run's result, as Hugging Face's libraries open it. Every rank calls these, with the tensors that are its to write.
 namespace caravan::train {

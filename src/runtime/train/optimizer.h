@@ -16,7 +16,8 @@ namespace caravan::train {
 struct Replicated {
   nn::Bucket bucket;
   std::shared_ptr<ProcessGroup> holders;
-  /// For experts that may have copies in spare slots: fetches the copies' gradients, and sends them the new weights.
+  /// For experts that may have copies in redundant slots: fetches the copies' gradients, and sends them the new
+  /// weights.
   std::function<void()> before_reducing;
   std::function<void()> after_updating;
 };

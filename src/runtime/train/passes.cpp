@@ -2,12 +2,12 @@
 
 namespace caravan::train {
 
-Steps forward_steps(const nn::Stage& stage, const std::shared_ptr<Visit>& visit, const UnitHooks& hooks) {
-  visit->tapes.resize(stage.size());
-  visit->inputs.resize(stage.size());
+Steps forward_steps(const nn::Chunk& chunk, const std::shared_ptr<Visit>& visit, const UnitHooks& hooks) {
+  visit->tapes.resize(chunk.size());
+  visit->inputs.resize(chunk.size());
   Steps steps;
-  for (std::size_t u = 0; u < stage.size(); ++u) {
-    const nn::Unit& unit = stage[u];
+  for (std::size_t u = 0; u < chunk.size(); ++u) {
+    const nn::Unit& unit = chunk[u];
     visit->tapes[u].resize(unit.segments.size());
     const bool stays = unit.turns_around && visit->batch.training;
     steps.push_back({[enter = hooks.enter, &unit, stays] { enter(unit.id, stays); }});
@@ -25,10 +25,10 @@ Steps forward_steps(const nn::Stage& stage, const std::shared_ptr<Visit>& visit,
   return steps;
 }
 
-Steps backward_steps(const nn::Stage& stage, const std::shared_ptr<Visit>& visit, const UnitHooks& hooks) {
+Steps backward_steps(const nn::Chunk& chunk, const std::shared_ptr<Visit>& visit, const UnitHooks& hooks) {
   Steps steps;
-  for (std::size_t u = stage.size(); u-- > 0;) {
-    const nn::Unit& unit = stage[u];
+  for (std::size_t u = chunk.size(); u-- > 0;) {
+    const nn::Unit& unit = chunk[u];
     if (!unit.turns_around) steps.push_back({[enter = hooks.enter, &unit] { enter(unit.id, true); }});
     for (std::size_t i = unit.kept; i < unit.segments.size(); ++i) {
       const auto again = [visit, &unit, u, i] {

@@ -5,7 +5,7 @@
 
 #include "runtime/nn/segment.h"
 
-// A micro-batch's passes through a stage, as lists of steps, so that the executor can run two of them in turns.
+// A micro-batch's passes through a chunk, as lists of steps, so that the executor can run two of them in turns.
 namespace caravan::train {
 
 struct Step {
@@ -15,7 +15,7 @@ struct Step {
 };
 using Steps = std::deque<Step>;
 
-/// One micro-batch in one stage, from its forward pass until its last weight gradient.
+/// One micro-batch in one chunk, from its forward pass until its last weight gradient.
 struct Visit {
   nn::MicroBatch batch;
   /// The input of a pass, and afterwards its output.
@@ -34,7 +34,7 @@ struct UnitHooks {
   std::function<void(int, bool)> leave;
 };
 
-Steps forward_steps(const nn::Stage& stage, const std::shared_ptr<Visit>& visit, const UnitHooks& hooks);
-Steps backward_steps(const nn::Stage& stage, const std::shared_ptr<Visit>& visit, const UnitHooks& hooks);
+Steps forward_steps(const nn::Chunk& chunk, const std::shared_ptr<Visit>& visit, const UnitHooks& hooks);
+Steps backward_steps(const nn::Chunk& chunk, const std::shared_ptr<Visit>& visit, const UnitHooks& hooks);
 
 }  // namespace caravan::train

@@ -9,7 +9,7 @@
 
 namespace caravan::train {
 
-/// One end of the way that hidden states, or their gradients, take from one stage to a stage on another rank.
+/// One end of the way that hidden states, or their gradients, take from one chunk to a chunk on another rank.
 /// Tensors arrive in the order in which they were sent, and travel while both ranks compute.
 class Pipe {
  public:

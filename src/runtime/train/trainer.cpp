@@ -9,7 +9,7 @@
 #include "runtime/comm/all_to_all.h"
 #include "runtime/kernels/cpu.h"
 #include "runtime/kernels/transfer.h"
-#include "runtime/nn/stage.h"
+#include "runtime/nn/chunk.h"
 #include "runtime/train/balancer.h"
 #include "runtime/train/tensor_parallel.h"
 #include "runtime/train/weights.h"
@@ -82,7 +82,7 @@ std::shared_ptr<ProcessGroup> Trainer::process_group(cluster::GroupShape group, 
 nn::Context Trainer::make_context() {
   const auto place = [&](cluster::GroupShape group) { return nn::Share{position(group, rank_), group.size}; };
   nn::Context context{.model = run_.model,
-                      .settings = run_.settings,
+                      .model_args = run_.model_args,
                       .parameters = parameters_,
                       .banks = banks_,
                       .path = run_.recipe.path,
@@ -94,7 +94,7 @@ nn::Context Trainer::make_context() {
                       .tensor = place(grid_.tensor()),
                       .expert = place(grid_.expert()),
                       .expert_tensor = place(grid_.expert_tensor()),
-                      .spare_slots = run_.spare_slots};
+                      .redundant_experts = run_.redundant_experts};
   add_tensor_exchanges(tensor_group_, context.exchanges);
   if (grid_.expert_slices().size > 1) {
     context.exchanges.dispatch = {[this](nn::Flow& flow, const nn::MicroBatch&) { return dispatcher_.dispatch(flow); },
@@ -119,17 +119,17 @@ Executor Trainer::make_executor() {
                                               ? layout::split_evenly(run_.model.layer_count(), layout.chunks())
                                               : layout.layers_per_chunk);
   const nn::Context context = make_context();
-  std::map<int, nn::Stage> stages;
-  for (int stage = 0; stage < pipeline.schedule.stages(); ++stage) {
-    if (pipeline.schedule.rank_of_stage[stage] != pipeline.position) continue;
+  std::map<int, nn::Chunk> chunks;
+  for (int chunk = 0; chunk < pipeline.schedule.chunks(); ++chunk) {
+    if (pipeline.schedule.rank_of_chunk[chunk] != pipeline.position) continue;
     const int recomputed =
-        layout.recomputed_per_chunk.empty() ? ranges[stage].count : layout.recomputed_per_chunk[stage];
-    stages[stage] = nn::build_stage(context, {stage == 0, ranges[stage], stage + 1 == pipeline.schedule.stages()},
+        layout.recomputed_per_chunk.empty() ? ranges[chunk].count : layout.recomputed_per_chunk[chunk];
+    chunks[chunk] = nn::build_chunk(context, {chunk == 0, ranges[chunk], chunk + 1 == pipeline.schedule.chunks()},
                                     layout.recompute, recomputed);
   }
   parameters_.allocate(backend_.device(), run_.type,
                        [&](Sharing sharing) { return static_cast<int>(holders(sharing).size()); });
-  return {backend_, std::move(pipeline), std::move(stages), clock_};
+  return {backend_, std::move(pipeline), std::move(chunks), clock_};
 }
 
 std::vector<Rank> Trainer::holders(Sharing sharing) const {
@@ -154,7 +154,7 @@ Optimizer Trainer::make_optimizer() {
     if (!process_groups.contains(bucket.sharing)) continue;
     Replicated& replicated = buckets.emplace_back(Replicated{bucket, process_groups[bucket.sharing]});
     for (const nn::ExpertBank& bank : banks_) {
-      if (run_.spare_slots == 0 || std::ranges::count(bank.stacks(), bucket.parameter) == 0) continue;
+      if (run_.redundant_experts == 0 || std::ranges::count(bank.stacks(), bucket.parameter) == 0) continue;
       replicated.before_reducing = [&] { add_gradients_of_copies(*expert_group_, bank, *bucket.parameter); };
       replicated.after_updating = [&] { refresh_copies(*expert_group_, bank, *bucket.parameter); };
     }
@@ -311,7 +311,7 @@ void Trainer::fill_weights(const StoredWeights* stored, bool frozen) {
       continue;
     }
     drawing.emplace_back(fragment, std::async(most > 0 ? std::launch::async : std::launch::deferred, nn::draw,
-                                              fragment.piece, run_.recipe.seed, run_.settings.init_std));
+                                              fragment.piece, run_.recipe.seed, run_.model_args.init_std));
     finish_all_but(most);
   }
   finish_all_but(0);

@@ -5,7 +5,7 @@
 #include <string>
 
 #include "layout/grid.h"
-#include "runtime/nn/settings.h"
+#include "runtime/nn/model_args.h"
 #include "runtime/train/balancer.h"
 #include "runtime/train/checkpoint.h"
 #include "runtime/train/data_loader.h"
@@ -19,7 +19,7 @@ class StoredWeights;
 /// A run, as every one of its ranks sees it.
 struct Run {
   model::Model model;
-  nn::Settings settings;
+  nn::ModelArgs model_args;
   layout::Job job;
   layout::Layout layout;
   Recipe recipe;
@@ -30,7 +30,7 @@ struct Run {
   bool overlap = true;
   Balancer::Options balance;
   /// For copies of experts, on each rank and in each layer.
-  int spare_slots = 0;
+  int redundant_experts = 0;
   /// Of every rank of the job; empty if all share a node.
   alltoall::Topology topology;
   /// Of the weights that passes use, and of activations. Gradients, master weights and moments are always fp32.

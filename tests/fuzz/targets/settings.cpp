@@ -6,7 +6,7 @@
 #include "base/files.h"
 #include "cluster/cluster_file.h"
 #include "cluster/collectives.h"
-#include "cluster/origins.h"
+#include "cluster/provenance.h"
 #include "estimate/estimator.h"
 #include "fuzz/support.h"
 #include "plan/plan_file.h"
@@ -43,7 +43,7 @@ void read_plan(std::string_view input) {
 void consume(std::string_view input) {
   const std::string text = decode_text(input);
   if (trim(text).starts_with('{')) return read_plan(input);
-  cluster::read_origins(text);
+  cluster::read_provenance(text);
   may_refuse([&] { framework::parse_framework(text, "framework.toml"); });
   read_cluster(text);
 }

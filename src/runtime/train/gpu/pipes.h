@@ -10,7 +10,7 @@ namespace caravan::train::gpu {
 /// Messages have a communicator and a stream of their own, which events join to the rank's. The host never waits.
 class NcclPipe : public Pipe {
  public:
-  /// What outlasts a pipe, for the next one between the same two stages.
+  /// What outlasts a pipe, for the next one between the same two chunks.
   struct Link {
     Communicators::Communicator* communicator = nullptr;
     std::optional<c10::Stream> stream;

@@ -1,4 +1,4 @@
-#include "runtime/nn/stage.h"
+#include "runtime/nn/chunk.h"
 
 #include <ATen/ops/empty.h>
 
@@ -51,17 +51,17 @@ void append_layer(Unit& unit, const Context& context, int layer, layout::Recompu
 
 }  // namespace
 
-Stage build_stage(Context context, Stretch stretch, layout::Recompute recompute, int recomputed) {
-  const Rotary& rotary = context.settings.rotary;
+Chunk build_chunk(Context context, Stretch stretch, layout::Recompute recompute, int recomputed) {
+  const Rotary& rotary = context.model_args.rotary;
   const auto table = [&](auto wave) { return rotary_table(rotary, context.seq, wave).to(context.device); };
   context.rope = {context.path, table([](double angle) { return std::cos(angle); }),
                   table([](double angle) { return std::sin(angle); }), rotary.interleaved};
 
-  if (context.settings.lora) context.parameters.freeze();
-  Stage stage;
+  if (context.model_args.lora) context.parameters.freeze();
+  Chunk chunk;
   const auto begin = [&](int id) -> Unit& {
     context.parameters.begin_unit(id);
-    return stage.emplace_back(Unit{id});
+    return chunk.emplace_back(Unit{id});
   };
   if (stretch.embeds) {
     Unit& unit = begin(0);
@@ -76,12 +76,12 @@ Stage build_stage(Context context, Stretch stretch, layout::Recompute recompute,
     append(unit, head(context));
     unit.turns_around = true;
   }
-  return stage;
+  return chunk;
 }
 
-void declare_whole_model(const model::Model& model, const Settings& settings, Parameters& parameters) {
+void declare_whole_model(const model::Model& model, const ModelArgs& model_args, Parameters& parameters) {
   std::deque<ExpertBank> banks;
-  build_stage({.model = model, .settings = settings, .parameters = parameters, .banks = banks, .seq = 1},
+  build_chunk({.model = model, .model_args = model_args, .parameters = parameters, .banks = banks, .seq = 1},
               {true, {0, model.layer_count()}, true}, layout::Recompute::None, 0);
 }
 

@@ -4,8 +4,8 @@
 #include <mutex>
 #include <vector>
 
-#include "estimate/draft.h"
 #include "estimate/estimator.h"
+#include "estimate/pipeline.h"
 #include "estimate/plan.h"
 
 namespace caravan::search {

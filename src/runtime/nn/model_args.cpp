@@ -1,4 +1,4 @@
-#include "runtime/nn/settings.h"
+#include "runtime/nn/model_args.h"
 
 #include <algorithm>
 
@@ -53,7 +53,7 @@ bool Lora::adapts(std::string_view module) const {
   return targets.empty() ? name != "gate" : std::ranges::count(targets, name) > 0;
 }
 
-Settings read_settings(const model::Config& config, const model::Model& model, int seq) {
+ModelArgs read_model_args(const model::Config& config, const model::Model& model, int seq) {
   const Field& fields = config.fields;
   const model::Family& family = model::family_of(model);
   if (!family.is_trainable()) {
@@ -62,22 +62,22 @@ Settings read_settings(const model::Config& config, const model::Model& model, i
   const model::Numerics numerics = model::read_numerics(config, model).value();
   require_implemented(model, numerics);
 
-  Settings settings{.norm_epsilon = static_cast<float>(numerics.norm_epsilon),
-                    .activation = parse_name<kernels::Activation>(numerics.activation, fields["hidden_act"].where()),
-                    .rotary = rotary_of(numerics.rope, seq),
-                    .attention_dropout = numerics.attention_dropout,
-                    .clip_qkv = numerics.clip_qkv,
-                    .gating = numerics.router,
-                    .aux_loss = model::default_balancing(numerics.router, model::Start::Pretrained).aux_loss,
-                    .router_bias = numerics.router.biased,
-                    .tensors = family.tensors.value(),
-                    .init_std = fields["initializer_range"].number(0, 10, 0.02)};
+  ModelArgs model_args{.norm_epsilon = static_cast<float>(numerics.norm_epsilon),
+                       .activation = parse_name<kernels::Activation>(numerics.activation, fields["hidden_act"].where()),
+                       .rotary = rotary_of(numerics.rope, seq),
+                       .attention_dropout = numerics.attention_dropout,
+                       .clip_qkv = numerics.clip_qkv,
+                       .gating = numerics.router,
+                       .aux_loss = model::default_balancing(numerics.router, model::Start::Pretrained).aux_loss,
+                       .router_bias = numerics.router.biased,
+                       .tensors = family.tensors.value(),
+                       .init_std = fields["initializer_range"].number(0, 10, 0.02)};
   const std::optional<std::int64_t> default_pad = family.numerics.value().pad_token;
   if (const Field pad = fields["pad_token_id"]; pad.present() || (default_pad && !pad.is_null())) {
     const std::int64_t token = pad.integer({-model.vocabulary, model.vocabulary - 1}, default_pad);
-    settings.pad_token = (token + model.vocabulary) % model.vocabulary;
+    model_args.pad_token = (token + model.vocabulary) % model.vocabulary;
   }
-  return settings;
+  return model_args;
 }
 
 }  // namespace caravan::nn

@@ -1,4 +1,4 @@
-#include "estimate/hop_pricer.h"
+#include "estimate/all_to_all.h"
 
 #include "cluster/cluster_file.h"
 #include "support.h"
@@ -18,21 +18,21 @@ cluster::Cluster nodes_of_four(std::string_view latency) {
                                 "test");
 }
 
-TEST(HopPricer, ChargesEachMessageAndEachByteOfTheNetwork) {
+TEST(AllToAllEstimator, ChargesEachMessageAndEachByteOfTheNetwork) {
   const cluster::Cluster cluster = nodes_of_four("10 us");
-  const HopPricer pricer(cluster, 16, {16, 1});
+  const AllToAllEstimator estimator(cluster, 16, {16, 1});
   // A node's 4 x 12 blocks of 1 kB take 12 us on its port, in 12 messages a rank or in 3.
-  EXPECT_NEAR(pricer.all_to_all(Algorithm::Direct, Bytes(1e3)).value(), 132e-6, 1e-9);
-  EXPECT_NEAR(pricer.all_to_all(Algorithm::TwoLevel, Bytes(1e3)).value(), 42e-6, 1e-9);
-  EXPECT_NE(pricer.cheapest(Bytes(1e3)), Algorithm::Direct);
-  EXPECT_EQ(pricer.cheapest(kGiB), Algorithm::Direct);
+  EXPECT_NEAR(estimator.all_to_all(Algorithm::Direct, Bytes(1e3)).value(), 132e-6, 1e-9);
+  EXPECT_NEAR(estimator.all_to_all(Algorithm::TwoLevel, Bytes(1e3)).value(), 42e-6, 1e-9);
+  EXPECT_NE(estimator.cheapest(Bytes(1e3)), Algorithm::Direct);
+  EXPECT_EQ(estimator.cheapest(kGiB), Algorithm::Direct);
 }
 
-TEST(HopPricer, DeduplicationSavesWhatTheClosedFormSays) {
+TEST(AllToAllEstimator, DeduplicationSavesWhatTheClosedFormSays) {
   const cluster::Cluster cluster = nodes_of_four("0 us");
   const auto gain = [&](int gpus) {
-    const HopPricer pricer(cluster, gpus, {gpus, 1});
-    return pricer.dispatch({kMiB, 256, 8}, false) / pricer.dispatch({kMiB, 256, 8}, true);
+    const AllToAllEstimator estimator(cluster, gpus, {gpus, 1});
+    return estimator.dispatch({kMiB, 256, 8}, false) / estimator.dispatch({kMiB, 256, 8}, true);
   };
   EXPECT_NEAR(gain(8), 1 / (1 - 0.751), 0.01);
   EXPECT_NEAR(gain(16), 1 / (1 - 0.548), 0.01);

@@ -1,4 +1,4 @@
-#include "cluster/origins.h"
+#include "cluster/provenance.h"
 
 #include <fmt/core.h>
 
@@ -26,41 +26,41 @@ void for_each_line(std::string_view toml, Visit visit) {
   }
 }
 
-Origin origin_of(const Origins& origins, std::string key) {
-  while (!origins.contains(key)) {
+Provenance provenance_of(const Provenances& provenances, std::string key) {
+  while (!provenances.contains(key)) {
     if (key.empty()) return {Basis::Assumed, "default"};
     const std::size_t dot = key.rfind('.');
     key.resize(dot == std::string::npos ? 0 : dot);
   }
-  return origins.at(key);
+  return provenances.at(key);
 }
 
 }  // namespace
 
-std::string with_origins(std::string_view toml, const Origins& origins) {
+std::string with_provenance(std::string_view toml, const Provenances& provenances) {
   std::string text;
   for_each_line(toml, [&](std::string_view line, const std::string& key) {
     text += line;
     if (!key.empty()) {
-      const Origin origin = origin_of(origins, key);
-      text += fmt::format("  # {}: {}", name_of(origin.basis), printable(decode_text(origin.source)));
+      const Provenance provenance = provenance_of(provenances, key);
+      text += fmt::format("  # {}: {}", name_of(provenance.basis), printable(decode_text(provenance.source)));
     }
     text += '\n';
   });
   return text;
 }
 
-Origins read_origins(std::string_view toml) {
-  Origins origins;
+Provenances read_provenance(std::string_view toml) {
+  Provenances provenances;
   for_each_line(toml, [&](std::string_view line, const std::string& key) {
     for (const Basis basis : all_values<Basis>()) {
       const std::string mark = fmt::format("  # {}: ", name_of(basis));
       const std::size_t at = line.find(mark);
       if (!key.empty() && at != std::string_view::npos)
-        origins[key] = {basis, std::string(line.substr(at + mark.size()))};
+        provenances[key] = {basis, std::string(line.substr(at + mark.size()))};
     }
   });
-  return origins;
+  return provenances;
 }
 
 }  // namespace caravan::cluster

@@ -4,7 +4,7 @@
 
 #include "estimate/cost.h"
 #include "estimate/inventory.h"
-#include "estimate/layer_pricer.h"
+#include "estimate/layer.h"
 #include "estimate/plan.h"
 #include "estimate/rank.h"
 #include "estimate/replay.h"
@@ -18,9 +18,9 @@ struct PartCosts {
   std::vector<Cost> layers;
   /// Under full recomputation, the same without it, for a layout that recomputes only some layers.
   std::vector<Cost> kept_layers;
-  /// With the predictors.
+  /// With the MTP layers.
   Cost head;
-  Redo redo = Redo::Nothing;
+  RecomputeScope recompute_scope = RecomputeScope::Nothing;
 };
 
 /// One step of a pipeline, as predicted. Each rank's spans are in order.
@@ -55,9 +55,10 @@ struct Message {
 Message pipeline_message(const Problem& problem, const layout::Layout& layout, int from, int to);
 
 /// A layout whose layers have been dealt to its ranks, but whose schedule has not been replayed.
-class Draft {
+class PipelineEstimator {
  public:
-  Draft(const Problem& problem, const Inventory& inventory, const layout::Layout& layout, const PartCosts& parts);
+  PipelineEstimator(const Problem& problem, const Inventory& inventory, const layout::Layout& layout,
+                    const PartCosts& parts);
 
   /// No more than the finished plan's score.
   Score floor() const;
@@ -75,7 +76,7 @@ class Draft {
   int micro_batches_;
   std::vector<int> layers_per_chunk_;
   std::vector<int> rank_of_chunk_;
-  std::vector<StageLoad> loads_;
+  std::vector<ChunkLoad> loads_;
   std::vector<Cost> ranks_;
   /// The first and last stage's exchange of a tied embedding's gradient.
   Seconds tied_exchange_;

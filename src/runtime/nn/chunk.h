@@ -14,9 +14,9 @@ struct Stretch {
 };
 
 /// Selective recomputation takes each layer's feed-forward block; full takes the first `recomputed` layers whole.
-Stage build_stage(Context context, Stretch stretch, layout::Recompute recompute, int recomputed);
+Chunk build_chunk(Context context, Stretch stretch, layout::Recompute recompute, int recomputed);
 
 /// Declares every parameter of the model, as if one rank held it all.
-void declare_whole_model(const model::Model& model, const Settings& settings, Parameters& parameters);
+void declare_whole_model(const model::Model& model, const ModelArgs& model_args, Parameters& parameters);
 
 }  // namespace caravan::nn

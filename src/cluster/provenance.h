@@ -18,19 +18,19 @@ enum class Basis {
 };
 constexpr auto names(Basis /*tag*/) { return std::to_array<std::string_view>({"nominal", "measured", "assumed"}); }
 
-struct Origin {
+struct Provenance {
   Basis basis = Basis::Assumed;
   std::string source;
 };
 
 /// By dotted key, such as "links.network.latency". A table's entry stands for the values in it that have none, and ""
 /// for the whole file.
-using Origins = std::map<std::string, Origin>;
+using Provenances = std::map<std::string, Provenance>;
 
 /// `toml` is what `to_toml` wrote. Each value gains a comment: "# measured: all_reduce.log".
-std::string with_origins(std::string_view toml, const Origins& origins);
+std::string with_provenance(std::string_view toml, const Provenances& provenances);
 
-/// The origins that `with_origins` wrote into a file.
-Origins read_origins(std::string_view toml);
+/// The provenance that `with_provenance` wrote into a file.
+Provenances read_provenance(std::string_view toml);
 
 }  // namespace caravan::cluster

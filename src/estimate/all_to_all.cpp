@@ -1,4 +1,4 @@
-#include "estimate/hop_pricer.h"
+#include "estimate/all_to_all.h"
 
 #include <algorithm>
 #include <cmath>
@@ -40,7 +40,7 @@ Hops outline(const alltoall::HopPlan& plan) {
   return hops;
 }
 
-/// A search prices the same few groups thousands of times.
+/// A search estimates the same few groups thousands of times.
 const Hops& cached_outline(Algorithm algorithm, const alltoall::Topology& topology) {
   thread_local std::map<std::pair<Algorithm, alltoall::Topology>, Hops> known;
   auto found = known.find({algorithm, topology});
@@ -50,14 +50,14 @@ const Hops& cached_outline(Algorithm algorithm, const alltoall::Topology& topolo
 
 }  // namespace
 
-HopPricer::HopPricer(const cluster::Cluster& cluster, int gpus, cluster::GroupShape group)
+AllToAllEstimator::AllToAllEstimator(const cluster::Cluster& cluster, int gpus, cluster::GroupShape group)
     : fabric_(cluster, gpus), group_(group) {
   for (int gpu = 0; gpu < group.size * group.stride; gpu += group.stride) {
     topology_.push_back(alltoall::location_in(cluster, gpu / cluster.gpus_per_node, gpu % cluster.gpus_per_node));
   }
 }
 
-std::vector<Seconds> HopPricer::hop_times(Algorithm algorithm, const Load& load) const {
+std::vector<Seconds> AllToAllEstimator::hop_times(Algorithm algorithm, const Load& load) const {
   std::map<int, int> on_rail;
   for (const alltoall::RankLocation& location : topology_) on_rail[location.rail] += location.node == 0 ? 1 : 0;
   std::vector<Seconds> times;
@@ -96,20 +96,20 @@ std::vector<Seconds> HopPricer::hop_times(Algorithm algorithm, const Load& load)
   return times;
 }
 
-Seconds HopPricer::all_to_all(Algorithm algorithm, Bytes block) const {
+Seconds AllToAllEstimator::all_to_all(Algorithm algorithm, Bytes block) const {
   const Bytes chunk(static_cast<double>(alltoall::chunk_size(group_.size)));
   const double chunks = alltoall::hops_of(algorithm) == 1 ? 1 : std::max(1.0, std::ceil(block / chunk));
   const auto times = hop_times(algorithm, [&](int destinations) { return block * destinations / chunks; });
   return std::accumulate(times.begin(), times.end(), Seconds()) + (chunks - 1) * std::ranges::max(times);
 }
 
-Algorithm HopPricer::cheapest(Bytes block) const {
+Algorithm AllToAllEstimator::cheapest(Bytes block) const {
   return std::ranges::min(alltoall::candidates(topology_, block), {},
                           [&](Algorithm each) { return all_to_all(each, block); });
 }
 
-Seconds HopPricer::dispatch(const Tokens& tokens, bool deduplicated) const {
-  // Counts and tickets go before the rows of a dispatch, and weights with those of every other exchange.
+Seconds AllToAllEstimator::dispatch(const Tokens& tokens, bool deduplicated) const {
+  // Counts and routing metadata go before the tokens of a dispatch, and weights with those of every other exchange.
   constexpr double kSmallExchanges = 1;
   if (!deduplicated) {
     const Bytes block = tokens.size * tokens.top_k * tokens.slices / group_.size;

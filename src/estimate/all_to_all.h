@@ -7,16 +7,16 @@
 
 namespace caravan::estimate {
 
-/// Prices Caravan's own all-to-all for one group of a job, from the very messages that the runtime sends.
-class HopPricer {
+/// Times Caravan's own all-to-all for one group of a job, from the very messages that the runtime sends.
+class AllToAllEstimator {
  public:
-  HopPricer(const cluster::Cluster& cluster, int gpus, cluster::GroupShape group);
+  AllToAllEstimator(const cluster::Cluster& cluster, int gpus, cluster::GroupShape group);
 
   const alltoall::Topology& topology() const { return topology_; }
 
-  /// Every member has `block` for every member. The vendor's is priced as the direct plan.
+  /// Every member has `block` for every member. The vendor's is timed as the direct plan.
   Seconds all_to_all(alltoall::Algorithm algorithm, Bytes block) const;
-  /// The candidate with the lowest price.
+  /// The quickest candidate.
   alltoall::Algorithm cheapest(Bytes block) const;
 
   /// Tokens that are routed uniformly.
@@ -25,7 +25,7 @@ class HopPricer {
     Bytes size;
     int experts = 1;
     int top_k = 1;
-    /// Each expert is cut over this many consecutive members, and all of them need its rows.
+    /// Each expert is cut over this many consecutive members, and all of them need its tokens.
     int slices = 1;
   };
   /// One way: a dispatch, or a combine.

@@ -1,10 +1,10 @@
-#include "estimate/operation_pricer.h"
+#include "estimate/operation_estimator.h"
 
 #include <cmath>
 
 #include "alltoall/dispatch.h"
 #include "base/overloaded.h"
-#include "estimate/hop_pricer.h"
+#include "estimate/all_to_all.h"
 
 namespace caravan::estimate {
 namespace {
@@ -13,7 +13,7 @@ using framework::Dispatch;
 using model::Operation;
 using schedule::Phase;
 
-using Kind = model::Stream::Kind;
+using Kind = model::MemoryBound::Kind;
 
 constexpr Bytes kFloat{4};
 
@@ -45,7 +45,7 @@ double routing_skew(const Problem& problem, const layout::Layout& layout) {
                   worst_routing_skew(problem.model, layout));
 }
 
-OperationPricer::OperationPricer(const Problem& problem, const layout::Layout& layout)
+OperationEstimator::OperationEstimator(const Problem& problem, const layout::Layout& layout)
     : problem_(problem),
       device_(problem.cluster.accelerator),
       software_(problem.software),
@@ -54,33 +54,34 @@ OperationPricer::OperationPricer(const Problem& problem, const layout::Layout& l
       layout_(layout),
       grid_(layout, problem.job),
       fabric_(problem.cluster, problem.job.gpus),
-      precision_(cluster::outside_products(software_.precision)),
+      precision_(cluster::outside_gemms(software_.precision)),
       value_(cluster::value_size(precision_)),
       tokens_(static_cast<double>(layout.micro_batch) * problem.job.seq / layout.cp),
       skew_(routing_skew(problem, layout)),
       own_gpu_kernels_(design_.own_gpu_kernels && device_.kind == cluster::DeviceKind::Gpu),
       slowdown_(device_.peak.at(software_.precision) / framework::peak_rate(software_, device_)) {}
 
-Bytes OperationPricer::size(std::int64_t width, const Operation& operation, bool split) const {
+Bytes OperationEstimator::size(std::int64_t width, const Operation& operation, bool split) const {
   const Bytes whole = tokens_ * static_cast<double>(operation.top_k * width) * value_;
-  // A rank receives as many rows as it sends, so expert parallelism does not shrink them.
+  // A rank receives as many routed tokens as it sends, so expert parallelism does not shrink them.
   if (operation.routed()) return whole / layout_.tp * (split ? skew_ : 1);
   return split || layout_.sequence_parallel ? whole / layout_.tp : whole;
 }
 
-Bytes OperationPricer::saved_input(Bytes input) const {
+Bytes OperationEstimator::saved_input(Bytes input) const {
   return software_.precision == cluster::Precision::Fp8 && design_.saves_fp8_inputs ? input / 2 : input;
 }
 
-Holding OperationPricer::holding(double parameters) const {
-  return software_.method == framework::Method::Full ? Holding{parameters} : Holding{0, parameters * value_};
+LocalParameters OperationEstimator::local_parameters(double parameters) const {
+  return software_.method == framework::Method::Full ? LocalParameters{parameters}
+                                                     : LocalParameters{0, parameters * value_};
 }
 
-Cost OperationPricer::price(const Operation& operation, bool input_gathered) const {
-  Cost cost = std::visit(Overloaded{[&](const model::Matmul& work) { return price(work, operation, input_gathered); },
-                                    [&](const auto& work) { return price(work, operation); }},
+Cost OperationEstimator::cost_of(const Operation& operation, bool input_gathered) const {
+  Cost cost = std::visit(Overloaded{[&](const model::Matmul& work) { return cost_of(work, operation, input_gathered); },
+                                    [&](const auto& work) { return cost_of(work, operation); }},
                          operation.work);
-  const auto* const pass = std::get_if<model::Stream>(&operation.work);
+  const auto* const pass = std::get_if<model::MemoryBound>(&operation.work);
   if (pass != nullptr && pass->read + pass->written == 0) {
     cost.forward = cost.backward = {};  // parameters that a neighbouring kernel uses
   } else {
@@ -94,7 +95,7 @@ Cost OperationPricer::price(const Operation& operation, bool input_gathered) con
   return cost;
 }
 
-Cost OperationPricer::eager_attention(const model::Attend& work) const {
+Cost OperationEstimator::eager_attention(const model::CoreAttention& work) const {
   // Every score is computed and stored, masked or not.
   const double heads = static_cast<double>(work.heads) / layout_.tp * layout_.micro_batch;
   const double keys = problem_.job.seq;
@@ -102,18 +103,18 @@ Cost OperationPricer::eager_attention(const model::Attend& work) const {
   const auto gemm = [&](double m, double n, double k) { return gemm_time({m, n, k, heads}, precision_); };
   const auto key_dim = static_cast<double>(work.key_dim);
   const auto value_dim = static_cast<double>(work.value_dim);
-  const Seconds products = gemm(queries, keys, key_dim) + gemm(queries, value_dim, keys);
+  const Seconds gemms = gemm(queries, keys, key_dim) + gemm(queries, value_dim, keys);
   const Bytes scores = heads * queries * keys * value_;
   const Bytes dropout = work.dropout ? 2.5 * scores : Bytes(0);
-  Cost cost = computing(products + stream(2 * scores + dropout, speed_.score_passes),
-                        2 * products + stream(3 * scores + dropout, speed_.score_passes));
+  Cost cost = computing(gemms + memory_time(2 * scores + dropout, speed_.score_passes),
+                        2 * gemms + memory_time(3 * scores + dropout, speed_.score_passes));
   cost.saved = work.dropout ? 2.5 * scores : scores;
   cost.workspace = 2 * scores;
   cost.issue = 3 * speed_.operation;
   return cost;
 }
 
-Cost OperationPricer::price(const model::Attend& work, const Operation& operation) const {
+Cost OperationEstimator::cost_of(const model::CoreAttention& work, const Operation& operation) const {
   const int seq = problem_.job.seq;
   Cost cost;
   if (software_.attention == framework::AttentionKernel::Eager) {
@@ -129,7 +130,7 @@ Cost OperationPricer::price(const model::Attend& work, const Operation& operatio
     const auto time = [&](Flops part) {
       return device_.attention_time(part, keys, width, precision_, native) * slowdown_;
     };
-    // The backward pass has five products to the forward's two: it computes the scores again.
+    // The backward pass has five GEMMs to the forward's two: it computes the scores again.
     cost = computing(time(flops), time(2.5 * flops));
     cost.saved = tokens_ * static_cast<double>(work.heads) / layout_.tp * kFloat;
   }
@@ -150,13 +151,13 @@ Cost OperationPricer::price(const model::Attend& work, const Operation& operatio
   return cost;
 }
 
-Cost OperationPricer::price(const model::Scan& work, const Operation& operation) const {
-  // A chunked scan is several kernels of small products, like attention over a short window.
+Cost OperationEstimator::cost_of(const model::Scan& work, const Operation& operation) const {
+  // A chunked scan is several kernels of small GEMMs, like attention over a short window.
   constexpr double kChunk = 64;
   constexpr double kKernels = 3;
   const Flops flops = tokens_ / layout_.tp * model::forward_flops(operation, problem_.job.seq, model::Masking::Causal);
   const Seconds forward = std::max(device_.attention_time(flops, kChunk, 2 * kChunk, precision_, false),
-                                   stream(size(work.read + work.written, operation, true), kKernels));
+                                   memory_time(size(work.read + work.written, operation, true), kKernels));
   Cost cost = computing(forward, 3 * forward);
   cost.saved = size(work.saved, operation, true);
   cost.workspace = 2 * size(work.read + work.written, operation, true);
@@ -168,31 +169,31 @@ Cost OperationPricer::price(const model::Scan& work, const Operation& operation)
   return cost;
 }
 
-Cost OperationPricer::copy_routed_rows(const model::Stream& work, const Operation& operation) const {
+Cost OperationEstimator::copy_routed_tokens(const model::MemoryBound& work, const Operation& operation) const {
   const Bytes copies = size(work.read, operation, false);
   const Bytes tokens = copies / static_cast<double>(operation.top_k);
   const bool dispatched = !gathers_in_place();
   const Bytes held = dispatched ? copies * copied_share(work.read, operation) : tokens;
-  const Seconds for_experts = stream((held + copies) * layout_.etp * skew_, 1);
-  const Seconds for_dispatch = dispatched ? stream(tokens + held * layout_.etp, 1) : Seconds(0);
-  // Backward, the weight gradients copy the rows once more.
+  const Seconds for_experts = memory_time((held + copies) * layout_.etp * skew_, 1);
+  const Seconds for_dispatch = dispatched ? memory_time(tokens + held * layout_.etp, 1) : Seconds(0);
+  // Backward, the weight gradients copy the routed tokens once more.
   Cost cost = computing(for_experts + for_dispatch, 2 * for_experts + for_dispatch);
   // Half of a route's choice, weight, place and source; there are two permutations.
   cost.saved = size(1, operation, false) / value_ * 2 * kFloat;
   return cost;
 }
 
-Cost OperationPricer::price(const model::Stream& work, const Operation& operation) const {
+Cost OperationEstimator::cost_of(const model::MemoryBound& work, const Operation& operation) const {
   const bool permutes = work.kind == Kind::Permute;
-  if (permutes && copies_rows()) return copy_routed_rows(work, operation);
+  if (permutes && copies_routed_tokens()) return copy_routed_tokens(work, operation);
   if (permutes && gathers_in_place()) return {};
   const auto values = [&](std::int64_t width) { return size(width, operation, work.split); };
   double passes = permutes || work.kind == Kind::Route ? speed_.permute_passes : speed_.stream_passes;
   if (permutes) passes *= copied_share(work.read, operation);
   if (operation.routed() && software_.precision == cluster::Precision::Fp8) passes *= speed_.fp8_expert_passes;
   // The backward pass reads the saved values and one gradient, and writes the other.
-  Cost cost = computing(stream(values(work.read + work.written), passes),
-                        stream(values(work.read + work.written + work.saved), passes));
+  Cost cost = computing(memory_time(values(work.read + work.written), passes),
+                        memory_time(values(work.read + work.written + work.saved), passes));
   const framework::Footprint& footprint = software_.framework.footprint;
   cost.saved = values(work.saved) * (work.kind == Kind::Norm         ? footprint.norm
                                      : work.kind == Kind::Activation ? footprint.activation
@@ -202,42 +203,42 @@ Cost OperationPricer::price(const model::Stream& work, const Operation& operatio
   cost.workspace = values(work.read + work.written) * (permutes ? 1.5 : 1);
   const auto parameters = static_cast<double>(work.parameters);
   if (operation.routed()) {
-    cost.expert = holding(parameters * static_cast<double>(operation.experts) / layout_.ep);
+    cost.expert = local_parameters(parameters * static_cast<double>(operation.experts) / layout_.ep);
   } else {
-    cost.dense = holding(parameters);
+    cost.dense = local_parameters(parameters);
   }
   return cost;
 }
 
-Cost OperationPricer::price(const model::Exchange& work, const Operation& operation) const {
-  const Bytes rows = size(work.width, operation, true);
+Cost OperationEstimator::cost_of(const model::Exchange& work, const Operation& operation) const {
+  const Bytes routed_tokens = size(work.width, operation, true);
   Cost cost;
   cost.forward[Phase::AllToAll] = all_to_all(work, operation, deduplicates(work, operation));
-  // The ranks that share an expert each need all of its rows.
+  // The ranks that share an expert each need all of its tokens.
   if (!design_.hop_plans)
-    cost.forward[Phase::TensorParallel] = fabric_.all_gather(grid_.expert_tensor(), rows * layout_.etp);
+    cost.forward[Phase::TensorParallel] = fabric_.all_gather(grid_.expert_tensor(), routed_tokens * layout_.etp);
   cost.backward = cost.forward;
-  cost.workspace = layout_.etp > 1 ? rows * layout_.etp : Bytes(0);
+  cost.workspace = layout_.etp > 1 ? routed_tokens * layout_.etp : Bytes(0);
   if (design_.hop_plans && layout_.ep * layout_.etp > 1) {
     // The copies that leave, those that arrive, the results, and the same for their gradients, in buffers of each size.
     constexpr double kBuffers = 10;
     const double share = copied_share(work.width, operation);
     // A GPU holds no idle buffers: only three of those at a time, beside the experts' own copy and its result.
-    cost.workspace = (own_gpu_kernels_ ? 3 * share + 2 : kBuffers * share) * rows * layout_.etp;
+    cost.workspace = (own_gpu_kernels_ ? 3 * share + 2 : kBuffers * share) * routed_tokens * layout_.etp;
   }
   cost.issue = speed_.collective * ((layout_.ep > 1 ? 1 : 0) + (layout_.etp > 1 ? 1 : 0));
   return cost;
 }
 
-Cost OperationPricer::price(const model::Lookup& work, const Operation& operation) const {
+Cost OperationEstimator::cost_of(const model::Lookup& work, const Operation& operation) const {
   const double parameters = static_cast<double>(work.entries * work.width) / (work.split ? layout_.tp : 1);
-  const Bytes rows = size(work.width, operation, false);
-  Cost cost = computing(stream(2 * rows, 1), stream(3 * rows, 1));
-  cost.dense = holding(parameters);
+  const Bytes routed_tokens = size(work.width, operation, false);
+  Cost cost = computing(memory_time(2 * routed_tokens, 1), memory_time(3 * routed_tokens, 1));
+  cost.dense = local_parameters(parameters);
   if (!design_.fused_experts && cost.dense.trained > 0) {
     // PyTorch makes a dense gradient of the whole table, and then adds it.
     cost.workspace = parameters * value_;
-    cost.backward[Phase::Backward] += stream(parameters * (2 * value_ + 2 * kFloat), 1);
+    cost.backward[Phase::Backward] += memory_time(parameters * (2 * value_ + 2 * kFloat), 1);
   }
   if (work.split) {
     const Seconds gather = fabric_.all_gather(grid_.tensor(), tokens_ * static_cast<double>(work.width) * value_);
@@ -247,30 +248,30 @@ Cost OperationPricer::price(const model::Lookup& work, const Operation& operatio
   return cost;
 }
 
-Cost OperationPricer::price(const model::CrossEntropy& work, const Operation& operation) const {
+Cost OperationEstimator::cost_of(const model::CrossEntropy& work, const Operation& operation) const {
   const Bytes logits = size(work.vocabulary, operation, true);
   const double by_tokens = chunks_loss(problem_, layout_) ? tokens_ / design_.loss_chunk_tokens_on(device_.kind) : 1;
   const double chunks =
       software_.loss_chunks.value_or(0) > 0 ? *software_.loss_chunks : std::max<double>(design_.loss_chunks, by_tokens);
   if (own_gpu_kernels_) {
     // One kernel reads the logits, and the other overwrites them.
-    Cost cost = computing(stream(logits, 1), stream(2 * logits, 1));
+    Cost cost = computing(memory_time(logits, 1), memory_time(2 * logits, 1));
     cost.logits = logits / chunks;
     return cost;
   }
-  Cost cost = computing(stream(2 * logits, speed_.logit_passes), stream(2 * logits, speed_.logit_passes));
+  Cost cost = computing(memory_time(2 * logits, speed_.logit_passes), memory_time(2 * logits, speed_.logit_passes));
   cost.logits = logits / value_ / chunks * std::max(software_.framework.footprint.logit, value_);
   return cost;
 }
 
-Seconds OperationPricer::all_to_all(const model::Exchange& work, const model::Operation& operation,
-                                    bool deduplicated) const {
+Seconds OperationEstimator::all_to_all(const model::Exchange& work, const model::Operation& operation,
+                                       bool deduplicated) const {
   if (layout_.ep == 1 && (layout_.etp == 1 || !design_.hop_plans)) return {};
-  const Bytes rows = size(work.width, operation, true);
+  const Bytes routed_tokens = size(work.width, operation, true);
   const auto top_k = static_cast<int>(operation.top_k);
   if (design_.hop_plans) {
-    return HopPricer(problem_.cluster, problem_.job.gpus, grid_.expert_slices())
-        .dispatch({rows / top_k, static_cast<int>(operation.experts), top_k, layout_.etp}, deduplicated);
+    return AllToAllEstimator(problem_.cluster, problem_.job.gpus, grid_.expert_slices())
+        .dispatch({routed_tokens / top_k, static_cast<int>(operation.experts), top_k, layout_.etp}, deduplicated);
   }
   cluster::Routes routes{.kernel_efficiency = speed_.dispatch};
   if (deduplicated) {
@@ -278,20 +279,20 @@ Seconds OperationPricer::all_to_all(const model::Exchange& work, const model::Op
     routes.groups = static_cast<int>(work.groups.count);
     routes.chosen_groups = static_cast<int>(work.groups.chosen);
   }
-  // Such dispatchers send rows out in fp8 when the products take them so, and bring results back in 16 bits.
+  // Such dispatchers send tokens out in fp8 when the GEMMs take them so, and bring results back in 16 bits.
   const double narrowed = deduplicated && software_.precision == cluster::Precision::Fp8 ? 0.75 : 1;
-  return fabric_.all_to_all(grid_.expert(), rows * narrowed, routes);
+  return fabric_.all_to_all(grid_.expert(), routed_tokens * narrowed, routes);
 }
 
-bool OperationPricer::deduplicates(const model::Exchange& work, const model::Operation& operation) const {
-  // Padded rows have no common destination to share.
+bool OperationEstimator::deduplicates(const model::Exchange& work, const model::Operation& operation) const {
+  // Padded tokens have no common destination to share.
   if (software_.routing == framework::Routing::Capacity && !design_.hop_plans) return false;
   const Dispatch dispatch = software_.dispatch.value_or(design_.dispatch);
   if (dispatch == Dispatch::Auto) return all_to_all(work, operation, true) < all_to_all(work, operation, false);
   return dispatch == Dispatch::Dedup || (dispatch == Dispatch::AsRouted && work.groups.chosen < work.groups.count);
 }
 
-double OperationPricer::copied_share(std::int64_t width, const model::Operation& operation) const {
+double OperationEstimator::copied_share(std::int64_t width, const model::Operation& operation) const {
   if (!design_.hop_plans || !design_.fused_experts || !deduplicates({width}, operation)) return 1;
   const auto experts = static_cast<int>(operation.experts);
   const auto top_k = static_cast<int>(operation.top_k);
@@ -302,7 +303,7 @@ bool deduplicates(const Problem& problem, const layout::Layout& layout) {
   for (const model::Layer& layer : problem.model.layers) {
     for (const model::Operation& operation : model::layer_operations(problem.model, layer)) {
       const auto* const work = std::get_if<model::Exchange>(&operation.work);
-      if (work != nullptr) return OperationPricer(problem, layout).deduplicates(*work, operation);
+      if (work != nullptr) return OperationEstimator(problem, layout).deduplicates(*work, operation);
     }
   }
   return false;

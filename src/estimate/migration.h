@@ -7,9 +7,9 @@
 namespace caravan::estimate {
 
 /// What the trainer weighs a migration by. The model has experts, and the layout spreads them.
-placement::MigrationPrices migration_prices(const Problem& problem, const layout::Layout& layout);
+placement::MigrationTimes migration_times(const Problem& problem, const layout::Layout& layout);
 
-/// The plan with the weights and gradients of so many spare slots in each layer.
-Plan with_spare_slots(const Problem& problem, Plan plan, int slots);
+/// The plan with the weights and gradients of so many redundant experts in each layer.
+Plan with_redundant_experts(const Problem& problem, Plan plan, int slots);
 
 }  // namespace caravan::estimate

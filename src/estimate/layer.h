@@ -1,35 +1,35 @@
 #pragma once
 
 #include "estimate/cost.h"
-#include "estimate/operation_pricer.h"
+#include "estimate/operation_estimator.h"
 
 namespace caravan::estimate {
 
 /// How much of a layer's forward pass runs again before its backward pass.
-enum class Redo {
+enum class RecomputeScope {
   Nothing,
   /// Eager attention's scores; or else norms, activations and the expansion of latent attention.
   CheapParts,
   /// Those, and whole feed-forward blocks.
   FeedForward,
-  /// All but attention and every other product.
-  AlternateProducts,
+  /// All but attention and every other GEMM.
+  AlternateGemms,
   Everything
 };
 
 /// The sum of a run of operations, with recomputation.
-Cost price_operations(const Problem& problem, const OperationPricer& pricer, const model::Operations& operations,
-                      Redo redo);
+Cost estimate_operations(const Problem& problem, const OperationEstimator& estimator,
+                         const model::Operations& operations, RecomputeScope scope);
 
 /// Adds what happens around a layer as a whole: the all-to-all hiding behind another micro-batch, ZeRO's traffic,
 /// offloading, and waiting for the host.
-Cost in_context(Cost layer, const Problem& problem, const layout::Layout& layout, Redo redo);
+Cost in_context(Cost layer, const Problem& problem, const layout::Layout& layout, RecomputeScope scope);
 
 /// Whether the step follows the schedule with paired passes.
 bool runs_paired(const Problem& problem, const layout::Layout& layout);
 
 /// The share of the all-to-all that hides behind another micro-batch, under this layout and at the most.
-double expert_overlap(const Problem& problem, const layout::Layout& layout, Redo redo);
+double expert_overlap(const Problem& problem, const layout::Layout& layout, RecomputeScope scope);
 double best_expert_overlap(const Problem& problem);
 
 /// Whether ZeRO gathers and reduces for every layer and micro-batch. With a pipeline it does so once a step.
@@ -45,6 +45,6 @@ inline bool offloads_weights(const layout::Layout& layout, const framework::Soft
 }
 
 /// In the precision that they are used and gathered in.
-Bytes working_weights(const Holding& holding, const framework::Software& software);
+Bytes working_weights(const LocalParameters& local, const framework::Software& software);
 
 }  // namespace caravan::estimate

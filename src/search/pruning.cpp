@@ -1,4 +1,4 @@
-#include "search/bounds.h"
+#include "search/pruning.h"
 
 #include <algorithm>
 #include <cmath>
@@ -65,7 +65,7 @@ Seconds Bounds::time(const Layout& layout) const {
   // Rank r cannot start before the first micro-batch has passed r chunks, of which all but the first have layers.
   // What holds for each rank holds for their mean.
   const double chunks_before = (p - 1) * (p - 2) / (2 * p) * fewest_layers(layout);
-  const estimate::Update update = price_update(problem_, layout, mean_);
+  const estimate::Update update = estimate_update(problem_, layout, mean_);
   Seconds reduced = m * work / p + chunks_before * layer_forward_ + update.reduce;
   reduced = std::max(reduced, m * ceil_div(problem_.model.layer_count(), layout.pp) * layer_work_);
   if (returns) reduced = std::max(reduced, m * work / p + chunks_before * layer_work_);
@@ -81,7 +81,7 @@ Bytes Bounds::shortfall(const Layout& layout) const {
   for (int chunk = 1; chunk + 1 < layout.chunks(); ++chunk) more += schedule::surely_held(layout, m, chunk) - 1;
   const Bytes extra = more * fewest_layers(layout) * layer_saved_ / layout.pp;
   const double held = extra > Bytes(0) ? 1 + extra / (mean_.saved + mean_.offloaded) : 1;
-  return estimate::shortfall(problem_.cluster, price_memory(problem_, layout, mean_, held));
+  return estimate::shortfall(problem_.cluster, estimate_memory(problem_, layout, mean_, held));
 }
 
 Leaderboard::Leaderboard(int top, bool fitting_only, std::optional<Seconds> limit)

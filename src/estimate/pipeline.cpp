@@ -1,10 +1,10 @@
-#include "estimate/draft.h"
+#include "estimate/pipeline.h"
 
 #include <algorithm>
 #include <cmath>
 
-#include "estimate/layer_pricer.h"
-#include "estimate/operation_pricer.h"
+#include "estimate/layer.h"
+#include "estimate/operation_estimator.h"
 #include "schedule/generators.h"
 
 namespace caravan::estimate {
@@ -58,7 +58,7 @@ Message pipeline_message(const Problem& problem, const Layout& layout, int from,
   const double tokens =
       static_cast<double>(layout.micro_batch) * problem.job.seq / layout.cp / (scattered ? layout.tp : 1);
   const Bytes size = tokens * static_cast<double>(problem.model.residual_width()) *
-                     cluster::value_size(cluster::outside_products(software.precision));
+                     cluster::value_size(cluster::outside_gemms(software.precision));
   const int stride = layout::Grid(layout, problem.job).pipeline().stride;
   const cluster::Fabric fabric(problem.cluster, problem.job.gpus);
   const Seconds transfer = fabric.send(from * stride, to * stride, size);
@@ -67,7 +67,8 @@ Message pipeline_message(const Problem& problem, const Layout& layout, int from,
   return {(1 - hidden) * transfer + software.framework.speed.pipeline_pass, hidden * transfer};
 }
 
-Draft::Draft(const Problem& problem, const Inventory& inventory, const Layout& layout, const PartCosts& parts)
+PipelineEstimator::PipelineEstimator(const Problem& problem, const Inventory& inventory, const Layout& layout,
+                                     const PartCosts& parts)
     : problem_(problem),
       inventory_(inventory),
       layout_(layout),
@@ -99,7 +100,7 @@ Draft::Draft(const Problem& problem, const Inventory& inventory, const Layout& l
   for (std::size_t i = 0; i < chunks.size(); ++i) ranks_[rank_of_chunk_[i]].add(chunks[i]);
 }
 
-void Draft::add_messages(std::vector<Cost>& chunks) {
+void PipelineEstimator::add_messages(std::vector<Cost>& chunks) {
   loads_.resize(chunks.size());
   // Each round of an interleaved pipeline takes the same links.
   const std::size_t period = is_v_shaped(layout_.schedule) ? chunks.size() : layout_.pp;
@@ -119,7 +120,7 @@ void Draft::add_messages(std::vector<Cost>& chunks) {
   }
 }
 
-Score Draft::floor() const {
+Score PipelineEstimator::floor() const {
   std::vector<Bytes> held(layout_.pp);
   for (int chunk = 0; chunk < layout_.chunks(); ++chunk) {
     held[rank_of_chunk_[chunk]] += schedule::surely_held(layout_, micro_batches_, chunk) * loads_[chunk].saved;
@@ -132,22 +133,22 @@ Score Draft::floor() const {
   Seconds finish;
   for (int rank = 0; rank < layout_.pp; ++rank) {
     const Cost& cost = ranks_[rank];
-    const StageLoad& first = loads_[rank];
+    const ChunkLoad& first = loads_[rank];
     finish = lead + micro_batches_ * cost.work();
     score.time = std::max(score.time, finish);
     lead += first.forward + first.transfer + (returns ? first.backward + first.transfer : Seconds(0));
     const double times = held[rank] > Bytes(0) ? held[rank] / (cost.saved + cost.offloaded) : 0;
     score.shortfall =
-        std::max(score.shortfall, shortfall(problem_.cluster, price_memory(problem_, layout_, cost, times)));
+        std::max(score.shortfall, shortfall(problem_.cluster, estimate_memory(problem_, layout_, cost, times)));
   }
-  const Update update = price_update(problem_, layout_, returns ? ranks_.front() : ranks_.back());
+  const Update update = estimate_update(problem_, layout_, returns ? ranks_.front() : ranks_.back());
   const Seconds reduced = std::max(score.time, (returns ? score.time : finish) + update.reduce);
   score.time = with_overheads(problem_, reduced + update.after_norm());
   return score;
 }
 
 /// After its warm-up a pipeline repeats itself, so a long step is replayed in part and extended at its steady rate.
-std::vector<RankOutcome> Draft::replay_step() const {
+std::vector<RankOutcome> PipelineEstimator::replay_step() const {
   const auto play = [&](int count) {
     return replay(schedule::generate(layout_, count, runs_paired(problem_, layout_)), loads_);
   };
@@ -165,8 +166,8 @@ std::vector<RankOutcome> Draft::replay_step() const {
   return outcomes;
 }
 
-/// `growth` is the factor by which the experts' rows can grow before memory runs out.
-std::optional<RoutingMargin> Draft::routing_margin(double growth) const {
+/// `growth` is the factor by which the experts' tokens can grow before memory runs out.
+std::optional<RoutingMargin> PipelineEstimator::routing_margin(double growth) const {
   const auto* const moe = problem_.model.find<model::Moe>();
   if (moe == nullptr) return std::nullopt;
   const double tokens = static_cast<double>(layout_.micro_batch) * problem_.job.seq / layout_.cp / layout_.tp;
@@ -178,14 +179,14 @@ std::optional<RoutingMargin> Draft::routing_margin(double growth) const {
   return margin;
 }
 
-Timeline Draft::timeline(int most_micro_batches) const {
+Timeline PipelineEstimator::timeline(int most_micro_batches) const {
   Timeline timeline{std::min(micro_batches_, std::max(most_micro_batches, 2 * layout_.pp))};
   replay(schedule::generate(layout_, timeline.micro_batches, runs_paired(problem_, layout_)), loads_, &timeline.spans);
-  for (const Cost& rank : ranks_) timeline.updates.push_back(price_update(problem_, layout_, rank));
+  for (const Cost& rank : ranks_) timeline.updates.push_back(estimate_update(problem_, layout_, rank));
   return timeline;
 }
 
-Plan Draft::finish() const {
+Plan PipelineEstimator::finish() const {
   const auto& [model, cluster, job, software] = problem_;
   Plan plan{.job = job, .layout = layout_, .layers_per_chunk = layers_per_chunk_, .host_headroom = cluster.host_memory};
   plan.stages.resize(layout_.pp);
@@ -197,7 +198,7 @@ Plan Draft::finish() const {
   double growth = INFINITY;
   for (int rank = 0; rank < layout_.pp; ++rank) {
     const Cost& cost = ranks_[rank];
-    Update update = price_update(problem_, layout_, cost);
+    Update update = estimate_update(problem_, layout_, cost);
     if (rank == 0 || rank == rank_of_chunk_.back()) update.reduce += tied_exchange_;
     reduced = std::max(reduced, outcomes[rank].finish + update.reduce);
     updated = std::max(updated, update.after_norm());
@@ -211,7 +212,7 @@ Plan Draft::finish() const {
     const double held = each > Bytes(0) ? outcomes[rank].peak_saved / each : 0;
     Stage& stage = plan.stages[rank];
     stage.in_flight = outcomes[rank].peak_in_flight;
-    stage.memory = price_memory(problem_, layout_, cost, held);
+    stage.memory = estimate_memory(problem_, layout_, cost, held);
     const Bytes routed = routed_memory(problem_, cost, held);
     if (routed > Bytes(0)) growth = std::min(growth, 1 + (cluster.accelerator.memory - stage.memory.total()) / routed);
     plan.host_headroom = std::min(plan.host_headroom, cluster.host_memory / cluster.gpus_per_node - stage.memory.host);

@@ -4,12 +4,12 @@
 
 namespace caravan::model::blocks {
 
-using Kind = Stream::Kind;
+using Kind = MemoryBound::Kind;
 
 /// Collects operations in the order in which they run. A returned reference lasts until the next one is added.
-class Lister {
+class OperationList {
  public:
-  explicit Lister(const Model& model) : model_(model) {}
+  explicit OperationList(const Model& model) : model_(model) {}
 
   std::int64_t hidden() const { return model_.hidden; }
   std::size_t size() const { return list_.size(); }
@@ -37,13 +37,13 @@ class Lister {
 };
 
 // The work of each block, between its norm and its residual.
-void append(Lister& list, const Attention& block);
-void append(Lister& list, const LatentAttention& block);
-void append(Lister& list, const CompressedAttention& block);
-void append(Lister& list, const DeltaNet& block);
-void append(Lister& list, const Mamba& block);
-void append(Lister& list, const Mlp& block);
-void append(Lister& list, const Moe& block);
-void append(Lister& list, const LayerInput& block);
+void append(OperationList& list, const Attention& block);
+void append(OperationList& list, const LatentAttention& block);
+void append(OperationList& list, const CompressedAttention& block);
+void append(OperationList& list, const DeltaNet& block);
+void append(OperationList& list, const Mamba& block);
+void append(OperationList& list, const Mlp& block);
+void append(OperationList& list, const Moe& block);
+void append(OperationList& list, const LayerInput& block);
 
 }  // namespace caravan::model::blocks

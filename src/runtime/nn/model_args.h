@@ -32,7 +32,7 @@ struct Lora {
 };
 
 /// A model's numerics and tensor names as the layers use them, with what the run changes in them.
-struct Settings {
+struct ModelArgs {
   float norm_epsilon = 0;
   kernels::Activation activation{};
   Rotary rotary;
@@ -54,7 +54,7 @@ struct Settings {
 };
 
 /// Refuses, by name, a family or a setting that the trainer does not implement. Some rotary scalings depend on `seq`.
-Settings read_settings(const model::Config& config, const model::Model& model, int seq);
+ModelArgs read_model_args(const model::Config& config, const model::Model& model, int seq);
 
 Rotary rotary_of(const model::Rope& rope, int seq);
 

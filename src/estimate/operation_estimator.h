@@ -8,7 +8,7 @@
 
 namespace caravan::estimate {
 
-/// The busiest expert rank's rows over the mean: what the user said, or what the routing makes likely.
+/// The busiest expert rank's routed tokens over the mean: what the user said, or what the routing makes likely.
 double routing_skew(const Problem& problem, const layout::Layout& layout);
 double worst_routing_skew(const model::Model& model, const layout::Layout& layout);
 
@@ -20,56 +20,57 @@ inline bool chunks_loss(const Problem& problem, const layout::Layout& layout) {
 /// Whether the prediction for this layout takes tokens to be deduplicated.
 bool deduplicates(const Problem& problem, const layout::Layout& layout);
 
-/// Prices single operations under one layout. Of the layout it uses only the degrees and the micro-batch.
-class OperationPricer {
+/// Estimates single operations under one layout. Of the layout it uses only the degrees and the micro-batch.
+class OperationEstimator {
  public:
-  OperationPricer(const Problem& problem, const layout::Layout& layout);
+  OperationEstimator(const Problem& problem, const layout::Layout& layout);
 
-  /// `input_gathered` says that an earlier product has gathered the same input over the tensor-parallel ranks.
-  Cost price(const model::Operation& operation, bool input_gathered = false) const;
+  /// `input_gathered` says that an earlier GEMM has gathered the same input over the tensor-parallel ranks.
+  Cost cost_of(const model::Operation& operation, bool input_gathered = false) const;
 
   /// Whether a token travels once to a node or rank that has several of its experts.
   bool deduplicates(const model::Exchange& work, const model::Operation& operation) const;
 
   /// Of `width` values for each of an operation's rows. `split` says that tensor parallelism cuts the width.
   Bytes size(std::int64_t width, const model::Operation& operation, bool split) const;
-  /// What a product saves of its input, if it needs it.
+  /// What a GEMM saves of its input, if it needs it.
   Bytes saved_input(Bytes input) const;
   /// The hidden states of one micro-batch between two layers.
   Bytes boundary() const { return size(problem_.model.residual_width(), {}, false); }
 
  private:
-  Cost price(const model::Matmul& work, const model::Operation& operation, bool input_gathered) const;
-  Cost price(const model::Attend& work, const model::Operation& operation) const;
-  Cost price(const model::Scan& work, const model::Operation& operation) const;
-  Cost price(const model::Stream& work, const model::Operation& operation) const;
-  Cost price(const model::Exchange& work, const model::Operation& operation) const;
-  Cost price(const model::Lookup& work, const model::Operation& operation) const;
-  Cost price(const model::CrossEntropy& work, const model::Operation& operation) const;
+  Cost cost_of(const model::Matmul& work, const model::Operation& operation, bool input_gathered) const;
+  Cost cost_of(const model::CoreAttention& work, const model::Operation& operation) const;
+  Cost cost_of(const model::Scan& work, const model::Operation& operation) const;
+  Cost cost_of(const model::MemoryBound& work, const model::Operation& operation) const;
+  Cost cost_of(const model::Exchange& work, const model::Operation& operation) const;
+  Cost cost_of(const model::Lookup& work, const model::Operation& operation) const;
+  Cost cost_of(const model::CrossEntropy& work, const model::Operation& operation) const;
 
   Seconds all_to_all(const model::Exchange& work, const model::Operation& operation, bool deduplicated) const;
 
-  /// The share of the routed rows of this width that exist as copies. Caravan's experts read shared ones in place.
+  /// The share of the routed tokens of this width that exist as copies. Caravan's experts read shared ones in place.
   double copied_share(std::int64_t width, const model::Operation& operation) const;
 
-  /// This GPU's part of a product, forward.
+  /// This GPU's part of a GEMM, forward.
   cluster::GemmShape local_shape(const model::Matmul& work, const model::Operation& operation) const;
   Bytes input_to_save(const model::Matmul& work, const model::Operation& operation, Bytes input) const;
-  void add_adapters(const model::Matmul& work, const cluster::GemmShape& shape, Cost& cost, Holding& holding) const;
+  void add_adapters(const model::Matmul& work, const cluster::GemmShape& shape, Cost& cost,
+                    LocalParameters& local) const;
   void add_tensor_collectives(const model::Matmul& work, bool input_gathered, Cost& cost) const;
-  Cost eager_attention(const model::Attend& work) const;
-  Cost copy_routed_rows(const model::Stream& work, const model::Operation& operation) const;
+  Cost eager_attention(const model::CoreAttention& work) const;
+  Cost copy_routed_tokens(const model::MemoryBound& work, const model::Operation& operation) const;
 
   /// At the rate of the arithmetic that the software uses.
   Seconds gemm_time(const cluster::GemmShape& shape, cluster::Precision precision) const {
     return device_.gemm_time(shape, precision) * slowdown_;
   }
 
-  Seconds stream(Bytes traffic, double passes) const { return device_.stream_time(traffic * passes); }
+  Seconds memory_time(Bytes traffic, double passes) const { return device_.memory_time(traffic * passes); }
   /// Parameters that are trained, or under LoRA frozen.
-  Holding holding(double parameters) const;
-  /// Caravan's experts read their rows in place only in fp32 on a CPU.
-  bool copies_rows() const {
+  LocalParameters local_parameters(double parameters) const;
+  /// Caravan's experts read their tokens in place only in fp32 on a CPU.
+  bool copies_routed_tokens() const {
     return design_.fused_experts && (own_gpu_kernels_ || precision_ != cluster::Precision::Fp32);
   }
   /// With every expert on the rank, fused experts save no gathered copy of their tokens.

@@ -1,5 +1,5 @@
-// The part of OperationPricer that prices matrix products.
-#include "estimate/operation_pricer.h"
+// The part of OperationEstimator that deals with GEMMs.
+#include "estimate/operation_estimator.h"
 
 namespace caravan::estimate {
 namespace {
@@ -15,7 +15,7 @@ constexpr Bytes kQuantized{4.127 / 8};
 
 }  // namespace
 
-GemmShape OperationPricer::local_shape(const model::Matmul& work, const Operation& operation) const {
+GemmShape OperationEstimator::local_shape(const model::Matmul& work, const Operation& operation) const {
   const double cuts = operation.routed() ? layout_.etp : layout_.tp;
   const double in = static_cast<double>(work.in) / (work.split == Split::Input ? cuts : 1);
   const double out = static_cast<double>(work.out) / (work.split == Split::Output ? cuts : 1);
@@ -27,8 +27,8 @@ GemmShape OperationPricer::local_shape(const model::Matmul& work, const Operatio
   return {rows / busy_experts, out, in, busy_experts};
 }
 
-void OperationPricer::add_adapters(const model::Matmul& work, const GemmShape& shape, Cost& cost,
-                                   Holding& holding) const {
+void OperationEstimator::add_adapters(const model::Matmul& work, const GemmShape& shape, Cost& cost,
+                                      LocalParameters& local) const {
   const std::vector<std::string>& targets = software_.lora_targets;
   const double rank = software_.lora_rank;
   const auto gemm = [&](double n, double k) { return gemm_time({shape.m, n, k, shape.count}, precision_); };
@@ -40,16 +40,16 @@ void OperationPricer::add_adapters(const model::Matmul& work, const GemmShape& s
     out += shape.n * static_cast<double>(projection.out) / static_cast<double>(work.out);
   }
   if (adapters == 0) return;
-  // The adapters of one fused product run together.
-  const Seconds products = gemm(adapters * rank, shape.k) + gemm(out, rank);
-  const auto add_into = [&](double width) { return stream(3 * shape.m * shape.count * width * value_, 1); };
-  cost.forward[Phase::Forward] += products + add_into(out);
-  cost.backward[Phase::Backward] += 2 * products + add_into(shape.k);
+  // The adapters of one fused GEMM run together.
+  const Seconds gemms = gemm(adapters * rank, shape.k) + gemm(out, rank);
+  const auto add_into = [&](double width) { return memory_time(3 * shape.m * shape.count * width * value_, 1); };
+  cost.forward[Phase::Forward] += gemms + add_into(out);
+  cost.backward[Phase::Backward] += 2 * gemms + add_into(shape.k);
   cost.issue += speed_.operation;
-  holding.trained += rank * (adapters * shape.k + out);
+  local.trained += rank * (adapters * shape.k + out);
 }
 
-void OperationPricer::add_tensor_collectives(const model::Matmul& work, bool input_gathered, Cost& cost) const {
+void OperationEstimator::add_tensor_collectives(const model::Matmul& work, bool input_gathered, Cost& cost) const {
   const bool starts = work.split == Split::Output;
   if (layout_.tp == 1 || work.split == Split::None || (starts && work.shares_input && input_gathered)) return;
   // In units of one all-gather, which costs what a reduce-scatter does, and half an all-reduce.
@@ -63,7 +63,7 @@ void OperationPricer::add_tensor_collectives(const model::Matmul& work, bool inp
     backward = starts && gathers_again ? 2 : 1;
   }
   const framework::Overlap& overlap = software_.framework.overlap;
-  // Products and collectives are fused through peer memory, which a network does not offer.
+  // GEMMs and collectives are fused through peer memory, which a network does not offer.
   const bool fusible =
       layout_.sequence_parallel && fabric_.outermost(grid_.tensor())->kind != cluster::LinkKind::Network;
   const double hidden = software_.overlap && fusible ? overlap.tensor : 0;
@@ -73,7 +73,7 @@ void OperationPricer::add_tensor_collectives(const model::Matmul& work, bool inp
   cost.issue += speed_.collective;
 }
 
-Bytes OperationPricer::input_to_save(const model::Matmul& work, const Operation& operation, Bytes input) const {
+Bytes OperationEstimator::input_to_save(const model::Matmul& work, const Operation& operation, Bytes input) const {
   const bool fused = operation.routed() && design_.fused_experts;
   const bool recomputed = fused && (gathers_in_place() || work.split == Split::Input);
   if (work.shares_input || recomputed) return {};
@@ -84,7 +84,7 @@ Bytes OperationPricer::input_to_save(const model::Matmul& work, const Operation&
   return work.projections.empty() ? kept : saved_input(kept);
 }
 
-Cost OperationPricer::price(const model::Matmul& work, const Operation& operation, bool input_gathered) const {
+Cost OperationEstimator::cost_of(const model::Matmul& work, const Operation& operation, bool input_gathered) const {
   const GemmShape shape = local_shape(work, operation);
   const auto [rows, out, in, count] = shape;
   const bool inner = !work.projections.empty();
@@ -107,29 +107,29 @@ Cost OperationPricer::price(const model::Matmul& work, const Operation& operatio
   Seconds& backward = cost.backward[Phase::Backward];
   forward = gemm(rows, out, in);
   backward = gemm(rows, in, out);
-  Holding own = holding((in + (work.bias ? 1 : 0)) * out);
+  LocalParameters own = local_parameters((in + (work.bias ? 1 : 0)) * out);
   if (own.trained > 0) {
-    // Adding to the stored gradient reads and writes it, which a fused product does as it goes.
+    // Adding to the stored gradient reads and writes it, which a fused GEMM does as it goes.
     const Bytes stored = 2 * weights * framework::state_bytes(software_).gradient;
-    cost.weight_gradients = accumulates ? std::max(gemm(out, in, rows), stream(stored, 1))
-                                        : gemm(out, in, rows) + stream(stored + weights * value_, 1);
+    cost.weight_gradients = accumulates ? std::max(gemm(out, in, rows), memory_time(stored, 1))
+                                        : gemm(out, in, rows) + memory_time(stored + weights * value_, 1);
     backward += cost.weight_gradients;
     if (grouped || (!design_.fused_experts && (!accumulates || !inner))) cost.workspace = weights * value_;
   }
   if (operation.routed() && work.bias) {
-    // A grouped product has no room for a bias.
+    // A grouped GEMM has no room for a bias.
     const double passes = speed_.expert_bias_passes * (precision == Precision::Fp8 ? speed_.fp8_expert_passes : 1);
-    forward += stream(2 * output, passes);
-    backward += stream(output, passes);
+    forward += memory_time(2 * output, passes);
+    backward += memory_time(output, passes);
   }
   if (precision == Precision::Fp8) {
     // Each operand is read once, and written in fp8 both ways round.
-    forward += stream(2 * input, speed_.cast_passes);
-    backward += stream(2 * output, speed_.cast_passes);
+    forward += memory_time(2 * input, speed_.cast_passes);
+    backward += memory_time(2 * output, speed_.cast_passes);
   }
   if (software_.method == framework::Method::Qlora && inner) {
     own.frozen = in * out * kQuantized;
-    const Seconds unpack = stream(weights * (kQuantized + value_), speed_.dequantize_passes);
+    const Seconds unpack = memory_time(weights * (kQuantized + value_), speed_.dequantize_passes);
     forward += unpack;
     backward += unpack;
     cost.workspace = weights * value_;
@@ -137,10 +137,11 @@ Cost OperationPricer::price(const model::Matmul& work, const Operation& operatio
   if (software_.method != framework::Method::Full && (design_.adapts_experts || !operation.routed()))
     add_adapters(work, shape, cost, own);
 
-  // Attention's backward pass needs its output, whether or not the next product is trained.
+  // Attention's backward pass needs its output, whether or not the next GEMM is trained.
   if (own.trained > 0 || (inner && work.projections.front().name == "o_proj"))
     cost.saved = input_to_save(work, operation, input);
-  if (!operation.routed() || !design_.fused_experts || copies_rows()) cost.workspace += inner ? input + output : input;
+  if (!operation.routed() || !design_.fused_experts || copies_routed_tokens())
+    cost.workspace += inner ? input + output : input;
 
   if (operation.routed()) {
     cost.expert.add(own, static_cast<double>(operation.experts) / layout_.ep);

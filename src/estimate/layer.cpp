@@ -1,4 +1,4 @@
-#include "estimate/layer_pricer.h"
+#include "estimate/layer.h"
 
 #include <cmath>
 #include <span>
@@ -10,23 +10,23 @@ namespace {
 
 using model::Operation;
 using schedule::Phase;
-using Kind = model::Stream::Kind;
+using Kind = model::MemoryBound::Kind;
 using Block = std::span<const Operation>;
 
 bool is_stream(const Operation& operation, Kind kind) {
-  const auto* stream = std::get_if<model::Stream>(&operation.work);
-  return stream != nullptr && stream->kind == kind;
+  const auto* pass = std::get_if<model::MemoryBound>(&operation.work);
+  return pass != nullptr && pass->kind == kind;
 }
 
 bool mixes_tokens(const Operation& operation) {
-  return std::holds_alternative<model::Attend>(operation.work) || std::holds_alternative<model::Scan>(operation.work);
+  return std::holds_alternative<model::CoreAttention>(operation.work) ||
+         std::holds_alternative<model::Scan>(operation.work);
 }
 
 /// Keys and values expand from a latent vector.
 bool is_latent(const Operation& operation) {
-  const auto* attend = std::get_if<model::Attend>(&operation.work);
-  return attend != nullptr && attend->kv_heads > 1 && attend->cached > 0 &&
-         attend->cached < attend->kv_heads * attend->value_dim;
+  const auto* core = std::get_if<model::CoreAttention>(&operation.work);
+  return core != nullptr && core->kv_heads > 1 && core->cached > 0 && core->cached < core->kv_heads * core->value_dim;
 }
 
 /// Repeats `share` of the forward pass during the backward pass.
@@ -44,15 +44,15 @@ void keep_only(Cost& cost, Bytes kept) {
   cost.saved = kept;
 }
 
-void redo_cheap_part(const Problem& problem, const OperationPricer& pricer, Block block, std::size_t i, Cost& cost) {
+void recompute_cheap_part(const Problem& problem, const OperationEstimator& estimator, Block block, std::size_t i,
+                          Cost& cost) {
   const Operation& operation = block[i];
   if (problem.software.attention == framework::AttentionKernel::Eager) {
-    const auto* attend = std::get_if<model::Attend>(&operation.work);
-    if (attend == nullptr) return;
+    const auto* core = std::get_if<model::CoreAttention>(&operation.work);
+    if (core == nullptr) return;
     repeat_forward(cost);
-    const std::int64_t inputs =
-        attend->heads * attend->key_dim + attend->kv_heads * (attend->key_dim + attend->value_dim);
-    keep_only(cost, pricer.size(inputs, operation, true));
+    const std::int64_t inputs = core->heads * core->key_dim + core->kv_heads * (core->key_dim + core->value_dim);
+    keep_only(cost, estimator.size(inputs, operation, true));
     return;
   }
   const auto cheap = [](const Operation& each) {
@@ -66,30 +66,32 @@ void redo_cheap_part(const Problem& problem, const OperationPricer& pricer, Bloc
   if (is_latent(operation) || (matmul != nullptr && i > 0 && cheap(block[i - 1]))) keep_only(cost, Bytes(0));
 }
 
-Cost price_block(const Problem& problem, const OperationPricer& pricer, Block block, Redo redo) {
-  const bool whole = redo == Redo::FeedForward && std::ranges::none_of(block, mixes_tokens);
+Cost estimate_block(const Problem& problem, const OperationEstimator& estimator, Block block, RecomputeScope scope) {
+  const bool whole = scope == RecomputeScope::FeedForward && std::ranges::none_of(block, mixes_tokens);
   Cost total;
   Bytes outputs;
   bool gathered = false;
   for (std::size_t i = 0; i < block.size(); ++i) {
     const Operation& operation = block[i];
-    Cost cost = pricer.price(operation, gathered);
+    Cost cost = estimator.cost_of(operation, gathered);
     const auto* matmul = std::get_if<model::Matmul>(&operation.work);
     if (matmul != nullptr && matmul->split != model::Split::None) gathered = matmul->split == model::Split::Output;
 
-    if (redo == Redo::CheapParts ||
-        (redo == Redo::FeedForward && !whole && !problem.software.framework.design.selective_feed_forward))
-      redo_cheap_part(problem, pricer, block, i, cost);
-    if (redo == Redo::AlternateProducts) {
-      const auto* attend = std::get_if<model::Attend>(&operation.work);
-      if (attend != nullptr) outputs += pricer.size(attend->heads * attend->value_dim, operation, true);
-      if (matmul != nullptr) outputs += pricer.size(matmul->out, operation, matmul->split == model::Split::Output) / 2;
-      repeat_forward(cost, attend != nullptr ? 0 : matmul != nullptr ? 0.5 : 1);
+    if (scope == RecomputeScope::CheapParts ||
+        (scope == RecomputeScope::FeedForward && !whole && !problem.software.framework.design.selective_feed_forward))
+      recompute_cheap_part(problem, estimator, block, i, cost);
+    if (scope == RecomputeScope::AlternateGemms) {
+      const auto* core = std::get_if<model::CoreAttention>(&operation.work);
+      if (core != nullptr) outputs += estimator.size(core->heads * core->value_dim, operation, true);
+      if (matmul != nullptr)
+        outputs += estimator.size(matmul->out, operation, matmul->split == model::Split::Output) / 2;
+      repeat_forward(cost, core != nullptr ? 0 : matmul != nullptr ? 0.5 : 1);
     }
     total.add(cost);
   }
   if (whole) repeat_forward(total);
-  if (whole || redo == Redo::AlternateProducts) keep_only(total, outputs + pricer.boundary() * (whole ? 1 : 0.5));
+  if (whole || scope == RecomputeScope::AlternateGemms)
+    keep_only(total, outputs + estimator.boundary() * (whole ? 1 : 0.5));
   return total;
 }
 
@@ -109,13 +111,13 @@ void add_sharding(Cost& layer, const Problem& problem, const layout::Layout& lay
   const Bytes gradient = framework::state_bytes(software).gradient_message();
   Seconds gather;
   Seconds reduce;
-  for (const auto& [holding, copies] : {std::pair{layer.dense, grid.data()}, {layer.expert, grid.expert_data()}}) {
-    const Bytes weights = working_weights(holding, software);
+  for (const auto& [local, copies] : {std::pair{layer.dense, grid.data()}, {layer.expert, grid.expert_data()}}) {
+    const Bytes weights = working_weights(local, software);
     if (layout.zero == 3 && weights > Bytes(0)) gather += fabric.all_gather(copies, weights);
-    if (holding.trained > 0) reduce += fabric.all_gather(copies, holding.trained * gradient);
+    if (local.trained > 0) reduce += fabric.all_gather(copies, local.trained * gradient);
     const Bandwidth shards_to_host = problem.cluster.accelerator.host_link * copies.size;
     if (offloads_weights(layout, software)) gather += weights / shards_to_host;
-    if (offloads_gradients(layout, software)) reduce += holding.trained * gradient / shards_to_host;
+    if (offloads_gradients(layout, software)) reduce += local.trained * gradient / shards_to_host;
   }
   const double share = software.overlap ? software.framework.overlap.sharded : 0;
   layer.forward[Phase::Sharding] = exposed(gather, layer.forward.total(), share);
@@ -130,23 +132,23 @@ Seconds wait_for_host(Seconds device, Seconds host) {
 
 }  // namespace
 
-Bytes working_weights(const Holding& holding, const framework::Software& software) {
-  return holding.frozen + holding.trained * cluster::value_size(cluster::outside_products(software.precision));
+Bytes working_weights(const LocalParameters& local, const framework::Software& software) {
+  return local.frozen + local.trained * cluster::value_size(cluster::outside_gemms(software.precision));
 }
 
-Cost price_operations(const Problem& problem, const OperationPricer& pricer, const model::Operations& operations,
-                      Redo redo) {
+Cost estimate_operations(const Problem& problem, const OperationEstimator& estimator,
+                         const model::Operations& operations, RecomputeScope scope) {
   Cost total;
   for (auto first = operations.begin(); first != operations.end();) {
     auto end =
         std::find_if(first, operations.end(), [](const Operation& each) { return is_stream(each, Kind::Residual); });
     if (end != operations.end()) ++end;
-    total.add(price_block(problem, pricer, {first, end}, redo));
+    total.add(estimate_block(problem, estimator, {first, end}, scope));
     first = end;
   }
-  if (redo == Redo::Everything) {
+  if (scope == RecomputeScope::Everything) {
     repeat_forward(total);
-    keep_only(total, pricer.boundary());
+    keep_only(total, estimator.boundary());
   }
   total.largest_dense = working_weights(total.dense, problem.software);
   total.largest_expert = working_weights(total.expert, problem.software);
@@ -158,7 +160,7 @@ bool runs_paired(const Problem& problem, const layout::Layout& layout) {
          schedule::can_pair(layout, layout.micro_batches(problem.job));
 }
 
-double expert_overlap(const Problem& problem, const layout::Layout& layout, Redo redo) {
+double expert_overlap(const Problem& problem, const layout::Layout& layout, RecomputeScope scope) {
   const framework::Software& software = problem.software;
   if (!software.overlap) return 0;
   if (layout.schedule == layout::ScheduleKind::DualPipeV) return software.framework.overlap.paired;
@@ -172,7 +174,7 @@ double expert_overlap(const Problem& problem, const layout::Layout& layout, Redo
   // experts that are not recomputed.
   const bool pairs = (layout.pp == 1 || layout.schedule == layout::ScheduleKind::Interleaved) &&
                      layout.micro_batches(problem.job) > 1 && layout.recompute != layout::Recompute::Full &&
-                     redo != Redo::FeedForward && software.routing != framework::Routing::Capacity;
+                     scope != RecomputeScope::FeedForward && software.routing != framework::Routing::Capacity;
   return pairs ? software.framework.overlap.expert : 0;
 }
 
@@ -182,9 +184,9 @@ double best_expert_overlap(const Problem& problem) {
   return problem.software.overlap ? std::max(framework.overlap.expert, dual ? framework.overlap.paired : 0) : 0;
 }
 
-Cost in_context(Cost layer, const Problem& problem, const layout::Layout& layout, Redo redo) {
+Cost in_context(Cost layer, const Problem& problem, const layout::Layout& layout, RecomputeScope scope) {
   const cluster::Accelerator& device = problem.cluster.accelerator;
-  if (const double share = expert_overlap(problem, layout, redo); share > 0) {
+  if (const double share = expert_overlap(problem, layout, scope); share > 0) {
     const cluster::Fabric fabric(problem.cluster, problem.job.gpus);
     hide_all_to_all(layer, share, fabric.hideable(layout::Grid(layout, problem.job).expert_slices()));
   }
@@ -195,7 +197,7 @@ Cost in_context(Cost layer, const Problem& problem, const layout::Layout& layout
     layer.backward[phase] += lockstep * layer.backward[Phase::Backward];
   }
   const Seconds issue = layer.issue / device.host_speed;
-  const double backward_issues = redo == Redo::Everything ? 2.5 : 1.5;
+  const double backward_issues = scope == RecomputeScope::Everything ? 2.5 : 1.5;
   if (issue > Seconds(0)) {
     layer.forward[Phase::Host] = wait_for_host(layer.forward.total(), issue);
     layer.backward[Phase::Host] = wait_for_host(layer.backward.total(), backward_issues * issue);

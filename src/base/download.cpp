@@ -54,6 +54,9 @@ std::string download(const HttpRequest& request) {
   curl.set(handle.get(), CURLOPT_URL, request.url.c_str());
   curl.set(handle.get(), CURLOPT_USERAGENT, "caravan");
   curl.set(handle.get(), CURLOPT_FOLLOWLOCATION, 1L);
+  // CURLOPT_PROTOCOLS, which holds for redirects too. Its name is deprecated, but older versions lack its successor.
+  constexpr auto kProtocols = static_cast<CURLoption>(CURLOPTTYPE_LONG + 181);
+  curl.set(handle.get(), kProtocols, static_cast<long>(CURLPROTO_HTTP | CURLPROTO_HTTPS));
   curl.set(handle.get(), CURLOPT_MAXREDIRS, kMaxRedirects);
   curl.set(handle.get(), CURLOPT_NOSIGNAL, 1L);
   curl.set(handle.get(), CURLOPT_CONNECTTIMEOUT, static_cast<long>(request.connect_time.value()));

@@ -28,10 +28,11 @@ class Partial {
   std::optional<Value> operator[](Value Owner::*member) const {
     return has(member) ? std::optional<Value>(value_.*member) : std::nullopt;
   }
-  /// `field` lies in this value, at any depth: `origin_of(settings->recipe.seed)`.
+  /// `field` lies in this value, at any depth: `origin_of(settings->recipe.seed)`. A struct has its fields' strongest.
   template <typename Value>
   Origin origin_of(const Value& field) const {
-    return origins_.at(offset_of(&field));
+    const auto first = origins_.begin() + offset_of(&field);
+    return *std::max_element(first, first + sizeof(Value));
   }
   bool empty() const {
     return std::ranges::all_of(origins_, [](Origin origin) { return origin == Origin::Default; });
@@ -40,7 +41,7 @@ class Partial {
   template <typename Value, typename Owner>
   Partial& set(Value Owner::*member, std::type_identity_t<Value> value, Origin origin = Origin::Typed) {
     value_.*member = std::move(value);
-    origins_.at(offset_of(&(value_.*member))) = origin;
+    std::fill_n(origins_.begin() + offset_of(&(value_.*member)), sizeof(Value), origin);
     return *this;
   }
   /// Gives a value to a field that has none.
@@ -56,7 +57,7 @@ class Partial {
  private:
   friend class Settings;
 
-  std::size_t offset_of(const void* field) const {
+  std::ptrdiff_t offset_of(const void* field) const {
     return static_cast<const char*>(field) - reinterpret_cast<const char*>(&value_);
   }
 

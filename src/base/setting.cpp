@@ -170,9 +170,16 @@ void Setting::parse(std::string_view spelling, const std::vector<std::string>& t
   std::vector<Item> items;
   if (is_switch()) items.emplace_back(!turns_off(spelling));
   for (const std::string& word : typed) {
-    const bool has_commas = is_list && !takes_words();
-    for (const std::string_view text : has_commas ? split(word, ',') : std::vector<std::string_view>{word})
+    if (!is_list || takes_words()) {
+      items.push_back(parse_item(*this, word, flag()));
+      continue;
+    }
+    // With one more comma, an empty last item is seen too.
+    const std::string list = word + ',';
+    for (const std::string_view text : split(list, ',')) {
+      if (text.empty()) throw InputError("{} is {}, but must be a list with no empty item", flag(), quote(word));
       items.push_back(parse_item(*this, text, flag()));
+    }
   }
   set(items, from);
 }

@@ -215,10 +215,12 @@ void add_degrees(const Export& planned, const Architecture& architecture, Flags&
   if (!architecture.moe) return;
   flags.add("--expert-model-parallel-size", layout.ep);
   flags.add("--expert-tensor-parallel-size", layout.etp);
-  flags.add("--moe-token-dispatcher-type", "alltoall");
+  const bool deduplicates = planned.layout.ep > 1 && planned.software.dispatch == framework::Dispatch::Dedup;
+  flags.add("--moe-token-dispatcher-type", deduplicates ? "flex" : "alltoall");
   flags.add("--moe-grouped-gemm");
   flags.add("--moe-permute-fusion");
   const bool capacity = planned.software.routing == framework::Routing::Capacity;
+  planned.refuse_if(deduplicates && capacity, "--dispatch dedup with --routing capacity", "--dispatch flat");
   flags.add_if(capacity, "--moe-expert-capacity-factor", 1);
   flags.add_if(capacity, "--moe-pad-expert-input-to-capacity");
 }
@@ -262,6 +264,8 @@ void add_precision(const Export& planned, Flags& flags) {
   const bool short_gradients = framework::state_bytes(software).gradient < Bytes(4);
   planned.refuse_if(short_gradients && software.precision == Precision::Fp32, "16-bit gradients of fp32 weights",
                     "--gradient-precision fp32");
+  planned.refuse_if(bf16 && planned.software.gradient_precision == Precision::Fp16,
+                    "fp16 gradients beside bf16 weights", "--gradient-precision bf16");
   flags.add_if(bf16 && short_gradients, "--grad-reduce-in-bf16");
   flags.add_if(software.precision == Precision::Fp16 && !short_gradients, "--accumulate-allreduce-grads-in-fp32");
 
@@ -316,7 +320,7 @@ bool add_overlaps(const Export& planned, Flags& flags, std::vector<std::string>&
   flags.add_if(possible, "--overlap-moe-expert-parallel-comm");
   if (!possible) {
     notes.emplace_back(
-        "Megatron-LM cannot overlap the all-to-all in fp32 or with several predictors, so "
+        "Megatron-LM cannot overlap the all-to-all in fp32 or with several MTP layers, so "
         "expect a slower step than predicted");
   }
   return possible;
@@ -358,7 +362,9 @@ Launch to_megatron(const Export& planned) {
 
   const bool deduplicated =
       planned.software.dispatch.value_or(planned.software.framework.design.dispatch) == framework::Dispatch::Dedup;
-  if (deduplicated && planned.layout.ep > 1 && planned.software.routing != framework::Routing::Capacity) {
+  if (planned.software.dispatch == framework::Dispatch::Dedup && planned.layout.ep > 1) {
+    launch.notes.emplace_back("the flex dispatcher needs DeepEP; without it, plan again with --dispatch flat");
+  } else if (deduplicated && planned.layout.ep > 1 && planned.software.routing != framework::Routing::Capacity) {
     launch.notes.emplace_back(
         "the prediction assumes that a token crosses to each node once, as with DeepEP. The launch uses the alltoall "
         "dispatcher, which needs no extra package; with DeepEP installed, pass --moe-token-dispatcher-type flex");
@@ -421,7 +427,7 @@ Target megatron_target() {
                                           {"--recomputed-per-chunk"},
                                           {"--precision"},
                                           {"--attention"},
-                                          {"--dispatch", {"flat"}},
+                                          {"--dispatch", {"flat", "dedup"}},
                                           {"--overlap"},
                                           {"--selective"},
                                           {"--routing"},

@@ -167,6 +167,9 @@ ChosenRunner choose_runner(const Export& planned) {
     try {
       return choose(target);
     } catch (const InputError& refusal) {
+      // A job for another program is not what was planned. A SkyPilot task has no other way to choose one.
+      if (planned_for != "generic" && planned.target == slurm_target().name)
+        throw InputError("{}. Or add --framework {} to run a script of yours", refusal.what(), kUsersScript);
       notes.emplace_back(refusal.what());
     }
   }

@@ -42,6 +42,10 @@ void for_each_to_follow(const Export& planned, Visit visit) {
   if (!planned.recomputes_partly()) layout.recomputed_per_chunk.clear();
   if (layout.recompute != layout::Recompute::Selective) software.selective = plain_software.selective;
   if (layout.ep == 1) software.dispatch.reset();
+  if (software.dispatch == framework::Dispatch::AsRouted) {
+    const model::ExpertGroups& groups = planned.model.find<model::Moe>()->groups;
+    if (groups.chosen >= groups.count) software.dispatch = framework::Dispatch::Flat;
+  }
   if (planned.model.experts() == 0) software.routing = plain_software.routing;
 
   Settings defaults(plain_layout);
@@ -55,6 +59,11 @@ void for_each_to_follow(const Export& planned, Visit visit) {
 
 void refuse_unhandled(const Target& target, const Export& planned) {
   if (!target.handles) return;
+  layout::Layout layout;
+  framework::Software software;
+  Settings known(layout);
+  known.include(software);
+  for (const Handled& handled : *target.handles) known.at(handled.flag);  // throws for a misspelt one
   for_each_to_follow(planned, [&](const Setting& setting, const Setting& by_default) {
     const Handled* const handled = find(*target.handles, setting);
     if (covers(handled, setting)) return;

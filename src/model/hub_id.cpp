@@ -29,10 +29,6 @@ bool is_plain_name(std::string_view name) {
                              [](char letter) { return is_word_letter(letter) || letter == '-' || letter == '.'; });
 }
 
-bool is_commit(std::string_view revision) {
-  return (revision.size() == 40 || revision.size() == 64) && revision.find_first_not_of("0123456789abcdef") == kNowhere;
-}
-
 // The rules of huggingface_hub's validate_repo_id.
 std::string_view HubId::fault_of(std::string_view text) {
   const std::size_t at = text.find('@');

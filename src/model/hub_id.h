@@ -23,8 +23,6 @@ struct HubId {
   HubId at(const std::string& commit) const { return {repository, commit}; }
 };
 
-bool is_commit(std::string_view revision);
-
 /// Whether `name` is of letters, digits, '-', '_' and '.', and neither starts nor ends with '-' or '.'.
 bool is_plain_name(std::string_view name);
 

@@ -130,7 +130,7 @@ void list_checkpoints(Settings& settings, TrainSettings& request) {
   settings.add("--checkpoint-every", request.checkpoint_every, "STEPS", "Or a time, such as 10min; 0 for none")
       .by_default("from a save's time and --failure-rate");
   settings.add("--keep-checkpoints", request.keep_checkpoints, "N", "The newest that are kept").range(1, 1e6);
-  goodput::list_failure_rate(settings, request.failure_rate).range(0, 1e9);
+  goodput::list_failure_rate(settings, request.failure_rate);
   settings.add("--restarts", request.restarts, "N", "Start again from the last checkpoint when a rank dies or freezes")
       .range(0, 1e6);
   settings.add("--reset", request.reset, "LIST",

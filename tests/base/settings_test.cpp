@@ -71,7 +71,8 @@ TEST(Settings, RefuseWithTheFlagAndTheRule) {
   EXPECT_REFUSED(typed("--count 1 --share nan"), "--share is 'nan', but must be a number from 0 to 1");
   EXPECT_REFUSED(typed("--wait 0s"), "must be above zero");
   EXPECT_REFUSED(typed("--colour blue"), "must be one of: red, green");
-  EXPECT_REFUSED(typed("--parts 1,,2"), "--parts is ''");
+  for (const char* const list : {"--parts 1,,2", "--parts 1,", "--parts="})
+    EXPECT_REFUSED(typed(list), "no empty item");
   EXPECT_REFUSED(typed("--share 1"), "--share needs --count");
   EXPECT_REFUSED(typed("--size 1 --wait 1"), "give either --wait or --size");
   EXPECT_REFUSED(typed("--overlap --no-overlap"), "contradict each other");

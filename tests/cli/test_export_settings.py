@@ -49,7 +49,11 @@ CASES = [(flag, plan, change) for flag, (plan, changes) in CHANGES.items() for c
 CASES += [("--selective", f"{DENSE} --recompute selective", "--selective feed-forward")]
 ASSUMPTIONS = {"--routing dropless", "--routing-skew 1.5", "--token-size 2B"}
 # What these do without being told.
-ALREADY_SO = {(target, "--dispatch flat") for target in ("megatron", "torchtitan", "deepspeed")}
+ALREADY_SO = {
+    (target, f"--dispatch {kind}")
+    for target in ("megatron", "torchtitan", "deepspeed")
+    for kind in ("flat", "as-routed")
+}
 ALREADY_SO |= {("caravan", "--selective feed-forward")}
 
 Exports = dict[str, str | None]
@@ -121,7 +125,10 @@ def test_a_setting_changes_the_launch_or_is_refused(
     ("flags", "to", "cause"),
     [
         (f"{DENSE} --no-overlap", "torchtitan", "--no-overlap; plan again with --overlap"),
-        (f"{MOE} --dispatch dedup", "megatron", "--dispatch dedup; plan again with --dispatch flat"),
+        (f"{MOE} --dispatch auto", "megatron", "--dispatch auto; plan again with --dispatch flat"),
+        (f"{MOE} --dispatch dedup --routing capacity", "megatron", "capacity; plan again with --dispatch flat"),
+        (f"{DENSE} --gradient-precision fp16", "megatron", "plan again with --gradient-precision bf16"),
+        (f"{DENSE} --no-overlap --framework torchtitan", "slurm", "with --overlap. Or add --framework generic"),
         (f"{DENSE} --loss-chunks 4", "trl", "--loss-chunks 4; plan again without --loss-chunks"),
         (f"{DENSE} --optimizer muon", "slurm --framework caravan", "Caravan's trainer; plan again with --optimizer"),
     ],

@@ -89,7 +89,7 @@ Tariff choose_tariff(const TariffRequest& request, const cluster::Accelerator& d
 }
 
 Settings::Row list_failure_rate(Settings& settings, double& rate) {
-  return settings.add("--failure-rate", rate, "RATE", "Failures in 1,000 node-days").range(0, 1e7);
+  return settings.add("--failure-rate", rate, "RATE", "Failures in 1,000 node-days").range(0, 1e9);
 }
 
 Settings::Row list_tokens(Settings& settings, std::optional<std::int64_t>& tokens, std::string_view help) {

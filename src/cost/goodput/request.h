@@ -24,7 +24,7 @@ Settings::Row list_spot_trace(Settings& settings, std::optional<std::string>& pa
 /// `time` may be optional.
 template <typename Time>
 Settings::Row list_spot_notice(Settings& settings, Time& time) {
-  return settings.add("--spot-notice", time, "TIME", "Of a preemption");
+  return settings.add("--spot-notice", time, "TIME", "The warning before a preemption");
 }
 inline constexpr std::int64_t kMostTokens = 1'000'000'000'000'000'000;
 

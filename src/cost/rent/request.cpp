@@ -162,17 +162,21 @@ void list_settings(Settings& settings, ConditionsRequest& request) {
   settings.add("--quota", request.quotas, "[WHAT=]GPUS...",
                "The most GPUs of an offer, such as 64, H100=16 or aws/us-east-1/spot=8");
   settings.add("--[no-]spot", request.spot, "", "Only spot offers").by_default("all markets");
+  const Terms terms = provider_terms("default");
+  const auto hours = [](Seconds time) { return fmt::format("{:g}h", time.value() / 3600); };
   settings.group("Terms (each provider's own, unless given)");
-  settings.add("--startup-time", request.startup, "TIME", "Billed before the first step").by_default("10min");
+  settings.add("--startup-time", request.startup, "TIME", "Billed before the first step")
+      .by_default(fmt::format("{:g}min", terms.startup.value() / 60));
   settings.add("--billing-unit", request.billing_unit, "TIME", "A bill is rounded up to this");
   settings.add("--billing-minimum", request.billing_minimum, "TIME", "The least that a launch is billed for");
   settings.add("--storage-price", request.storage_usd_per_gb_month, "USD", "For a GB of checkpoints in a month")
       .range(0, 1e6)
-      .by_default("0.023");
+      .by_default(fmt::format("{:g}", terms.storage_usd_per_gb_month));
   settings.add("--spot-lifetime", request.spot_lifetime, "TIME", "The mean time for which one spot node lasts")
       .positive()
-      .by_default("16.4h");
-  settings.add("--spot-wait", request.spot_wait, "TIME", "For capacity after a preemption").by_default("2.4h");
+      .by_default(hours(terms.spot_lifetime));
+  settings.add("--spot-wait", request.spot_wait, "TIME", "For capacity after a preemption")
+      .by_default(hours(terms.spot_wait));
   goodput::list_spot_trace(settings, request.spot_trace);
   goodput::list_spot_notice(settings, request.spot_notice);
   goodput::list_failure_rate(settings, request.failure_rate);

@@ -4,6 +4,7 @@
 
 #include "base/names.h"
 #include "framework/rules.h"
+#include "framework/settings.h"
 #include "model/hub_id.h"
 
 namespace caravan::launch {
@@ -90,6 +91,21 @@ JobStep generic_step(const Export& planned, const std::string& /*launch*/) {
   return step;
 }
 
+/// Then the user is one flag away from the job that was planned, and would not want another program instead.
+bool lacks_only_a_software_setting(Target target, const Export& planned) {
+  if (!target.handles) return false;
+  framework::Software software;
+  std::vector<std::string> flags;
+  for (const Setting& setting : Settings(software)) flags.push_back(setting.flag());
+  for (const std::string& flag : flags) target.handles->insert(target.handles->begin(), {flag});
+  try {
+    make_step(target, planned);
+    return true;
+  } catch (const InputError&) {
+    return false;
+  }
+}
+
 }  // namespace
 
 Target caravan_target() {
@@ -167,9 +183,7 @@ ChosenRunner choose_runner(const Export& planned) {
     try {
       return choose(target);
     } catch (const InputError& refusal) {
-      // A job for another program is not what was planned. A SkyPilot task has no other way to choose one.
-      if (planned_for != "generic" && planned.target == slurm_target().name)
-        throw InputError("{}. Or add --framework {} to run a script of yours", refusal.what(), kUsersScript);
+      if (planned_for != "generic" && lacks_only_a_software_setting(target, planned)) throw;
       notes.emplace_back(refusal.what());
     }
   }

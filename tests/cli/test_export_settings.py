@@ -128,7 +128,7 @@ def test_a_setting_changes_the_launch_or_is_refused(
         (f"{MOE} --dispatch auto", "megatron", "--dispatch auto; plan again with --dispatch flat"),
         (f"{MOE} --dispatch dedup --routing capacity", "megatron", "capacity; plan again with --dispatch flat"),
         (f"{DENSE} --gradient-precision fp16", "megatron", "plan again with --gradient-precision bf16"),
-        (f"{DENSE} --no-overlap --framework torchtitan", "slurm", "with --overlap. Or add --framework generic"),
+        (f"{DENSE} --no-overlap --framework torchtitan", "slurm", "--no-overlap; plan again with --overlap"),
         (f"{DENSE} --loss-chunks 4", "trl", "--loss-chunks 4; plan again without --loss-chunks"),
         (f"{DENSE} --optimizer muon", "slurm --framework caravan", "Caravan's trainer; plan again with --optimizer"),
     ],

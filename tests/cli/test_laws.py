@@ -13,6 +13,7 @@ SIZES = ["1MiB", "80GiB", "9e29PiB", "9e29PiB"]
 SHARES = [0.001, 1, 1]
 # JSON writes a NaN as null, so only these may be null: each stands for something that does not apply.
 MAY_BE_NULL = {"routing", "skew_limit", "mtbf_s", "link", "phase", "obstacle"}
+MAY_BE_NULL |= {"dispatch", "routing_skew", "state_precision", "gradient_precision", "loss_chunks"}
 MAY_BE_NEGATIVE = {"headroom_bytes"}
 
 

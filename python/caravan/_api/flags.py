@@ -34,7 +34,6 @@ class EstimateFlags(TypedDict, total=False):
     nodes: Number
     seq: Number
     global_batch: Number
-    plan: SavedPlan | None
     framework: (
         Literal[
             "automodel",
@@ -66,6 +65,7 @@ class EstimateFlags(TypedDict, total=False):
     loss_chunks: Number
     token_size: Number
     no_mtp: Switch
+    plan: SavedPlan | None
     tp: Number
     cp: Number
     pp: Number

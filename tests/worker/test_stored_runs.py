@@ -53,6 +53,16 @@ def test_a_resume_keeps_the_record_and_inherits_its_settings(resume, tmp_path):
     assert (second["first_step"], second["data_fingerprint"]) == (3, first["data_fingerprint"])
 
 
+@pytest.mark.parametrize(("job", "out"), [("config.json --data text.txt", "full"), ("base --data tokens.bin", "lora")])
+def test_a_run_of_the_release_goes_on_as_it_did_under_the_release(tmp_path, monkeypatch, job, out):
+    monkeypatch.chdir(shutil.copytree(STORED / "runs", tmp_path / "runs"))
+    run("train", job, "--out", out, "--steps 5")
+    expected = json.loads((STORED / "runs/losses.json").read_text())[out]
+    assert losses(tmp_path / "runs" / out) == pytest.approx(expected, rel=2e-5)
+    assert starts(tmp_path / "runs" / out)[:1] == starts(STORED / "runs" / out)
+    assert starts(tmp_path / "runs" / out)[1]["first_step"] == 3
+
+
 def test_a_stored_command_is_read_however_it_was_spelt(resume, tmp_path):
     held = [shutil.copy(RUN / "text.txt", tmp_path / name) for name in ("a.txt", "b.txt", "c.txt")]
     (first,) = starts(RUN)

@@ -54,7 +54,8 @@ def test_an_id_trains_as_its_folder_and_resumes_whatever_the_hub_does(hub, folde
     assert not any(TOKEN.encode() in path.read_bytes() for path in Path("out").rglob("*") if path.is_file())
 
     second = hub.publish(ID, files_of(folders[1]))
-    refusal("train", ID, *job, "--out out --steps 1 --fresh --keep-checkpoints 0")
+    run("train", ID, *job, "--out newer --steps 1")
+    refusal("train", ID, *job, "--out out --steps 1 --fresh --tp 3")
     hub.requests.clear()
     run("train", ID, *job, "--out out --steps 2")
     assert hub.requests == []

@@ -5,8 +5,8 @@ import sys
 from pathlib import Path
 
 CORE = ["base", "model", "cluster", "layout", "framework", "schedule", "alltoall", "placement", "data"]
-PLANNER = ["estimate", "search", "cost/goodput", "plan", "serving", "launch", "cost/offers", "cost/rent", "cost/own"]
-PLANNER += ["importers", "diagnose", "calibrate", "run", "accept", "monitor", "probe", "bench"]
+PLANNER = ["estimate", "search", "cost/goodput", "plan", "serving", "launch", "recommend", "cost/offers", "cost/rent"]
+PLANNER += ["cost/own", "importers", "diagnose", "calibrate", "run", "accept", "monitor", "probe", "bench"]
 ENGINE = ["runtime/comm", "runtime/kernels", "runtime/nn", "runtime/train", "runtime/probe"]
 #: What the worker does for the commands that need both.
 WORKER = ["runtime/run", "runtime/bench", "runtime/accept"]

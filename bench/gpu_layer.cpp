@@ -69,7 +69,7 @@ class Part {
   Part(const train::gpu::Device& gpu, estimate::Problem problem, const nn::ModelArgs& model_args,
        const model::Layer& blocks)
       : gpu_(gpu), problem_(std::move(problem)), is_head_(blocks.empty()) {
-    const auto& [model, cluster, job, software] = problem_;
+    const auto& [model, cluster, job, software, limits] = problem_;
     if (!is_head_) problem_.model.layers = {blocks};
     chunk_ = nn::build_chunk({.model = model,
                               .model_args = model_args,

@@ -96,6 +96,7 @@ def flags_module(commands: dict[str, Json]) -> Iterator[str]:
         yield f"class {name.title()}Flags(TypedDict, total=False):"
         for setting in command["settings"]:
             key = setting["flag"].removeprefix("--").replace("-", "_")
+            key += "_" * keyword.iskeyword(key)
             if setting["flag"].startswith("--") and key not in named:
                 special = KEYWORD_TYPES.get(f"{name}.{key}") or KEYWORD_TYPES.get(key)
                 yield f"    {key}: {special or keyword_type(setting)}"

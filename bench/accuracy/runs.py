@@ -31,7 +31,7 @@ def is_open(run: Run) -> bool:
 
 def flags_of(run: Run) -> dict[str, str]:
     flags = {"--cluster": run["system"]} | {f"--{key.replace('_', '-')}": run[key] for key in FLAGS.split() if run[key]}
-    for key in ("sequence_parallel", "overlap"):
+    for key in ("sequence_parallel", "overlap", "compile"):
         if run[key]:
             flags[("--" if run[key] == "true" else "--no-") + key.replace("_", "-")] = ""
     return flags

@@ -61,6 +61,11 @@ double parse_number(const Setting& setting, std::string_view text, std::string_v
   return value;
 }
 
+std::int64_t within_range(std::int64_t value, std::string_view what, std::int64_t min, std::int64_t max) {
+  if (value >= min && value <= max) return value;
+  throw InputError("{} is {}, but must be from {} to {}", what, value, with_commas(min), with_commas(max));
+}
+
 template <typename Tag>
 double within_range(const Setting& setting, Quantity<Tag> value, std::string_view what) {
   const Quantity<Tag> min(setting.min);
@@ -79,7 +84,8 @@ Item parse_item(const Setting& setting, std::string_view text, std::string_view 
   double number = 0;
   switch (setting.kind) {
     case Kind::Count:
-      return parse_count(text, what, static_cast<std::int64_t>(setting.min), static_cast<std::int64_t>(setting.max));
+      return within_range(setting.counts_in_binary ? parse_length(text, what) : parse_count(text, what), what,
+                          static_cast<std::int64_t>(setting.min), static_cast<std::int64_t>(setting.max));
     case Kind::Choice: return parse_choice(setting, text, what);
     case Kind::Number: number = parse_number(setting, text, what); break;
     case Kind::Time: number = within_range(setting, parse_seconds(text, what), what); break;
@@ -107,9 +113,7 @@ Item read_item(const Setting& setting, const Field& stored) {
 }  // namespace
 
 std::int64_t parse_count(std::string_view text, std::string_view what, std::int64_t min, std::int64_t max) {
-  const std::int64_t value = parse_count(text, what);
-  if (value >= min && value <= max) return value;
-  throw InputError("{} is {}, but must be from {} to {}", what, value, with_commas(min), with_commas(max));
+  return within_range(parse_count(text, what), what, min, max);
 }
 
 std::string shell_words(const std::vector<std::string>& words) {

@@ -63,6 +63,8 @@ struct Setting {
   double min = 0;
   double max = 0;
   bool excludes_min = false;
+  /// For a count of tokens in a sequence: 128k is 131,072.
+  bool counts_in_binary = false;
 
   /// The kind of preset that it may name instead of a path: "models", "clusters" or "frameworks".
   std::string_view presets;

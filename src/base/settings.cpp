@@ -17,6 +17,11 @@ Row& Row::range(double min, double max) {
   return *this;
 }
 
+Row& Row::in_binary() {
+  setting_.counts_in_binary = true;
+  return *this;
+}
+
 Row& Row::positive() {
   setting_.excludes_min = true;
   return *this;

@@ -132,6 +132,8 @@ class Settings {
     }
     /// The low end of its range is not allowed itself.
     Row& positive();
+    /// The suffixes k and M stand for 1,024 and 1,024 x 1,024.
+    Row& in_binary();
     /// Narrows a choice, or names what the shell offers for text.
     Row& choices(std::vector<std::string> names);
     Row& help(std::string text);

@@ -18,6 +18,7 @@ using Units = std::span<const Unit>;
 
 constexpr Unit kCounts[] = {{"", 1},    {"k", 1e3}, {"K", 1e3}, {"M", 1e6},  {"m", 1e6},
                             {"B", 1e9}, {"b", 1e9}, {"G", 1e9}, {"T", 1e12}, {"t", 1e12}};
+constexpr Unit kLengths[] = {{"", 1}, {"k", 0x1p10}, {"K", 0x1p10}, {"M", 0x1p20}, {"m", 0x1p20}};
 constexpr Unit kBytes[] = {{"B", 1},        {"KiB", 0x1p10}, {"MiB", 0x1p20}, {"GiB", 0x1p30},
                            {"TiB", 0x1p40}, {"PiB", 0x1p50}, {"kB", 1e3},     {"KB", 1e3},
                            {"MB", 1e6},     {"GB", 1e9},     {"TB", 1e12},    {"PB", 1e15}};
@@ -67,14 +68,21 @@ std::string format(double value, Units units, std::string_view gap = " ") {
 
 }  // namespace
 
-std::int64_t parse_count(std::string_view text, std::string_view what) {
-  const double count = parse(text, what, kCounts, "a count such as 4096, 1e9 or 15T");
+static std::int64_t whole_number(double count, std::string_view text, std::string_view what) {
   const double whole = std::round(count);
   if (whole > 0x1p62) throw InputError("{} is {}, which is too large", what, quote(text));
   if (std::abs(count - whole) > 1e-12 * count) {
     throw InputError("{} is {}, but must be a whole number", what, quote(text));
   }
   return static_cast<std::int64_t>(whole);
+}
+
+std::int64_t parse_count(std::string_view text, std::string_view what) {
+  return whole_number(parse(text, what, kCounts, "a count such as 4096, 1e9 or 15T"), text, what);
+}
+
+std::int64_t parse_length(std::string_view text, std::string_view what) {
+  return whole_number(parse(text, what, kLengths, "a count such as 4096 or 128k"), text, what);
 }
 
 Bytes parse_bytes(std::string_view text, std::string_view what) {

@@ -45,7 +45,9 @@ inline constexpr Bytes kGiB = 1024 * kMiB;
 
 // Each parser takes a non-negative number and a unit; a bare number is in the base unit. `what` names the flag or
 // field for the error message.
-std::int64_t parse_count(std::string_view text, std::string_view what);   // 4096, 15T, 1e9
+std::int64_t parse_count(std::string_view text, std::string_view what);  // 4096, 15T, 1e9
+/// Of a sequence, in tokens: 128k is 131,072.
+std::int64_t parse_length(std::string_view text, std::string_view what);
 Bytes parse_bytes(std::string_view text, std::string_view what);          // 80GiB, 64GB
 Bandwidth parse_bandwidth(std::string_view text, std::string_view what);  // 400Gb/s, 25GB/s
 FlopRate parse_flop_rate(std::string_view text, std::string_view what);   // 989TFLOP/s

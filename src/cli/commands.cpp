@@ -14,8 +14,8 @@
 #include "model/model_report.h"
 #include "monitor/command.h"
 #include "placement/balance.h"
-#include "plan/commands.h"
 #include "probe/request.h"
+#include "recommend/commands.h"
 #include "run/request.h"
 #include "run/verify.h"
 #include "serving/command.h"
@@ -62,11 +62,11 @@ Section planning() {
              command(
                  "estimate", "Predict the memory and step time of one layout",
                  "caravan estimate mixtral-8x7b --cluster dgx-h100 --gpus 64 --global-batch 256 --pp 8 --ep 8 --zero 1",
-                 plan::run_estimate)),
+                 recommend::run_estimate)),
        doing("searching layouts",
              command("plan", "Search the layouts and rank those that fit",
                      "caravan plan deepseek-v3 --cluster frontier --gpus 1024 --seq 4096 --global-batch 4096",
-                     plan::run_plan)),
+                     recommend::run_plan)),
        doing("exporting", command("export", "Print the launch of a saved plan for another framework, or as a Slurm job",
                                   "caravan export plan.json --to megatron > launch.sh", launch::run_export)),
        doing("reading the log", command("diagnose", "Compare a real run with its prediction",

@@ -7,7 +7,8 @@ namespace caravan::cluster {
 Seconds Accelerator::gemm_time(const GemmShape& shape, Precision precision) const {
   const auto [m, n, k, count] = shape;
   const double multiply_adds = gemm.fill * k + count * (m * n * (k + gemm.depth) + gemm.edge * (m + n) * k);
-  const double efficiency = gemm.efficiency * gemm.sustained * (precision == Precision::Fp8 ? gemm.fp8 : 1);
+  const double narrow = precision == Precision::Fp8 ? gemm.fp8 : precision == Precision::Nvfp4 ? gemm.nvfp4 : 1;
+  const double efficiency = gemm.efficiency * gemm.sustained * narrow;
   const Seconds compute = launch + Flops(2 * multiply_adds) / (peak.at(precision) * efficiency);
   // With few rows, as in a thinly loaded expert, reading the weights takes longer than using them.
   const Bytes traffic = (m + n) * k * value_size(precision) + m * n * value_size(outside_gemms(precision));

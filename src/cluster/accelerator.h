@@ -10,17 +10,22 @@
 
 namespace caravan::cluster {
 
-enum class Precision { Bf16, Fp16, Fp8, Fp32 };
-constexpr auto names(Precision /*tag*/) { return std::to_array<std::string_view>({"bf16", "fp16", "fp8", "fp32"}); }
+enum class Precision { Bf16, Fp16, Fp8, Fp32, Nvfp4 };
+constexpr auto names(Precision /*tag*/) {
+  return std::to_array<std::string_view>({"bf16", "fp16", "fp8", "fp32", "nvfp4"});
+}
 
+/// NVFP4 has a scale of one byte for every 16 values.
 constexpr Bytes value_size(Precision precision) {
-  return Bytes(precision == Precision::Fp32 ? 4 : precision == Precision::Fp8 ? 1 : 2);
+  constexpr double kSizes[] = {2, 2, 1, 4, 0.5 + 1.0 / 16};
+  return Bytes(kSizes[static_cast<int>(precision)]);
 }
 
-/// Training in fp8 uses it only for the operands of large GEMMs, and bf16 for the rest.
-constexpr Precision outside_gemms(Precision precision) {
-  return precision == Precision::Fp8 ? Precision::Bf16 : precision;
+/// Training in these uses them only for the operands of large GEMMs, and bf16 for the rest.
+constexpr bool is_quantized(Precision precision) {
+  return precision == Precision::Fp8 || precision == Precision::Nvfp4;
 }
+constexpr Precision outside_gemms(Precision precision) { return is_quantized(precision) ? Precision::Bf16 : precision; }
 
 enum class DeviceKind { Gpu, Cpu };
 constexpr auto names(DeviceKind /*tag*/) { return std::to_array<std::string_view>({"gpu", "cpu"}); }
@@ -47,8 +52,9 @@ struct GemmCurve {
   double depth = 0;
   /// The share of that speed which lasts through a run, once power and heat hold the clock down.
   double sustained = 1;
-  /// The efficiency in fp8, over that in 16 bits.
+  /// The efficiency in fp8 and in NVFP4, over that in 16 bits.
   double fp8 = 0.8;
+  double nvfp4 = 0.65;
 };
 
 struct AttentionCurve {
@@ -66,6 +72,8 @@ struct AttentionCurve {
 struct Accelerator {
   std::string name;
   DeviceKind kind = DeviceKind::Gpu;
+  /// CUDA's, such as 9.0 for Hopper; 0 for other makers' chips, or if it is not known.
+  double compute_capability = 0;
   Bytes memory;
   /// Held outside the tensor allocator: the driver's context, communication buffers, code.
   Bytes runtime_overhead;
@@ -91,6 +99,10 @@ struct Accelerator {
 
   /// "GPU" or "rank"
   std::string_view noun() const { return kind == DeviceKind::Gpu ? "GPU" : "rank"; }
+
+  /// Of data centres; the Blackwell of workstations is 12.0.
+  bool is_hopper() const { return compute_capability >= 9 && compute_capability < 10; }
+  bool is_blackwell() const { return compute_capability >= 10 && compute_capability < 12; }
 
   Seconds gemm_time(const GemmShape& shape, Precision precision) const;
   /// For `flops` of attention in which a query meets `keys` keys on average, with heads of `width`.

@@ -39,6 +39,8 @@ struct Link {
   double busy = 0;
   /// The speed of a single message over that of a collective, which spreads over more channels.
   double point_to_point = 1;
+  /// Of a network: GPU kernels can start RDMA themselves (IBGDA), as DeepEP and HybridEP need across nodes.
+  bool gpu_initiated = false;
 };
 
 struct Cluster {
@@ -60,6 +62,15 @@ struct Cluster {
   std::optional<Bandwidth> storage_bandwidth;
   /// The share of a step that is lost to the slowest node, for each doubling of the nodes.
   double straggling = 0;
+
+  /// How many GPUs NVLink joins; 0 without it. No PCIe is as fast.
+  int nvlink_span() const {
+    const bool has = accelerator.compute_capability > 0 && !links.empty() && links.front().kind == LinkKind::Direct &&
+                     links.front().bandwidth >= Bandwidth(100e9);
+    return has ? links.front().span : 0;
+  }
+  /// NVLink joins several nodes, as in an NVL72.
+  bool has_nvlink_racks() const { return nvlink_span() > gpus_per_node; }
 
   bool backed() const { return accelerator.backed; }
 };

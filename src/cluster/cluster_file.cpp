@@ -17,6 +17,7 @@ Accelerator read_accelerator(const Field& table) {
   Accelerator device;
   device.name = printable(table["name"].text());
   device.kind = table["kind"].choice<DeviceKind>(device.kind);
+  device.compute_capability = table["compute_capability"].number(0, 1000, 0);
   device.memory = table["memory"].bytes();
   if (device.memory < kMiB) table["memory"].refuse("must be at least 1 MiB; give a unit, as in \"80GiB\"");
   device.runtime_overhead = table["runtime_overhead"].bytes(device.runtime_overhead);
@@ -38,7 +39,8 @@ Accelerator read_accelerator(const Field& table) {
                  .edge = gemm["edge"].number(0, 1e9, 0),
                  .depth = gemm["depth"].number(0, 1e9, 0),
                  .sustained = gemm["sustained"].number(kLeastShare, 1.5, device.gemm.sustained),
-                 .fp8 = gemm["fp8"].number(kLeastShare, 1.5, device.gemm.fp8)};
+                 .fp8 = gemm["fp8"].number(kLeastShare, 1.5, device.gemm.fp8),
+                 .nvfp4 = gemm["nvfp4"].number(kLeastShare, 1.5, device.gemm.nvfp4)};
   const Field attention = table["attention"];
   device.attention = {.efficiency = attention["efficiency"].number(kLeastShare, 1, device.attention.efficiency),
                       .half_length = attention["half_length"].number(0, 1e9, 0),
@@ -72,6 +74,7 @@ Link read_link(const Field& table, const std::string& name, int gpus_per_node, c
   link.gap = table["gap"].seconds(uplink ? inner->gap : link.latency / 10);
   link.busy = table["busy"].number(0, 1, uplink ? inner->busy : 0);
   link.point_to_point = table["point_to_point"].number(kLeastShare, 1, uplink ? inner->point_to_point : 1);
+  link.gpu_initiated = table["gpu_initiated"].flag(uplink && inner->gpu_initiated);
   return link;
 }
 
@@ -182,6 +185,7 @@ std::string to_toml(const Cluster& cluster, Digits digits) {
   section("accelerator");
   word("name", device.name);
   word("kind", name_of(device.kind));
+  if (device.compute_capability > 0) number("compute_capability", device.compute_capability);
   scaled("memory", device.memory, kSize);
   scaled("runtime_overhead", device.runtime_overhead, kSize);
   scaled("memory_bandwidth", device.memory_bandwidth, kRate);
@@ -201,6 +205,7 @@ std::string to_toml(const Cluster& cluster, Digits digits) {
   number("depth", device.gemm.depth);
   number("sustained", device.gemm.sustained);
   number("fp8", device.gemm.fp8);
+  if (device.peak.contains(Precision::Nvfp4)) number("nvfp4", device.gemm.nvfp4);
   section("accelerator.attention");
   number("efficiency", device.attention.efficiency);
   number("half_length", device.attention.half_length);
@@ -217,6 +222,7 @@ std::string to_toml(const Cluster& cluster, Digits digits) {
     scaled("gap", link.gap, kTime);
     if (link.busy > 0) number("busy", link.busy);
     number("point_to_point", link.point_to_point);
+    if (link.gpu_initiated) text += "gpu_initiated = true\n";
   }
   return text;
 }

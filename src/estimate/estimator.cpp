@@ -1,22 +1,13 @@
 #include "estimate/estimator.h"
 
 #include <algorithm>
+
+#include "estimate/settled.h"
+
 namespace caravan::estimate {
 
 using layout::Layout;
 using schedule::Phase;
-
-std::vector<RecomputeScope> Estimator::recompute_scopes(layout::Recompute recompute) const {
-  const framework::Software& software = problem_.software;
-  if (recompute == layout::Recompute::None) return {RecomputeScope::Nothing};
-  if (recompute == layout::Recompute::Full) return {RecomputeScope::Everything};
-  if (software.framework.design.selective_by_operation) return {RecomputeScope::AlternateGemms};
-  if (software.selective == framework::Selective::FeedForward || software.framework.design.selective_feed_forward)
-    return {RecomputeScope::FeedForward};
-  if (software.selective == framework::Selective::CheapParts || software.attention == framework::AttentionKernel::Eager)
-    return {RecomputeScope::CheapParts};
-  return {RecomputeScope::CheapParts, RecomputeScope::FeedForward};
-}
 
 PartCosts Estimator::estimate_parts(const Layout& layout, RecomputeScope scope) const {
   const OperationEstimator estimator(problem_, layout);
@@ -76,7 +67,7 @@ Cost Estimator::sum(const PartCosts& parts, bool kept) const {
 
 Plan Estimator::estimate(const Layout& layout) const {
   std::vector<Plan> plans;
-  for (const RecomputeScope scope : recompute_scopes(layout.recompute)) {
+  for (const RecomputeScope scope : recompute_scopes(problem_.software, layout.recompute)) {
     plans.push_back(pipeline(layout, in_context(estimate_parts(layout, scope), layout)).finish());
     plans.back().recomputes_feed_forward = scope == RecomputeScope::FeedForward;
   }
@@ -86,8 +77,7 @@ Plan Estimator::estimate(const Layout& layout) const {
 
 Timeline Estimator::timeline(const Plan& plan, int most_micro_batches) const {
   const Layout& layout = plan.layout;
-  const RecomputeScope scope =
-      plan.recomputes_feed_forward ? RecomputeScope::FeedForward : recompute_scopes(layout.recompute).front();
+  const RecomputeScope scope = recompute_scope_of(problem_, plan);
   return pipeline(layout, in_context(estimate_parts(layout, scope), layout)).timeline(most_micro_batches);
 }
 

@@ -26,8 +26,6 @@ class Estimator {
 
   // The steps of `estimate`, so that a search can share the early ones between layouts and skip the late ones.
 
-  /// What a layout's `recompute` may mean. The first that fits is used, or else the last.
-  std::vector<RecomputeScope> recompute_scopes(layout::Recompute recompute) const;
   /// Depends only on tp, cp, ep, etp, sequence parallelism and the micro-batch.
   PartCosts estimate_parts(const layout::Layout& layout, RecomputeScope scope) const;
   /// Adds what depends on the rest of the layout. Only the all-to-all gets shorter by it.

@@ -1,5 +1,6 @@
 // The part of OperationEstimator that deals with GEMMs.
 #include "estimate/operation_estimator.h"
+#include "estimate/settled.h"
 
 namespace caravan::estimate {
 namespace {
@@ -12,6 +13,23 @@ using schedule::Phase;
 
 /// NF4 with its scales quantised too: 4.127 bits (arXiv 2305.14314).
 constexpr Bytes kQuantized{4.127 / 8};
+
+/// How quantizing compares with tensorwise fp8, which reads an operand once for its scale and once to cast it.
+struct Quantizing {
+  double passes = 1;
+  double gemm_speed = 1;
+};
+
+/// The passes follow from what each recipe reads and writes. That Hopper applies blocks' scales outside its tensor
+/// cores is known, and what it costs there is assumed; so is the cost of NVFP4's Hadamard transform.
+Quantizing quantizing(const Problem& problem) {
+  using framework::Fp8Recipe;
+  if (problem.software.precision == Precision::Nvfp4) return {.passes = 1.5};
+  const Fp8Recipe recipe = fp8_recipe_of(problem);
+  if (recipe == Fp8Recipe::Tensorwise) return {};
+  const bool scales_in_software = recipe == Fp8Recipe::Blockwise && !problem.cluster.accelerator.is_blackwell();
+  return {.passes = 2.0 / 3, .gemm_speed = scales_in_software ? 0.85 : 1};
+}
 
 }  // namespace
 
@@ -63,10 +81,7 @@ void OperationEstimator::add_tensor_collectives(const model::Matmul& work, bool 
     backward = starts && gathers_again ? 2 : 1;
   }
   const framework::Overlap& overlap = software_.framework.overlap;
-  // GEMMs and collectives are fused through peer memory, which a network does not offer.
-  const bool fusible =
-      layout_.sequence_parallel && fabric_.outermost(grid_.tensor())->kind != cluster::LinkKind::Network;
-  const double hidden = software_.overlap && fusible ? overlap.tensor : 0;
+  const double hidden = overlaps_tensor_ ? overlap.tensor : 0;
   cost.forward[Phase::TensorParallel] = exposed(forward * one, cost.forward[Phase::Forward], hidden);
   cost.backward[Phase::TensorParallel] = exposed(backward * one, cost.backward[Phase::Backward],
                                                  starts ? std::max(hidden, overlap.tensor_backward) : hidden);
@@ -89,11 +104,14 @@ Cost OperationEstimator::cost_of(const model::Matmul& work, const Operation& ope
   const auto [rows, out, in, count] = shape;
   const bool inner = !work.projections.empty();
   const Precision precision = inner ? software_.precision : precision_;
-  const double speed = speed_.gemm * (operation.routed() ? speed_.expert_gemm : 1);
+  const bool quantized = cluster::is_quantized(precision);
+  const Quantizing recipe = quantized ? quantizing(problem_) : Quantizing();
+  const double speed = speed_.gemm * recipe.gemm_speed * (operation.routed() ? speed_.expert_gemm : 1);
   // Without a grouped GEMM, each expert has a kernel of its own. With one, its result is in bf16 and has to be added.
   const bool own_experts = own_gpu_kernels_ && operation.routed();
   const bool grouped = own_experts && device_.grouped_gemm && precision == Precision::Bf16;
-  const double kernels = own_experts && !grouped ? shape.count : 1;
+  const bool one_by_one = operation.routed() && software_.grouped_gemm == false;
+  const double kernels = one_by_one || (own_experts && !grouped) ? shape.count : 1;
   const bool accumulates = design_.fused_accumulation && !grouped;
   const auto gemm = [&](double m, double n, double k) {
     return kernels * gemm_time({m, n, k, shape.count / kernels}, precision) / speed;
@@ -103,6 +121,7 @@ Cost OperationEstimator::cost_of(const model::Matmul& work, const Operation& ope
   const Bytes output = count * rows * out * value_;
 
   Cost cost;
+  if (one_by_one) cost.issue = kernels * speed_.operation;
   Seconds& forward = cost.forward[Phase::Forward];
   Seconds& backward = cost.backward[Phase::Backward];
   forward = gemm(rows, out, in);
@@ -118,14 +137,14 @@ Cost OperationEstimator::cost_of(const model::Matmul& work, const Operation& ope
   }
   if (operation.routed() && work.bias) {
     // A grouped GEMM has no room for a bias.
-    const double passes = speed_.expert_bias_passes * (precision == Precision::Fp8 ? speed_.fp8_expert_passes : 1);
+    const double passes = speed_.expert_bias_passes * (quantized ? speed_.fp8_expert_passes : 1);
     forward += memory_time(2 * output, passes);
     backward += memory_time(output, passes);
   }
-  if (precision == Precision::Fp8) {
+  if (quantized) {
     // Each operand is read once, and written in fp8 both ways round.
-    forward += memory_time(2 * input, speed_.cast_passes);
-    backward += memory_time(2 * output, speed_.cast_passes);
+    forward += memory_time(2 * input, speed_.cast_passes * recipe.passes);
+    backward += memory_time(2 * output, speed_.cast_passes * recipe.passes);
   }
   if (software_.method == framework::Method::Qlora && inner) {
     own.frozen = in * out * kQuantized;

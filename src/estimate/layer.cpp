@@ -3,11 +3,13 @@
 #include <cmath>
 #include <span>
 
+#include "estimate/settled.h"
 #include "schedule/generators.h"
 
 namespace caravan::estimate {
 namespace {
 
+using framework::Module;
 using model::Operation;
 using schedule::Phase;
 using Kind = model::MemoryBound::Kind;
@@ -44,30 +46,55 @@ void keep_only(Cost& cost, Bytes kept) {
   cost.saved = kept;
 }
 
-void recompute_cheap_part(const Problem& problem, const OperationEstimator& estimator, Block block, std::size_t i,
-                          Cost& cost) {
+bool is_routed(const Operation& operation) { return operation.routed(); }
+
+/// Recomputes the operation at `i`, or drops what it saves, as far as modules smaller than a block ask for that.
+void recompute_within(const RecomputedModules& modules, const OperationEstimator& estimator, Block block, std::size_t i,
+                      Cost& cost) {
   const Operation& operation = block[i];
-  if (problem.software.attention == framework::AttentionKernel::Eager) {
-    const auto* core = std::get_if<model::CoreAttention>(&operation.work);
-    if (core == nullptr) return;
+  const auto* core = std::get_if<model::CoreAttention>(&operation.work);
+  if (core != nullptr && modules.has(Module::CoreAttention)) {
     repeat_forward(cost);
     const std::int64_t inputs = core->heads * core->key_dim + core->kv_heads * (core->key_dim + core->value_dim);
     keep_only(cost, estimator.size(inputs, operation, true));
-    return;
   }
-  const auto cheap = [](const Operation& each) {
-    return is_stream(each, Kind::Norm) || is_stream(each, Kind::Activation);
+  const auto cheap = [&](const Operation& each) {
+    return is_stream(each, Kind::Norm)
+               ? modules.has(Module::Norms)
+               : is_stream(each, Kind::Activation) &&
+                     (each.routed() ? modules.has(Module::ExpertActivation) : modules.has_other_activations());
   };
-  const bool latent = std::ranges::any_of(block, is_latent);
+  const bool latent = modules.has(Module::LatentExpansion) && std::ranges::any_of(block, is_latent);
   const auto* matmul = std::get_if<model::Matmul>(&operation.work);
   const bool expands =
       latent && (is_stream(operation, Kind::Rotary) || (matmul != nullptr && matmul->split == model::Split::Output));
-  if (cheap(operation) || expands) repeat_forward(cost);
-  if (is_latent(operation) || (matmul != nullptr && i > 0 && cheap(block[i - 1]))) keep_only(cost, Bytes(0));
+  // In a block with experts, only the shared ones are cut like a dense MLP.
+  const bool shared =
+      modules.has(Module::SharedExperts) && !operation.routed() &&
+      (is_stream(operation, Kind::Activation) || (matmul != nullptr && matmul->split != model::Split::None)) &&
+      std::ranges::any_of(block, is_routed);
+  if (cheap(operation) || expands || shared) repeat_forward(cost);
+  const bool follows_cheap = matmul != nullptr && i > 0 && cheap(block[i - 1]);
+  const bool within_shared = shared && (matmul == nullptr || matmul->split == model::Split::Input);
+  if ((latent && is_latent(operation)) || follows_cheap || within_shared) keep_only(cost, Bytes(0));
+}
+
+/// Returns what is saved of the operation's output.
+Bytes recompute_alternately(const OperationEstimator& estimator, const Operation& operation, Cost& cost) {
+  if (const auto* core = std::get_if<model::CoreAttention>(&operation.work))
+    return estimator.size(core->heads * core->value_dim, operation, true);
+  if (const auto* exchange = std::get_if<model::Exchange>(&operation.work))
+    return cost.forward[Phase::AllToAll] > Seconds(0) ? estimator.size(exchange->width, operation, true) : Bytes(0);
+  const auto* matmul = std::get_if<model::Matmul>(&operation.work);
+  repeat_forward(cost, matmul != nullptr ? 0.5 : 1);
+  return matmul == nullptr ? Bytes(0)
+                           : estimator.size(matmul->out, operation, matmul->split == model::Split::Output) / 2;
 }
 
 Cost estimate_block(const Problem& problem, const OperationEstimator& estimator, Block block, RecomputeScope scope) {
-  const bool whole = scope == RecomputeScope::FeedForward && std::ranges::none_of(block, mixes_tokens);
+  const RecomputedModules modules(problem.software, scope);
+  const bool whole = scope == RecomputeScope::FeedForward && std::ranges::none_of(block, mixes_tokens) &&
+                     modules.has(std::ranges::any_of(block, is_routed) ? Module::Moe : Module::Mlp);
   Cost total;
   Bytes outputs;
   bool gathered = false;
@@ -77,16 +104,9 @@ Cost estimate_block(const Problem& problem, const OperationEstimator& estimator,
     const auto* matmul = std::get_if<model::Matmul>(&operation.work);
     if (matmul != nullptr && matmul->split != model::Split::None) gathered = matmul->split == model::Split::Output;
 
-    if (scope == RecomputeScope::CheapParts ||
-        (scope == RecomputeScope::FeedForward && !whole && !problem.software.framework.design.selective_feed_forward))
-      recompute_cheap_part(problem, estimator, block, i, cost);
-    if (scope == RecomputeScope::AlternateGemms) {
-      const auto* core = std::get_if<model::CoreAttention>(&operation.work);
-      if (core != nullptr) outputs += estimator.size(core->heads * core->value_dim, operation, true);
-      if (matmul != nullptr)
-        outputs += estimator.size(matmul->out, operation, matmul->split == model::Split::Output) / 2;
-      repeat_forward(cost, core != nullptr ? 0 : matmul != nullptr ? 0.5 : 1);
-    }
+    if (scope == RecomputeScope::CheapParts || (scope == RecomputeScope::FeedForward && !whole))
+      recompute_within(modules, estimator, block, i, cost);
+    if (scope == RecomputeScope::AlternateGemms) outputs += recompute_alternately(estimator, operation, cost);
     total.add(cost);
   }
   if (whole) repeat_forward(total);
@@ -111,7 +131,8 @@ void add_sharding(Cost& layer, const Problem& problem, const layout::Layout& lay
   const Bytes gradient = framework::state_bytes(software).gradient_message();
   Seconds gather;
   Seconds reduce;
-  for (const auto& [local, copies] : {std::pair{layer.dense, grid.data()}, {layer.expert, grid.expert_data()}}) {
+  for (const auto& [local, copies] :
+       {std::pair{layer.dense, grid.shards(grid.data())}, {layer.expert, grid.shards(grid.expert_data())}}) {
     const Bytes weights = working_weights(local, software);
     if (layout.zero == 3 && weights > Bytes(0)) gather += fabric.all_gather(copies, weights);
     if (local.trained > 0) reduce += fabric.all_gather(copies, local.trained * gradient);
@@ -162,26 +183,22 @@ bool runs_paired(const Problem& problem, const layout::Layout& layout) {
 
 double expert_overlap(const Problem& problem, const layout::Layout& layout, RecomputeScope scope) {
   const framework::Software& software = problem.software;
-  if (!software.overlap) return 0;
-  if (layout.schedule == layout::ScheduleKind::DualPipeV) return software.framework.overlap.paired;
+  const bool wanted = software.ep_overlap.value_or(software.overlap);
+  if (layout.schedule == layout::ScheduleKind::DualPipeV) return wanted ? software.framework.overlap.paired : 0;
   if (software.framework.design.pairs_passes) {
     // The passes that warm the pipeline up, and those that drain it, have no partner.
     const double passes = static_cast<double>(layout.micro_batches(problem.job)) * layout.vpp;
     const double alone = (layout.pp - 1) + (layout.vpp - 1) * layout.pp + 1;
     return runs_paired(problem, layout) ? software.framework.overlap.expert * std::max(0.0, 1 - alone / passes) : 0;
   }
-  // Megatron-LM's pairing needs a forward and a backward pass of different micro-batches side by side, and
-  // experts that are not recomputed.
-  const bool pairs = (layout.pp == 1 || layout.schedule == layout::ScheduleKind::Interleaved) &&
-                     layout.micro_batches(problem.job) > 1 && layout.recompute != layout::Recompute::Full &&
-                     scope != RecomputeScope::FeedForward && software.routing != framework::Routing::Capacity;
-  return pairs ? software.framework.overlap.expert : 0;
+  return overlaps_experts(problem, layout, scope) ? software.framework.overlap.expert : 0;
 }
 
 double best_expert_overlap(const Problem& problem) {
   const framework::Framework& framework = problem.software.framework;
   const bool dual = std::ranges::count(framework.rules.schedules, layout::ScheduleKind::DualPipeV) > 0;
-  return problem.software.overlap ? std::max(framework.overlap.expert, dual ? framework.overlap.paired : 0) : 0;
+  const bool wanted = problem.software.overlap || problem.software.ep_overlap == true;
+  return wanted ? std::max(framework.overlap.expert, dual ? framework.overlap.paired : 0) : 0;
 }
 
 Cost in_context(Cost layer, const Problem& problem, const layout::Layout& layout, RecomputeScope scope) {
@@ -196,7 +213,8 @@ Cost in_context(Cost layer, const Problem& problem, const layout::Layout& layout
     layer.forward[phase] += lockstep * layer.forward[Phase::Forward];
     layer.backward[phase] += lockstep * layer.backward[Phase::Backward];
   }
-  const Seconds issue = layer.issue / device.host_speed;
+  const double ungraphed = uses_cuda_graphs(problem, layout) ? problem.software.framework.speed.graphed_issue : 1;
+  const Seconds issue = layer.issue * ungraphed / device.host_speed;
   const double backward_issues = scope == RecomputeScope::Everything ? 2.5 : 1.5;
   if (issue > Seconds(0)) {
     layer.forward[Phase::Host] = wait_for_host(layer.forward.total(), issue);

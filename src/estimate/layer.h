@@ -2,20 +2,9 @@
 
 #include "estimate/cost.h"
 #include "estimate/operation_estimator.h"
+#include "estimate/recompute.h"
 
 namespace caravan::estimate {
-
-/// How much of a layer's forward pass runs again before its backward pass.
-enum class RecomputeScope {
-  Nothing,
-  /// Eager attention's scores; or else norms, activations and the expansion of latent attention.
-  CheapParts,
-  /// Those, and whole feed-forward blocks.
-  FeedForward,
-  /// All but attention and every other GEMM.
-  AlternateGemms,
-  Everything
-};
 
 /// The sum of a run of operations, with recomputation.
 Cost estimate_operations(const Problem& problem, const OperationEstimator& estimator,

@@ -5,6 +5,7 @@
 #include "alltoall/dispatch.h"
 #include "base/overloaded.h"
 #include "estimate/all_to_all.h"
+#include "estimate/settled.h"
 
 namespace caravan::estimate {
 namespace {
@@ -24,6 +25,39 @@ Cost computing(Seconds forward, Seconds backward) {
   return cost;
 }
 
+/// The profile's figures, for the kernels that the software's settings choose.
+framework::Speed speed_of(const Problem& problem) {
+  framework::Speed speed = problem.software.framework.speed;
+  if (!compiles(problem)) {
+    for (double* passes : {&speed.stream_passes, &speed.cast_passes, &speed.logit_passes})
+      *passes *= speed.eager_passes;
+  }
+  if (!fuses_loss(problem)) speed.logit_passes *= speed.unfused_loss_passes;
+  // An index and a gather take the place of each fused kernel. This is assumed: no published run has them.
+  if (problem.software.permute_fusion == false) speed.permute_passes *= 2;
+  return speed;
+}
+
+framework::Footprint footprint_of(const Problem& problem) {
+  framework::Footprint footprint = problem.software.framework.footprint;
+  if (!compiles(problem)) {
+    footprint.norm *= footprint.eager_norm;
+    footprint.activation *= footprint.eager_activation;
+  }
+  if (!fuses_loss(problem)) footprint.logit += footprint.unfused_logit;
+  return footprint;
+}
+
+/// The standard deviation of 128 or more experts' loads over their mean. A balancing loss leaves much of it: that
+/// figure is fitted to Qwen3-235B's runs with and without forced balance. A bias corrects every step; DeepSeek-V3's own
+/// run fits 0.17, which is rounded up for batches less varied than theirs.
+double load_spread(const Problem& problem) {
+  constexpr double kUnderLoss = 1.03;
+  constexpr double kUnderBias = 0.25;
+  return problem.software.framework.speed.load_spread.value_or(problem.model.balanced_by_bias ? kUnderBias
+                                                                                              : kUnderLoss);
+}
+
 }  // namespace
 
 double worst_routing_skew(const model::Model& model, const layout::Layout& layout) {
@@ -38,7 +72,7 @@ double routing_skew(const Problem& problem, const layout::Layout& layout) {
   // Few experts stay evenly loaded: Mixtral's busiest of 8 gets 1.1 times the mean, and OLMoE's of 64 gets 2.5 to 3.
   constexpr double kManyExperts = 128;
   const double experts = problem.model.experts();
-  const double spread = software.framework.speed.load_spread * std::min(1.0, experts / kManyExperts);
+  const double spread = load_spread(problem) * std::min(1.0, experts / kManyExperts);
   // A rank's load sums its experts' loads; the largest of n normal values lies about sqrt(2 ln n) deviations up.
   const double deviation = spread / std::sqrt(experts / layout.ep);
   return std::min(software.routing_skew.value_or(1 + deviation * std::sqrt(2 * std::log(layout.ep))),
@@ -50,7 +84,8 @@ OperationEstimator::OperationEstimator(const Problem& problem, const layout::Lay
       device_(problem.cluster.accelerator),
       software_(problem.software),
       design_(software_.framework.design),
-      speed_(software_.framework.speed),
+      speed_(speed_of(problem)),
+      footprint_(footprint_of(problem)),
       layout_(layout),
       grid_(layout, problem.job),
       fabric_(problem.cluster, problem.job.gpus),
@@ -58,6 +93,8 @@ OperationEstimator::OperationEstimator(const Problem& problem, const layout::Lay
       value_(cluster::value_size(precision_)),
       tokens_(static_cast<double>(layout.micro_batch) * problem.job.seq / layout.cp),
       skew_(routing_skew(problem, layout)),
+      dispatch_(dispatch_of(problem, layout)),
+      overlaps_tensor_(overlaps_tensor(problem, layout)),
       own_gpu_kernels_(design_.own_gpu_kernels && device_.kind == cluster::DeviceKind::Gpu),
       slowdown_(device_.peak.at(software_.precision) / framework::peak_rate(software_, device_)) {}
 
@@ -69,7 +106,7 @@ Bytes OperationEstimator::size(std::int64_t width, const Operation& operation, b
 }
 
 Bytes OperationEstimator::saved_input(Bytes input) const {
-  return software_.precision == cluster::Precision::Fp8 && design_.saves_fp8_inputs ? input / 2 : input;
+  return design_.saves_fp8_inputs ? input * (cluster::value_size(software_.precision) / value_) : input;
 }
 
 LocalParameters OperationEstimator::local_parameters(double parameters) const {
@@ -116,13 +153,15 @@ Cost OperationEstimator::eager_attention(const model::CoreAttention& work) const
 
 Cost OperationEstimator::cost_of(const model::CoreAttention& work, const Operation& operation) const {
   const int seq = problem_.job.seq;
+  const bool trades_heads = layout_.cp > 1 && context_comm_of(problem_) == framework::ContextComm::AllToAll;
   Cost cost;
   if (software_.attention == framework::AttentionKernel::Eager) {
     cost = eager_attention(work);
   } else {
-    const double speed = speed_.attention * (layout_.cp > 1 ? speed_.ring_attention : 1);
+    const int pieces = trades_heads ? 1 : layout_.cp;
+    const double speed = speed_.attention * (pieces > 1 ? speed_.ring_attention : 1);
     const Flops flops = tokens_ / layout_.tp / speed * model::forward_flops(operation, seq, model::Masking::Causal);
-    const double keys = std::min(model::keys_per_query(work, seq, model::Masking::Causal), seq / 2.0 / layout_.cp);
+    const double keys = std::min(model::keys_per_query(work, seq, model::Masking::Causal), seq / 2.0 / pieces);
     const double width = static_cast<double>(work.key_dim + work.value_dim) / 2;
     // PyTorch's way to cuDNN takes neither a window nor fp32.
     const bool for_cudnn = precision_ != cluster::Precision::Fp32 && (work.window == 0 || work.window >= seq);
@@ -139,16 +178,29 @@ Cost OperationEstimator::cost_of(const model::CoreAttention& work, const Operati
   const Bytes inputs = size(work.heads * work.key_dim, operation, true) + keys_and_values;
   cost.saved += inputs;
   cost.workspace += 2 * inputs;
-  if (layout_.cp == 1) return cost;
-
-  // Keys and values go round a ring, and backward so do their gradients.
-  const Seconds ring = fabric_.all_gather(grid_.context(), keys_and_values * layout_.cp);
-  const double hidden = software_.overlap ? software_.framework.overlap.context : 0;
-  cost.forward[Phase::ContextParallel] = exposed(ring, cost.forward[Phase::Forward], hidden);
-  cost.backward[Phase::ContextParallel] = exposed(2 * ring, cost.backward[Phase::Backward], hidden);
-  cost.workspace += 4 * keys_and_values;
-  cost.issue += layout_.cp * speed_.collective;
+  if (layout_.cp > 1)
+    add_context_parallelism(keys_and_values, size(work.heads * (work.key_dim + work.value_dim), operation, true), cost);
   return cost;
+}
+
+void OperationEstimator::add_context_parallelism(Bytes keys_and_values, Bytes queries_and_outputs, Cost& cost) const {
+  Seconds& forward = cost.forward[Phase::ContextParallel];
+  Seconds& backward = cost.backward[Phase::ContextParallel];
+  const framework::ContextComm kind = context_comm_of(problem_);
+  if (kind == framework::ContextComm::AllToAll) {
+    backward = forward = fabric_.all_to_all(grid_.context(), keys_and_values + queries_and_outputs);
+    cost.workspace += keys_and_values + queries_and_outputs;
+    cost.issue += 4 * speed_.collective;
+    return;
+  }
+  // Keys and values reach every rank, and backward their gradients return. Only a ring can compute meanwhile.
+  const bool is_ring = kind == framework::ContextComm::Ring;
+  const Seconds gather = fabric_.all_gather(grid_.context(), keys_and_values * layout_.cp);
+  const double hidden = is_ring && software_.overlap ? software_.framework.overlap.context : 0;
+  forward = exposed(gather, cost.forward[Phase::Forward], hidden);
+  backward = exposed(2 * gather, cost.backward[Phase::Backward], hidden);
+  cost.workspace += (is_ring ? 4 : 2 * layout_.cp) * keys_and_values;
+  cost.issue += (is_ring ? layout_.cp : 2) * speed_.collective;
 }
 
 Cost OperationEstimator::cost_of(const model::Scan& work, const Operation& operation) const {
@@ -190,16 +242,15 @@ Cost OperationEstimator::cost_of(const model::MemoryBound& work, const Operation
   const auto values = [&](std::int64_t width) { return size(width, operation, work.split); };
   double passes = permutes || work.kind == Kind::Route ? speed_.permute_passes : speed_.stream_passes;
   if (permutes) passes *= copied_share(work.read, operation);
-  if (operation.routed() && software_.precision == cluster::Precision::Fp8) passes *= speed_.fp8_expert_passes;
+  if (operation.routed() && cluster::is_quantized(software_.precision)) passes *= speed_.fp8_expert_passes;
   // The backward pass reads the saved values and one gradient, and writes the other.
   Cost cost = computing(memory_time(values(work.read + work.written), passes),
                         memory_time(values(work.read + work.written + work.saved), passes));
-  const framework::Footprint& footprint = software_.framework.footprint;
-  cost.saved = values(work.saved) * (work.kind == Kind::Norm         ? footprint.norm
-                                     : work.kind == Kind::Activation ? footprint.activation
+  cost.saved = values(work.saved) * (work.kind == Kind::Norm         ? footprint_.norm
+                                     : work.kind == Kind::Activation ? footprint_.activation
                                                                      : 1);
   if (work.kind == Kind::Route && design_.fused_experts) cost.saved = cost.saved * (kFloat / value_);
-  if (permutes) cost.saved += values(work.written) * footprint.routed_copies / 2;  // there are two permutations
+  if (permutes) cost.saved += values(work.written) * footprint_.routed_copies / 2;  // there are two permutations
   cost.workspace = values(work.read + work.written) * (permutes ? 1.5 : 1);
   const auto parameters = static_cast<double>(work.parameters);
   if (operation.routed()) {
@@ -219,6 +270,7 @@ Cost OperationEstimator::cost_of(const model::Exchange& work, const Operation& o
     cost.forward[Phase::TensorParallel] = fabric_.all_gather(grid_.expert_tensor(), routed_tokens * layout_.etp);
   cost.backward = cost.forward;
   cost.workspace = layout_.etp > 1 ? routed_tokens * layout_.etp : Bytes(0);
+  if (dispatch_ == Dispatch::AllGather && layout_.ep > 1) cost.workspace += all_tokens(work, operation);
   if (design_.hop_plans && layout_.ep * layout_.etp > 1) {
     // The copies that leave, those that arrive, the results, and the same for their gradients, in buffers of each size.
     constexpr double kBuffers = 10;
@@ -260,8 +312,12 @@ Cost OperationEstimator::cost_of(const model::CrossEntropy& work, const Operatio
     return cost;
   }
   Cost cost = computing(memory_time(2 * logits, speed_.logit_passes), memory_time(2 * logits, speed_.logit_passes));
-  cost.logits = logits / value_ / chunks * std::max(software_.framework.footprint.logit, value_);
+  cost.logits = logits / value_ / chunks * std::max(footprint_.logit, value_);
   return cost;
+}
+
+Bytes OperationEstimator::all_tokens(const model::Exchange& work, const Operation& operation) const {
+  return size(work.width, operation, false) / static_cast<double>(operation.top_k) * layout_.ep;
 }
 
 Seconds OperationEstimator::all_to_all(const model::Exchange& work, const model::Operation& operation,
@@ -273,6 +329,7 @@ Seconds OperationEstimator::all_to_all(const model::Exchange& work, const model:
     return AllToAllEstimator(problem_.cluster, problem_.job.gpus, grid_.expert_slices())
         .dispatch({routed_tokens / top_k, static_cast<int>(operation.experts), top_k, layout_.etp}, deduplicated);
   }
+  if (dispatch_ == Dispatch::AllGather) return fabric_.all_gather(grid_.expert(), all_tokens(work, operation));
   cluster::Routes routes{.kernel_efficiency = speed_.dispatch};
   if (deduplicated) {
     routes.copies = top_k;
@@ -280,16 +337,16 @@ Seconds OperationEstimator::all_to_all(const model::Exchange& work, const model:
     routes.chosen_groups = static_cast<int>(work.groups.chosen);
   }
   // Such dispatchers send tokens out in fp8 when the GEMMs take them so, and bring results back in 16 bits.
-  const double narrowed = deduplicated && software_.precision == cluster::Precision::Fp8 ? 0.75 : 1;
+  const double narrowed = deduplicated && cluster::is_quantized(software_.precision) ? 0.75 : 1;
   return fabric_.all_to_all(grid_.expert(), routed_tokens * narrowed, routes);
 }
 
 bool OperationEstimator::deduplicates(const model::Exchange& work, const model::Operation& operation) const {
   // Padded tokens have no common destination to share.
   if (software_.routing == framework::Routing::Capacity && !design_.hop_plans) return false;
-  const Dispatch dispatch = software_.dispatch.value_or(design_.dispatch);
-  if (dispatch == Dispatch::Auto) return all_to_all(work, operation, true) < all_to_all(work, operation, false);
-  return dispatch == Dispatch::Dedup || (dispatch == Dispatch::AsRouted && work.groups.chosen < work.groups.count);
+  if (dispatch_ == Dispatch::Auto) return all_to_all(work, operation, true) < all_to_all(work, operation, false);
+  if (dispatch_ == Dispatch::AsRouted) return work.groups.chosen < work.groups.count;
+  return dispatch_ == Dispatch::Dedup || dispatch_ == Dispatch::DeepEp || dispatch_ == Dispatch::HybridEp;
 }
 
 double OperationEstimator::copied_share(std::int64_t width, const model::Operation& operation) const {

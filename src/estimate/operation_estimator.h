@@ -47,6 +47,8 @@ class OperationEstimator {
   Cost cost_of(const model::Lookup& work, const model::Operation& operation) const;
   Cost cost_of(const model::CrossEntropy& work, const model::Operation& operation) const;
 
+  /// Of all expert-parallel ranks together, before any is copied.
+  Bytes all_tokens(const model::Exchange& work, const model::Operation& operation) const;
   Seconds all_to_all(const model::Exchange& work, const model::Operation& operation, bool deduplicated) const;
 
   /// The share of the routed tokens of this width that exist as copies. Caravan's experts read shared ones in place.
@@ -59,6 +61,7 @@ class OperationEstimator {
                     LocalParameters& local) const;
   void add_tensor_collectives(const model::Matmul& work, bool input_gathered, Cost& cost) const;
   Cost eager_attention(const model::CoreAttention& work) const;
+  void add_context_parallelism(Bytes keys_and_values, Bytes queries_and_outputs, Cost& cost) const;
   Cost copy_routed_tokens(const model::MemoryBound& work, const model::Operation& operation) const;
 
   /// At the rate of the arithmetic that the software uses.
@@ -80,7 +83,8 @@ class OperationEstimator {
   const cluster::Accelerator& device_;
   const framework::Software& software_;
   const framework::Design& design_;
-  const framework::Speed& speed_;
+  framework::Speed speed_;
+  framework::Footprint footprint_;
   layout::Layout layout_;
   layout::Grid grid_;
   cluster::Fabric fabric_;
@@ -89,6 +93,8 @@ class OperationEstimator {
   /// Of one micro-batch, on one context-parallel rank.
   double tokens_;
   double skew_;
+  framework::Dispatch dispatch_;
+  bool overlaps_tensor_;
   bool own_gpu_kernels_;
   /// The listed peak over the one that the software can reach.
   double slowdown_;

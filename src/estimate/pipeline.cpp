@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "estimate/evidence.h"
 #include "estimate/layer.h"
 #include "estimate/operation_estimator.h"
 #include "schedule/generators.h"
@@ -28,22 +29,11 @@ void add_step_overheads(const Problem& problem, Plan& plan) {
   plan.step_time += plan.phases[Phase::Data];
 }
 
-/// The range widens with the share of the step that is not plain compute, with experts, and on unproven hardware.
-void add_range(const Problem& problem, Plan& plan) {
-  constexpr double kExperts = 1.5;
-  constexpr double kUnproven = 0.2;
-  const Seconds compute = plan.phases[Phase::Forward] + plan.phases[Phase::Backward];
-  const double known = problem.software.framework.speed.uncertainty * (2 - compute / plan.step_time) *
-                       (problem.model.experts() > 0 ? kExperts : 1);
-  const double width = std::exp(std::hypot(known, problem.cluster.backed() ? 0 : kUnproven));
-  plan.fastest_likely = plan.step_time / width;
-  plan.slowest_likely = plan.step_time * width;
-}
-
 }  // namespace
 
-Bytes shortfall(const cluster::Cluster& cluster, const StageMemory& memory) {
-  return std::max(Bytes(0), memory.total() - cluster.accelerator.memory) +
+Bytes shortfall(const Problem& problem, const StageMemory& memory) {
+  const cluster::Cluster& cluster = problem.cluster;
+  return std::max(Bytes(0), problem.kept_free() - (cluster.accelerator.memory - memory.total())) +
          std::max(Bytes(0), memory.host - cluster.host_memory / cluster.gpus_per_node);
 }
 
@@ -138,8 +128,7 @@ Score PipelineEstimator::floor() const {
     score.time = std::max(score.time, finish);
     lead += first.forward + first.transfer + (returns ? first.backward + first.transfer : Seconds(0));
     const double times = held[rank] > Bytes(0) ? held[rank] / (cost.saved + cost.offloaded) : 0;
-    score.shortfall =
-        std::max(score.shortfall, shortfall(problem_.cluster, estimate_memory(problem_, layout_, cost, times)));
+    score.shortfall = std::max(score.shortfall, shortfall(problem_, estimate_memory(problem_, layout_, cost, times)));
   }
   const Update update = estimate_update(problem_, layout_, returns ? ranks_.front() : ranks_.back());
   const Seconds reduced = std::max(score.time, (returns ? score.time : finish) + update.reduce);
@@ -187,7 +176,7 @@ Timeline PipelineEstimator::timeline(int most_micro_batches) const {
 }
 
 Plan PipelineEstimator::finish() const {
-  const auto& [model, cluster, job, software] = problem_;
+  const auto& [model, cluster, job, software, limits] = problem_;
   Plan plan{.job = job, .layout = layout_, .layers_per_chunk = layers_per_chunk_, .host_headroom = cluster.host_memory};
   plan.stages.resize(layout_.pp);
   for (std::size_t i = 0; i < loads_.size(); ++i) plan.stages[rank_of_chunk_[i]].layers += layers_per_chunk_[i];
@@ -218,13 +207,16 @@ Plan PipelineEstimator::finish() const {
     plan.host_headroom = std::min(plan.host_headroom, cluster.host_memory / cluster.gpus_per_node - stage.memory.host);
   }
   plan.headroom = cluster.accelerator.memory - plan.peak(&StageMemory::total);
+  plan.kept_free = problem_.kept_free();
   plan.routing = routing_margin(growth);
 
   plan.step_time = reduced + updated;
   plan.phases = plan.phases * (1.0 / layout_.pp);
   if (layout_.pp > 1) plan.phases[Phase::PipelineWait] += std::max(Seconds(0), plan.step_time - plan.phases.total());
   add_step_overheads(problem_, plan);
-  add_range(problem_, plan);
+  const double error = likely_error(problem_, plan);
+  plan.fastest_likely = plan.step_time / error;
+  plan.slowest_likely = plan.step_time * error;
   plan.tokens_per_s = static_cast<double>(job.tokens_per_step()) / plan.step_time.value();
   const FlopRate peak = framework::peak_rate(software, cluster.accelerator) * job.gpus;
   plan.mfu = plan.tokens_per_s * inventory_.flops_per_token.value() / peak.value();

@@ -40,7 +40,7 @@ struct Score {
 };
 
 /// What one GPU's memory is over, on the device and on its host together.
-Bytes shortfall(const cluster::Cluster& cluster, const StageMemory& memory);
+Bytes shortfall(const Problem& problem, const StageMemory& memory);
 
 /// The time of a step whose own work takes `work`, with the slowest node and the host's work between steps.
 Seconds with_overheads(const Problem& problem, Seconds work);

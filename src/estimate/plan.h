@@ -77,8 +77,10 @@ struct Plan {
   /// Of one GPU, in causal model FLOPs without recomputation; and that over the dense peak of the precision.
   FlopRate flop_rate;
   double mfu = 0;
-  /// What the fullest GPU has to spare; negative if the plan does not fit.
+  /// What the fullest GPU has to spare; negative if it has too little.
   Bytes headroom;
+  /// The least of that with which the plan counts as fitting.
+  Bytes kept_free;
   /// The same for a GPU's share of its host's memory.
   Bytes host_headroom;
   /// For a model with experts.
@@ -91,9 +93,9 @@ struct Plan {
   }
 
   double tokens_per_gpu_per_s() const { return tokens_per_s / job.gpus; }
-  bool fits() const { return headroom >= Bytes(0) && host_headroom >= Bytes(0); }
+  bool fits() const { return headroom >= kept_free && host_headroom >= Bytes(0); }
   /// How much memory is missing, on the GPU and the host together.
-  Bytes shortfall() const { return Bytes(0) - std::min(headroom, Bytes(0)) - std::min(host_headroom, Bytes(0)); }
+  Bytes shortfall() const { return std::max(Bytes(0), kept_free - headroom) - std::min(host_headroom, Bytes(0)); }
   /// The largest value of `figure` over the stages.
   Bytes peak(Bytes (StageMemory::*figure)() const) const {
     Bytes most;

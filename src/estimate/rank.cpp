@@ -12,7 +12,7 @@ namespace {
 using layout::Offload;
 using schedule::Phase;
 
-/// Parameters, and the ranks that hold copies of them.
+/// Parameters, and the ranks that ZeRO may shard them over.
 struct Copies {
   LocalParameters local;
   cluster::GroupShape group;
@@ -24,7 +24,8 @@ struct Copies {
 
 std::array<Copies, 2> copies_of(const Problem& problem, const layout::Layout& layout, const Cost& rank) {
   const layout::Grid grid(layout, problem.job);
-  return {{{rank.dense, grid.data(), rank.largest_dense}, {rank.expert, grid.expert_data(), rank.largest_expert}}};
+  return {{{rank.dense, grid.shards(grid.data()), rank.largest_dense},
+           {rank.expert, grid.shards(grid.expert_data()), rank.largest_expert}}};
 }
 
 /// Five Newton-Schulz steps of three GEMMs each, on matrices about as high as the hidden size.
@@ -37,7 +38,7 @@ Seconds orthogonalize(const Problem& problem, double parameters) {
 }  // namespace
 
 Update estimate_update(const Problem& problem, const layout::Layout& layout, const Cost& rank) {
-  const auto& [model, cluster, job, software] = problem;
+  const auto& [model, cluster, job, software, limits] = problem;
   const cluster::Fabric fabric(cluster, job.gpus);
   const framework::StateBytes state = framework::state_bytes(software);
   const Bytes value = cluster::value_size(cluster::outside_gemms(software.precision));
@@ -49,6 +50,10 @@ Update estimate_update(const Problem& problem, const layout::Layout& layout, con
     owned += trained * copies.share(layout, 1);
     const Seconds reduce = fabric.all_gather(copies.group, trained * state.gradient_message());
     if (!shards_each_pass(layout)) update.reduce += layout.zero == 0 ? 2 * reduce : reduce;
+    if (layout.shard_degree > 0) {
+      update.reduce += fabric.all_reduce(layout::Grid(layout, job).replicas(),
+                                         trained * copies.share(layout, 1) * state.gradient_message());
+    }
     if (layout.zero > 0 && !(layout.zero == 3 && layout.pp == 1)) {
       update.gather +=
           fabric.all_gather(copies.group, layout.zero == 3 ? working_weights(copies.local, software) : trained * value);
@@ -95,6 +100,8 @@ StageMemory estimate_memory(const Problem& problem, const layout::Layout& layout
   for (const Copies& copies : copies_of(problem, layout, rank)) {
     const auto [trained, frozen] = copies.local;
     memory.weights += (trained * state.weight + frozen) * copies.share(layout, 3);
+    if (layout.zero == 0 && cluster::is_quantized(software.precision))
+      memory.weights += trained * state.quantized_copies;
     memory.gradients += trained * state.gradient * copies.share(layout, 2);
     memory.optimizer += trained * (state.master + state.moments) * copies.share(layout, 1);
     const Bytes weights = working_weights(copies.local, software);

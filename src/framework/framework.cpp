@@ -15,6 +15,12 @@ std::vector<Enum> read_choices(const Field& list, bool may_be_empty = false) {
   return values;
 }
 
+std::vector<int> read_zero_stages(const Field& list) {
+  std::vector<int> stages;
+  for (const Field& item : list.items()) stages.push_back(static_cast<int>(item.integer({0, 3})));
+  return stages.empty() ? std::vector{0, 1, 2, 3} : stages;
+}
+
 /// Overwrites the values that a table has.
 struct Reader {
   Field table;
@@ -37,9 +43,7 @@ Rules read_rules(const Reader& in) {
               .offload = read_choices<layout::Offload>(in.table["offload"]),
               .schedules = read_choices<layout::ScheduleKind>(in.table["schedules"]),
               .methods = read_choices<Method>(in.table["methods"])};
-  for (const Field& item : in.table["zero"].items())
-    rules.zero_stages.push_back(static_cast<int>(item.integer({0, 3})));
-  if (rules.zero_stages.empty()) rules.zero_stages = {0, 1, 2, 3};
+  rules.zero_stages = read_zero_stages(in.table["zero"]);
   in.count("highest_zero_with_pipeline", rules.highest_zero_with_pipeline, {0, 3});
   if (const Field families = in.table["families"]; families.is_text() && families.text() == "trainable") {
     rules.families = model::trainable_types();
@@ -65,6 +69,8 @@ Rules read_rules(const Reader& in) {
   in.flag("pipelines_predictors", rules.pipelines_mtp_layers);
   in.flag("experts_on_shards", rules.experts_on_shards);
   in.flag("pytorch_schedules", rules.pytorch_schedules);
+  in.flag("hybrid_shards", rules.hybrid_shards);
+  in.flag("trains_mtp_layers", rules.trains_mtp_layers);
   return rules;
 }
 
@@ -74,12 +80,14 @@ StateBytes read_state(const Reader& in, StateBytes state) {
   in.size("master", state.master);
   in.size("moments", state.moments);
   in.size("reduced", state.reduced);
+  in.size("quantized_copies", state.quantized_copies);
   return state;
 }
 
 Design read_design(const Reader& in) {
   Design design;
   in.flag("selective_by_operation", design.selective_by_operation);
+  in.flag("selective_by_module", design.selective_by_module);
   in.flag("selective_feed_forward", design.selective_feed_forward);
   in.flag("reduces_by_layer", design.reduces_by_layer);
   in.flag("pairs_passes", design.pairs_passes);
@@ -91,6 +99,9 @@ Design read_design(const Reader& in) {
   in.flag("own_gpu_kernels", design.own_gpu_kernels);
   in.flag("tf32", design.tf32);
   design.dispatch = in.table["dispatch"].choice<Dispatch>(design.dispatch);
+  design.context_comm = in.table["context_comm"].choice<ContextComm>(design.context_comm);
+  in.flag("compiles", design.compiles);
+  in.flag("fuses_loss", design.fuses_loss);
   in.flag("hop_plans", design.hop_plans);
   in.flag("adapts_experts", design.adapts_experts);
   in.flag("offloads_shards", design.offloads_shards);
@@ -122,13 +133,16 @@ Speed read_speed(const Reader& in) {
   in.factor("fp8_expert_passes", speed.fp8_expert_passes);
   in.factor("dequantize_passes", speed.dequantize_passes);
   in.factor("optimizer_passes", speed.optimizer_passes);
+  in.factor("eager_passes", speed.eager_passes);
+  in.factor("unfused_loss_passes", speed.unfused_loss_passes);
+  in.share("graphed_issue", speed.graphed_issue);
   in.time("operation", speed.operation);
   speed.routed_operation = speed.operation;
   in.time("routed_operation", speed.routed_operation);
   in.time("collective", speed.collective);
   in.time("pipeline_pass", speed.pipeline_pass);
   in.time("step", speed.step);
-  in.amount("load_spread", speed.load_spread);
+  if (const Field spread = in.table["load_spread"]; spread.present()) speed.load_spread = spread.number(0, 100);
   in.share("uncertainty", speed.uncertainty);
   return speed;
 }
@@ -150,12 +164,16 @@ Footprint read_footprint(const Reader& in) {
   Footprint footprint;
   in.amount("norm", footprint.norm);
   in.amount("activation", footprint.activation);
+  in.amount("eager_norm", footprint.eager_norm);
+  in.amount("eager_activation", footprint.eager_activation);
   in.amount("routed_copies", footprint.routed_copies);
   in.size("logit", footprint.logit);
+  in.size("unfused_logit", footprint.unfused_logit);
   in.amount("buffer_layers", footprint.buffer_layers);
   in.size("buffers", footprint.buffers);
   in.amount("slack", footprint.slack);
   in.amount("state_slack", footprint.state_slack);
+  in.share("uncertainty", footprint.uncertainty);
   return footprint;
 }
 
@@ -167,6 +185,9 @@ Framework read_framework(const LayeredToml& layered) {
   framework.speed = read_speed({file["speed"]});
   framework.overlap = read_overlap({file["overlap"]});
   framework.footprint = read_footprint({file["footprint"]});
+  framework.evidence = {read_zero_stages(file["evidence"]["zero"]),
+                        read_choices<layout::ScheduleKind>(file["evidence"]["schedules"])};
+  framework.base = own_text ? to_lower(trim(Field::parse_toml(*own_text, name)["base"].text(""))) : name;
   framework.profile = own_text;
   framework.note = printable(file["note"].text(""));
   file.refuse_unknown_keys();

@@ -25,10 +25,28 @@ enum class Dispatch {
   /// Dedup for a model whose router limits each token to a few nodes, since that is what the limit is for.
   AsRouted,
   /// Whichever of flat and dedup is predicted to be quicker.
-  Auto
+  Auto,
+  // The frameworks' own dispatchers. The first is flat, and the next two deduplicate.
+  AllToAll,
+  DeepEp,
+  HybridEp,
+  /// Every rank gets every token.
+  AllGather
 };
 constexpr auto names(Dispatch /*tag*/) {
-  return std::to_array<std::string_view>({"flat", "dedup", "as-routed", "auto"});
+  return std::to_array<std::string_view>(
+      {"flat", "dedup", "as-routed", "auto", "alltoall", "deepep", "hybridep", "allgather"});
+}
+
+/// How context-parallel ranks come by the keys and values of the others.
+enum class ContextComm {
+  Ring,
+  AllGather,
+  /// They trade tokens for heads, as in DeepSpeed-Ulysses.
+  AllToAll
+};
+constexpr auto names(ContextComm /*tag*/) {
+  return std::to_array<std::string_view>({"ring", "all-gather", "all-to-all"});
 }
 
 /// Whether full recomputation can apply to only some layers of a chunk, and whether their number may differ by chunk.
@@ -78,6 +96,10 @@ struct Rules {
   bool experts_on_shards = false;
   /// 1F1B must fill the pipeline, and interleaving must split the micro-batches into equal rounds.
   bool pytorch_schedules = false;
+  /// ZeRO can shard over only some of the data-parallel ranks.
+  bool hybrid_shards = false;
+  /// Off, it leaves out the config's MTP layers.
+  bool trains_mtp_layers = true;
 };
 
 /// For each parameter.
@@ -89,6 +111,8 @@ struct StateBytes {
   Bytes moments{8};
   /// On the wire, at most.
   Bytes reduced{4};
+  /// In fp8 and NVFP4 without ZeRO, which cannot gather weights in that form: their copies for the GEMMs.
+  Bytes quantized_copies;
 
   Bytes gradient_message() const { return std::min(gradient, reduced); }
 };
@@ -97,6 +121,8 @@ struct StateBytes {
 struct Design {
   /// `--recompute selective` saves every other GEMM's output, instead of recomputing named modules.
   bool selective_by_operation = false;
+  /// `--recompute selective` recomputes the modules that the user names, and cannot take a dense MLP's activation.
+  bool selective_by_module = false;
   /// `--recompute selective` recomputes each feed-forward block, and nothing else.
   bool selective_feed_forward = false;
   /// Gradients are summed and weights gathered a layer at a time, so the embedding's are never hidden.
@@ -117,7 +143,12 @@ struct Design {
   bool own_gpu_kernels = false;
   /// GEMMs in fp32 use TF32.
   bool tf32 = true;
+  /// DeepEP stands for the best that the cluster allows: HybridEP in racks of NVLink, or else DeepEP or alltoall.
   Dispatch dispatch = Dispatch::Flat;
+  ContextComm context_comm = ContextComm::Ring;
+  // Whether it does these unless told otherwise.
+  bool compiles = false;
+  bool fuses_loss = true;
   /// Routed tokens follow Caravan's hop plans.
   bool hop_plans = false;
   /// ZeRO's shards of gradients and weights can follow the optimizer to the host.
@@ -158,14 +189,20 @@ struct Speed {
   double fp8_expert_passes = 1;
   double dequantize_passes = 1;
   double optimizer_passes = 1;
+  // Those passes without torch.compile, and the logits' without a fused loss, as multiples. 1 if there is no choice.
+  double eager_passes = 1;
+  double unfused_loss_passes = 1;
+  /// The share of the host's time that is left under CUDA graphs; 1 if it has none.
+  double graphed_issue = 1;
   // The host's time to issue one operation, one collective, one pass of a pipeline, and the rest of a step.
   Seconds operation;
   Seconds routed_operation;
   Seconds collective;
   Seconds pipeline_pass;
   Seconds step;
-  /// The standard deviation of 128 or more experts' loads over their mean, under dropless routing.
-  double load_spread = 1.2;
+  /// The standard deviation of 128 or more experts' loads over their mean, under dropless routing. Left out, it
+  /// follows from how the model is balanced.
+  std::optional<double> load_spread;
   /// The share of a layer's computing that CPU ranks lose to waiting for each other, if they exchange within the layer.
   double lockstep = 0;
   /// The busiest rank's tokens over the mean, for a framework that balances its experts; 1 for one that does not.
@@ -192,21 +229,36 @@ struct Footprint {
   // What these save for the backward pass, as multiples of what a fused kernel saves.
   double norm = 1;
   double activation = 1;
+  // The same without torch.compile, as further multiples.
+  double eager_norm = 1;
+  double eager_activation = 1;
   /// Copies of the routed tokens that are saved beyond the experts' input.
   double routed_copies = 0;
   /// At the peak of the loss.
   Bytes logit{6};
+  /// What a loss that is not fused adds to that.
+  Bytes unfused_logit;
   /// Layers' worth of 16-bit weights that stay in buffers for gradients and communication.
   double buffer_layers = 0;
   Bytes buffers;
   // What the allocator holds beyond what is in use, as shares of the short-lived tensors and of the state.
   double slack = 0.1;
   double state_slack = 0;
+  /// The share by which nine in ten real runs reserve at most more than was predicted.
+  double uncertainty = 0.1;
+};
+
+/// What the published runs behind a profile have used.
+struct Evidence {
+  std::vector<int> zero_stages;
+  std::vector<layout::ScheduleKind> schedules;
 };
 
 /// A training framework, as data. Each is a file in presets/frameworks/.
 struct Framework {
   std::string name;
+  /// The preset that it is or starts from; empty for none.
+  std::string base;
   Rules rules;
   StateBytes state;
   StateBytes fp16_state;
@@ -214,6 +266,7 @@ struct Framework {
   Speed speed;
   Overlap overlap;
   Footprint footprint;
+  Evidence evidence;
   /// Something that its users should read with every plan.
   std::string note;
   /// The text of the user's own profile; nothing for a preset.

@@ -167,11 +167,26 @@ Verdict Rulebook::broken_by_pipeline(const layout::Layout& layout) const {
   return std::nullopt;
 }
 
+Verdict Rulebook::broken_by_shard_degree(const layout::Layout& layout) const {
+  const int shards = layout.shard_degree;
+  if (shards == 0) return std::nullopt;
+  if (!framework_.rules.hybrid_shards) return fmt::format("{} has no --shard-degree", framework_.name);
+  if (layout.zero == 0) return "--shard-degree needs --zero above 0";
+  if (layout.order != layout::Order::PipelineLast) return "--shard-degree needs --order tp-dp-pp";
+  if (layout.dp(job_) % shards != 0)
+    return fmt::format("--shard-degree {} does not divide the {}", shards,
+                       counted(layout.dp(job_), "data-parallel rank"));
+  if (shards * layout.tp * layout.cp % (layout.ep * layout.etp) == 0) return std::nullopt;
+  return fmt::format("--ep {} x --etp {} does not divide --shard-degree {} x --tp {} x --cp {}", layout.ep, layout.etp,
+                     shards, layout.tp, layout.cp);
+}
+
 Verdict Rulebook::broken_by_memory_savers(const layout::Layout& layout) const {
   const Rules& rules = framework_.rules;
   if (!has(rules.zero_stages, layout.zero)) {
     return fmt::format("{} has no --zero {}; it has {}", framework_.name, layout.zero, join(rules.zero_stages));
   }
+  if (auto verdict = broken_by_shard_degree(layout)) return verdict;
   if (layout.pp > 1 && layout.zero > rules.highest_zero_with_pipeline) {
     return fmt::format("{} pipelines only up to --zero {}", framework_.name, rules.highest_zero_with_pipeline);
   }

@@ -32,6 +32,8 @@ class Rulebook {
   bool suits_heads(int tp) const;
 
  private:
+  std::optional<std::string> broken_by_shard_degree(const layout::Layout& layout) const;
+
   struct Heads {
     std::int64_t queries;
     std::int64_t kv;

@@ -51,12 +51,42 @@ void choose_method(const Partial<Software>& given, const model::Model& model, So
 
 void choose_routing(const Partial<Software>& given, Software& software) {
   const double balanced_skew = software.framework.speed.balanced_skew;
-  if (!given.has(&Software::routing)) {
-    if (!software.routing_skew && balanced_skew > 1) software.routing_skew = balanced_skew;
-    if (software.routing_skew) software.routing = Routing::Dropless;
-  }
+  if (!given.has(&Software::routing) && !software.routing_skew && balanced_skew > 1)
+    software.routing_skew = balanced_skew;
   if (software.routing_skew && software.routing != Routing::Dropless)
     throw InputError("--routing-skew needs --routing dropless, not {}", name_of(software.routing));
+}
+
+/// A setting that the profile has no price for may only say what the framework does anyway.
+void refuse_unpriced_settings(const Software& software) {
+  const Framework& framework = software.framework;
+  const Design& design = framework.design;
+  const Speed& speed = framework.speed;
+  const bool fixed = framework.rules.fixed_settings;
+  const bool selects_modules = !design.selective_by_operation && !design.selective_feed_forward;
+  for (const auto& [flag, is_unpriced] :
+       {std::pair{"--cuda-graphs", software.cuda_graphs == true && speed.graphed_issue == 1},
+        {"--compile", software.compile == !design.compiles && speed.eager_passes == 1},
+        {"--fused-loss", software.fused_loss == !design.fuses_loss && speed.unfused_loss_passes == 1},
+        {"--grouped-gemm", software.grouped_gemm == false && fixed},
+        {"--permute-fusion", software.permute_fusion == false && fixed},
+        {"--tp-overlap", software.tp_overlap == true && framework.overlap.tensor == 0},
+        {"--ep-overlap", software.ep_overlap && (fixed || (*software.ep_overlap && framework.overlap.expert == 0))},
+        {"--recompute-modules", !software.recompute_modules.empty() && !selects_modules}}) {
+    if (is_unpriced) throw InputError("{} has no choice of {}", framework.name, flag);
+  }
+}
+
+void check_recipe(const Software& software, const cluster::Accelerator& device) {
+  if (!software.fp8_recipe) return;
+  if (software.precision != cluster::Precision::Fp8) throw InputError("--fp8-recipe needs --precision fp8");
+  const double least = software.fp8_recipe == Fp8Recipe::Mxfp8       ? 10
+                       : software.fp8_recipe == Fp8Recipe::Blockwise ? 9
+                                                                     : 0;
+  if (device.compute_capability > 0 && device.compute_capability < least) {
+    throw InputError("--fp8-recipe {} needs compute capability {:.1f}, but the {} has {:.1f}",
+                     name_of(*software.fp8_recipe), least, device.name, device.compute_capability);
+  }
 }
 
 void refuse_fixed_settings(const Partial<Software>& given, const Framework& framework) {
@@ -73,13 +103,30 @@ void refuse_fixed_settings(const Partial<Software>& given, const Framework& fram
 
 void list_settings(Settings& settings, Software& software) {
   settings.add("--precision", software.precision, "TYPE", "{}").by_default("the first that the chip has");
+  settings.add("--fp8-recipe", software.fp8_recipe, "NAME", "{}").by_default("mxfp8 on Blackwell, else tensorwise");
   settings.add("--attention", software.attention, "KERNEL", "{}");
   settings
       .add("--dispatch", software.dispatch, "KIND",
-           "flat, dedup (once to each node), as-routed, or auto for the cheaper")
-      .by_default("the framework's own");
+           "A framework's alltoall, deepep, hybridep or allgather; or flat, dedup (once to each node), as-routed, auto")
+      .by_default("the framework's best on this cluster");
   settings.add("--[no-]overlap", software.overlap, "", "Use the framework's overlaps of communication and compute");
+  settings.add("--[no-]tp-overlap", software.tp_overlap, "", "Hide tensor parallelism's collectives in the GEMMs")
+      .by_default("as --overlap");
+  settings.add("--[no-]ep-overlap", software.ep_overlap, "", "Hide the all-to-all behind another micro-batch")
+      .by_default("as --overlap");
+  settings.add("--cp-comm", software.cp_comm, "KIND", "Of context parallelism: {}").by_default("the framework's own");
+  settings.add("--[no-]cuda-graphs", software.cuda_graphs, "", "Replay each layer's kernels from a graph")
+      .by_default("on in racks of NVLink");
+  settings.add("--[no-]compile", software.compile, "", "Use torch.compile").by_default("the framework's own");
+  settings.add("--[no-]fused-loss", software.fused_loss, "", "Compute the cross-entropy without copies of the logits")
+      .by_default("the framework's own");
+  settings.add("--[no-]grouped-gemm", software.grouped_gemm, "", "Multiply for all local experts at once")
+      .by_default("on");
+  settings.add("--[no-]permute-fusion", software.permute_fusion, "", "Sort tokens by expert in one kernel")
+      .by_default("on");
   settings.add("--selective", software.selective, "PARTS", "What --recompute selective recomputes: {}");
+  settings.add("--recompute-modules", software.recompute_modules, "LIST", "The same by module: {}")
+      .excludes("--selective");
   settings.add("--method", software.method, "NAME", "{}");
   settings.add("--lora-rank", software.lora_rank, "N", "Of each adapter").range(1, 1 << 16);
   settings.add("--lora-targets", software.lora_targets, "LIST", "Such as q_proj,v_proj, or all")
@@ -95,6 +142,11 @@ void list_settings(Settings& settings, Software& software) {
       .choices({"fp32", "bf16", "fp16"});
   settings.add("--loss-chunks", software.loss_chunks, "N", "Compute the logits in this many parts").range(1, 1 << 20);
   settings.add("--token-size", software.token_size, "SIZE", "Read from storage for each token");
+}
+
+std::vector<std::string> tuning_flags() {
+  return {"--dispatch",    "--overlap", "--tp-overlap", "--ep-overlap",   "--cp-comm",       "--attention",
+          "--cuda-graphs", "--compile", "--fused-loss", "--grouped-gemm", "--permute-fusion"};
 }
 
 void list_settings(Settings& settings, SoftwareRequest& request) {
@@ -114,6 +166,9 @@ Software choose_software(const SoftwareRequest& request, const cluster::Accelera
       load_framework(request.framework.value_or(device.kind == cluster::DeviceKind::Cpu ? "caravan" : "generic"));
   if (software.framework.rules.fixed_settings) refuse_fixed_settings(given, software.framework);
   software.precision = choose_precision(software.framework, device, given[&Software::precision]);
+  refuse_unpriced_settings(software);
+  check_recipe(software, device);
+  std::ranges::sort(software.recompute_modules);
   choose_method(given, model, software);
   choose_routing(given, software);
   return software;

@@ -9,6 +9,9 @@ namespace caravan::framework {
 /// All but the framework itself.
 void list_settings(Settings& settings, Software& software);
 
+/// The flags of those that change how fast a job runs, and not what it computes.
+std::vector<std::string> tuning_flags();
+
 /// The software as far as the user has named it.
 struct SoftwareRequest {
   /// A preset, or the path of a profile.

@@ -33,23 +33,49 @@ constexpr auto names(Selective /*tag*/) {
   return std::to_array<std::string_view>({"as-needed", "cheap", "feed-forward"});
 }
 
+/// By Megatron-LM's names.
+enum class Module { CoreAttention, Norms, LatentExpansion, ExpertActivation, Mlp, Moe, SharedExperts };
+constexpr auto names(Module /*tag*/) {
+  return std::to_array<std::string_view>(
+      {"core_attn", "layernorm", "mla_up_proj", "moe_act", "mlp", "moe", "shared_experts"});
+}
+
+/// What one scale of fp8 covers: a tensor, as it is now or was in earlier steps; 128 values; or 32.
+enum class Fp8Recipe { Tensorwise, Delayed, Blockwise, Mxfp8 };
+constexpr auto names(Fp8Recipe /*tag*/) {
+  return std::to_array<std::string_view>({"tensorwise", "delayed", "blockwise", "mxfp8"});
+}
+
 /// Of the optimizer's moments.
 enum class StatePrecision { Fp32, Bf16, Int8 };
 constexpr auto names(StatePrecision /*tag*/) { return std::to_array<std::string_view>({"fp32", "bf16", "int8"}); }
 
-/// A framework and how it is set up: all that the planner knows of the software.
+/// A framework and how it is set up: all that the planner knows of the software. estimate/settled.h says what a setting
+/// that is left out comes to.
 struct Software {
   Framework framework;
   cluster::Precision precision = cluster::Precision::Bf16;
+  std::optional<Fp8Recipe> fp8_recipe;
   AttentionKernel attention = AttentionKernel::Flash;
   /// Off, the framework's optional overlaps of communication are not used.
   bool overlap = true;
+  // Each of these two wins over that.
+  std::optional<bool> tp_overlap;
+  std::optional<bool> ep_overlap;
+  std::optional<ContextComm> cp_comm;
+  std::optional<bool> cuda_graphs;
+  std::optional<bool> compile;
+  std::optional<bool> fused_loss;
+  std::optional<bool> grouped_gemm;
+  std::optional<bool> permute_fusion;
   Selective selective = Selective::AsNeeded;
+  /// In the place of `selective`.
+  std::vector<Module> recompute_modules;
   Method method = Method::Full;
   int lora_rank = 16;
   /// Names of projections; empty for all.
   std::vector<std::string> lora_targets;
-  Routing routing = Routing::Balanced;
+  Routing routing = Routing::Dropless;
   /// The framework's own, if left out.
   std::optional<Dispatch> dispatch;
   /// The busiest expert rank's routed tokens over the mean, if it is known.

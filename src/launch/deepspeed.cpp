@@ -118,7 +118,7 @@ Target deepspeed_target() {
                                           {"--offload", {"optimizer"}},
                                           {"--precision", {"fp16", "fp32"}},
                                           {"--attention"},
-                                          {"--dispatch", {"flat"}},
+                                          {"--dispatch", {"flat", "alltoall"}},
                                           {"--overlap"},
                                           {"--state-precision", {"fp32"}},
                                           {"--gradient-precision"},

@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "base/text.h"
+#include "framework/settings.h"
 
 namespace caravan::launch {
 
@@ -41,10 +42,23 @@ std::string Export::torchrun() const {
 
 // Python reads an encoding from the first two lines, so users' text starts on the third.
 std::string Export::heading() const {
+  const std::string assumed = assumed_flags();
   return fmt::format(
-      "# Planned by Caravan: {}.\n# Predicted: {} a step; PyTorch reserves up to {} on each GPU.\n# {} on {} of {}.\n",
+      "# Planned by Caravan: {}.\n# Predicted: {} a step; PyTorch reserves up to {} on each GPU.\n# {} on {} of "
+      "{}.\n{}",
       layout::describe(layout, job), to_string(plan.step_time), to_string(plan.peak(&estimate::StageMemory::reserved)),
-      printable(model.name), counted(job.gpus, "GPU"), printable(cluster.name));
+      printable(model.name), counted(job.gpus, "GPU"), printable(cluster.name),
+      assumed.empty() ? "" : fmt::format("{}{}\n", kAssumedMark, assumed));
+}
+
+std::string Export::assumed_flags() const {
+  framework::Software assumed;
+  if (software.routing == framework::Routing::Balanced && model.experts() > 0) assumed.routing = software.routing;
+  assumed.routing_skew = software.routing_skew;
+  assumed.token_size = software.token_size;
+  std::vector<std::string> flags;
+  for_each_difference(assumed, {}, [&](const Setting& setting) { flags.push_back(join(setting.words(), " ")); });
+  return join(flags, " ");
 }
 
 // A JSON string is a Python string too.

@@ -10,6 +10,7 @@
 #include "base/json_writer.h"
 #include "estimate/plan.h"
 #include "estimate/problem.h"
+#include "estimate/settled.h"
 #include "model/config.h"
 
 // Turns a plan into what starts it in another framework. docs/export.md describes each target.
@@ -71,7 +72,8 @@ struct Export {
   const model::Model& model = problem.model;
   const cluster::Cluster& cluster = problem.cluster;
   const layout::Job& job = problem.job;
-  const framework::Software& software = problem.software;
+  /// With a value for every setting that the plan has a use for.
+  const framework::Software software = estimate::settled(problem, plan);
   const layout::Layout& layout = plan.layout;
 
   /// Throws "TARGET cannot express `what`; `advice`".
@@ -87,9 +89,14 @@ struct Export {
   int ranks_per_node() const;
   /// "torchrun" with its options for the size of the job.
   std::string torchrun() const;
-  /// Comment lines, for a shell or Python, that say which plan this is.
+  /// Comment lines, for a shell or Python, that say which plan this is and what it assumes.
   std::string heading() const;
+  /// The flags of what the prediction assumes of the data and the routers, which no launch has an argument for.
+  std::string assumed_flags() const;
 };
+
+/// Starts the comment line of a launch that holds its `assumed_flags`.
+inline constexpr std::string_view kAssumedMark = "# Caravan assumes: ";
 
 /// A Python literal for any text.
 std::string python_text(std::string_view text);

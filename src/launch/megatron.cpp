@@ -215,7 +215,8 @@ void add_degrees(const Export& planned, const Architecture& architecture, Flags&
   if (!architecture.moe) return;
   flags.add("--expert-model-parallel-size", layout.ep);
   flags.add("--expert-tensor-parallel-size", layout.etp);
-  const bool deduplicates = planned.layout.ep > 1 && planned.software.dispatch == framework::Dispatch::Dedup;
+  const bool deduplicates = planned.layout.ep > 1 && (planned.software.dispatch == framework::Dispatch::Dedup ||
+                                                      planned.software.dispatch == framework::Dispatch::DeepEp);
   flags.add("--moe-token-dispatcher-type", deduplicates ? "flex" : "alltoall");
   flags.add("--moe-grouped-gemm");
   flags.add("--moe-permute-fusion");
@@ -427,13 +428,21 @@ Target megatron_target() {
                                           {"--recomputed-per-chunk"},
                                           {"--precision"},
                                           {"--attention"},
-                                          {"--dispatch", {"flat", "dedup"}},
+                                          {"--dispatch"},
+                                          {"--fp8-recipe"},
+                                          {"--tp-overlap"},
+                                          {"--ep-overlap"},
+                                          {"--cp-comm"},
+                                          {"--cuda-graphs"},
+                                          {"--fused-loss"},
+                                          {"--recompute-modules"},
                                           {"--overlap"},
                                           {"--selective"},
                                           {"--routing"},
                                           {"--state-precision", {"bf16", "fp32"}},
                                           {"--gradient-precision"},
-                                          {"--loss-chunks", {"1"}}}};
+                                          {"--loss-chunks", {"1"}}},
+          .is_chosen_on_gpus = true};
 }
 
 }  // namespace caravan::launch

@@ -133,7 +133,10 @@ Target caravan_target() {
                                           {"--lora-targets"},
                                           {"--routing"},
                                           {"--state-precision", {"fp32"}},
-                                          {"--gradient-precision", {"fp32"}}}};
+                                          {"--gradient-precision", {"fp32"}}},
+          // It joins the choice once scripts/gpu-check has passed on a GPU.
+          .is_chosen_on_gpus = false,
+          .loads_weights = true};
 }
 
 Target generic_target() {

@@ -13,7 +13,7 @@ namespace {
 
 /// These say what the prediction assumes of the data and the routers. No launch has anything to set for them.
 const std::vector<Handled>& assumptions() {
-  static const std::vector<Handled> kAssumptions{{"--routing", {"dropless"}}, {"--routing-skew"}, {"--token-size"}};
+  static const std::vector<Handled> kAssumptions{{"--routing", {"balanced"}}, {"--routing-skew"}, {"--token-size"}};
   return kAssumptions;
 }
 
@@ -32,7 +32,9 @@ bool covers(const Handled* handled, const Setting& setting) {
 template <typename Visit>
 void for_each_to_follow(const Export& planned, Visit visit) {
   layout::Layout layout = planned.layout;
-  framework::Software software = planned.software;
+  estimate::Problem problem = planned.problem;
+  problem.software = planned.software;
+  framework::Software software = estimate::without_idle_settings(problem, layout);
   layout::Layout plain_layout;
   framework::Software plain_software;
   if (layout.pp == 1) {
@@ -40,13 +42,10 @@ void for_each_to_follow(const Export& planned, Visit visit) {
     layout.layers_per_chunk.clear();
   }
   if (!planned.recomputes_partly()) layout.recomputed_per_chunk.clear();
-  if (layout.recompute != layout::Recompute::Selective) software.selective = plain_software.selective;
-  if (layout.ep == 1) software.dispatch.reset();
   if (software.dispatch == framework::Dispatch::AsRouted) {
     const model::ExpertGroups& groups = planned.model.find<model::Moe>()->groups;
     if (groups.chosen >= groups.count) software.dispatch = framework::Dispatch::Flat;
   }
-  if (planned.model.experts() == 0) software.routing = plain_software.routing;
 
   Settings defaults(plain_layout);
   defaults.include(plain_software);
@@ -76,20 +75,6 @@ void refuse_unhandled(const Target& target, const Export& planned) {
   });
 }
 
-/// The same layout and split, predicted with the target's profile.
-std::string prediction_under(estimate::Problem problem, const framework::Framework& target,
-                             const estimate::Plan& plan) {
-  const std::string planned_for = std::exchange(problem.software.framework, target).name;
-  layout::Layout layout = plan.layout;
-  if (layout.pp > 1) layout.layers_per_chunk = plan.layers_per_chunk;
-  const estimate::Plan other = estimate::Estimator(problem).estimate(layout);
-  return fmt::format("the plan was made for {}; under {} expect {} a step, and {}", planned_for, target.name,
-                     to_string(other.step_time),
-                     other.fits() ? "it fits"
-                                  : fmt::format("it lacks {} of memory: plan again with --framework {}",
-                                                to_string(other.shortfall()), target.name));
-}
-
 /// What holds of the plan whatever runs it.
 void add_plan_notes(const Export& planned, std::vector<std::string>& notes) {
   if (!planned.plan.fits()) {
@@ -100,6 +85,19 @@ void add_plan_notes(const Export& planned, std::vector<std::string>& notes) {
     notes.push_back(fmt::format("{} do not fill whole nodes, so each node gets {}; the plan assumed full ones",
                                 counted(planned.job.gpus, "rank"), planned.ranks_per_node()));
   }
+}
+
+Launch write(const Target& target, const Export& planned) {
+  if (target.rule != nullptr) {
+    if (const auto refusal = target.rule(planned.problem, planned.layout))
+      planned.refuse_if(true, refusal->what, refusal->remedy);
+  }
+  Launch launch = target.write(planned);
+  launch.target = target.name;
+  refuse_unhandled(target, planned);
+  // A target that hands the plan on has these from its runner.
+  if (target.handles) add_plan_notes(planned, launch.notes);
+  return launch;
 }
 
 template <typename Condition>
@@ -134,23 +132,31 @@ const Target& target_named(std::string_view name) {
   return targets().at(std::ranges::find(targets(), name, &Target::name) - targets().begin());
 }
 
+const Target* target_of(const framework::Framework& framework) {
+  const auto found = std::ranges::find(targets(), framework.base, &Target::name);
+  return found == targets().end() || found->name == kUsersScript || !found->runner ? nullptr : &*found;
+}
+
 Launch make_launch(const Target& target, Export planned) {
   planned.target = target.name;
-  std::optional<framework::Framework> profile;
-  if (!target.profile.empty()) {
-    profile = framework::preset_framework(std::string(target.profile));
-    if (const auto rule = framework::Rulebook(planned.job, planned.model, *profile).broken_by(planned.layout)) {
-      planned.refuse("this layout: " + *rule, "plan again with --framework " + profile->name);
-    }
-  }
-  Launch launch = target.write(planned);
-  launch.target = target.name;
-  refuse_unhandled(target, planned);
-  // A target that hands the plan on has these from its runner.
-  if (target.handles) add_plan_notes(planned, launch.notes);
-  if (profile && profile->name != planned.software.framework.name) {
-    launch.notes.push_back(prediction_under(planned.problem, *profile, planned.plan));
-  }
+  if (target.profile.empty()) return write(target, planned);
+  const framework::Framework profile = framework::preset_framework(std::string(target.profile));
+  if (const auto rule = framework::Rulebook(planned.job, planned.model, profile).broken_by(planned.layout))
+    planned.refuse("this layout: " + *rule, "plan again with --framework " + profile.name);
+  if (planned.software.framework.base == profile.name) return write(target, planned);
+
+  // The launch is of what the plan comes to under the target's own profile.
+  estimate::Problem problem = planned.problem;
+  problem.software.framework = profile;
+  if (!profile.rules.trains_mtp_layers)
+    planned.refuse_if(!problem.model.mtp_layers.empty(), "multi-token prediction", "--no-mtp");
+  layout::Layout layout = planned.layout;
+  if (layout.pp > 1) layout.layers_per_chunk = planned.plan.layers_per_chunk;
+  const estimate::Plan plan = estimate::Estimator(problem).estimate(layout);
+  Launch launch = write(target, {target.name, planned.config, problem, plan, planned.submission});
+  launch.notes.push_back(fmt::format("the plan was made for {}; under {} expect {} a step, and {}",
+                                     planned.software.framework.name, profile.name, to_string(plan.step_time),
+                                     plan.fits() ? "it fits" : "plan again with --framework " + profile.name));
   return launch;
 }
 

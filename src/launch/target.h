@@ -4,6 +4,7 @@
 #include <cstdint>
 
 #include "launch/launch.h"
+#include "launch/reading.h"
 
 namespace caravan::launch {
 
@@ -55,6 +56,13 @@ struct Handled {
   std::vector<std::string> values;
 };
 
+/// One of a framework's own arguments, as its users write it.
+struct Argument {
+  std::string name;
+  /// Empty for a switch.
+  std::string value;
+};
+
 struct Target {
   std::string_view name;
   /// What it prints, or else what it runs.
@@ -66,6 +74,17 @@ struct Target {
   std::string_view profile;
   /// Any other setting that is away from its default is refused. Nothing for a target that hands all of them on.
   std::optional<std::vector<Handled>> handles;
+  /// All that `write` would refuse of a layout that its profile allows, alone or together with the software, so that
+  /// no search offers it. What `write` refuses under every layout need not be here.
+  estimate::LaunchRule rule = nullptr;
+  /// Those that set the layout and the software, which is settled. It refuses nothing.
+  std::vector<Argument> (*arguments)(const estimate::Problem& problem, const estimate::Plan& plan) = nullptr;
+  /// Nothing for a file that is not of its kind.
+  std::optional<StatedLaunch> (*read)(const LaunchText& launch) = nullptr;
+  /// Its launch needs no code of the user's, so `plan` and `rent` may choose it on GPUs.
+  bool is_chosen_on_gpus = false;
+  /// Its launch starts from a Hugging Face model's weights.
+  bool loads_weights = false;
 };
 
 // Each is defined in the file of its name, or in runners.cpp.
@@ -91,6 +110,9 @@ std::vector<std::string> writer_names();
 std::vector<std::string> runner_names();
 /// The name must be one of those.
 const Target& target_named(std::string_view name);
+
+/// The target that launches a profile, or the preset that it starts from; null if there is none.
+const Target* target_of(const framework::Framework& framework);
 
 /// These two refuse, as bad input, whatever the target cannot express.
 Launch make_launch(const Target& target, Export planned);

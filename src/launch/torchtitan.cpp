@@ -439,13 +439,17 @@ Target torchtitan_target() {
                                           {"--schedule"},
                                           {"--layers-per-chunk"},
                                           {"--precision", {"fp32"}},
-                                          {"--dispatch", {"flat"}},
+                                          {"--dispatch", {"flat", "alltoall"}},
+                                          {"--compile"},
+                                          {"--cp-comm", {"all-gather"}},
+                                          {"--tp-overlap"},
                                           {"--method", {"lora"}},
                                           {"--lora-rank"},
                                           {"--lora-targets"},
                                           {"--state-precision", {"bf16", "fp32"}},
                                           {"--gradient-precision", {"fp32"}},
-                                          {"--loss-chunks"}}};
+                                          {"--loss-chunks"}},
+          .is_chosen_on_gpus = true};
 }
 
 }  // namespace caravan::launch

@@ -200,6 +200,7 @@ Target trl_target() {
           .help = "a Python script",
           .write = to_trl,
           .runner = Runner{trl_step, trl_on_cloud},
+          .profile = "trl",
           .handles = std::vector<Handled>{{"--micro-batch"},
                                           {"--zero"},
                                           {"--recompute", {"full"}},
@@ -211,7 +212,11 @@ Target trl_target() {
                                           {"--lora-rank"},
                                           {"--lora-targets"},
                                           {"--state-precision", {"fp32"}},
-                                          {"--gradient-precision"}}};
+                                          {"--gradient-precision"},
+                                          {"--compile"},
+                                          {"--fused-loss"}},
+          .is_chosen_on_gpus = true,
+          .loads_weights = true};
 }
 
 }  // namespace caravan::launch

@@ -20,6 +20,7 @@ class Grid {
         etp_(layout.etp),
         pp_(layout.pp),
         stage_(job.gpus / layout.pp),
+        replicas_(layout.replicas(job)),
         between_(layout.order == Order::DataLast ? layout.pp : 1) {}
 
   cluster::GroupShape tensor() const { return {tp_, 1}; }
@@ -35,6 +36,9 @@ class Grid {
   cluster::GroupShape stage() const { return {stage_, 1}; }
   /// The ranks that hold the same experts.
   cluster::GroupShape expert_data() const { return {stage_ / ep_ / etp_, ep_ * etp_ * between_}; }
+  /// Of the ranks that hold the same weights, those that ZeRO shards them over; and those that hold the same shard.
+  cluster::GroupShape shards(cluster::GroupShape copies) const { return {copies.size / replicas_, copies.stride}; }
+  cluster::GroupShape replicas() const { return {replicas_, stage_ / replicas_}; }
   cluster::GroupShape pipeline() const { return {pp_, between_ > 1 ? tp_ : stage_}; }
 
  private:
@@ -44,6 +48,7 @@ class Grid {
   int etp_;
   int pp_;
   int stage_;
+  int replicas_;
   /// How many pipeline ranks lie between two copies of a weight.
   int between_;
 };

@@ -1,8 +1,18 @@
 #include "layout/layout.h"
 
+#include <algorithm>
+#include <cmath>
+
+#include "base/math.h"
 #include "layout/settings.h"
 
 namespace caravan::layout {
+
+int default_batch(int seq, int gpus) {
+  const double wanted = std::max(1.0, 0x1p22 / seq);
+  if (gpus <= wanted) return gpus * static_cast<int>(std::lround(wanted / gpus));
+  return std::ranges::min(divisors(gpus), {}, [&](int batch) { return std::abs(std::log(batch / wanted)); });
+}
 
 Layout completed(const LayoutChoices& choices, int default_zero) {
   Layout layout = *choices;
@@ -26,7 +36,8 @@ std::string describe(const Layout& layout, const Job& job) {
   if (layout.order == Order::DataLast) parts.emplace_back("pipeline inside data parallelism");
   if (!layout.layers_per_chunk.empty()) parts.emplace_back("layers balanced by cost");
   const std::string_view amount = layout.recomputed_per_chunk.empty() ? name_of(layout.recompute) : "partial";
-  parts.push_back(fmt::format("micro-batch {}, ZeRO-{}, {} recomputation", layout.micro_batch, layout.zero,
+  parts.push_back(fmt::format("micro-batch {}, ZeRO-{}{}, {} recomputation", layout.micro_batch, layout.zero,
+                              layout.shard_degree > 0 ? fmt::format(" over {} ranks", layout.shard_degree) : "",
                               layout.recompute == Recompute::None ? "no" : amount));
   if (layout.tp > 1 && !layout.sequence_parallel) parts.emplace_back("no sequence parallelism");
   if (layout.offload != Offload::None) parts.push_back(fmt::format("{} offloaded", name_of(layout.offload)));

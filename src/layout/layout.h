@@ -45,6 +45,9 @@ struct Job {
   std::int64_t tokens_per_step() const { return std::int64_t{seq} * global_batch; }
 };
 
+/// The global batch nearest to 4M tokens that the GPUs can share out: a multiple of their number, or else a divisor.
+int default_batch(int seq, int gpus);
+
 /// How a job is spread over its GPUs. A pipeline stage's ranks form tp x cp x dp for the dense layers, and the same
 /// ranks form etp x ep x expert-dp for the experts. Both kinds of data parallelism are what remains.
 struct Layout {
@@ -58,6 +61,8 @@ struct Layout {
   /// In sequences.
   int micro_batch = 1;
   int zero = 0;
+  /// The data-parallel ranks over which ZeRO shards, each set being a replica of the others (HSDP); 0 for all.
+  int shard_degree = 0;
   Recompute recompute = Recompute::None;
   Offload offload = Offload::None;
   /// Only ever true with tensor parallelism.
@@ -71,6 +76,7 @@ struct Layout {
 
   int dp(const Job& job) const { return job.gpus / pp / tp / cp; }
   int expert_dp(const Job& job) const { return job.gpus / pp / ep / etp; }
+  int replicas(const Job& job) const { return shard_degree > 0 ? dp(job) / shard_degree : 1; }
   int chunks() const { return pp * vpp; }
   /// How many one data-parallel rank works through in a step.
   int micro_batches(const Job& job) const { return job.global_batch / dp(job) / micro_batch; }

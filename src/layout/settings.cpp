@@ -20,6 +20,9 @@ void list_settings(Settings& settings, Layout& layout) {
   add("--etp", layout.etp, "N", "Tensor parallelism within each expert").range(1, kMaxGpus);
   add("--micro-batch", layout.micro_batch, "N", "Sequences in one pass").range(1, kMaxGlobalBatch);
   add("--zero", layout.zero, "STAGE", "Shard 1: the optimizer state, 2: gradients too, 3: weights too").range(0, 3);
+  add("--shard-degree", layout.shard_degree, "N", "Data-parallel ranks that ZeRO shards over (HSDP); 0 for all")
+      .range(0, kMaxGpus)
+      .newly_stored();
   add("--recompute", layout.recompute, "MODE", "{}");
   add("--offload", layout.offload, "WHAT", "{}");
   add("--[no-]sequence-parallel", layout.sequence_parallel, "",

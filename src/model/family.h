@@ -44,6 +44,7 @@ struct Family {
   bool fused_qkv = false;
   /// The text model is under `text_config`, beside encoders for other media.
   bool multimodal = false;
+  bool balanced_by_bias = false;
 
   bool is_trainable() const { return numerics && tensors; }
 };

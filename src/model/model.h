@@ -188,6 +188,8 @@ struct Model {
   bool norm_after = false;
   /// Residual streams that hyper-connections mix around every block; 0 for one plain stream.
   std::int64_t streams = 0;
+  /// A bias for each expert steers the routers towards even loads, as in DeepSeek-V3. Otherwise only a loss does.
+  bool balanced_by_bias = false;
 
   int layer_count() const { return static_cast<int>(layers.size()); }
   /// Values per token that pass from one layer to the next.

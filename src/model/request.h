@@ -18,8 +18,9 @@ Settings::Row list_model(Settings& settings, Text& field) {
 inline constexpr int kDefaultSeq = 4096;
 
 inline Settings::Row list_seq(Settings& settings, std::optional<int>& seq) {
-  return settings.add("--seq", seq, "N", "Tokens in a sequence")
+  return settings.add("--seq", seq, "N", "Tokens in a sequence; 128k is 131,072")
       .range(1, kMaxSequence)
+      .in_binary()
       .by_default(std::to_string(kDefaultSeq));
 }
 

@@ -2,6 +2,7 @@
 
 #include "base/report/csv.h"
 #include "estimate/estimator.h"
+#include "estimate/settled.h"
 #include "plan/findings.h"
 
 namespace caravan {
@@ -145,6 +146,22 @@ void list_columns(Columns<VersusRow>& columns) {
 
 }  // namespace
 
+static void list_columns(Columns<GivenLaunch>& columns) {
+  columns.name("GivenLaunch", "The launch that was read, and what to change in it.");
+  columns.add("path", &GivenLaunch::path);
+  columns.add("unread", &GivenLaunch::unread);
+  columns.add("plan", [](const GivenLaunch& launch) { return row_of(launch.plan); });
+  columns.add("changes", &GivenLaunch::changes);
+  columns.add("faster_settings", &GivenLaunch::faster);
+}
+
+static void list_columns(Columns<Contender>& columns) {
+  columns.name("Contender", "A framework's best plan, or why it has none.");
+  columns.add("framework", &Contender::framework);
+  columns.add("plan", [](const Contender& contender) { return row_of(contender.plan); });
+  columns.add("refusal", [](const Contender& contender) { return unless_empty(contender.refusal); });
+}
+
 static void list_columns(Columns<Answer>& columns) {
   columns.add("bottleneck", [](const Answer& answer) {
     return BottleneckRow{answer.explanation.bottleneck, answer.best().step_time};
@@ -155,11 +172,12 @@ static void list_columns(Columns<Answer>& columns) {
   columns.add("model", [](const Answer& answer) { return answer.problem.model.name; });
   columns.add("cluster", [](const Answer& answer) { return answer.problem.cluster.name; });
   columns.add("job", [](const Answer& answer) { return answer.problem.job; });
-  columns.add("software", [](const Answer& answer) { return answer.problem.software; });
   columns.add("hardware_backed", [](const Answer& answer) { return answer.problem.cluster.backed(); });
   columns.add("assumptions", [](const Answer& answer) { return assumptions(answer.problem); });
   columns.add("warnings", [](const Answer& answer) { return plan_warnings(answer.problem); });
   columns.add("remedies", &Answer::remedies);
+  columns.add("launch_refusal", &Answer::launch_refusal);
+  columns.add("launch", &Answer::given).omit_null();
 }
 
 Answer::Answer(estimate::Problem posed, std::vector<Plan> found, const layout::LayoutChoices& choices,
@@ -173,13 +191,13 @@ Answer::Answer(estimate::Problem posed, std::vector<Plan> found, const layout::L
 std::vector<PlanRow> Answer::rows() const {
   std::vector<PlanRow> all;
   all.reserve(plans.size());
-  for (const Plan& plan : plans) all.emplace_back(plan, terms);
+  for (const Plan& plan : plans) all.emplace_back(plan, terms).software = estimate::settled(problem, plan);
   return all;
 }
 
 void list_columns(Columns<Estimate>& columns) {
   columns.name("Estimate", "One layout's plan, with its explanation.");
-  columns.include([](const Estimate& answer) { return PlanRow(answer.best(), answer.terms); }, kInJson);
+  columns.include([](const Estimate& answer) { return answer.rows().front(); }, kInJson);
   columns.add("operations", [](const Estimate& answer) {
     return estimate::Estimator(answer.problem).operations(answer.best().layout);
   });
@@ -189,6 +207,7 @@ void list_columns(Columns<Estimate>& columns) {
 void list_columns(Columns<Ranking>& columns) {
   columns.name("Ranking", "The plans, best first, or the nearest misses if none fits.");
   columns.add("plans", &Ranking::rows);
+  columns.add("software", [](const Ranking& answer) { return estimate::settled(answer.problem, answer.best()); });
   columns.add("ties", [](const Ranking& answer) { return answer.explanation.ties; });
   const auto versus = [](const Ranking& answer) {
     const std::optional<search::Attempt>& rival = answer.explanation.versus;
@@ -196,6 +215,8 @@ void list_columns(Columns<Ranking>& columns) {
   };
   columns.add("versus", versus).omit_null();
   columns.include([](const Ranking& answer) -> const Answer& { return answer; });
+  columns.add("headroom", [](const Ranking& answer) { return answer.problem.limits.headroom; });
+  columns.add("frameworks", &Ranking::contenders);
   columns.add("scaling", [](const Ranking& answer) { return answer.scaling.empty() ? nullptr : &answer.scaling; })
       .omit_null();
   columns

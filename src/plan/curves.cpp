@@ -29,6 +29,7 @@ html::Point point_of(const Plan& plan) { return {memory_of(plan) / kGiB, plan.to
 std::vector<Plan> leaner_plans(estimate::Problem problem, const layout::LayoutChoices& fixed, const Plan& best) {
   constexpr std::size_t kMost = 4;
   std::vector<Plan> plans;
+  problem.limits.headroom = 0;
   while (best.fits() && plans.size() < kMost) {
     problem.cluster.accelerator.memory =
         0.8 * (plans.empty() ? best : plans.back()).peak(&estimate::StageMemory::total);

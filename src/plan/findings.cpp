@@ -4,6 +4,7 @@
 
 #include "base/names.h"
 #include "base/report/table.h"
+#include "estimate/evidence.h"
 
 namespace caravan::plan {
 namespace {
@@ -28,6 +29,14 @@ std::string ties_sentence(const std::vector<Plan>& plans, const std::vector<int>
   return fmt::format(
       "{} {} {} with the best: the gap is within the prediction's likely error.", ties.size() == 1 ? "Plan" : "Plans",
       unbroken ? fmt::format("2 to {}", numbers.back()) : join(numbers), ties.size() == 1 ? "ties" : "tie");
+}
+
+std::string lead_sentence(const Problem& problem, const Plan& best, const Plan& fastest) {
+  const bool by_evidence = estimate::resembles_measured_runs(problem, best.layout) &&
+                           !estimate::resembles_measured_runs(problem, fastest.layout);
+  return fmt::format("Plan 2 is predicted to be {} faster, but plan 1 {}.",
+                     percent(1 - fastest.step_time / best.step_time),
+                     by_evidence ? "is of a kind that published runs have measured" : "has more memory to spare");
 }
 
 std::string bottleneck_sentence(const Plan& plan, const search::Bottleneck& worst) {
@@ -90,9 +99,11 @@ std::string versus_sentence(const Problem& problem, const Plan& best, const sear
   const Plan& rival = *versus.plan;
   if (rival.fits() && rival.layout == best.layout) return "The layout that you named is the best.";
   const std::string subject = fmt::format("The layout that you named, at its best ({}),", as_flags(rival.layout));
-  if (rival.headroom < Bytes(0)) {
-    return fmt::format("{} does not fit: its fullest stage needs {}, which is {} over.", subject,
-                       to_string(rival.peak(&estimate::StageMemory::total)), to_string(rival.headroom * -1));
+  if (rival.headroom < rival.kept_free) {
+    return fmt::format("{} does not fit: its fullest stage needs {}, which is {} over{}.", subject,
+                       to_string(rival.peak(&estimate::StageMemory::total)),
+                       to_string(rival.kept_free - rival.headroom),
+                       rival.kept_free > Bytes(0) ? " what --headroom leaves" : "");
   }
   if (!rival.fits())
     return fmt::format("{} does not fit: what each {} offloads is {} over its share of the host.", subject,
@@ -112,6 +123,11 @@ std::vector<std::string> findings(const Problem& problem, const std::vector<Plan
   const Plan& best = plans.front();
   std::vector<std::string> sentences;
   if (best.fits() && plans.size() > 1) sentences.push_back(ties_sentence(plans, explanation.ties));
+  if (best.fits() && plans.size() > 1 && plans[1].step_time < best.step_time)
+    sentences.push_back(lead_sentence(problem, best, plans[1]));
+  if (!estimate::resembles_measured_runs(problem, best.layout))
+    sentences.push_back(fmt::format("No published run of {} has a layout of this kind, so its range is wide.",
+                                    problem.software.framework.name));
   sentences.push_back(bottleneck_sentence(best, explanation.bottleneck));
   if (best.stages.size() > 1) sentences.push_back(stages_sentence(best, explanation.bottleneck));
   const std::size_t before = sentences.size();
@@ -135,7 +151,7 @@ std::vector<std::string> plan_warnings(const estimate::Problem& problem) {
 }
 
 std::vector<std::string> assumptions(const estimate::Problem& problem) {
-  const auto& [model, cluster, job, software] = problem;
+  const auto& [model, cluster, job, software, limits] = problem;
   const framework::StateBytes state = framework::state_bytes(software);
   std::vector<std::string> lines{
       fmt::format("{} attention, overlap {}, {} with {:g} + {:g} + {:g} bytes of weight, gradient and optimizer state",
@@ -147,8 +163,11 @@ std::vector<std::string> assumptions(const estimate::Problem& problem) {
                                 software.lora_targets.empty() ? "every projection" : join(software.lora_targets)));
   }
   if (model.experts() > 0) {
-    lines.push_back(software.routing == framework::Routing::Balanced
-                        ? "even expert loads; --routing dropless estimates uneven ones"
+    const bool guesses = software.routing == framework::Routing::Dropless && !software.routing_skew;
+    lines.push_back(guesses ? fmt::format("dropless routing, with loads as uneven as a balancing {} leaves them",
+                                          model.balanced_by_bias ? "bias" : "loss")
+                    : software.routing == framework::Routing::Balanced
+                        ? "even expert loads, as in a benchmark; real routing is --routing dropless"
                         : fmt::format("{} routing", name_of(software.routing)));
   }
   if (!model.mtp_layers.empty()) {

@@ -11,6 +11,7 @@
 #include "base/version.h"
 #include "cluster/cluster_file.h"
 #include "estimate/estimator.h"
+#include "estimate/settled.h"
 #include "framework/rules.h"
 #include "framework/settings.h"
 #include "layout/settings.h"
@@ -117,16 +118,16 @@ std::string plan_file_text(const model::Config& config, const estimate::Problem&
                                    {"is_description", config.is_description},
                                    {"config", config.fields.to_json()},
                                    {"predictors", !problem.model.mtp_layers.empty()}});
-  const Json file =
-      Json::object({{"format", kFormat},
-                    {"version", kVersion},
-                    {"written_by", fmt::format("caravan {}", version())},
-                    {"model", model},
-                    {"cluster", cluster::to_toml(problem.cluster, cluster::Digits::Exact)},
-                    {"job", to_json(problem.job)},
-                    {"software", to_json(problem.software).set("profile", problem.software.framework.profile)},
-                    {"layout", layout_json(plan.layout)},
-                    {"prediction", to_json(PlanRow(plan))}});
+  const Json file = Json::object(
+      {{"format", kFormat},
+       {"version", kVersion},
+       {"written_by", fmt::format("caravan {}", version())},
+       {"model", model},
+       {"cluster", cluster::to_toml(problem.cluster, cluster::Digits::Exact)},
+       {"job", to_json(problem.job)},
+       {"software", to_json(estimate::settled(problem, plan)).set("profile", problem.software.framework.profile)},
+       {"layout", layout_json(plan.layout)},
+       {"prediction", to_json(PlanRow(plan))}});
   return file.indented() + '\n';
 }
 

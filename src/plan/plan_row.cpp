@@ -149,6 +149,7 @@ void list_columns(Columns<PlanRow>& columns) {
   add("routing", "", &Plan::routing);
   add("stages", "", &Plan::stages);
   columns.add("run", &PlanRow::run).omit_null();
+  columns.add("software", &PlanRow::software).omit_null();
 
   const auto share = [&](const char* heading, const std::vector<Phase>& phases) {
     const auto of_step = [phases](const Plan& plan) {

@@ -35,6 +35,8 @@ struct PlanRow {
 
   const estimate::Plan& plan;
   std::optional<goodput::Run> run;
+  /// Settled for this plan, where an answer offers it.
+  std::optional<framework::Software> software;
 };
 void list_columns(Columns<PlanRow>& columns);
 

@@ -1,6 +1,5 @@
 #include "plan/problem_request.h"
 
-#include "base/math.h"
 #include "cluster/cluster_file.h"
 #include "model/request.h"
 
@@ -11,7 +10,13 @@ using cluster::kMaxGpus;
 Settings::Row list_global_batch(Settings& settings, std::optional<int>& global_batch) {
   return settings.add("--global-batch", global_batch, "N", "Sequences in a step")
       .range(1, layout::kMaxGlobalBatch)
-      .by_default("about 4M tokens' worth");
+      .by_default("about 4M tokens' worth, or the fewest that a layout allows");
+}
+
+Settings::Row list_headroom(Settings& settings, std::optional<double>& headroom) {
+  return settings.add("--headroom", headroom, "X", "The share of each GPU's memory to keep free")
+      .range(0, 0.9)
+      .by_default("what the error on memory calls for, at least 0.05");
 }
 
 void list_job(Settings& settings, ProblemRequest& request) {
@@ -60,10 +65,9 @@ estimate::Problem make_problem(const ProblemRequest& request, model::Model model
 estimate::Problem make_problem(const ProblemRequest& request, model::Model model, cluster::Cluster cluster, int gpus) {
   estimate::Problem problem{std::move(model), std::move(cluster)};
   const int seq = model::choose_seq(request.seq, problem.model);
-  problem.job = {gpus, seq, request.global_batch.value_or(round_up(ceil_div(1 << 22, seq), gpus))};
+  problem.job = {gpus, seq, request.global_batch.value_or(layout::default_batch(seq, gpus))};
   problem.software = choose_software(request.software, problem.cluster.accelerator, problem.model);
-  // The trainer leaves them out.
-  if (!request.software.mtp || problem.software.framework.name == "caravan") problem.model.mtp_layers.clear();
+  if (!request.software.mtp || !problem.software.framework.rules.trains_mtp_layers) problem.model.mtp_layers.clear();
   return problem;
 }
 

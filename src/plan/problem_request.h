@@ -24,6 +24,7 @@ void list_job(Settings& settings, ProblemRequest& request);
 /// Those of them that follow MODEL and --cluster.
 void list_job_size(Settings& settings, ProblemRequest& request);
 Settings::Row list_global_batch(Settings& settings, std::optional<int>& global_batch);
+Settings::Row list_headroom(Settings& settings, std::optional<double>& headroom);
 
 /// A job on such a cluster takes all of it, unless it names a size.
 bool is_one_machine(const cluster::Cluster& cluster);
@@ -32,7 +33,7 @@ int choose_gpus(std::optional<int> gpus, std::optional<int> nodes, const cluster
 
 /// With a model that the caller has read.
 estimate::Problem make_problem(const ProblemRequest& request, model::Model model);
-/// The same on a number of GPUs that the caller chooses. Unless it is given, the global batch is a multiple of it.
+/// The same on a number of GPUs that the caller chooses.
 estimate::Problem make_problem(const ProblemRequest& request, model::Model model, cluster::Cluster cluster, int gpus);
 
 }  // namespace caravan::plan

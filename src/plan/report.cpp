@@ -3,6 +3,8 @@
 
 #include "base/report/page.h"
 #include "estimate/estimator.h"
+#include "estimate/settled.h"
+#include "framework/settings.h"
 #include "layout/settings.h"
 #include "plan/answer.h"
 #include "plan/charts.h"
@@ -20,7 +22,7 @@ using Form = Document::Form;
 
 /// `lead` is a line that stands right above it in text.
 void add_heading(Document& document, std::string kind, const Problem& problem, std::string lead = "") {
-  const auto& [model, cluster, job, software] = problem;
+  const auto& [model, cluster, job, software, limits] = problem;
   const std::string title = fmt::format("{} on {} x {}", model.name, with_commas(job.gpus), cluster.accelerator.name);
   const std::string step =
       fmt::format("{} of {} tokens a step", counted(job.global_batch, "sequence"), with_commas(job.seq));
@@ -86,8 +88,9 @@ std::string speed_text(const Problem& problem, const Plan& plan) {
 }
 
 void say_that_it_fits(Document::Section& section, const Problem& problem, const Plan& plan) {
-  section.say(fmt::format("It fits, with {} of {} to spare.", to_string(plan.headroom),
-                          to_string(problem.cluster.accelerator.memory)));
+  section.say(fmt::format(
+      "It fits, with {} of {} to spare{}.", to_string(plan.headroom), to_string(problem.cluster.accelerator.memory),
+      problem.limits.headroom > 0 ? fmt::format("; --headroom keeps {} free", percent(problem.limits.headroom)) : ""));
   if (plan.routing && plan.routing->worst_skew > 1) {
     const auto& [tokens, assumed, worst, limit] = *plan.routing;
     section.say(
@@ -117,6 +120,11 @@ std::string shortfall_text(const Answer& answer) {
                        to_string(memory.state()), to_string(memory.activations), noun,
                        to_string(cluster.accelerator.memory));
   }
+  if (plan.headroom >= Bytes(0) && plan.headroom < plan.kept_free) {
+    text = fmt::format("It leaves only {} of a {}'s {} free, and --headroom {:.2g} asks for {}.\n",
+                       to_string(plan.headroom), noun, to_string(cluster.accelerator.memory),
+                       answer.problem.limits.headroom, to_string(plan.kept_free));
+  }
   if (plan.host_headroom < Bytes(0)) {
     text += fmt::format("What it offloads is {} over each {}'s share of its host's {}.\n",
                         to_string(plan.host_headroom * -1), noun, to_string(cluster.host_memory));
@@ -127,7 +135,8 @@ std::string shortfall_text(const Answer& answer) {
                         to_string(better.step_time), job.gpus, job.seq, job.global_batch, as_flags(better.layout));
   }
   if (plan.host_headroom < Bytes(0)) return text + "  the same job with that much more memory\n";
-  return text + fmt::format("  the same job with {} for each {}\n", to_string(memory.total()), noun);
+  return text + fmt::format("  the same job with {} for each {}\n",
+                            to_string(memory.total() / (1 - answer.problem.limits.headroom)), noun);
 }
 
 void add_findings(Document& document, const Answer& answer) {
@@ -140,8 +149,69 @@ void add_findings(Document& document, const Answer& answer) {
       .table(versus_table(answer.problem, best, *versus->plan));
 }
 
+/// The flags of the settings that the user left out, and that a launch of this plan turns on or off.
+std::string chosen_settings(const Problem& problem, const Plan& plan) {
+  std::vector<std::string> flags;
+  for_each_difference(estimate::settled(problem, plan), problem.software, [&](const Setting& setting) {
+    if (!setting.words().empty()) flags.push_back(join(setting.words(), " "));
+  });
+  return join(flags, " ");
+}
+
+void add_launch_refusal(Document& document, const Answer& answer) {
+  // Nobody expects a launch of a profile that stands for no one program.
+  if (answer.launch_refusal && answer.problem.software.framework.name != "generic")
+    document.section().say(fmt::format("Warning: this is a prediction only: {}.", *answer.launch_refusal));
+}
+
+void add_given_launch(Document& document, const Answer& answer) {
+  if (!answer.given) return;
+  const GivenLaunch& given = *answer.given;
+  const Plan& best = answer.best();
+  std::vector<std::string> changes;
+  changes.reserve(given.changes.size());
+  for (const Change& change : given.changes) changes.push_back(change.text());
+  if (given.plan) {
+    const Plan& own = *given.plan;
+    document.section().say(
+        fmt::format("{} takes {} a step, and {}. {}", printable(given.path), to_string(own.step_time),
+                    own.headroom < Bytes(0) ? fmt::format("is {} over the memory", to_string(own.headroom * -1))
+                                            : fmt::format("has {} to spare", to_string(own.headroom)),
+                    changes.empty() ? "Keep its layout."
+                                    : fmt::format("With these changes it would take {}.", to_string(best.step_time))));
+  }
+  if (!changes.empty())
+    document.section("changes", fmt::format("To change in {}:", printable(given.path))).list(changes);
+  std::vector<std::string> faster;
+  faster.reserve(given.faster.size());
+  for (const FasterSetting& setting : given.faster)
+    faster.push_back(fmt::format("{} a step: {}", to_string(setting.step_time), setting.text()));
+  if (!faster.empty()) document.section("faster", "Each of these would make it faster still:").list(faster);
+  if (!given.unread.empty())
+    document.section("unread", "Not understood, and so not in the prediction:").list(given.unread);
+}
+
+void add_contenders(Document& document, const Ranking& ranking) {
+  if (ranking.contenders.size() < 2) return;
+  const Plan& best = ranking.best();
+  std::vector<std::string> lines;
+  for (const auto& [framework, plan, refusal] : ranking.contenders) {
+    const std::string size =
+        plan && plan->job.gpus != best.job.gpus ? fmt::format(" on {}", counted(plan->job.gpus, "GPU")) : "";
+    lines.push_back(fmt::format("{}: {}", framework,
+                                !plan           ? refusal
+                                : !plan->fits() ? "nothing fits"
+                                                : fmt::format("{} a step{}", to_string(plan->step_time), size)));
+  }
+  document
+      .section("frameworks",
+               fmt::format("The plan is for {}; --framework names another:", ranking.problem.software.framework.name))
+      .list(lines);
+}
+
 void add_assumptions(Document& document, const Problem& problem, const Plan& plan) {
   std::vector<std::string> lines;
+  if (const std::string flags = chosen_settings(problem, plan); !flags.empty()) lines.push_back("set up with " + flags);
   if (plan.routing && plan.routing->assumed_skew > 1) {
     lines.push_back(
         fmt::format("the busiest rank's experts get {:.2f} times the mean of routed tokens ({:.3g} times at worst); "
@@ -149,7 +219,7 @@ void add_assumptions(Document& document, const Problem& problem, const Plan& pla
                     plan.routing->assumed_skew, plan.routing->worst_skew));
   }
   if (problem.software.framework.name == "generic")
-    lines.emplace_back("a framework that has every technique; name yours with --framework for a plan that it can run");
+    lines.emplace_back("a framework that has every technique, and no launch; name yours with --framework");
   const std::vector<std::string> warned = plan_warnings(problem);
   for (const std::string& assumption : assumptions(problem)) {
     if (std::ranges::count(warned, assumption) == 0) lines.push_back(assumption);
@@ -193,7 +263,7 @@ void add_scaling(Document& document, const Ranking& ranking) {
 }
 
 std::string fewest_text(const Ranking& ranking) {
-  const auto& [model, cluster, job, software] = ranking.problem;
+  const auto& [model, cluster, job, software, limits] = ranking.problem;
   const std::string size = counted(job.gpus, cluster.accelerator.noun());
   const layout::Offload offload = ranking.fixed->offload;
   const std::string how =
@@ -216,7 +286,9 @@ void add_ranking(Document& document, const Ranking& ranking) {
     return;
   }
   document.section().table(table);
-  Document::Section& section = document.section().say("The best: " + as_flags(best.layout));
+  const std::string framework =
+      ranking.contenders.empty() ? "" : fmt::format("--framework {} ", ranking.problem.software.framework.name);
+  Document::Section& section = document.section().say("The best: " + framework + as_flags(best.layout));
   section.say(fmt::format("It takes {} a step, for about {} tokens/s: {}.", range_text(best),
                           short_count(best.tokens_per_s), speed_text(ranking.problem, best)));
   say_that_it_fits(section, ranking.problem, best);
@@ -247,6 +319,8 @@ void compose(Document& document, const Estimate& estimate) {
   } else {
     verdict.say("It does not fit. " + shortfall_text(estimate));
   }
+  add_launch_refusal(document, estimate);
+  add_given_launch(document, estimate);
   add_findings(document, estimate);
   if (document.is_page()) {
     document.drawn(scaling_section(problem, scale_around(problem, estimate.fixed), "this layout"));
@@ -272,6 +346,9 @@ void compose(Document& document, const Ranking& ranking) {
   } else {
     add_ranking(document, ranking);
   }
+  add_launch_refusal(document, ranking);
+  add_contenders(document, ranking);
+  add_given_launch(document, ranking);
   const bool is_explained = best.fits() || document.is_page();
   if (is_explained || ranking.explanation.versus) add_findings(document, ranking);
   if (document.is_page()) {

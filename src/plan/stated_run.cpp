@@ -16,10 +16,13 @@ Setting& setting_at(Settings& settings, const RunSettings& run, std::ptrdiff_t o
 }
 
 /// By a value of its own, or by another setting that says the same.
-bool is_settled(const Setting& setting, const ProblemRequest& problem) {
-  const framework::Software& software = *problem.software.settings;
-  return setting.is_given() || (setting.binding.field == &problem.gpus && problem.nodes) ||
-         (setting.binding.field == &software.routing && software.routing_skew);
+bool is_settled(const Setting& setting, const Settings& settings) {
+  const auto yields = [&](std::string_view flag, std::string_view to) {
+    const Setting* const other = settings.find(to);
+    return setting.flag() == flag && other != nullptr && other->origin() > Origin::EarlierRun;
+  };
+  return setting.is_given() || yields("--gpus", "--nodes") || yields("--routing", "--routing-skew") ||
+         yields("--routing-skew", "--routing") || yields("--recompute-modules", "--selective");
 }
 
 void check_range(const Setting& setting, const StatedRun::Source& source) {
@@ -52,15 +55,32 @@ bool StatedRun::record(const void* field, Source source) {
   return true;
 }
 
+void StatedRun::state_flags(std::string_view flags, const Source& source) {
+  RunSettings parsed;
+  Settings given(parsed);
+  given.parse_flags(flags, "job");
+  Settings own(values_);
+  for (const Setting& setting : given) {
+    Setting& mine = own.at(setting.flag());
+    if (setting.is_given() && record(mine.binding.field, source)) mine.set(setting.value(), Origin::EarlierRun);
+  }
+}
+
 std::vector<StatedRun::Taken> StatedRun::fill_in(Partial<RunSettings>& run) const {
+  Settings settings(run);
+  return fill_in(settings);
+}
+
+std::vector<StatedRun::Taken> StatedRun::fill_in(Settings& settings) const {
   RunSettings values = values_;
   Settings stated(values);
-  Settings settings(run);
   std::vector<Taken> taken;
   for (const auto& [offset, source] : statements_) {
-    Setting& setting = setting_at(settings, *run, offset);
-    if (is_settled(setting, run->problem)) continue;
-    setting.set(setting_at(stated, values, offset).value(), Origin::EarlierRun);
+    const Setting& statement = setting_at(stated, values, offset);
+    if (settings.find(statement.flag()) == nullptr) continue;
+    Setting& setting = settings.at(statement.flag());
+    if (is_settled(setting, settings)) continue;
+    setting.set(statement.value(), Origin::EarlierRun);
     check_range(setting, source);
     taken.push_back({setting.words(), source});
   }

@@ -55,6 +55,8 @@ class StatedRun {
   void state_count(Member member, double count, Source source) {
     if (count >= 1) state(member, to_int(count), std::move(source));
   }
+  /// Flags of `RunSettings`, as they would be typed.
+  void state_flags(std::string_view flags, const Source& source);
   /// Rounded. One that is too large stays so for every setting.
   static int to_int(double count);
 
@@ -63,6 +65,8 @@ class StatedRun {
   /// Gives `run` the values that it has not settled itself, and lists them in the order in which they were stated.
   /// One that is out of its setting's range is refused.
   std::vector<Taken> fill_in(Partial<RunSettings>& run) const;
+  /// The same for those of its flags that `settings` has.
+  std::vector<Taken> fill_in(Settings& settings) const;
 
  private:
   struct Statement {

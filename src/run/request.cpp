@@ -60,6 +60,7 @@ void list_machine(Settings& settings, TrainSettings& request) {
   settings
       .add("--dispatch", request.dispatch, "KIND",
            "flat, dedup, as-routed, or auto for the one that is predicted to be faster")
+      .choices({"flat", "dedup", "as-routed", "auto"})
       .by_default("auto");
   settings.add("--[no-]overlap", request.overlap, "", "Communicate behind computing");
   list_timeout(settings, request);

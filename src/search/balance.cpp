@@ -131,7 +131,7 @@ class Balancer {
 
   /// What memory leaves for the layers, from a rank with a typical share of them.
   double room_for_layers(const Cost& rank) const {
-    const Bytes left = problem_.cluster.accelerator.memory - estimate_memory(problem_, layout_, rank, 0).total();
+    const Bytes left = problem_.usable_memory() - estimate_memory(problem_, layout_, rank, 0).total();
     return left.value() + before_.back().state / layout_.pp;
   }
 

@@ -19,8 +19,10 @@ std::vector<cluster::GroupShape> groups_of(const Problem& problem, const layout:
   const layout::Grid grid(layout, problem.job);
   switch (phase) {
     case Phase::AllToAll: return {grid.expert()};
-    case Phase::GradientSync:
     case Phase::Sharding:
+      if (layout.shard_degree > 0) return {grid.shards(grid.data())};
+      [[fallthrough]];
+    case Phase::GradientSync:
       if (problem.model.experts() == 0) return {grid.data()};
       return {grid.data(), grid.expert_data()};
     case Phase::PipelineWait: return {grid.pipeline()};

@@ -11,8 +11,10 @@ bool ties(const estimate::Plan& best, const estimate::Plan& other) {
   double differing = 0;
   for (const auto phase : all_values<schedule::Phase>())
     differing += std::abs((other.phases[phase] - best.phases[phase]).value());
-  const double error = best.slowest_likely / best.step_time - 1;
-  return std::abs((other.step_time - best.step_time).value()) <= kTieFloor * best.step_time.value() + error * differing;
+  const estimate::Plan& faster = other.step_time < best.step_time ? other : best;
+  const double error = faster.slowest_likely / faster.step_time - 1;
+  return std::abs((other.step_time - best.step_time).value()) <=
+         kTieFloor * faster.step_time.value() + error * differing;
 }
 
 Explanation explain(const estimate::Problem& problem, const std::vector<estimate::Plan>& plans,

@@ -81,7 +81,7 @@ Bytes Bounds::shortfall(const Layout& layout) const {
   for (int chunk = 1; chunk + 1 < layout.chunks(); ++chunk) more += schedule::surely_held(layout, m, chunk) - 1;
   const Bytes extra = more * fewest_layers(layout) * layer_saved_ / layout.pp;
   const double held = extra > Bytes(0) ? 1 + extra / (mean_.saved + mean_.offloaded) : 1;
-  return estimate::shortfall(problem_.cluster, estimate_memory(problem_, layout, mean_, held));
+  return estimate::shortfall(problem_, estimate_memory(problem_, layout, mean_, held));
 }
 
 Leaderboard::Leaderboard(int top, bool fitting_only, std::optional<Seconds> limit)

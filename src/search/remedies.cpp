@@ -81,6 +81,12 @@ Sizes sizes_to_try(const cluster::Cluster& cluster, const layout::LayoutChoices&
 std::vector<Remedy> find_remedies(const estimate::Problem& problem) {
   if (auto remedy = try_change("another layout", problem, problem.job)) return {*remedy};
   std::vector<Remedy> remedies;
+  if (problem.limits.headroom > 0) {
+    estimate::Problem full = problem;
+    full.limits.headroom = 0;
+    if (auto remedy = try_change("--headroom 0, at the risk of running out of memory", full, problem.job))
+      remedies.push_back(*remedy);
+  }
   if (auto remedy = try_change("offloading", problem, problem.job, layout::Offload::Optimizer))
     remedies.push_back(*remedy);
   if (auto remedy = more_gpus(problem)) remedies.push_back(*remedy);
@@ -92,7 +98,7 @@ layout::Job smallest_job(estimate::Problem problem, const layout::LayoutChoices&
   const int asked = problem.job.global_batch;
   const auto on = [&](int gpus) -> const estimate::Problem& {
     problem.job.gpus = gpus;
-    problem.job.global_batch = batch == Batch::Fixed ? asked : round_up(asked, gpus);
+    problem.job.global_batch = batch == Batch::Fixed ? asked : layout::default_batch(problem.job.seq, gpus);
     return problem;
   };
   const auto fits_lean = [&](int gpus) { return lean_plan(on(gpus), fixed).has_value(); };

@@ -19,7 +19,7 @@ struct Remedy {
 /// For a job that does not fit as asked: another layout, or else more GPUs and shorter sequences.
 std::vector<Remedy> find_remedies(const estimate::Problem& problem);
 
-enum class Batch { Fixed, RoundedUpToGpus };
+enum class Batch { Fixed, Default };
 
 /// The problem's job on the fewest GPUs that fit: part of a node, or else whole nodes. If no size fits, it is the
 /// largest that has a legal layout. Refuses, as bad input, choices that are legal at no size.

@@ -7,6 +7,7 @@
 #include "base/error.h"
 #include "base/machine.h"
 #include "estimate/estimator.h"
+#include "search/limits.h"
 #include "search/pruning.h"
 #include "search/space.h"
 
@@ -108,7 +109,7 @@ class Search {
     const bool may_keep_all = std::ranges::count(recomputations, layout::Recompute::None) > 0;
     const Branch plain = branch_of(mesh, layout::Recompute::None, RecomputeScope::Nothing);
     for (const layout::Recompute recompute : recomputations) {
-      for (const RecomputeScope scope : estimator_.recompute_scopes(recompute)) {
+      for (const RecomputeScope scope : estimate::recompute_scopes(problem_.software, recompute)) {
         Branch branch = scope == RecomputeScope::Nothing ? plain : branch_of(mesh, recompute, scope);
         if (may_keep_all && scope != RecomputeScope::Nothing) branch.plain = &plain;
         for (Layout& layout : depths) {
@@ -125,7 +126,7 @@ class Search {
     for (const Layout& layout : space_.savers(deep)) {
       Cost held = mean;
       if (layout.offloads(layout::Offload::Activations)) held.offloaded = std::exchange(held.saved, {});
-      const Bytes shortfall = estimate::shortfall(problem_.cluster, estimate_memory(problem_, layout, held, 1));
+      const Bytes shortfall = estimate::shortfall(problem_, estimate_memory(problem_, layout, held, 1));
       if (!admits({shortfall, Seconds(0)})) continue;
       const estimate::Update update = estimate_update(problem_, layout, mean);
       if (admits({shortfall, busy_time(layout, branch.work, update.optimizer + update.offload)}))
@@ -157,7 +158,8 @@ class Search {
   std::optional<Plan> best_split(const Layout& layout, const Branch& branch, const PartCosts& parts,
                                  Wanted wanted) const {
     std::vector<Layout> variants{layout};
-    if (auto balanced = balance(problem_, estimator_.inventory(), layout, parts, branch.freedom))
+    if (auto balanced = balance(problem_, estimator_.inventory(), layout, parts, branch.freedom);
+        balanced && is_within_limits(problem_, *balanced))
       variants.push_back(*balanced);
     std::optional<Plan> best;
     for (const Layout& variant : variants) {
@@ -168,7 +170,8 @@ class Search {
       const Score score{plan.shortfall(), plan.step_time};
       if (!wanted(score) || (best && Score{best->shortfall(), best->step_time} <= score)) continue;
       // A layout is reached once for each meaning of its recomputation, and counts for the one that it takes.
-      if (estimator_.recompute_scopes(layout.recompute).size() > 1) plan = estimator_.estimate(variant);
+      if (estimate::recompute_scopes(problem_.software, layout.recompute).size() > 1)
+        plan = estimator_.estimate(variant);
       if (plan.recomputes_feed_forward == (branch.recompute_scope == RecomputeScope::FeedForward))
         best = std::move(plan);
     }
@@ -179,7 +182,8 @@ class Search {
   /// `plan`. Such layouts would only crowd the ranking.
   bool needless(const Layout& layout, const Branch& branch, const Plan& plan) const {
     const auto serves = [&](const Layout& simpler, const Branch& its_branch) {
-      if (std::ranges::count(space_.savers(simpler), simpler) == 0) return false;
+      if (std::ranges::count(space_.savers(simpler), simpler) == 0 || !is_within_limits(problem_, simpler))
+        return false;
       const auto as_good = [&](Score score) {
         return score.shortfall == Bytes(0) && (!plan.fits() || score.time <= plan.step_time);
       };
@@ -220,12 +224,16 @@ Ranking search(const estimate::Problem& problem, const layout::LayoutChoices& fi
   return ranking;
 }
 
+Ranking search_within(const estimate::Problem& problem, const layout::LayoutChoices& fixed, int top, Seconds limit) {
+  const Space space(problem, fixed);
+  Leaderboard board(top, true, limit);
+  Search(problem, space, board, true).run();
+  return {board.take()};
+}
+
 std::optional<estimate::Plan> fastest_within(const estimate::Problem& problem, const layout::LayoutChoices& fixed,
                                              Seconds limit) {
-  const Space space(problem, fixed);
-  Leaderboard board(1, true, limit);
-  Search(problem, space, board, true).run();
-  std::vector<estimate::Plan> plans = board.take();
+  std::vector<estimate::Plan> plans = search_within(problem, fixed, 1, limit).plans;
   return plans.empty() ? std::nullopt : std::optional(std::move(plans.front()));
 }
 

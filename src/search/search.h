@@ -24,7 +24,8 @@ enum class Mode {
 /// Refuses, as bad input, choices that leave no legal layout.
 Ranking search(const estimate::Problem& problem, const layout::LayoutChoices& fixed, int top, Mode mode = Mode::Pruned);
 
-/// The fastest plan that fits, unless its step takes longer than `limit`. A tight limit makes the search quick.
+/// The fastest plans that fit, but none whose step takes longer than `limit`. A tight limit makes the search quick.
+Ranking search_within(const estimate::Problem& problem, const layout::LayoutChoices& fixed, int top, Seconds limit);
 std::optional<estimate::Plan> fastest_within(const estimate::Problem& problem, const layout::LayoutChoices& fixed,
                                              Seconds limit);
 

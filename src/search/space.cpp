@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "base/math.h"
+#include "search/limits.h"
 
 namespace caravan::search {
 namespace {
@@ -122,6 +123,18 @@ Space::Layouts Space::depths(const Layout& mesh) const {
   return layouts;
 }
 
+std::vector<int> Space::shard_degrees(const Layout& layout) const {
+  // To ask for a ZeRO stage is to ask for it over all ranks.
+  const auto& links = problem_.cluster.links;
+  if (fixed_.has(&Layout::shard_degree) || fixed_.has(&Layout::zero) || !rules_.hybrid_shards || layout.zero < 2 ||
+      layout.pp > 1 || links.size() < 2)
+    return {fixed_->shard_degree};
+  // Fewer shards pay only if they keep the traffic of every layer on the fastest links.
+  const int dp = layout.dp(problem_.job);
+  const int within = divisors_up_to(dp, links.front().span / layout.tp / layout.cp).back();
+  return within > 1 && within < dp ? std::vector{0, within} : std::vector{0};
+}
+
 Space::Layouts Space::savers(const Layout& layout) const {
   const layout::Job& job = problem_.job;
   // With one copy of each weight there is nothing for ZeRO to share, unless it is with the host.
@@ -130,14 +143,19 @@ Space::Layouts Space::savers(const Layout& layout) const {
   Layout next = layout;
   for (const layout::Offload offload : options(fixed_[&Layout::offload], rules_.offload)) {
     const bool shares = copies || offload == layout::Offload::Optimizer || offload == layout::Offload::All;
-    for (const int zero :
-         options(fixed_[&Layout::zero], shares ? rules_.zero_stages : std::vector{rules_.zero_stages.front()})) {
+    for (const int zero : options(fixed_[&Layout::zero], rules_.zero_stages)) {
       // A pipeline keeps its stage gathered, so the higher stages take as long as ZeRO-1, in more memory.
       if (!fixed_.has(&Layout::zero) && layout.pp > 1 && zero > 1 && std::ranges::count(rules_.zero_stages, 1) > 0)
         continue;
       next.zero = zero;
       next.offload = offload;
-      if (!rulebook_.broken_by_memory_savers(next)) layouts.push_back(next);
+      const std::size_t before = layouts.size();
+      for (const int shards : shard_degrees(next)) {
+        next.shard_degree = shards;
+        if (!rulebook_.broken_by_memory_savers(next)) layouts.push_back(next);
+      }
+      // Then the first stage that the limits allow stands for all.
+      if (!shares && layouts.size() > before && !pipelines(layouts.back()).empty()) break;
     }
   }
   return layouts;
@@ -156,11 +174,13 @@ Space::Layouts Space::pipelines(const Layout& layout) const {
     const int fewest = loops || is_v_shaped(schedule) ? 2 : 1;
     if (schedule == ScheduleKind::DualPipeV && layout.micro_batches(problem_.job) < 2 * layout.pp) continue;
     // Its pairs lengthen the bubble, and pay for that only by hiding an all-to-all.
-    if (schedule == ScheduleKind::DualPipeV && layout.ep == 1 && !fixed_.has(&Layout::schedule)) continue;
+    const bool hides = layout.ep > 1 && problem_.software.framework.overlap.paired > 0;
+    if (schedule == ScheduleKind::DualPipeV && !hides && !fixed_.has(&Layout::schedule)) continue;
     if (loops && rules_.interleaves_full_pipelines_only && layout.micro_batches(problem_.job) < layout.pp) continue;
     for (next.vpp = fixed_[&Layout::vpp].value_or(fewest);
          next.vpp <= fixed_[&Layout::vpp].value_or(loops ? most : std::min(fewest, most)); ++next.vpp) {
-      if (!rulebook_.broken_by_pipeline(next) && !rulebook_.broken_by_chunks(next)) layouts.push_back(next);
+      if (!rulebook_.broken_by_pipeline(next) && !rulebook_.broken_by_chunks(next) && is_within_limits(problem_, next))
+        layouts.push_back(next);
     }
   }
   return layouts;
@@ -172,8 +192,22 @@ bool Space::empty() const {
   return none;
 }
 
+void Space::require_launch() const {
+  const estimate::LaunchRule rule = problem_.limits.launch;
+  if (rule == nullptr) return;
+  estimate::Problem unlimited = problem_;
+  unlimited.limits = {};
+  Space(unlimited, fixed_).for_each([&](const Layout& layout) {
+    const std::optional<estimate::Refusal> refusal = rule(problem_, layout);
+    if (!refusal) return true;
+    throw InputError("no layout is possible: a launch of {} cannot express {}; try {}",
+                     problem_.software.framework.name, refusal->what, refusal->remedy);
+  });
+}
+
 void Space::require_layouts() const {
   if (!empty()) return;
+  require_launch();
   // The rule to name is the one that stops the layout which gets furthest. The batch comes last, since the search
   // could have mended it with other degrees.
   using framework::Rulebook;

@@ -10,8 +10,8 @@
 
 namespace caravan::search {
 
-/// The legal layouts that agree with the user's choices, as a tree. Each level fills in some fields of the layout
-/// that it is given. The problem must outlive it.
+/// The legal layouts that agree with the user's choices and keep to the problem's limits, as a tree. Each level fills
+/// in some fields of the layout that it is given. The problem must outlive it.
 class Space {
  public:
   using Layouts = std::vector<layout::Layout>;
@@ -41,6 +41,9 @@ class Space {
   void require_layouts() const;
 
  private:
+  /// Refuses a space that only its launch rule leaves empty.
+  void require_launch() const;
+  std::vector<int> shard_degrees(const layout::Layout& layout) const;
   std::vector<int> degrees(framework::Axis axis, std::optional<int> fixed, int ranks, std::int64_t most) const;
 
   const estimate::Problem& problem_;

@@ -6,6 +6,7 @@
 #include "estimate/estimator.h"
 #include "framework/rules.h"
 #include "search/balance.h"
+#include "search/limits.h"
 #include "search/search.h"
 
 namespace caravan::search {
@@ -38,7 +39,7 @@ std::vector<Layout> hungrier_neighbours(const Problem& problem, const Layout& fr
     vary().offload = layout::Offload::None;
   }
   if (!fixed.has(&Layout::micro_batch)) vary().micro_batch *= 2;
-  if (!fixed.has(&Layout::zero) && from.zero > 1) vary().zero = 1;
+  if (!fixed.has(&Layout::zero) && from.zero > 1 && from.shard_degree == 0) vary().zero = 1;
   if (!fixed.has(&Layout::tp) && from.tp % 2 == 0) {
     Layout& next = vary();
     next.tp /= 2;
@@ -86,11 +87,11 @@ WhatIf more_memory(const Problem& problem, const std::vector<Plan>& plans, const
   const estimate::Estimator estimator(changed);
   std::vector<Layout> neighbours = hungrier_neighbours(problem, plans.front().layout, fixed);
   if (auto fewer = recomputing_fewer(changed, estimator, plans.front().layout, fixed)) neighbours.push_back(*fewer);
+  std::erase_if(neighbours, [&](const Layout& layout) { return !is_within_limits(problem, layout); });
   for (const Layout& layout : neighbours) {
     Plan plan = estimator.estimate(layout);
     // What a neighbour that fits today would gain is not bought by memory.
-    if (plan.peak(&estimate::StageMemory::total) > problem.cluster.accelerator.memory)
-      keep_faster(best, std::move(plan));
+    if (plan.peak(&estimate::StageMemory::total) > problem.usable_memory()) keep_faster(best, std::move(plan));
   }
   return {std::nullopt, kMoreMemory, std::move(best)};
 }

@@ -60,9 +60,11 @@ void list_settings(Settings& settings, InferenceRequest& request) {
   settings.add("--cluster", request.cluster, "PATH", "A cluster file or a preset").preset("clusters").required();
   settings.add("--context", request.context, "N", "Tokens in a request, prompt and output together")
       .range(2, model::kMaxSequence)
+      .in_binary()
       .required();
   settings.add("--output-tokens", request.output_tokens, "N", "How many of them are output")
       .range(1, model::kMaxSequence)
+      .in_binary()
       .by_default("512, or half if that is less");
   settings.add("--concurrency", requests.concurrency, "N", "Requests in flight, over all replicas").range(1, 1 << 28);
   settings.add("--request-rate", requests.rate, "N", "Requests in a second, in place of --concurrency")

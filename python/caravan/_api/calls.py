@@ -60,7 +60,7 @@ def _spell(function: Callable[..., Any], name: str, value: object, scratch: Path
 
 
 def _flag_words(name: str, value: str | bool) -> list[str]:
-    stem = name.replace("_", "-")
+    stem = name.removesuffix("_").replace("_", "-")
     if isinstance(value, bool):
         return [f"--{stem}" if value else f"--no-{stem}"]
     # Joined, a value stays one whatever it starts with; but after a bare "=" the parser takes the next word.

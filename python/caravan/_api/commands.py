@@ -47,13 +47,13 @@ def model(model: Model, **flags: "Unpack[ModelFlags]") -> ModelCounts:
 def estimate(model: Model | None = None, *, cluster: File | None = None, **flags: "Unpack[EstimateFlags]") -> Estimate:
     """Predicts one layout's step time and memory, as `caravan estimate` does. Degrees left out are 1.
 
-    It needs `model` and `cluster`, or else `plan`: an earlier answer or a plan file.
+    It needs `model` and `cluster`, or else `plan`: an earlier answer or a plan file. `from_` is `--from`.
     """
     return ask(estimate, Estimate, {"model": model, "cluster": cluster, **flags}, positional="model", keeps_plan=True)
 
 
 @takes(PlanFlags)
-def plan(model: Model, *, cluster: File, **flags: "Unpack[PlanFlags]") -> Ranking:
+def plan(model: Model | None = None, *, cluster: File, **flags: "Unpack[PlanFlags]") -> Ranking:
     """Ranks the layouts, best first, as `caravan plan` does. Layout flags left out are searched.
 
     If none fits, it warns and returns the nearest misses, whose `fits` is False.

@@ -45,15 +45,26 @@ class EstimateFlags(TypedDict, total=False):
             "nanotron",
             "torchtitan",
             "torchtune",
+            "trl",
         ]
         | File
         | None
     )
-    precision: Literal["bf16", "fp16", "fp8", "fp32"] | None
+    precision: Literal["bf16", "fp16", "fp8", "fp32", "nvfp4"] | None
+    fp8_recipe: Literal["tensorwise", "delayed", "blockwise", "mxfp8"] | None
     attention: Literal["flash", "eager"] | None
-    dispatch: Literal["flat", "dedup", "as-routed", "auto"] | None
+    dispatch: Literal["flat", "dedup", "as-routed", "auto", "alltoall", "deepep", "hybridep", "allgather"] | None
     overlap: Toggle
+    tp_overlap: Toggle
+    ep_overlap: Toggle
+    cp_comm: Literal["ring", "all-gather", "all-to-all"] | None
+    cuda_graphs: Toggle
+    compile: Toggle
+    fused_loss: Toggle
+    grouped_gemm: Toggle
+    permute_fusion: Toggle
     selective: Literal["as-needed", "cheap", "feed-forward"] | None
+    recompute_modules: Names
     method: Literal["full", "lora", "qlora"] | None
     lora_rank: Number
     lora_targets: Names
@@ -65,6 +76,7 @@ class EstimateFlags(TypedDict, total=False):
     loss_chunks: Number
     token_size: Number
     no_mtp: Switch
+    from_: File | None
     plan: SavedPlan | None
     tp: Number
     cp: Number
@@ -74,6 +86,7 @@ class EstimateFlags(TypedDict, total=False):
     etp: Number
     micro_batch: Number
     zero: Number
+    shard_degree: Number
     recompute: Literal["none", "selective", "full"] | None
     offload: Literal["none", "optimizer", "activations", "all"] | None
     sequence_parallel: Toggle
@@ -117,15 +130,26 @@ class PlanFlags(TypedDict, total=False):
             "nanotron",
             "torchtitan",
             "torchtune",
+            "trl",
         ]
         | File
         | None
     )
-    precision: Literal["bf16", "fp16", "fp8", "fp32"] | None
+    precision: Literal["bf16", "fp16", "fp8", "fp32", "nvfp4"] | None
+    fp8_recipe: Literal["tensorwise", "delayed", "blockwise", "mxfp8"] | None
     attention: Literal["flash", "eager"] | None
-    dispatch: Literal["flat", "dedup", "as-routed", "auto"] | None
+    dispatch: Literal["flat", "dedup", "as-routed", "auto", "alltoall", "deepep", "hybridep", "allgather"] | None
     overlap: Toggle
+    tp_overlap: Toggle
+    ep_overlap: Toggle
+    cp_comm: Literal["ring", "all-gather", "all-to-all"] | None
+    cuda_graphs: Toggle
+    compile: Toggle
+    fused_loss: Toggle
+    grouped_gemm: Toggle
+    permute_fusion: Toggle
     selective: Literal["as-needed", "cheap", "feed-forward"] | None
+    recompute_modules: Names
     method: Literal["full", "lora", "qlora"] | None
     lora_rank: Number
     lora_targets: Names
@@ -137,6 +161,8 @@ class PlanFlags(TypedDict, total=False):
     loss_chunks: Number
     token_size: Number
     no_mtp: Switch
+    from_: File | None
+    headroom: Number
     tp: Number
     cp: Number
     pp: Number
@@ -145,6 +171,7 @@ class PlanFlags(TypedDict, total=False):
     etp: Number
     micro_batch: Number
     zero: Number
+    shard_degree: Number
     recompute: Literal["none", "selective", "full"] | None
     offload: Literal["none", "optimizer", "activations", "all"] | None
     sequence_parallel: Toggle
@@ -212,15 +239,26 @@ class DiagnoseFlags(TypedDict, total=False):
             "nanotron",
             "torchtitan",
             "torchtune",
+            "trl",
         ]
         | File
         | None
     )
-    precision: Literal["bf16", "fp16", "fp8", "fp32"] | None
+    precision: Literal["bf16", "fp16", "fp8", "fp32", "nvfp4"] | None
+    fp8_recipe: Literal["tensorwise", "delayed", "blockwise", "mxfp8"] | None
     attention: Literal["flash", "eager"] | None
-    dispatch: Literal["flat", "dedup", "as-routed", "auto"] | None
+    dispatch: Literal["flat", "dedup", "as-routed", "auto", "alltoall", "deepep", "hybridep", "allgather"] | None
     overlap: Toggle
+    tp_overlap: Toggle
+    ep_overlap: Toggle
+    cp_comm: Literal["ring", "all-gather", "all-to-all"] | None
+    cuda_graphs: Toggle
+    compile: Toggle
+    fused_loss: Toggle
+    grouped_gemm: Toggle
+    permute_fusion: Toggle
     selective: Literal["as-needed", "cheap", "feed-forward"] | None
+    recompute_modules: Names
     method: Literal["full", "lora", "qlora"] | None
     lora_rank: Number
     lora_targets: Names
@@ -240,6 +278,7 @@ class DiagnoseFlags(TypedDict, total=False):
     etp: Number
     micro_batch: Number
     zero: Number
+    shard_degree: Number
     recompute: Literal["none", "selective", "full"] | None
     offload: Literal["none", "optimizer", "activations", "all"] | None
     sequence_parallel: Toggle
@@ -295,15 +334,26 @@ class RentFlags(TypedDict, total=False):
             "nanotron",
             "torchtitan",
             "torchtune",
+            "trl",
         ]
         | File
         | None
     )
-    precision: Literal["bf16", "fp16", "fp8", "fp32"] | None
+    precision: Literal["bf16", "fp16", "fp8", "fp32", "nvfp4"] | None
+    fp8_recipe: Literal["tensorwise", "delayed", "blockwise", "mxfp8"] | None
     attention: Literal["flash", "eager"] | None
-    dispatch: Literal["flat", "dedup", "as-routed", "auto"] | None
+    dispatch: Literal["flat", "dedup", "as-routed", "auto", "alltoall", "deepep", "hybridep", "allgather"] | None
     overlap: Toggle
+    tp_overlap: Toggle
+    ep_overlap: Toggle
+    cp_comm: Literal["ring", "all-gather", "all-to-all"] | None
+    cuda_graphs: Toggle
+    compile: Toggle
+    fused_loss: Toggle
+    grouped_gemm: Toggle
+    permute_fusion: Toggle
     selective: Literal["as-needed", "cheap", "feed-forward"] | None
+    recompute_modules: Names
     method: Literal["full", "lora", "qlora"] | None
     lora_rank: Number
     lora_targets: Names
@@ -323,6 +373,7 @@ class RentFlags(TypedDict, total=False):
     etp: Number
     micro_batch: Number
     zero: Number
+    shard_degree: Number
     recompute: Literal["none", "selective", "full"] | None
     offload: Literal["none", "optimizer", "activations", "all"] | None
     sequence_parallel: Toggle

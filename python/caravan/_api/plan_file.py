@@ -13,6 +13,7 @@ def plan_file_for(plan: Json, gpus: int, written: bytes) -> bytes:
         return written
     layout = {key: plan["layout"][key] for key in file["layout"]}
     file.update(job={**file["job"], "gpus": gpus}, layout=layout, prediction=prediction)
+    file["software"].update(plan.get("software", {}))
 
     # An answer always lists each chunk's counts. A file lists them only where they are not what the framework does
     # by itself, since some frameworks take no such list.

@@ -38,6 +38,7 @@ class Layout(Record):
     etp: int
     micro_batch: int
     zero: int
+    shard_degree: int
     recompute: Literal["none", "selective", "full"]
     offload: Literal["none", "optimizer", "activations", "all"]
     sequence_parallel: bool
@@ -132,6 +133,37 @@ class Run(Record):
     assumed = Part[list[str]]()
 
 
+class Software(Record):
+    framework: str
+    precision: Literal["bf16", "fp16", "fp8", "fp32", "nvfp4"]
+    fp8_recipe: Literal["tensorwise", "delayed", "blockwise", "mxfp8"] | None
+    attention: Literal["flash", "eager"]
+    dispatch: Literal["flat", "dedup", "as-routed", "auto", "alltoall", "deepep", "hybridep", "allgather"] | None
+    overlap: bool
+    tp_overlap: bool | None
+    ep_overlap: bool | None
+    cp_comm: Literal["ring", "all-gather", "all-to-all"] | None
+    cuda_graphs: bool | None
+    compile: bool | None
+    fused_loss: bool | None
+    grouped_gemm: bool | None
+    permute_fusion: bool | None
+    selective: Literal["as-needed", "cheap", "feed-forward"]
+    method: Literal["full", "lora", "qlora"]
+    lora_rank: int
+    routing: Literal["balanced", "dropless", "capacity"]
+    routing_skew: float | None
+    optimizer: Literal["adamw", "muon", "sgd"]
+    state_precision: Literal["fp32", "bf16", "int8"] | None
+    gradient_precision: Literal["fp32", "bf16", "fp16"] | None
+    loss_chunks: int | None
+    token_size_bytes: int
+    recompute_modules = Part[
+        list[Literal["core_attn", "layernorm", "mla_up_proj", "moe_act", "mlp", "moe", "shared_experts"]]
+    ]()
+    lora_targets = Part[list[str]]()
+
+
 class Operation(Record):
     name: str
     routed: bool
@@ -166,25 +198,6 @@ class Job(Record):
     global_batch: int
 
 
-class Software(Record):
-    framework: str
-    precision: Literal["bf16", "fp16", "fp8", "fp32"]
-    attention: Literal["flash", "eager"]
-    dispatch: Literal["flat", "dedup", "as-routed", "auto"] | None
-    overlap: bool
-    selective: Literal["as-needed", "cheap", "feed-forward"]
-    method: Literal["full", "lora", "qlora"]
-    lora_rank: int
-    routing: Literal["balanced", "dropless", "capacity"]
-    routing_skew: float | None
-    optimizer: Literal["adamw", "muon", "sgd"]
-    state_precision: Literal["fp32", "bf16", "int8"] | None
-    gradient_precision: Literal["fp32", "bf16", "fp16"] | None
-    loss_chunks: int | None
-    token_size_bytes: int
-    lora_targets = Part[list[str]]()
-
-
 class Plan(behaviour.Plan):
     """A layout with its predicted time and memory."""
 
@@ -196,6 +209,7 @@ class Plan(behaviour.Plan):
     etp: int
     micro_batch: int
     zero: int
+    shard_degree: int
     recompute: Literal["none", "selective", "full"]
     offload: Literal["none", "optimizer", "activations", "all"]
     sequence_parallel: bool
@@ -223,6 +237,7 @@ class Plan(behaviour.Plan):
     routing = Part[RoutingMargin | None]()
     stages = Part[list[Stage]]()
     run = Part[Run | None]()
+    software = Part[Software | None]()
     _lifts: ClassVar[tuple[str, ...]] = ("layout", "run")
 
 
@@ -234,6 +249,32 @@ class Remedy(behaviour.Remedy):
     plan = Part[Plan]()
 
 
+class Change(Record):
+    """Of one of a framework's own arguments. Null means left out, and a switch has an empty value."""
+
+    argument: str
+    old: str | None
+    new: str | None
+
+
+class FasterSetting(Record):
+    """A setting that would shorten the step, and change nothing else."""
+
+    flags: str
+    step_time_s: float
+    changes = Part[list[Change]]()
+
+
+class GivenLaunch(Record):
+    """The launch that was read, and what to change in it."""
+
+    path: str
+    unread = Part[list[str]]()
+    plan = Part[Plan | None]()
+    changes = Part[list[Change]]()
+    faster_settings = Part[list[FasterSetting]]()
+
+
 class Versus(Record):
     verdict: Literal["illegal", "does_not_fit", "tie", "slower", "faster"]
     rule: str | None
@@ -241,6 +282,14 @@ class Versus(Record):
     shortfall_bytes: int | None
     flags: str | None
     phase_gaps = Part[Phases | None]()
+    plan = Part[Plan | None]()
+
+
+class Contender(Record):
+    """A framework's best plan, or why it has none."""
+
+    framework: str
+    refusal: str | None
     plan = Part[Plan | None]()
 
 
@@ -262,18 +311,22 @@ class Ranking(behaviour.Ranking, Table[Plan]):
     model: str
     cluster: str
     hardware_backed: bool
+    launch_refusal: str | None
+    headroom: float
     fewest_gpus: int | None
     plans = Part[list[Plan]]()
+    software = Part[Software]()
     ties = Part[list[int]]()
     versus = Part[Versus | None]()
     bottleneck = Part[Bottleneck]()
     what_ifs = Part[list[WhatIf]]()
     findings = Part[list[str]]()
     job = Part[Job]()
-    software = Part[Software]()
     assumptions = Part[list[str]]()
     warnings = Part[list[str]]()
     remedies = Part[list[Remedy]]()
+    launch = Part[GivenLaunch | None]()
+    frameworks = Part[list[Contender]]()
     scaling = Part[list[ScalePoint] | None]()
     _rows = "plans"
 
@@ -401,7 +454,7 @@ class RentOption(behaviour.RentOption):
     waiting_s: float
     goodput: float
     checkpoint_interval_s: float | None
-    precision: Literal["bf16", "fp16", "fp8", "fp32"]
+    precision: Literal["bf16", "fp16", "fp8", "fp32", "nvfp4"]
     tp: int
     cp: int
     pp: int
@@ -410,6 +463,7 @@ class RentOption(behaviour.RentOption):
     etp: int
     micro_batch: int
     zero: int
+    shard_degree: int
     recompute: Literal["none", "selective", "full"]
     offload: Literal["none", "optimizer", "activations", "all"]
     sequence_parallel: bool
@@ -710,15 +764,16 @@ class Estimate(behaviour.Estimate, Plan):
     seq: int
     global_batch: int
     hardware_backed: bool
+    launch_refusal: str | None
     operations = Part[list[Operation]]()
     bottleneck = Part[Bottleneck]()
     what_ifs = Part[list[WhatIf]]()
     findings = Part[list[str]]()
     job = Part[Job]()
-    software = Part[Software]()
     assumptions = Part[list[str]]()
     warnings = Part[list[str]]()
     remedies = Part[list[Remedy]]()
+    launch = Part[GivenLaunch | None]()
     _lifts: ClassVar[tuple[str, ...]] = ("layout", "run", "job")
 
 

@@ -32,7 +32,7 @@ double training_speed(const ModelWork& work) {
   const cluster::Cluster cluster = cluster::load_cluster(work.cluster);
   const model::Model model = model::load_model(work.model);
   const auto fewest_nodes = [&] {
-    const auto batch = request.global_batch ? search::Batch::Fixed : search::Batch::RoundedUpToGpus;
+    const auto batch = request.global_batch ? search::Batch::Fixed : search::Batch::Default;
     const layout::Job job =
         search::smallest_job(make_problem(request, model, cluster, 1),
                              layout::LayoutChoices().set(&layout::Layout::offload, layout::Offload::None), batch);

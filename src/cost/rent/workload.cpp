@@ -26,7 +26,7 @@ estimate::Problem problem_on(const Workload& workload, const offers::Machine& ma
   estimate::Problem problem{workload.model, machine.cluster, job, workload.software};
   cluster::Accelerator& chip = problem.cluster.accelerator;
   problem.software.precision = framework::choose_precision(workload.software.framework, chip, workload.precision);
-  chip.memory = chip.memory * (1 - workload.headroom);
+  problem.limits.headroom = workload.headroom;
   if (workload.teacher) chip.memory -= weights_of(*workload.teacher, 2) / job.gpus;
   return problem;
 }

@@ -248,16 +248,21 @@ std::vector<Family> deepseek_rows() {
       {.type = "deepseek_v2",
        .shape = deepseek_v2,
        .numerics = NumericsReader{.context = 2048, .own_keys = deepseek_v2_keys}},
-      {.type = "deepseek_v3", .shape = deepseek_v3, .numerics = kV3Numerics, .tensors = TensorNames{}},
-      {.type = "deepseek_v32", .shape = deepseek_v32},
-      {.type = "deepseek_v4", .shape = deepseek_v4},
+      {.type = "deepseek_v3",
+       .shape = deepseek_v3,
+       .numerics = kV3Numerics,
+       .tensors = TensorNames{},
+       .balanced_by_bias = true},
+      {.type = "deepseek_v32", .shape = deepseek_v32, .balanced_by_bias = true},
+      {.type = "deepseek_v4", .shape = deepseek_v4, .balanced_by_bias = true},
       {.type = "glm4_moe",
        .shape = glm4_moe,
        .numerics =
-           NumericsReader{.norm_epsilon = 1e-5, .context = 131072, .rotary_share = 0.5, .own_keys = glm4_moe_keys}},
-      {.type = "glm_moe_dsa", .shape = glm_moe_dsa},
-      {.type = "kimi_k2", .shape = deepseek_v3, .numerics = kV3Numerics},
-      {.type = "kimi_k25", .shape = deepseek_v3, .multimodal = true},
+           NumericsReader{.norm_epsilon = 1e-5, .context = 131072, .rotary_share = 0.5, .own_keys = glm4_moe_keys},
+       .balanced_by_bias = true},
+      {.type = "glm_moe_dsa", .shape = glm_moe_dsa, .balanced_by_bias = true},
+      {.type = "kimi_k2", .shape = deepseek_v3, .numerics = kV3Numerics, .balanced_by_bias = true},
+      {.type = "kimi_k25", .shape = deepseek_v3, .multimodal = true, .balanced_by_bias = true},
   };
 }
 

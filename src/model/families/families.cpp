@@ -79,6 +79,7 @@ Model read(const Field& config) {
   const Family& family = find_family(config["model_type"]);
   Model model = family.multimodal ? text_model(config, family) : read_as_spelt(config, family);
   model.family = family.type;
+  model.balanced_by_bias = family.balanced_by_bias;
   const Field text = family.multimodal ? config["text_config"] : config;
   if (config["quantization_config"].present() || text["quantization_config"].present()) {
     model.left_out.emplace_back("quantization_config (weights are counted unquantized)");

@@ -191,7 +191,7 @@ std::vector<Family> llama_rows() {
       {.type = "llama", .shape = llama, .numerics = NumericsReader{.context = 2048}, .tensors = TensorNames{}},
       {.type = "llama4", .shape = llama4_text, .multimodal = true},
       {.type = "llama4_text", .shape = llama4_text},
-      {.type = "minimax_m2", .shape = minimax_m2},
+      {.type = "minimax_m2", .shape = minimax_m2, .balanced_by_bias = true},
       {.type = "mistral", .shape = mistral, .numerics = NumericsReader{.context = 131072}, .tensors = TensorNames{}},
       {.type = "mixtral",
        .shape = mixtral,

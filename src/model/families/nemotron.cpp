@@ -79,6 +79,6 @@ Model nemotron_h(const Field& config) {
 
 }  // namespace
 
-std::vector<Family> nemotron_rows() { return {{.type = "nemotron_h", .shape = nemotron_h}}; }
+std::vector<Family> nemotron_rows() { return {{.type = "nemotron_h", .shape = nemotron_h, .balanced_by_bias = true}}; }
 
 }  // namespace caravan::model::families

@@ -5,7 +5,7 @@
 #include "cli/parser.h"
 #include "cli/typed_command.h"
 #include "fuzz/support.h"
-#include "plan/commands.h"
+#include "recommend/commands.h"
 #include "run/request.h"
 
 namespace caravan::fuzz {
@@ -20,7 +20,7 @@ void consume(std::string_view input) {
     require(!arguments.from_job.contains("--seq"), "a typed flag wins");
     for (const std::string& word : cli::words_of(command, arguments))
       require(word.find('\0') == std::string::npos, "each word can be handed to another program");
-    may_refuse([&] { cli::read_request<plan::PlanRequest>(arguments); });
+    may_refuse([&] { cli::read_request<recommend::PlanRequest>(arguments); });
     may_refuse([&] { cli::read_request<run::TrainRequest>(arguments); });
   }
 }

@@ -6,11 +6,13 @@
 #include "plan/problem_request.h"
 
 // `caravan estimate` and `caravan plan`.
-namespace caravan::plan {
+namespace caravan::recommend {
 
 /// What both take.
 struct Request {
-  Partial<ProblemRequest> problem;
+  Partial<plan::ProblemRequest> problem;
+  /// A launch that gives what the flags leave out.
+  std::optional<std::string> from;
   layout::LayoutChoices layout;
   Partial<goodput::RunRequest> run;
   Output output;
@@ -23,7 +25,7 @@ struct EstimateRequest : Request {
   std::optional<std::string> saved_plan;
 };
 void list_settings(Settings& settings, EstimateRequest& request);
-Estimate run_estimate(const EstimateRequest& request);
+plan::Estimate run_estimate(const EstimateRequest& request);
 
 /// A count, or the two ends of a range of them: 64..4096.
 struct Sizes {
@@ -47,12 +49,13 @@ struct LayoutFlags {
 struct PlanRequest : Request {
   std::optional<Sizes> gpus;
   std::optional<Sizes> nodes;
+  std::optional<double> headroom;
   std::optional<LayoutFlags> versus;
   bool what_if = false;
   int top = 5;
   bool exhaustive = false;
 };
 void list_settings(Settings& settings, PlanRequest& request);
-Ranking run_plan(const PlanRequest& request);
+plan::Ranking run_plan(const PlanRequest& request);
 
-}  // namespace caravan::plan
+}  // namespace caravan::recommend

@@ -1,0 +1,160 @@
+#include "launch/megatron/model_arguments.h"
+
+#include <algorithm>
+#include <cmath>
+
+namespace caravan::launch::megatron {
+namespace {
+
+using model::Rope;
+using model::RopeScaling;
+
+/// A list of ones and zeros as the Python expression that Megatron-LM evaluates, with runs shortened.
+std::string pattern(const std::vector<int>& marks) {
+  std::vector<std::string> runs;
+  for (auto first = marks.begin(); first != marks.end();) {
+    const auto last = std::find(first, marks.end(), 1 - *first);
+    runs.push_back(fmt::format("[{}]*{}", *first, last - first));
+    first = last;
+  }
+  return runs.size() > 4 ? '[' + join(marks, ",") + ']' : '(' + join(runs, "+") + ')';
+}
+
+void add_attention(const Architecture& architecture, Flags& flags) {
+  if (const auto& latent = architecture.latent) {
+    flags.add("--num-attention-heads", latent->heads);
+    flags.add("--multi-latent-attention");
+    flags.add_if(latent->q_rank > 0, "--q-lora-rank", latent->q_rank);
+    flags.add("--kv-lora-rank", latent->kv_rank);
+    flags.add("--qk-head-dim", latent->plain_dim);
+    flags.add("--qk-pos-emb-head-dim", latent->rotary_dim);
+    flags.add("--v-head-dim", latent->value_dim);
+    flags.add("--kv-channels", latent->value_dim);
+    flags.add("--qk-layernorm");  // here, the norms on the two latents
+    return;
+  }
+  const model::Attention& attention = architecture.attention.value();
+  flags.add("--num-attention-heads", attention.heads);
+  flags.add_if(attention.kv_heads < attention.heads, "--group-query-attention");
+  flags.add_if(attention.kv_heads < attention.heads, "--num-query-groups", attention.kv_heads);
+  flags.add("--kv-channels", attention.head_dim);
+  flags.add_if(attention.qk_norm, "--qk-layernorm");
+  flags.add_if(attention.sinks, "--softmax-type", "learnable");
+  if (attention.window == 0) return;
+  // Its window leaves the query itself out.
+  flags.add("--window-size", fmt::format("{},0", attention.window - 1));
+  flags.add_if(std::ranges::count(architecture.windowed, 0) > 0, "--window-attn-skip-freq",
+               pattern(architecture.windowed));
+}
+
+void add_yarn(const Export& planned, const Rope& rope, bool latent, Flags& flags) {
+  flags.add("--rotary-scaling-factor", rope.factor);
+  flags.add("--mscale", rope.mscale);
+  flags.add("--mscale-all-dim", rope.mscale_all_dim);
+  if (latent) {
+    planned.refuse_model_if(rope.beta_fast != Rope().beta_fast || rope.beta_slow != Rope().beta_slow || !rope.truncate,
+                            "latent attention with YaRN's beta_fast, beta_slow or truncate changed");
+    flags.add("--original-max-position-embeddings", rope.original_context);
+    return;
+  }
+  flags.add("--yarn-original-max-position-embeddings", rope.original_context);
+  flags.add("--yarn-beta-fast", rope.beta_fast);
+  flags.add("--yarn-beta-slow", rope.beta_slow);
+  flags.add_if(!rope.truncate, "--no-yarn-correction-range-round-to-int");
+}
+
+void add_positions(const Export& planned, const Architecture& architecture, Flags& flags) {
+  const model::Model& model = planned.model;
+  if (model.positions > 0) {
+    planned.refuse_if(planned.job.seq > model.positions, "a sequence longer than the table of learned positions",
+                      fmt::format("--seq {}", model.positions));
+    flags.add("--position-embedding-type", "learned_absolute");
+    flags.add("--max-position-embeddings", model.positions);
+    return;
+  }
+  const Rope& rope = architecture.numerics.rope;
+  const bool latent = architecture.latent.has_value();
+  const bool yarn = rope.scaling == RopeScaling::Yarn;
+  const bool rotary = latent || architecture.attention.value().rotary;
+  flags.add("--max-position-embeddings", std::max<std::int64_t>(model.context, planned.job.seq));
+  flags.add("--position-embedding-type", !rotary ? "none" : yarn && !latent ? "yarn" : "rope");
+  if (!rotary) return;
+  flags.add("--rotary-base", std::llround(rope.theta));
+  flags.add_if(rope.share < 1, "--rotary-percent", rope.share);
+  flags.add_if(latent, "--rope-type", yarn ? "yarn" : "rope");
+  flags.add_if(latent && !yarn, "--no-rope-fusion");
+  if (yarn) add_yarn(planned, rope, latent, flags);
+  if (yarn || rope.scaling == RopeScaling::None) return;
+
+  // It has Llama 3's other constants built in, and interpolates by whole factors.
+  const bool linear = rope.scaling == RopeScaling::Linear;
+  const bool fits = linear ? rope.factor == std::floor(rope.factor)
+                           : rope.original_context == 8192 && rope.low_frequency == 1 && rope.high_frequency == 4;
+  planned.refuse_model_if(latent || !fits, fmt::format("these constants of {} RoPE scaling", name_of(rope.scaling)));
+  flags.add_if(!linear, "--use-rope-scaling");
+  flags.add(linear ? "--rotary-seq-len-interpolation-factor" : "--rope-scaling-factor", rope.factor);
+}
+
+void add_experts(const Export& planned, const Architecture& architecture, Flags& flags) {
+  const model::Moe& moe = architecture.moe.value();
+  const model::Router& router = architecture.numerics.router;
+  flags.add("--num-experts", moe.experts);
+  flags.add("--moe-router-topk", moe.top_k);
+  flags.add("--moe-ffn-hidden-size", moe.width);
+  flags.add_if(moe.shared_width > 0, "--moe-shared-expert-intermediate-size", moe.shared_width);
+  flags.add_if(moe.shared_gate, "--moe-shared-expert-gate");
+  flags.add_if(std::ranges::count(architecture.sparse, 0) > 0, "--moe-layer-freq", pattern(architecture.sparse));
+  planned.refuse_model_if(router.sigmoid && !router.normalize, "sigmoid routing without norm_topk_prob");
+  flags.add("--moe-router-score-function", router.sigmoid ? "sigmoid" : "softmax");
+  flags.add_if(router.biased, "--moe-router-enable-expert-bias");
+  flags.add_if(!router.sigmoid && (!router.normalize || moe.top_k == 1), "--moe-router-pre-softmax");
+  flags.add_if(router.scale != 1, "--moe-router-topk-scaling-factor", router.scale);
+  flags.add_if(router.groups.chosen < router.groups.count, "--moe-router-num-groups", router.groups.count);
+  flags.add_if(router.groups.chosen < router.groups.count, "--moe-router-group-topk", router.groups.chosen);
+  flags.add("--moe-router-load-balancing-type", router.sigmoid ? "seq_aux_loss" : "aux_loss");
+  flags.add("--moe-aux-loss-coeff", architecture.balancing.aux_loss);
+  flags.add("--moe-router-dtype", "fp32");
+}
+
+/// One switch governs the biases of all layers, and one their activation.
+void add_linear_layers(const Export& planned, const Architecture& architecture, Flags& flags) {
+  const auto& attention = architecture.attention;
+  const auto& mlp = architecture.mlp;
+  const auto& moe = architecture.moe;
+  const bool bias = attention && attention->out_bias;
+  planned.refuse_model_if((mlp && mlp->bias != bias) || (moe && moe->bias != bias) || (bias && !attention->qkv_bias),
+                          "biases on only some of the projections");
+  flags.add_if(!bias, "--disable-bias-linear");
+  flags.add_if(!bias && attention && attention->qkv_bias, "--add-qkv-bias");
+  planned.refuse_model_if(mlp && moe && mlp->gated != moe->gated, "gated and plain feed-forward blocks together");
+  flags.add("--ffn-hidden-size", mlp ? mlp->width : moe.value().width);
+  const std::optional<double>& limit = architecture.numerics.swiglu_limit;
+  if (!limit) {
+    flags.add_if(mlp ? mlp->gated : moe.value().gated, "--swiglu");
+    return;
+  }
+  flags.add("--quick-geglu");
+  flags.add("--glu-linear-offset", 1);
+  flags.add("--activation-func-clamp-value", *limit);
+}
+
+}  // namespace
+
+void add_model(const Export& planned, const Architecture& architecture, Flags& flags) {
+  const model::Model& model = planned.model;
+  flags.add("--num-layers", model.layer_count());
+  flags.add("--hidden-size", model.hidden);
+  flags.add("--vocab-size", model.vocabulary);
+  flags.add_if(!model.tied_embeddings, "--untie-embeddings-and-output-weights");
+  flags.add("--normalization", model.norm_bias ? "LayerNorm" : "RMSNorm");
+  flags.add("--norm-epsilon", architecture.numerics.norm_epsilon);
+  add_attention(architecture, flags);
+  add_positions(planned, architecture, flags);
+  add_linear_layers(planned, architecture, flags);
+  if (architecture.moe) add_experts(planned, architecture, flags);
+  flags.add_if(!model.mtp_layers.empty(), "--mtp-num-layers", model.mtp_layers.size());
+  flags.add("--attention-dropout", architecture.numerics.attention_dropout);
+  flags.add("--hidden-dropout", architecture.numerics.residual_dropout);
+}
+
+}  // namespace caravan::launch::megatron

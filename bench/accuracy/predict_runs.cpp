@@ -14,7 +14,7 @@
 #include "estimate/estimator.h"
 #include "model/config.h"
 #include "plan/stated_run.h"
-#include "search/search.h"
+#include "search/pick.h"
 
 namespace caravan {
 namespace {
@@ -65,7 +65,7 @@ Json predict(const Field& request, const std::vector<std::unique_ptr<Run>>& runs
     run.problem.cluster = clusters[cluster];
     run.problem.software.framework = frameworks[framework];
     run.plan = run.searched && request["search"].flag(false)
-                   ? search::search(run.problem, run.settings.layout, 1).plans.front()
+                   ? search::rank_for_launch(run.problem, run.settings.layout, 1).plans.front()
                    : run.estimator.estimate(run.plan.layout);
     answer.push(figures(run.plan, run.problem.cluster.accelerator.memory));
   }

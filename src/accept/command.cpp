@@ -9,7 +9,8 @@
 #include "model/config.h"
 #include "model/request.h"
 #include "plan/plan_file.h"
-#include "search/search.h"
+#include "search/limits.h"
+#include "search/pick.h"
 
 namespace caravan::accept {
 namespace {
@@ -69,8 +70,9 @@ std::optional<Slowdown> predict_slowdown(const Acceptance& acceptance, const Req
     return slowdown_of(saved.problem, saved.layout, acceptance.degradation);
   }
   if (!request.job.model || !cluster) return std::nullopt;
-  const estimate::Problem problem = make_job(request.job, *cluster, request.is_live() ? acceptance.hosts.size() : 0);
-  const search::Ranking ranking = search::search(problem, {}, 1, search::Mode::FittingOnly);
+  estimate::Problem problem = make_job(request.job, *cluster, request.is_live() ? acceptance.hosts.size() : 0);
+  problem.limits.headroom = search::default_headroom(problem);
+  const search::Ranking ranking = search::rank_for_launch(problem, {}, 1, search::Mode::FittingOnly);
   if (ranking.plans.empty()) throw InputError("no layout of {} fits; see caravan plan", problem.model.name);
   return slowdown_of(problem, ranking.plans.front().layout, acceptance.degradation);
 }

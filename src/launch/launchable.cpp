@@ -9,8 +9,12 @@ namespace caravan::launch {
 
 std::optional<std::string> launch_refusal(const model::Config& config, const estimate::Problem& problem,
                                           const estimate::Plan& plan) {
-  const Target* const target = target_of(problem.software.framework);
-  if (target == nullptr) return fmt::format("export has no launch of {}", problem.software.framework.name);
+  const framework::Framework& framework = problem.software.framework;
+  const std::vector<std::string>& families = framework.rules.families;
+  if (!families.empty() && std::ranges::count(families, problem.model.family) == 0)
+    return fmt::format("{} cannot run this model: it implements only {}", framework.name, join(families));
+  const Target* const target = target_of(framework);
+  if (target == nullptr) return fmt::format("export has no launch of {}", framework.name);
   try {
     const Submission submission;
     make_step(*target, {target->name, config, problem, plan, submission});

@@ -103,6 +103,12 @@ void list_columns(Columns<LayoutRow>& columns) {
     columns.edit(key).heading(heading);
   columns.edit("micro_batch").heading("Micro").unless_all("");
   columns.edit("zero").heading("ZeRO").unless_all("");
+  columns.edit("shard_degree")
+      .shown([](const LayoutRow& row) {
+        return row.plan.layout.shard_degree > 0 ? std::to_string(row.plan.layout.shard_degree) : "all";
+      })
+      .heading("Shards")
+      .unless_all("all");
   columns.edit("recompute").shown(recompute_cell).heading("Recompute");
   columns.edit("sequence_parallel").only(kInJson);
   columns.add("dp", "DP", [](const LayoutRow& row) { return row.plan.layout.dp(row.plan.job); }).format(whole);
@@ -168,7 +174,8 @@ void list_columns(Columns<PlanRow>& columns) {
 
 Table ranking_table(const std::vector<PlanRow>& rows) {
   Table table = Table::of(rows);
-  table.lead_with({"TP", "CP", "PP", "VPP", "EP", "ETP", "DP", "Micro", "ZeRO", "Schedule", "Order", "Layer split"});
+  table.lead_with(
+      {"TP", "CP", "PP", "VPP", "EP", "ETP", "DP", "Micro", "ZeRO", "Shards", "Schedule", "Order", "Layer split"});
   return std::move(table.numbered("#", 1));
 }
 

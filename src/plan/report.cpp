@@ -87,6 +87,12 @@ std::string speed_text(const Problem& problem, const Plan& plan) {
                      problem.cluster.accelerator.noun());
 }
 
+/// The flags with which `estimate` gives this plan. That keeps no memory free, so it might recompute less by itself.
+std::string flags_of(const Problem& problem, const Plan& plan) {
+  const bool is_open = estimate::recompute_scopes(problem.software, plan.layout.recompute).size() > 1;
+  return as_flags(plan.layout) + (is_open && plan.recomputes_feed_forward ? " --selective feed-forward" : "");
+}
+
 void say_that_it_fits(Document::Section& section, const Problem& problem, const Plan& plan) {
   section.say(fmt::format(
       "It fits, with {} of {} to spare{}.", to_string(plan.headroom), to_string(problem.cluster.accelerator.memory),
@@ -131,8 +137,9 @@ std::string shortfall_text(const Answer& answer) {
   }
   text += "What would fit:\n";
   for (const auto& [change, job, better] : answer.remedies) {
-    text += fmt::format("  {}, at {} a step:\n    --gpus {} --seq {} --global-batch {} {}\n", change,
-                        to_string(better.step_time), job.gpus, job.seq, job.global_batch, as_flags(better.layout));
+    text +=
+        fmt::format("  {}, at {} a step:\n    --gpus {} --seq {} --global-batch {} {}\n", change,
+                    to_string(better.step_time), job.gpus, job.seq, job.global_batch, flags_of(answer.problem, better));
   }
   if (plan.host_headroom < Bytes(0)) return text + "  the same job with that much more memory\n";
   return text + fmt::format("  the same job with {} for each {}\n",
@@ -160,7 +167,8 @@ std::string chosen_settings(const Problem& problem, const Plan& plan) {
 
 void add_launch_refusal(Document& document, const Answer& answer) {
   // Nobody expects a launch of a profile that stands for no one program.
-  if (answer.launch_refusal && answer.problem.software.framework.name != "generic")
+  if (answer.launch_refusal && answer.problem.software.framework.name != "generic" &&
+      plan_warnings(answer.problem).empty())
     document.section().say(fmt::format("Warning: this is a prediction only: {}.", *answer.launch_refusal));
 }
 
@@ -239,7 +247,7 @@ void add_summary(Document& document, const Answer& answer, std::string title) {
     section.say(shortfall_text(answer));
   }
   section.draw(html::command_line(
-      fmt::format("caravan estimate {} {}", shell_words(answer.problem_words), as_flags(plan.layout))));
+      fmt::format("caravan estimate {} {}", shell_words(answer.problem_words), flags_of(answer.problem, plan))));
 }
 
 void add_step_charts(Document& document, const Answer& answer) {
@@ -288,7 +296,7 @@ void add_ranking(Document& document, const Ranking& ranking) {
   document.section().table(table);
   const std::string framework =
       ranking.contenders.empty() ? "" : fmt::format("--framework {} ", ranking.problem.software.framework.name);
-  Document::Section& section = document.section().say("The best: " + framework + as_flags(best.layout));
+  Document::Section& section = document.section().say("The best: " + framework + flags_of(ranking.problem, best));
   section.say(fmt::format("It takes {} a step, for about {} tokens/s: {}.", range_text(best),
                           short_count(best.tokens_per_s), speed_text(ranking.problem, best)));
   say_that_it_fits(section, ranking.problem, best);

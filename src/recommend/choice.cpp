@@ -43,18 +43,25 @@ int batch_multiple(const std::vector<int>& sizes) {
   return all <= std::int64_t{4} * sizes.back() ? static_cast<int>(all) : doubled;
 }
 
-/// Raises a default batch until the job has a layout. A small model cannot spread one sequence over many GPUs.
-void raise_batch_for_a_layout(Problem& problem, const layout::LayoutChoices& fixed) {
+/// The least batch, from the default one up, with which each size has a layout: a small model cannot spread one
+/// sequence over many GPUs. The default if there is none.
+int batch_with_layouts(Problem problem, const layout::LayoutChoices& fixed, const std::vector<int>& sizes) {
   const int asked = problem.job.global_batch;
   std::set<std::int64_t> batches{asked};
   for (const std::int64_t ranks : divisors(problem.job.gpus))
     batches.insert(round_up<std::int64_t>(asked, ranks * fixed->micro_batch));
+  const auto count_sizes_with_layouts = [&](std::int64_t batch) {
+    return std::ranges::count_if(sizes, [&](int gpus) {
+      problem.job = {gpus, problem.job.seq, static_cast<int>(batch)};
+      return !search::Space(problem, fixed).empty();
+    });
+  };
+  std::pair<std::ptrdiff_t, int> best{0, asked};
   for (const std::int64_t batch : batches) {
-    if (batch > layout::kMaxGlobalBatch) break;
-    problem.job.global_batch = static_cast<int>(batch);
-    if (!search::Space(problem, fixed).empty()) return;
+    if (batch > layout::kMaxGlobalBatch || best.first == std::ssize(sizes)) break;
+    if (const auto count = count_sizes_with_layouts(batch); count > best.first) best = {count, static_cast<int>(batch)};
   }
-  problem.job.global_batch = asked;
+  return best.second;
 }
 
 class Chooser {
@@ -72,8 +79,7 @@ class Chooser {
     if (const std::optional<std::string>& named = request_.problem->software.framework) return under_named(*named);
     const bool needs_weights = launch::starts_from_weights(config_, request_.problem->software.settings->method);
     const std::vector<std::string> names = launch::frameworks_to_choose_among(cluster_.accelerator.kind, needs_weights);
-    return names.size() == 1 && names.front() == launch::kOwnTrainer ? under(names.front(), Launched::No)
-                                                                     : among(names);
+    return cluster_.accelerator.kind == cluster::DeviceKind::Cpu ? under_named(names.front()) : among(names);
   }
 
  private:
@@ -105,8 +111,9 @@ class Chooser {
                                          posed.global_batch ? search::Batch::Fixed : search::Batch::Default);
       return choice;
     }
-    if (!sizes_.empty()) problem.job.gpus = sizes_.back();
-    if (!posed.global_batch) raise_batch_for_a_layout(problem, choice.fixed);
+    if (!posed.global_batch)
+      problem.job.global_batch =
+          batch_with_layouts(problem, choice.fixed, sizes_.empty() ? std::vector{gpus_} : sizes_);
     if (sizes_.empty()) return choice;
     choice.scaling = search::scale(problem, choice.fixed, sizes_);
     problem.job.gpus = search::size_to_rank(choice.scaling);
@@ -219,5 +226,16 @@ class Chooser {
 }  // namespace
 
 Choice choose(const PlanRequest& request, const model::Config& config) { return Chooser(request, config).choose(); }
+
+Choice choose(const plan::ProblemRequest& job) {
+  PlanRequest request{.top = 1};
+  request.problem.set(&plan::ProblemRequest::cluster, job.cluster)
+      .set(&plan::ProblemRequest::seq, job.seq)
+      .set(&plan::ProblemRequest::global_batch, job.global_batch)
+      .set(&plan::ProblemRequest::software, job.software);
+  if (job.gpus) request.gpus = {*job.gpus};
+  if (job.nodes) request.nodes = {*job.nodes};
+  return choose(request, model::find_config(job.model.value()));
+}
 
 }  // namespace caravan::recommend

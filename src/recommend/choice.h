@@ -20,5 +20,7 @@ struct Choice {
 
 /// Only plans that can be launched, unless the user has typed what rules them all out: degrees, or a dispatcher.
 Choice choose(const PlanRequest& request, const model::Config& config);
+/// The same for a command that has a job but no flags of `plan`. The request names the model and the cluster.
+Choice choose(const plan::ProblemRequest& job);
 
 }  // namespace caravan::recommend

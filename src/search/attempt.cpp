@@ -4,12 +4,13 @@
 #include <bit>
 
 #include "base/error.h"
+#include "search/pick.h"
 
 namespace caravan::search {
 
 Attempt attempt(const estimate::Problem& problem, const layout::LayoutChoices& fixed) {
   try {
-    return {std::move(search(problem, fixed, 1).plans.front())};
+    return {std::move(rank_for_launch(problem, fixed, 1).plans.front())};
   } catch (const InputError& refusal) {
     constexpr std::string_view kPreamble = "no layout is possible: ";
     std::string_view rule = refusal.what();

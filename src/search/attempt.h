@@ -9,7 +9,7 @@
 namespace caravan::search {
 
 struct Attempt {
-  /// The fastest that fits, or else the nearest miss; nothing if no layout is legal.
+  /// The one to recommend, or else the nearest miss; nothing if no layout is legal.
   std::optional<estimate::Plan> plan;
   /// The rule that leaves no layout.
   std::string rule;

@@ -4,10 +4,11 @@
 
 #include "cluster/collectives.h"
 #include "estimate/estimator.h"
+#include "estimate/evidence.h"
 #include "framework/rules.h"
 #include "search/balance.h"
 #include "search/limits.h"
-#include "search/search.h"
+#include "search/pick.h"
 
 namespace caravan::search {
 namespace {
@@ -71,10 +72,13 @@ Plan fastest_on(const Problem& changed, const std::vector<Plan>& plans, const la
                 Effort effort) {
   const estimate::Estimator estimator(changed);
   Plan best = estimator.estimate(plans.front().layout);
-  for (std::size_t i = 1; i < std::min(plans.size(), kMostEstimatedAgain); ++i)
-    keep_faster(best, estimator.estimate(plans[i].layout));
+  for (std::size_t i = 1; i < std::min(plans.size(), kMostEstimatedAgain); ++i) {
+    // One that was passed over although it is faster would lend its own lead to the change.
+    if (plans[i].step_time >= plans.front().step_time && is_within_limits(changed, plans[i].layout))
+      keep_faster(best, estimator.estimate(plans[i].layout));
+  }
   if (effort == Effort::Search) {
-    for (Plan& found : search(changed, fixed, 1, Mode::FittingOnly).plans) keep_faster(best, std::move(found));
+    for (Plan& found : rank_for_launch(changed, fixed, 1, Mode::FittingOnly).plans) keep_faster(best, std::move(found));
   }
   return best;
 }
@@ -98,8 +102,11 @@ WhatIf more_memory(const Problem& problem, const std::vector<Plan>& plans, const
 
 }  // namespace
 
-std::vector<WhatIf> estimate_what_ifs(const Problem& problem, const std::vector<Plan>& plans,
+std::vector<WhatIf> estimate_what_ifs(const Problem& posed, const std::vector<Plan>& plans,
                                       const layout::LayoutChoices& fixed, Effort effort) {
+  Problem problem = posed;
+  // Like is set beside like: a layout that no run resembles would bring its own doubt.
+  problem.limits.measured_only = estimate::resembles_measured_runs(posed, plans.front().layout);
   const cluster::Link* outermost = cluster::Fabric(problem.cluster, problem.job.gpus).outermost({problem.job.gpus, 1});
   const std::ptrdiff_t levels = outermost == nullptr ? 0 : outermost - problem.cluster.links.data() + 1;
   std::vector<WhatIf> what_ifs;

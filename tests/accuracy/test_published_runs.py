@@ -13,7 +13,7 @@ def predict(run):
     flags = " ".join(f"{flag} {value}" for flag, value in runs.flags_of(run).items())
     model = ROOT / run["config"]
     if runs.is_open(run):
-        plan = answer("plan", model, flags, "--top 1", code=(0, 3))["plans"][0]
+        plan = answer("plan", model, flags, "--top 1 --headroom 0", code=(0, 3))["plans"][0]
     else:
         plan = answer("estimate", model, flags, code=(0, 3))
     return {

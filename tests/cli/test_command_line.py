@@ -59,7 +59,9 @@ def test_each_command_has_an_example_with_flags_that_it_takes(name):
         ("plan qwen3-8b --cluster dgx-h100 -o --json", "-o needs a value"),
         ("plan qwen3-8b --cluster= --gpus 8", "--cluster needs a value"),
         ("plan qwen3-8b --cluster", "--cluster needs a value"),
-        ("plan", "MODEL, --cluster are required. For example"),
+        ("plan", "--cluster is required. For example"),
+        ("plan --cluster dgx-h100", "MODEL is required, unless --from names a launch"),
+        ("inference", "MODEL, --cluster, --context are required. For example"),
         ("model qwen3-8b qwen3-32b", "does not take 'qwen3-32b'"),
     ],
 )

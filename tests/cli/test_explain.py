@@ -6,7 +6,7 @@ import pytest
 from driver import answer, command, run
 
 JOB = "--gpus 64 --seq 4096 --global-batch 256"
-MIXTRAL = f"mixtral-8x7b --cluster dgx-h100 {JOB}"
+MIXTRAL = f"mixtral-8x7b --cluster dgx-h100 {JOB} --framework generic"
 COMPUTE = ("forward_s", "backward_s", "optimizer_s")
 
 
@@ -111,7 +111,7 @@ def test_memory_gets_no_credit_for_a_layout_that_fits_already():
 
 
 def test_what_if_searches_again_within_the_users_flags(tmp_path):
-    job = "llama-3.1-70b --gpus 32 --global-batch 64 --top 1 --cp 1 --offload none --cluster"
+    job = "llama-3.1-70b --gpus 32 --global-batch 64 --top 1 --cp 1 --offload none --framework generic --cluster"
     small = changed_cluster(tmp_path, 'accelerator.memory = "60GiB"')
     found = what_if(answer("plan", job, small, "--what-if"), None)
     large = changed_cluster(tmp_path, 'accelerator.memory = "90GiB"')
@@ -122,6 +122,7 @@ def test_what_if_searches_again_within_the_users_flags(tmp_path):
 def test_a_named_layout_loses_phase_by_phase():
     result = versus_answer("--tp 8 --pp=4")
     best, rival = result["plans"][0], answer("plan", MIXTRAL, "--tp 8 --pp 4")["plans"][0]
+    del rival["software"]
     gaps = {phase: time - best["phases"][phase] for phase, time in rival["phases"].items()}
     assert result["versus"]["verdict"] == "slower"
     assert result["versus"]["plan"] == rival
@@ -133,7 +134,7 @@ def test_a_named_layout_loses_phase_by_phase():
 
 
 def test_a_named_layout_may_lack_memory():
-    rival = versus_answer("--tp 1 --pp 1 --ep 1 --etp 1 --zero 0 --offload none")["versus"]
+    rival = versus_answer("--tp 1 --pp 1 --ep 1 --etp 1 --zero 0 --offload none", "--headroom 0")["versus"]
     assert rival["verdict"] == "does_not_fit"
     assert rival["shortfall_bytes"] == -answer("estimate", MIXTRAL, rival["flags"], code=3)["headroom_bytes"]
 

@@ -14,6 +14,8 @@ SHARES = [0.001, 1, 1]
 # JSON writes a NaN as null, so only these may be null: each stands for something that does not apply.
 MAY_BE_NULL = {"routing", "skew_limit", "mtbf_s", "link", "phase", "obstacle"}
 MAY_BE_NULL |= {"dispatch", "routing_skew", "state_precision", "gradient_precision", "loss_chunks"}
+MAY_BE_NULL |= {"fp8_recipe", "tp_overlap", "ep_overlap", "cp_comm", "cuda_graphs", "compile", "fused_loss"}
+MAY_BE_NULL |= {"grouped_gemm", "permute_fusion", "launch_refusal"}
 MAY_BE_NEGATIVE = {"headroom_bytes"}
 
 
@@ -60,7 +62,7 @@ def any_training(pick, verb):
     gpus = pick([1, 1, 2, 4])
     job = flags(pick, gpus=[gpus], seq=[1, 2048, 2**24], global_batch=[gpus, gpus, 2**24])
     software = flags(pick, framework=["generic", "megatron", "caravan", "torchtitan"], attention=["flash", "eager"])
-    layout = flags(pick, recompute=["none", "full"], zero=[0, 3]) if verb == "estimate" else "--top 2"
+    layout = flags(pick, recompute=["none", "full"], zero=[0, 3]) if verb == "estimate" else "--top 2 --pp 1"
     if pick([True, False]):
         return f"{job} {software} {layout}"
     times = [None, None, "1ns", "100d", "36500d"]

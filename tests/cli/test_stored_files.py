@@ -63,7 +63,9 @@ def test_a_plan_stands_for_the_flags_that_made_it(tmp_path, name):
         framework = tmp_path / f"{framework}.toml"
         framework.write_text(software["profile"])
     files = [config, "--cluster", tmp_path / "cluster.toml", "--framework", framework, "-o", tmp_path / "again.json"]
-    assert answer("estimate --plan", path) == answer("estimate", *files, PLANS[name])
+    # Even loads were that release's default.
+    flags = PLANS[name] if "--routing" in PLANS[name] or name == "trainer" else PLANS[name] + " --routing balanced"
+    assert answer("estimate --plan", path) == answer("estimate", *files, flags)
     assert_holds(settings(tmp_path / "again.json"), settings(path))
 
 

@@ -107,6 +107,12 @@ framework::Software any_software(const cluster::Accelerator& device) {
   software.optimizer = any_value<framework::Optimizer>();
   software.state_precision = any_value<framework::StatePrecision>();
   software.loss_chunks = pick(1, 8);
+  software.cp_comm = any_value<framework::ContextComm>();
+  for (const auto toggle :
+       {&framework::Software::cuda_graphs, &framework::Software::compile, &framework::Software::fused_loss,
+        &framework::Software::grouped_gemm, &framework::Software::permute_fusion}) {
+    if (one_in(3)) software.*toggle = one_in(2);
+  }
   return software;
 }
 

@@ -6,8 +6,7 @@
 #include "cluster/cluster_file.h"
 #include "model/config.h"
 #include "plan/problem_request.h"
-#include "search/remedies.h"
-#include "search/search.h"
+#include "recommend/choice.h"
 #include "serving/inference.h"
 
 namespace caravan::own {
@@ -28,21 +27,18 @@ plan::ProblemRequest read_training(const Field& table) {
 }
 
 double training_speed(const ModelWork& work) {
-  const plan::ProblemRequest request = read_training(work.table);
-  const cluster::Cluster cluster = cluster::load_cluster(work.cluster);
-  const model::Model model = model::load_model(work.model);
-  const auto fewest_nodes = [&] {
-    const auto batch = request.global_batch ? search::Batch::Fixed : search::Batch::Default;
-    const layout::Job job =
-        search::smallest_job(make_problem(request, model, cluster, 1),
-                             layout::LayoutChoices().set(&layout::Layout::offload, layout::Offload::None), batch);
-    return round_up(job.gpus, cluster.gpus_per_node);
-  };
-  const int gpus = request.gpus ? plan::choose_gpus(request.gpus, std::nullopt, cluster) : fewest_nodes();
-  const search::Ranking ranking =
-      search::search(make_problem(request, model, cluster, gpus), {}, 1, search::Mode::FittingOnly);
-  if (ranking.plans.empty()) throw InputError("no layout fits on {}", counted(gpus, "GPU"));
-  return ranking.plans.front().tokens_per_s / gpus;
+  plan::ProblemRequest request = read_training(work.table);
+  request.model = work.model;
+  request.cluster = work.cluster;
+  recommend::Choice choice = recommend::choose(request);
+  const int node = choice.problem.cluster.gpus_per_node;
+  if (!request.gpus && choice.problem.job.gpus % node != 0) {
+    request.gpus = round_up(choice.problem.job.gpus, node);
+    choice = recommend::choose(request);
+  }
+  const estimate::Plan& best = choice.plans.front();
+  if (!best.fits()) throw InputError("no layout fits on {}", counted(best.job.gpus, "GPU"));
+  return best.tokens_per_gpu_per_s();
 }
 
 serving::Requests read_requests(const Field& table) {

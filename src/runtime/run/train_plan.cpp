@@ -9,7 +9,8 @@
 #include "runtime/run/device.h"
 #include "runtime/run/launch.h"
 #include "runtime/run/resume.h"
-#include "search/search.h"
+#include "search/limits.h"
+#include "search/pick.h"
 
 namespace caravan::run {
 namespace {
@@ -96,6 +97,15 @@ std::string balance_text(const train::Run& run) {
   return "Balancing of the experts: " + (means.empty() ? "none" : join(means, " and "));
 }
 
+/// The one that `plan` recommends; or, if none leaves that much memory free, one that goes to the edge.
+estimate::Plan choose_plan(const estimate::Problem& problem) {
+  estimate::Problem roomy = problem;
+  roomy.limits.headroom = search::default_headroom(problem);
+  const search::Ranking ranking = search::rank_for_launch(roomy, {}, 1, search::Mode::FittingOnly);
+  if (ranking.plans.empty()) return search::rank_for_launch(problem, {}, 1).plans.front();
+  return estimate::Estimator(problem).estimate(ranking.plans.front().layout);
+}
+
 }  // namespace
 
 PlannedRun plan_run(train::Backend& backend, int threads, const TrainInput& input,
@@ -107,8 +117,7 @@ PlannedRun plan_run(train::Backend& backend, int threads, const TrainInput& inpu
   if (input.layout_given) layout = run.layout;
   if (layout) planned.plan = estimate::Estimator(planned.problem).estimate(*layout);
   planned.layout_resumed = layout && !input.layout_given && planned.plan.fits();
-  if (!input.layout_given && !planned.layout_resumed)
-    planned.plan = search::search(planned.problem, {}, 1).plans.front();
+  if (!input.layout_given && !planned.layout_resumed) planned.plan = choose_plan(planned.problem);
 
   follow_plan(planned, input);
   if (checkpoint != nullptr) {

@@ -29,12 +29,18 @@ struct CloudRun {
   std::int64_t checkpoint_every = 0;
   /// A folder on the nodes or an id; empty if the plan names neither.
   std::string weights;
+  /// Passes over the data, where `steps` is only an estimate of them. A launch that can count should take these.
+  std::optional<double> epochs;
+  /// The disk and the price are for no more than so many.
+  int checkpoints_kept = 2;
 };
 
 /// What a SkyPilot task adds to a step.
 struct CloudSetup {
+  /// Only for a target that cost/rent/installation.cpp has no row for.
   std::string install;
-  /// Shell words for the step's command.
+  /// Shell words for the step's command: all that it needs to train, save and resume. The task asks its user for each
+  /// variable that they require as `${NAME:?}`.
   std::string arguments;
   std::string note;
   bool loads_weights = false;

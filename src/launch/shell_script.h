@@ -1,10 +1,13 @@
 #pragma once
 
+#include <map>
 #include <string>
 #include <string_view>
 #include <vector>
 
-// Finds the commands of a shell script without running any.
+// Finds the commands of a shell script without running any. The script is taken to be started with no arguments and
+// none of its own variables set: "$@" is nothing, `${TP:-2}` is 2 and `[ -z "$TP" ]` holds, but `$1` and `$TP` by
+// themselves are not known.
 namespace caravan::launch {
 
 struct ShellWord {
@@ -16,7 +19,17 @@ struct ShellWord {
   bool is_conditional = false;
 };
 
-/// The simple commands, in order, each without its assignments and redirections.
-std::vector<std::vector<ShellWord>> commands_of(std::string_view script);
+struct ShellScript {
+  /// The simple commands, in order, each without its assignments and redirections. Functions, `eval`, `bash -c` and
+  /// scripts in here-documents are followed. Tests, declarations and `echo` are left out.
+  std::vector<std::vector<ShellWord>> commands;
+  /// The here-documents that it writes to files, by the `text` of the word that names the file.
+  std::map<std::string, std::string> files;
+};
+
+/// Passes over what is not valid shell, and refuses only a text that takes too much work to follow.
+ShellScript read_script(std::string_view script);
+
+inline std::vector<std::vector<ShellWord>> commands_of(std::string_view script) { return read_script(script).commands; }
 
 }  // namespace caravan::launch

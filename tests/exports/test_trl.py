@@ -1,66 +1,200 @@
-"""The exported script trains small models for a step, with the real TRL and PEFT."""
+"""The exported script trains small models for some steps, with the real TRL and PEFT."""
 
+import json
 import math
+import os
+import subprocess
+import sys
+from pathlib import Path
 
 import datasets
 import pytest
 import tokenizers
+import torch
 import transformers
 from deepspeed.runtime.zero.config import DeepSpeedZeroConfig
 from driver import answer
 from plans import changed_preset, export
 
-JOB = "--cluster dgx-h100 --gpus 1 --seq 16 --global-batch 4 --micro-batch 2 --precision fp32"
+SEQ = 16
+JOB = f"--cluster dgx-h100 --seq {SEQ} --global-batch 4 --framework trl"
 SMALL = {"vocab_size": 32, "hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 2}
-SMALL |= {"num_attention_heads": 2, "num_key_value_heads": 2, "bos_token_id": 0, "eos_token_id": 1}
+SMALL |= {"num_attention_heads": 2, "num_key_value_heads": 2, "bos_token_id": 0, "eos_token_id": 1, "pad_token_id": 1}
 MODELS = {
     "llama-3.1-8b": {},
+    "qwen3-0.6b": {"head_dim": 16},
     "qwen3-30b-a3b": {"num_experts": 8, "moe_intermediate_size": 16},
+    "mixtral-8x7b": {},
+    "olmoe-1b-7b": {"num_experts": 8},
+    "gpt-oss-20b": {
+        "num_local_experts": 4,
+        "router_aux_loss_coef": 0.001,
+        "layer_types": ["sliding_attention", "full_attention"],
+    },
     "deepseek-v3": {
         **{"n_routed_experts": 32, "moe_intermediate_size": 16, "first_k_dense_replace": 1},
         **{"q_lora_rank": 16, "kv_lora_rank": 16, "num_nextn_predict_layers": 0},
     },
 }
+TEXTS = [{"text": " ".join(map(str, range(2 + i % 7, 12 + i)))} for i in range(20)]
+# 2 and 3 open the turns, and 1 ends them.
+TEMPLATE = (
+    "{% for m in messages %}{% if m.role == 'user' %} 2 {{ m.content }} 1 "
+    "{% else %} 3 {% generation %}{{ m.content }} 1 {% endgeneration %}{% endif %}{% endfor %}"
+)
+
+
+def text_of(folder, *words, gpus=1):
+    return export(folder, "trl", *words, job=f"{JOB} --gpus {gpus}")["text"]
 
 
 def script_for(folder, *words):
     names = {"__name__": "train"}
-    exec(export(folder, "trl", *words, job=JOB)["text"], names)
+    exec(text_of(folder, *words), names)
     return names
 
 
-def small_model(folder, preset):
+def small_model(folder, preset, template=TEMPLATE):
     changed_preset(folder, preset, **SMALL, **MODELS[preset])
-    transformers.AutoModelForCausalLM.from_config(transformers.AutoConfig.from_pretrained(folder)).save_pretrained(
-        folder
-    )
+    config = transformers.AutoConfig.from_pretrained(folder)
+    vars(config).pop("quantization_config", None)
+    torch.manual_seed(0)
+    transformers.AutoModelForCausalLM.from_config(config).save_pretrained(folder)
     words = tokenizers.Tokenizer(tokenizers.models.WordLevel({str(i): i for i in range(32)}, unk_token="0"))
     words.pre_tokenizer = tokenizers.pre_tokenizers.Whitespace()
-    transformers.PreTrainedTokenizerFast(tokenizer_object=words, eos_token="1").save_pretrained(folder)
+    tokenizer = transformers.PreTrainedTokenizerFast(tokenizer_object=words, eos_token="1", chat_template=template)
+    tokenizer.save_pretrained(folder)
     return folder
+
+
+def trainer_for(folder, model, flags, rows=TEXTS):
+    script = script_for(folder, model, flags)
+    args = script["settings"](str(folder / "out"), use_cpu=True, max_steps=1, save_strategy="no")
+    return script["trainer"](script["MODEL"], datasets.Dataset.from_list(rows), args)
+
+
+def trained(trainer):
+    return {name: weight for name, weight in trainer.model.named_parameters() if weight.requires_grad}
 
 
 @pytest.mark.parametrize("method", ["full", "lora"])
 @pytest.mark.parametrize("preset", MODELS)
 def test_a_step_trains(tmp_path, preset, method):
     model = small_model(tmp_path / "model", preset)
-    script = script_for(tmp_path, model, "--recompute full --method", method)
-    args = script["settings"](str(tmp_path / "out"), use_cpu=True, max_steps=1, report_to="none")
-    text = datasets.Dataset.from_dict({"text": [" ".join(map(str, range(2, 32)))] * 8})
-    trainer = script["trainer"](script["MODEL"], text, args)
+    trainer = trainer_for(tmp_path, model, f"--micro-batch 2 --recompute full --method {method}")
+    shapes = []
+    trainer.model.get_input_embeddings().register_forward_pre_hook(lambda _, inputs: shapes.append(inputs[0].shape))
     assert trainer.train().training_loss == pytest.approx(math.log(32), rel=0.2)
-    assert args.train_batch_size * args.gradient_accumulation_steps == 4
+    assert shapes == [(2, SEQ)] * 2
 
-    trained = {name: weight.numel() for name, weight in trainer.model.named_parameters() if weight.requires_grad}
+    weights = trained(trainer)
+    assert {weight.dtype for weight in weights.values()} == {torch.float32}
     if method == "full":
-        assert sum(trained.values()) == answer("model", model)["parameters"]
+        assert sum(weight.numel() for weight in weights.values()) == answer("model", model)["parameters"]
     else:
-        assert all("lora_" in name for name in trained)
-        assert any(".experts." in name for name in trained) == (preset != "llama-3.1-8b")
+        assert all("lora_" in name for name in weights)
+        assert trainer.model.get_input_embeddings().weight.dtype == torch.bfloat16
+        assert any(".experts." in name for name in weights) == (preset not in ("llama-3.1-8b", "qwen3-0.6b"))
+
+
+@pytest.mark.parametrize("preset", ["qwen3-30b-a3b", "mixtral-8x7b", "gpt-oss-20b"])
+def test_the_gate_and_up_projections_share_an_adapter_of_twice_the_rank(tmp_path, preset):
+    model = small_model(tmp_path / "model", preset)
+    trainer = trainer_for(tmp_path, model, "--method lora --lora-rank 2 --lora-targets q,gate,up,down")
+    experts, hidden, width = next(
+        (len(weight), 32, weight[0].numel() // 32)
+        for name, weight in trainer.model.named_parameters()
+        if name.endswith(".down_proj")
+    )
+    found = sum(weight.numel() for name, weight in trained(trainer).items() if ".experts." in name)
+    assert found == 2 * experts * (4 * (hidden + 2 * width) + 2 * (width + hidden))
+
+
+def test_both_losses_agree_and_only_the_plain_one_makes_logits(tmp_path):
+    model = small_model(tmp_path / "model", "llama-3.1-8b")
+    losses, calls = [], []
+    for flag in ("--fused-loss", "--no-fused-loss"):
+        trainer = trainer_for(tmp_path, model, f"--precision fp32 {flag}")
+        trainer.model.lm_head.register_forward_hook(lambda *_, flag=flag: calls.append(flag))
+        losses.append(trainer.train().training_loss)
+    assert losses[0] == pytest.approx(losses[1], rel=1e-5)
+    assert set(calls) == {"--no-fused-loss"}
+
+
+def test_sgd_keeps_a_momentum_and_experts_may_run_one_by_one(tmp_path):
+    trainer = trainer_for(
+        tmp_path, small_model(tmp_path / "model", "mixtral-8x7b"), "--optimizer sgd --no-grouped-gemm"
+    )
+    trainer.train()
+    assert {key for state in trainer.optimizer.state.values() for key in state} == {"momentum_buffer"}
+    assert trainer.model.config._experts_implementation == "eager"
+
+
+def chat(question, reply):
+    return {"messages": [{"role": "user", "content": question}, {"role": "assistant", "content": reply}]}
+
+
+def test_packed_chats_are_kept_apart_and_only_replies_are_trained(tmp_path):
+    model = small_model(tmp_path / "model", "llama-3.1-8b")
+    trainer = trainer_for(tmp_path, model, "--precision fp32", [chat("4 5 6", "8 9"), chat("7", "20")])
+    batch = trainer.data_collator(list(trainer.train_dataset))
+    assert batch["input_ids"].tolist() == [[2, 4, 5, 6, 1, 3, 8, 9, 1, 2, 7, 1, 3, 20, 1, 1]]
+    assert batch["labels"][batch["labels"] >= 0].tolist() == [8, 9, 1, 20, 1]
+    packed = trainer.model(input_ids=batch["input_ids"], position_ids=batch["position_ids"], use_cache=False)
+    alone = trainer.model(input_ids=batch["input_ids"][:, 9:15])
+    torch.testing.assert_close(packed.logits[:, 9:15], alone.logits)
+
+
+def test_a_template_without_marks_trains_every_turn_and_says_so(tmp_path, capsys):
+    unmarked = TEMPLATE.replace("{% generation %}", "").replace("{% endgeneration %}", "")
+    trainer = trainer_for(tmp_path, small_model(tmp_path / "model", "llama-3.1-8b", unmarked), "", [chat("4", "8")])
+    assert not trainer.args.assistant_only_loss
+    assert "all turns are trained" in capsys.readouterr().err
 
 
 def test_qlora_on_zero_3(tmp_path):
     script = script_for(tmp_path, "llama-3.1-8b --method qlora --lora-rank 8 --lora-targets q,v --zero 3")
     assert script["quantization"]().quantization_method() == "nf4"
+    assert script["quantization"]().bnb_4bit_quant_storage == torch.bfloat16
     assert (script["adapters"]().r, script["adapters"]().target_modules) == (8, {"q_proj", "v_proj"})
-    assert DeepSpeedZeroConfig(**script["DEEPSPEED"]["zero_optimization"]).stage == 3
+
+
+def test_zero_1_is_deepspeeds(tmp_path):
+    config = DeepSpeedZeroConfig(
+        **script_for(tmp_path, "llama-3.1-8b --zero 1 --offload optimizer")["DEEPSPEED"]["zero_optimization"]
+    )
+    assert (config.stage, config.offload_optimizer.device) == (1, "cpu")
+
+
+def on_two_ranks(folder, model, flags, options):
+    folder.mkdir(exist_ok=True)
+    (folder / "train.py").write_text(text_of(folder, model, flags, gpus=2))
+    (folder / "texts.jsonl").write_text("\n".join(map(json.dumps, TEXTS)))
+    torchrun = "-m torch.distributed.run --nproc-per-node 2 --standalone --local-addr 127.0.0.1"
+    command = [sys.executable, *torchrun.split(), Path(__file__).with_name("trl_ranks.py"), "train.py"]
+    subprocess.run(
+        [*command, "--dataset", "texts.jsonl", *options.split()],
+        cwd=folder,
+        env=os.environ | {"HF_DATASETS_CACHE": str(folder / "cache")},
+        check=True,
+        timeout=600,
+    )
+    return [json.loads((folder / f"output/rank-{rank}.json").read_text()) for rank in range(2)]
+
+
+@pytest.mark.parametrize(("preset", "flags"), [("qwen3-0.6b", "--zero 3"), ("deepseek-v3", "--zero 2 --method lora")])
+def test_fsdp_loads_once_shards_resumes_and_learns_as_one_rank_does(tmp_path, preset, flags):
+    model = small_model(tmp_path / "model", preset)
+    flags += " --recompute full"
+    first, second = on_two_ranks(tmp_path / "run", model, flags, "--steps 1 --save-steps 1")
+    assert second["loaded"] < first["loaded"] == first["held"] + second["held"]
+    assert first["held"] == pytest.approx(second["held"], rel=0.05)
+    assert list((tmp_path / "run/output").glob("*model.safetensors"))
+
+    whole = trainer_for(tmp_path, model, f"{flags} --zero 0")
+    whole.args.max_steps, whole.args.logging_steps = 2, 1
+    whole.train()
+    resumed, _ = on_two_ranks(tmp_path / "run", model, flags, "--steps 2 --resume")
+    assert resumed["losses"][0] == first["losses"][0]
+    assert resumed["losses"] == pytest.approx([entry["loss"] for entry in whole.state.log_history[:2]], rel=2e-3)
+    assert resumed["norms"] == pytest.approx([entry["grad_norm"] for entry in whole.state.log_history[:2]], rel=0.05)

@@ -4,26 +4,44 @@
 
 #include "base/names.h"
 #include "cluster/collectives.h"
-#include "layout/grid.h"
+#include "estimate/dispatchers.h"
 
 namespace caravan::estimate {
 namespace {
 
 using cluster::Precision;
 using framework::Dispatch;
+using framework::Fp8Recipe;
 using framework::Module;
 using framework::Software;
 using layout::Layout;
 
-/// DeepEP and HybridEP move tokens of bf16 or less over NVLink, and between nodes by RDMA that their kernels start.
-bool has_fused_dispatcher(const Problem& problem, const Layout& layout) {
-  const cluster::Cluster& cluster = problem.cluster;
-  const cluster::Link* const link =
-      cluster::Fabric(cluster, problem.job.gpus).outermost(layout::Grid(layout, problem.job).expert_slices());
-  return (cluster.accelerator.is_hopper() || cluster.accelerator.is_blackwell()) && cluster.nvlink_span() > 0 &&
-         link != nullptr && (link == &cluster.links.front() || link->gpu_initiated) &&
-         cluster::outside_gemms(problem.software.precision) == Precision::Bf16 &&
-         problem.software.routing != framework::Routing::Capacity;
+bool is_megatron(const Problem& problem) { return problem.software.framework.base == "megatron"; }
+
+bool has_indexer(const model::Model& model) {
+  const model::Layer& first = model.layers.front();
+  const auto* const latent = first.empty() ? nullptr : std::get_if<model::LatentAttention>(&first.front());
+  return latent != nullptr && latent->indexer.top_k > 0;
+}
+
+/// The buffers in which Transformer Engine overlaps hold bf16, fp8 with one scale, or MXFP8 in tiles of 128 tokens.
+bool suits_userbuffers(const Problem& problem, const Layout& layout) {
+  if (problem.software.precision != Precision::Fp8) return problem.software.precision == Precision::Bf16;
+  const Fp8Recipe recipe = fp8_recipe_of(problem);
+  return recipe == Fp8Recipe::Mxfp8 ? problem.job.seq / layout.cp / layout.tp % 128 == 0
+                                    : recipe != Fp8Recipe::Blockwise;
+}
+
+/// A graph of a layer needs weights that stay in place, which FSDP's do not, and cannot recompute a dropout's mask.
+/// NVIDIA's recipes for sparse attention use none.
+bool suits_layer_graphs(const Problem& problem, const Layout& layout) {
+  const model::Model& model = problem.model;
+  if (layout.zero >= 2 || has_indexer(model)) return false;
+  if (layout.recompute != layout::Recompute::Selective) return true;
+  const auto* const attention = model.find<model::Attention>();
+  const auto* const latent = attention != nullptr ? nullptr : model.find<model::LatentAttention>();
+  return !model.residual_dropout && !(attention != nullptr && attention->dropout) &&
+         !(latent != nullptr && latent->dropout);
 }
 
 /// Those of the recomputed modules that this model has.
@@ -46,28 +64,37 @@ Dispatch dispatch_of(const Problem& problem, const Layout& layout) {
   const Software& software = problem.software;
   if (software.dispatch || software.framework.design.dispatch != Dispatch::DeepEp)
     return software.dispatch.value_or(software.framework.design.dispatch);
-  if (layout.ep == 1 || !has_fused_dispatcher(problem, layout)) return Dispatch::AllToAll;
-  return problem.cluster.has_nvlink_racks() ? Dispatch::HybridEp : Dispatch::DeepEp;
+  const cluster::Accelerator& device = problem.cluster.accelerator;
+  if (layout.ep == 1 || !(device.is_hopper() || device.is_blackwell()) ||
+      software.routing == framework::Routing::Capacity)
+    return Dispatch::AllToAll;
+  const Dispatch fused = problem.cluster.has_nvlink_racks() ? Dispatch::HybridEp : Dispatch::DeepEp;
+  return dispatcher_refusal(problem, layout, fused) ? Dispatch::AllToAll : fused;
 }
 
 bool overlaps_tensor(const Problem& problem, const Layout& layout) {
   const Software& software = problem.software;
   if (!software.tp_overlap.value_or(software.overlap) || !layout.sequence_parallel || layout.tp == 1) return false;
+  if (is_megatron(problem) && !suits_userbuffers(problem, layout)) return false;
   // GEMMs and collectives are fused through peer memory, which a network does not offer.
   const cluster::Link* const link = cluster::Fabric(problem.cluster, problem.job.gpus).outermost({layout.tp, 1});
   return software.framework.overlap.tensor > 0 && link->kind != cluster::LinkKind::Network;
 }
 
-framework::Fp8Recipe fp8_recipe_of(const Problem& problem) {
-  using framework::Fp8Recipe;
-  return problem.software.fp8_recipe.value_or(problem.cluster.accelerator.is_blackwell() ? Fp8Recipe::Mxfp8
-                                                                                         : Fp8Recipe::Tensorwise);
+Fp8Recipe fp8_recipe_of(const Problem& problem) {
+  const cluster::Accelerator& device = problem.cluster.accelerator;
+  if (problem.software.fp8_recipe || device.is_blackwell())
+    return problem.software.fp8_recipe.value_or(Fp8Recipe::Mxfp8);
+  // Megatron-LM's sharded Muon keeps weights in fp8 only with scales by block.
+  const bool needs_blocks = problem.software.optimizer == framework::Optimizer::Muon && is_megatron(problem);
+  return needs_blocks && device.compute_capability >= 9 ? Fp8Recipe::Blockwise : Fp8Recipe::Tensorwise;
 }
 
 framework::ContextComm context_comm_of(const Problem& problem) {
   using framework::ContextComm;
   const ContextComm own = problem.software.framework.design.context_comm;
   if (problem.software.cp_comm || own != ContextComm::Ring) return problem.software.cp_comm.value_or(own);
+  if (has_indexer(problem.model) && is_megatron(problem)) return ContextComm::AllGather;
   // A ring takes neither a window nor sinks.
   for (const model::Layer& layer : problem.model.layers) {
     const auto* const attention = layer.empty() ? nullptr : std::get_if<model::Attention>(&layer.front());
@@ -93,8 +120,7 @@ bool overlaps_experts(const Problem& problem, const Layout& layout, RecomputeSco
   return (layout.pp == 1 || layout.schedule == layout::ScheduleKind::Interleaved) &&
          layout.micro_batches(problem.job) > 1 && layout.recompute != layout::Recompute::Full &&
          !RecomputedModules(software, scope).has(Module::Moe) && software.routing != framework::Routing::Capacity &&
-         software.precision != Precision::Fp32 && software.dispatch != Dispatch::AllGather &&
-         problem.model.mtp_layers.size() <= 1;
+         software.precision != Precision::Fp32 && software.dispatch != Dispatch::AllGather;
 }
 
 bool uses_cuda_graphs(const Problem& problem, const Layout& layout) {
@@ -102,7 +128,8 @@ bool uses_cuda_graphs(const Problem& problem, const Layout& layout) {
   // The hosts of such racks cannot keep up with their GPUs, so NVIDIA's recipes for them all use graphs.
   return software.framework.speed.graphed_issue < 1 &&
          software.cuda_graphs.value_or(problem.cluster.has_nvlink_racks()) &&
-         layout.recompute != layout::Recompute::Full && !layout.offloads(layout::Offload::Activations);
+         layout.recompute != layout::Recompute::Full && !layout.offloads(layout::Offload::Activations) &&
+         (!is_megatron(problem) || suits_layer_graphs(problem, layout));
 }
 
 RecomputeScope recompute_scope_of(const Problem& problem, const Plan& plan) {

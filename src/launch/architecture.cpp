@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "base/overloaded.h"
+#include "model/family.h"
 
 namespace caravan::launch {
 namespace {
@@ -14,24 +15,33 @@ void keep(const Export& planned, std::optional<Block>& kept, const Block& block)
   kept = block;
 }
 
-void add_layer(const Export& planned, const model::Layer& layer, Architecture& found, std::int64_t& window) {
-  found.sparse.push_back(0);
-  found.windowed.push_back(0);
+void add_layer(const Export& planned, const model::Layer& layer, Attentions known, Architecture& found,
+               std::int64_t& window) {
+  for (std::vector<int>* marks : {&found.sparse, &found.windowed, &found.linear, &found.unrotated}) marks->push_back(0);
+  const bool common = known == Attentions::Common;
   const Overloaded add{
       [&](model::Attention block) {
-        planned.refuse_model_if(block.chunk > 0, "chunked attention");
-        planned.refuse_model_if(block.output_gate, "gated attention");
+        planned.refuse_model_if(common && block.chunk > 0, "chunked attention");
+        planned.refuse_model_if(block.qk_norm && block.qk_weights == model::NormWeights::None,
+                                "a norm on the queries and keys of only the layers with positions");
+        planned.refuse_if(block.chunk > 0 && block.chunk < planned.job.seq, "attention in chunks of the sequence",
+                          fmt::format("--seq {}", block.chunk));
+        planned.refuse_model_if(common && block.output_gate, "gated attention");
         planned.refuse_model_if(block.keys != model::KeySource::TwoProjections, "shared keys and values");
         planned.refuse_model_if(block.qk_norm && block.qk_weights != model::NormWeights::OneHead,
                                 "a norm on queries and keys that spans all heads");
         planned.refuse_model_if(block.window > 0 && window > 0 && block.window != window, "windows of several sizes");
         found.windowed.back() = block.window > 0 ? 1 : 0;
         window = std::max(window, block.window);
-        block.window = 0;
+        block.window = block.chunk = 0;
+        found.unrotated.back() = block.rotary ? 0 : 1;
+        if (found.attention && !common)
+          block.rotary = found.attention->rotary = block.rotary || found.attention->rotary;
         keep(planned, found.attention, block);
       },
       [&](const model::LatentAttention& block) {
-        planned.refuse_model_if(block.indexer.top_k > 0, "sparse attention with an indexer");
+        planned.refuse_model_if(common && block.indexer.top_k > 0, "sparse attention with an indexer");
+        planned.refuse_model_if(block.indexer.top_k > 0 && block.indexer.heads == 0, "layers that share an indexer");
         planned.refuse_model_if(block.bias, "biases in latent attention");
         keep(planned, found.latent, block);
       },
@@ -43,7 +53,11 @@ void add_layer(const Export& planned, const model::Layer& layer, Architecture& f
         keep(planned, found.moe, block);
       },
       [&](const model::CompressedAttention&) { planned.refuse_model_if(true, "compressed attention"); },
-      [&](const model::DeltaNet&) { planned.refuse_model_if(true, "linear attention (gated delta rule)"); },
+      [&](const model::DeltaNet& block) {
+        planned.refuse_model_if(common, "linear attention (gated delta rule)");
+        found.linear.back() = 1;
+        keep(planned, found.delta_net, block);
+      },
       [&](const model::Mamba&) { planned.refuse_model_if(true, "Mamba layers"); },
       [&](const model::LayerInput&) { planned.refuse_model_if(true, "per-layer embeddings"); }};
   for (const model::Block& block : layer) std::visit(add, block);
@@ -64,14 +78,17 @@ void require_plain_numerics(const Export& planned, const Architecture& found) {
 
 }  // namespace
 
-Architecture read_architecture(const Export& planned, std::vector<std::string>& notes) {
+Architecture read_architecture(const Export& planned, std::vector<std::string>& notes, Attentions known) {
   const model::Model& model = planned.model;
   Architecture found;
   std::int64_t window = 0;
-  for (const model::Layer& layer : model.layers) add_layer(planned, layer, found, window);
+  for (const model::Layer& layer : model.layers) add_layer(planned, layer, known, found, window);
+  planned.refuse_model_if(!found.attention && !found.latent, "layers that all lack full attention");
   if (found.attention) found.attention->window = window;
   planned.refuse_model_if(model.norm_after, "norms after each block");
-  std::optional<model::Numerics> numerics = model::read_numerics(planned.config, model);
+  model::Config text = planned.config;
+  if (model::family_of(model).multimodal) text.fields = text.fields["text_config"];
+  std::optional<model::Numerics> numerics = model::read_numerics(text, model);
   planned.refuse_model_if(!numerics, "the family " + model.family);
   planned.refuse_model_if(model.embedding_norm, "a norm on the embedding");
   found.numerics = std::move(numerics).value();

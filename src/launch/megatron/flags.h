@@ -1,20 +1,25 @@
 #pragma once
 
+#include <string>
+#include <string_view>
+#include <vector>
+
 #include "launch/target.h"
 
 namespace caravan::launch::megatron {
 
-/// Arguments of Megatron-LM, each a flag with its values.
+/// Arguments of Megatron-LM. Spaces part the words of a value.
 struct Flags {
-  std::vector<std::vector<std::string>> lines;
+  std::vector<Argument> list;
 
-  template <typename... Values>
-  void add(std::string_view flag, const Values&... values) {
-    lines.push_back({std::string(flag), fmt::format("{}", values)...});
+  void add(std::string_view flag) { add(flag, ""); }
+  template <typename Value>
+  void add(std::string_view flag, const Value& value) {
+    list.push_back({std::string(flag), fmt::format("{}", value)});
   }
-  template <typename... Values>
-  void add_if(bool condition, std::string_view flag, const Values&... values) {
-    if (condition) add(flag, values...);
+  template <typename... Value>
+  void add_if(bool condition, std::string_view flag, const Value&... value) {
+    if (condition) add(flag, value...);
   }
 };
 

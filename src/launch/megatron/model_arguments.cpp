@@ -20,7 +20,36 @@ std::string pattern(const std::vector<int>& marks) {
   return runs.size() > 4 ? '[' + join(marks, ",") + ']' : '(' + join(runs, "+") + ')';
 }
 
-void add_attention(const Architecture& architecture, Flags& flags) {
+void add_indexer(const Export& planned, const model::Indexer& indexer, Flags& flags) {
+  constexpr double kIndexerLoss = 1e-3;  // NVIDIA's for GLM-5; without a loss the indexer learns nothing
+  flags.add("--experimental-attention-variant", "dsa");
+  flags.add("--dsa-indexer-n-heads", indexer.heads);
+  flags.add("--dsa-indexer-head-dim", indexer.head_dim);
+  flags.add("--dsa-indexer-topk", indexer.top_k);
+  flags.add_if(planned.config.fields["indexer_rope_interleave"].flag(planned.model.family == "glm_moe_dsa"),
+               "--dsa-indexer-rope-interleaved");
+  flags.add("--no-dsa-indexer-rotate-activation");
+  flags.add("--dsa-indexer-k-norm-epsilon", 1e-6);
+  flags.add("--dsa-indexer-loss-coeff", kIndexerLoss);
+  flags.add("--dsa-indexer-use-sparse-loss");
+  // Its default computes every score, and masks most.
+  flags.add("--dsa-kernel-backend", has_cudnn_indexer(planned.cluster.accelerator) ? "cudnn" : "tilelang");
+}
+
+void add_delta_net(const Export& planned, const Architecture& architecture, Flags& flags) {
+  const model::DeltaNet& delta = architecture.delta_net.value();
+  planned.refuse_if(!planned.model.mtp_layers.empty() && architecture.linear.back() == 1,
+                    "multi-token prediction after a last layer of linear attention", "--no-mtp");
+  flags.add("--experimental-attention-variant", "gated_delta_net");
+  flags.add("--linear-attention-freq", pattern(architecture.linear));
+  flags.add("--linear-num-key-heads", delta.key_heads);
+  flags.add("--linear-num-value-heads", delta.value_heads);
+  flags.add("--linear-key-head-dim", delta.key_dim);
+  flags.add("--linear-value-head-dim", delta.value_dim);
+  flags.add("--linear-conv-kernel-dim", delta.kernel);
+}
+
+void add_attention(const Export& planned, const Architecture& architecture, Flags& flags) {
   if (const auto& latent = architecture.latent) {
     flags.add("--num-attention-heads", latent->heads);
     flags.add("--multi-latent-attention");
@@ -31,6 +60,7 @@ void add_attention(const Architecture& architecture, Flags& flags) {
     flags.add("--v-head-dim", latent->value_dim);
     flags.add("--kv-channels", latent->value_dim);
     flags.add("--qk-layernorm");  // here, the norms on the two latents
+    if (latent->indexer.top_k > 0) add_indexer(planned, latent->indexer, flags);
     return;
   }
   const model::Attention& attention = architecture.attention.value();
@@ -40,6 +70,8 @@ void add_attention(const Architecture& architecture, Flags& flags) {
   flags.add("--kv-channels", attention.head_dim);
   flags.add_if(attention.qk_norm, "--qk-layernorm");
   flags.add_if(attention.sinks, "--softmax-type", "learnable");
+  flags.add_if(attention.output_gate, "--attention-output-gate");
+  if (architecture.delta_net) add_delta_net(planned, architecture, flags);
   if (attention.window == 0) return;
   // Its window leaves the query itself out.
   flags.add("--window-size", fmt::format("{},0", attention.window - 1));
@@ -52,11 +84,11 @@ void add_yarn(const Export& planned, const Rope& rope, bool latent, Flags& flags
   flags.add("--mscale", rope.mscale);
   flags.add("--mscale-all-dim", rope.mscale_all_dim);
   if (latent) {
-    planned.refuse_model_if(rope.beta_fast != Rope().beta_fast || rope.beta_slow != Rope().beta_slow || !rope.truncate,
-                            "latent attention with YaRN's beta_fast, beta_slow or truncate changed");
+    planned.refuse_model_if(!rope.truncate, "latent attention with YaRN's truncate off");
     flags.add("--original-max-position-embeddings", rope.original_context);
     return;
   }
+  planned.refuse_if(!planned.model.mtp_layers.empty(), "multi-token prediction with YaRN", "--no-mtp");
   flags.add("--yarn-original-max-position-embeddings", rope.original_context);
   flags.add("--yarn-beta-fast", rope.beta_fast);
   flags.add("--yarn-beta-slow", rope.beta_slow);
@@ -82,7 +114,9 @@ void add_positions(const Export& planned, const Architecture& architecture, Flag
   flags.add("--rotary-base", std::llround(rope.theta));
   flags.add_if(rope.share < 1, "--rotary-percent", rope.share);
   flags.add_if(latent, "--rope-type", yarn ? "yarn" : "rope");
-  flags.add_if(latent && !yarn, "--no-rope-fusion");
+  flags.add_if(latent && (!yarn || architecture.latent->indexer.top_k > 0), "--no-rope-fusion");
+  flags.add_if(!latent && rope.interleaved, "--rotary-interleaved");
+  flags.add_if(std::ranges::count(architecture.unrotated, 1) > 0, "--no-rope-freq", pattern(architecture.unrotated));
   if (yarn) add_yarn(planned, rope, latent, flags);
   if (yarn || rope.scaling == RopeScaling::None) return;
 
@@ -104,7 +138,10 @@ void add_experts(const Export& planned, const Architecture& architecture, Flags&
   flags.add_if(moe.shared_width > 0, "--moe-shared-expert-intermediate-size", moe.shared_width);
   flags.add_if(moe.shared_gate, "--moe-shared-expert-gate");
   flags.add_if(std::ranges::count(architecture.sparse, 0) > 0, "--moe-layer-freq", pattern(architecture.sparse));
-  planned.refuse_model_if(router.sigmoid && !router.normalize, "sigmoid routing without norm_topk_prob");
+  // It normalises the sigmoid scores of several experts, and never of one.
+  planned.refuse_model_if(router.sigmoid && !router.normalize && moe.top_k > 1,
+                          "sigmoid routing without norm_topk_prob");
+  flags.add_if(planned.model.family.starts_with("llama4"), "--moe-apply-probs-on-input");
   flags.add("--moe-router-score-function", router.sigmoid ? "sigmoid" : "softmax");
   flags.add_if(router.biased, "--moe-router-enable-expert-bias");
   flags.add_if(!router.sigmoid && (!router.normalize || moe.top_k == 1), "--moe-router-pre-softmax");
@@ -140,7 +177,8 @@ void add_linear_layers(const Export& planned, const Architecture& architecture, 
 
 }  // namespace
 
-void add_model(const Export& planned, const Architecture& architecture, Flags& flags) {
+Flags model_arguments(const Export& planned, const Architecture& architecture) {
+  Flags flags;
   const model::Model& model = planned.model;
   flags.add("--num-layers", model.layer_count());
   flags.add("--hidden-size", model.hidden);
@@ -148,13 +186,27 @@ void add_model(const Export& planned, const Architecture& architecture, Flags& f
   flags.add_if(!model.tied_embeddings, "--untie-embeddings-and-output-weights");
   flags.add("--normalization", model.norm_bias ? "LayerNorm" : "RMSNorm");
   flags.add("--norm-epsilon", architecture.numerics.norm_epsilon);
-  add_attention(architecture, flags);
+  // The families that gate their attention also store their norms' weights less one.
+  flags.add_if(architecture.attention && architecture.attention->output_gate, "--apply-layernorm-1p");
+  add_attention(planned, architecture, flags);
   add_positions(planned, architecture, flags);
   add_linear_layers(planned, architecture, flags);
   if (architecture.moe) add_experts(planned, architecture, flags);
   flags.add_if(!model.mtp_layers.empty(), "--mtp-num-layers", model.mtp_layers.size());
   flags.add("--attention-dropout", architecture.numerics.attention_dropout);
   flags.add("--hidden-dropout", architecture.numerics.residual_dropout);
+  return flags;
+}
+
+void add_model_notes(const Architecture& architecture, std::vector<std::string>& notes) {
+  const Rope& rope = architecture.numerics.rope;
+  const Rope fixed;
+  if (!architecture.latent || (rope.beta_fast == fixed.beta_fast && rope.beta_slow == fixed.beta_slow)) return;
+  notes.push_back(fmt::format(
+      "Megatron-LM has no argument for YaRN's betas under latent attention, and takes {} and {}. That costs "
+      "the same, but to match published weights set beta_fast = {} and beta_slow = {} in its "
+      "MLATransformerConfig",
+      fixed.beta_fast, fixed.beta_slow, rope.beta_fast, rope.beta_slow));
 }
 
 }  // namespace caravan::launch::megatron

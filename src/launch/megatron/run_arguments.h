@@ -1,11 +1,12 @@
 #pragma once
 
-#include "launch/architecture.h"
-#include "launch/megatron/flags.h"
+#include <vector>
+
+#include "launch/target.h"
 
 namespace caravan::launch::megatron {
 
-/// Returns whether the all-to-all overlaps.
-bool add_run(const Export& planned, const Architecture& architecture, Flags& flags, std::vector<std::string>& notes);
+/// Those of the layout and of the software, which must be settled.
+std::vector<Argument> run_arguments(const estimate::Problem& problem, const estimate::Plan& plan);
 
 }  // namespace caravan::launch::megatron

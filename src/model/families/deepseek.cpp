@@ -236,6 +236,14 @@ void deepseek_v3_keys(const Field& config, const Model& model, Numerics& numeric
   read_biased_router(config, model, 2.5, {8, 4}, numerics);
 }
 
+void deepseek_v32_keys(const Field& config, const Model& model, Numerics& numerics) {
+  read_biased_router(config, model, 2.5, {8, 4}, numerics);
+}
+
+void glm_moe_dsa_keys(const Field& config, const Model& model, Numerics& numerics) {
+  read_biased_router(config, model, 2.5, {1, 1}, numerics);
+}
+
 void glm4_moe_keys(const Field& config, const Model& model, Numerics& numerics) {
   read_biased_router(config, model, 1, {1, 1}, numerics);
 }
@@ -253,16 +261,22 @@ std::vector<Family> deepseek_rows() {
        .numerics = kV3Numerics,
        .tensors = TensorNames{},
        .balanced_by_bias = true},
-      {.type = "deepseek_v32", .shape = deepseek_v32, .balanced_by_bias = true},
+      {.type = "deepseek_v32",
+       .shape = deepseek_v32,
+       .numerics = NumericsReader{.context = 163840, .own_keys = deepseek_v32_keys},
+       .balanced_by_bias = true},
       {.type = "deepseek_v4", .shape = deepseek_v4, .balanced_by_bias = true},
       {.type = "glm4_moe",
        .shape = glm4_moe,
        .numerics =
            NumericsReader{.norm_epsilon = 1e-5, .context = 131072, .rotary_share = 0.5, .own_keys = glm4_moe_keys},
        .balanced_by_bias = true},
-      {.type = "glm_moe_dsa", .shape = glm_moe_dsa, .balanced_by_bias = true},
+      {.type = "glm_moe_dsa",
+       .shape = glm_moe_dsa,
+       .numerics = NumericsReader{.norm_epsilon = 1e-5, .context = 202752, .own_keys = glm_moe_dsa_keys},
+       .balanced_by_bias = true},
       {.type = "kimi_k2", .shape = deepseek_v3, .numerics = kV3Numerics, .balanced_by_bias = true},
-      {.type = "kimi_k25", .shape = deepseek_v3, .multimodal = true, .balanced_by_bias = true},
+      {.type = "kimi_k25", .shape = deepseek_v3, .numerics = kV3Numerics, .multimodal = true, .balanced_by_bias = true},
   };
 }
 

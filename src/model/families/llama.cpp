@@ -149,6 +149,16 @@ void mixtral_keys(const Field& config, const Model& /*model*/, Numerics& numeric
   numerics.unsupported_if(config["router_jitter_noise"].number(0, 1, 0) != 0, config["router_jitter_noise"]);
 }
 
+void llama4_keys(const Field& config, const Model& model, Numerics& numerics) {
+  numerics.router.sigmoid = true;
+  numerics.router.normalize = false;
+  numerics.rope.interleaved = true;
+  // The layers without positions scale their queries from this position on.
+  const std::int64_t first_scaled = config["floor_scale"].integer({1, kMaxSequence}, 8192);
+  const std::int64_t chunk = model.find<Attention>()->chunk;
+  numerics.unsupported_if(chunk == 0 || chunk > first_scaled, config["attn_temperature_tuning"]);
+}
+
 void phi3_keys(const Field& config, const Model& /*model*/, Numerics& numerics) {
   numerics.residual_dropout = config["resid_pdrop"].number(0, 1, 0);
   if (numerics.rope.scaling == RopeScaling::Yarn) {
@@ -180,6 +190,8 @@ void gpt_oss_keys(const Field& config, const Model& /*model*/, Numerics& numeric
 }  // namespace
 
 std::vector<Family> llama_rows() {
+  constexpr NumericsReader kLlama4{
+      .norm_epsilon = 1e-5, .rope_theta = 5e5, .context = 131072, .aux_loss_coef = 1e-3, .own_keys = llama4_keys};
   return {
       {.type = "gpt_oss",
        .shape = gpt_oss,
@@ -189,8 +201,8 @@ std::vector<Family> llama_rows() {
                                   .aux_loss_coef = 1e-3,
                                   .own_keys = gpt_oss_keys}},
       {.type = "llama", .shape = llama, .numerics = NumericsReader{.context = 2048}, .tensors = TensorNames{}},
-      {.type = "llama4", .shape = llama4_text, .multimodal = true},
-      {.type = "llama4_text", .shape = llama4_text},
+      {.type = "llama4", .shape = llama4_text, .numerics = kLlama4, .multimodal = true},
+      {.type = "llama4_text", .shape = llama4_text, .numerics = kLlama4},
       {.type = "minimax_m2", .shape = minimax_m2, .balanced_by_bias = true},
       {.type = "mistral", .shape = mistral, .numerics = NumericsReader{.context = 131072}, .tensors = TensorNames{}},
       {.type = "mixtral",

@@ -129,21 +129,33 @@ Model qwen3_5_moe_text(const Field& config) {
   return hybrid(config, kDefaults, [&](Model& model) { add_to_every_layer(model, moe); });
 }
 
+void qwen3_next_keys(const Field& config, const Model& /*model*/, Numerics& numerics) {
+  numerics.router.normalize = config["norm_topk_prob"].flag(true);
+}
+
+void qwen3_5_keys(const Field& /*config*/, const Model& /*model*/, Numerics& numerics) {
+  numerics.router.normalize = true;
+}
+
 }  // namespace
 
 std::vector<Family> qwen_rows() {
   constexpr NumericsReader kDense{.context = 32768};
   constexpr NumericsReader kSparse{.context = 32768, .aux_loss_coef = 1e-3};
+  constexpr NumericsReader kNext{
+      .context = 32768, .rotary_share = 0.25, .aux_loss_coef = 1e-3, .own_keys = qwen3_next_keys};
+  constexpr NumericsReader kHybrid{
+      .context = 32768, .rotary_share = 0.25, .aux_loss_coef = 1e-3, .own_keys = qwen3_5_keys};
   return {
       {.type = "qwen2", .shape = qwen2, .numerics = kDense, .tensors = TensorNames{}},
       {.type = "qwen2_moe", .shape = qwen2_moe, .numerics = kSparse},
       {.type = "qwen3", .shape = qwen3, .numerics = kDense, .tensors = TensorNames{}},
-      {.type = "qwen3_5", .shape = qwen3_5_text, .multimodal = true},
-      {.type = "qwen3_5_moe", .shape = qwen3_5_moe_text, .multimodal = true},
-      {.type = "qwen3_5_moe_text", .shape = qwen3_5_moe_text},
-      {.type = "qwen3_5_text", .shape = qwen3_5_text},
+      {.type = "qwen3_5", .shape = qwen3_5_text, .numerics = kHybrid, .multimodal = true},
+      {.type = "qwen3_5_moe", .shape = qwen3_5_moe_text, .numerics = kHybrid, .multimodal = true},
+      {.type = "qwen3_5_moe_text", .shape = qwen3_5_moe_text, .numerics = kHybrid},
+      {.type = "qwen3_5_text", .shape = qwen3_5_text, .numerics = kHybrid},
       {.type = "qwen3_moe", .shape = qwen3_moe, .numerics = kSparse, .tensors = TensorNames{}},
-      {.type = "qwen3_next", .shape = qwen3_next},
+      {.type = "qwen3_next", .shape = qwen3_next, .numerics = kNext},
   };
 }
 

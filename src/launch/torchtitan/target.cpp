@@ -1,0 +1,81 @@
+#include "launch/target.h"
+
+#include "launch/launchable.h"
+#include "launch/torchtitan/arguments.h"
+#include "launch/torchtitan/module.h"
+#include "launch/torchtitan/rule.h"
+
+namespace caravan::launch {
+namespace {
+
+// torchtitan takes no arguments for its data or its steps, so the module reads them from the environment.
+constexpr std::string_view kPreparation = R"sh(export PYTHONPATH=$files${PYTHONPATH:+:$PYTHONPATH}
+while [[ ${1-} == RUN_*=* ]]; do export "${1?}" && shift; done
+)sh";
+
+JobStep step(const Export& planned, const std::string& launch) {
+  JobStep step{.usage = "[RUN_DATA=PATTERN RUN_STEPS=N RUN_SAVE_EVERY=N] [arguments of torchtitan]",
+               .preparation = std::string(kPreparation),
+               .command = planned.torchrun() + R"( -m torchtitan.train --module caravan_plan --config plan "$@")",
+               .files = {{"caravan_plan.py", launch}}};
+  if (starts_from_weights(planned.config, planned.software.method)) return step;
+  step.notes = {"the job saves, and is requeued, only if you give it RUN_SAVE_EVERY or a checkpointer of your own"};
+  step.resumes =
+      R"([[ -n ${RUN_SAVE_EVERY-} || $* == *RUN_SAVE_EVERY=* ]] || grep -q '^[^#]*\.checkpointer *=' "$files/caravan_plan.py")";
+  return step;
+}
+
+CloudSetup on_cloud(const CloudRun& run) {
+  return {.install = "pip install torchtitan==0.4.0\n",
+          .arguments = fmt::format(
+              R"(RUN_ASSETS={} RUN_DATA="$DATA" RUN_STEPS={} RUN_SAVE_EVERY={} RUN_KEEP={} --output-dir /checkpoints)",
+              run.weights.empty() ? R"("${MODEL:?give --env MODEL=ID}")" : bash_text(run.weights), run.steps,
+              run.checkpoint_every, std::max(run.checkpoints_kept, 2)),
+          .note = R"(torchtitan reads DATA as files of JSON lines, each with a "text")",
+          .loads_weights = true};
+}
+
+}  // namespace
+
+Target torchtitan_target() {
+  return {.name = "torchtitan",
+          .help = "a config module",
+          .write = torchtitan::write_module,
+          .runner = Runner{step, on_cloud},
+          .profile = "torchtitan",
+          .handles = std::vector<Handled>{{"--tp"},
+                                          {"--cp"},
+                                          {"--pp"},
+                                          {"--vpp"},
+                                          {"--ep"},
+                                          {"--micro-batch"},
+                                          {"--zero"},
+                                          {"--shard-degree"},
+                                          {"--recompute"},
+                                          {"--offload", {"optimizer"}},
+                                          {"--sequence-parallel"},
+                                          {"--schedule"},
+                                          {"--layers-per-chunk"},
+                                          {"--precision", {"fp32", "fp8", "nvfp4"}},
+                                          {"--fp8-recipe", {"mxfp8"}},
+                                          {"--dispatch", {"alltoall", "flat", "deepep", "hybridep"}},
+                                          {"--compile"},
+                                          {"--cp-comm", {"all-gather", "all-to-all"}},
+                                          {"--tp-overlap"},
+                                          {"--ep-overlap"},
+                                          {"--cuda-graphs"},
+                                          {"--fused-loss"},
+                                          {"--method", {"lora"}},
+                                          {"--lora-rank"},
+                                          {"--lora-targets"},
+                                          {"--optimizer", {"muon"}},
+                                          {"--state-precision", {"bf16", "fp32"}},
+                                          {"--gradient-precision", {"fp32"}},
+                                          {"--loss-chunks"}},
+          .rule = torchtitan::rule,
+          .arguments = torchtitan::arguments,
+          .is_chosen_on_gpus = true,
+          .loads_weights = true};
+}
+
+}  // namespace caravan::launch

@@ -26,6 +26,7 @@ constexpr std::string_view kModule = R"({heading}#
 import importlib
 import os
 from dataclasses import replace
+from pathlib import Path
 
 {imports}
 
@@ -38,12 +39,13 @@ def require(module, package, remedy):
 
 
 def find_assets(source):
-    if os.path.isdir(source) or source.startswith((".", "/")):
+    if Path(source).is_dir() or source.startswith((".", "/")):
         return source
     from huggingface_hub import snapshot_download
 
     repository, _, revision = source.partition("@")
-    return snapshot_download(repository, revision=revision or None, allow_patterns=[{patterns}])
+    patterns = [{patterns}]
+    return snapshot_download(repository, revision=revision or None, allow_patterns=patterns)
 
 
 def dataset():
@@ -73,15 +75,12 @@ constexpr std::string_view kFromSeed = R"(    if "RUN_SAVE_EVERY" not in os.envi
         interval=int(os.environ["RUN_SAVE_EVERY"]),
 )";
 
-constexpr std::string_view kFromWeights = R"(    return CheckpointManager.Config(
+constexpr std::string_view kFromWeights = R"(    config = Path(assets, "config.json")
+    return CheckpointManager.Config(
         initial_load_path=os.path.abspath(assets),
         initial_load_in_hf=True,
-        initial_load_in_hf_quantized=is_quantized,
+        initial_load_in_hf_quantized=config.exists() and "quantization_config" in config.read_text(),
         interval=int(os.environ.get("RUN_SAVE_EVERY", 500)),
-)";
-
-constexpr std::string_view kIsQuantized = R"(    config = Path(assets, "config.json")
-    is_quantized = config.exists() and "quantization_config" in config.read_text()
 )";
 
 constexpr std::string_view kMuon = R"(
@@ -281,11 +280,6 @@ Launch write_module(const Export& planned) {
   Python plan{model.imports};
   add_requirements(planned, plan);
   add_config(planned, from_weights, plan);
-  std::string checkpoints(from_weights ? kFromWeights : kFromSeed);
-  if (from_weights) {
-    checkpoints.insert(0, kIsQuantized);
-    plan.imports.emplace_back("from pathlib import Path");
-  }
   add_imports(planned, plan.imports);
 
   const bool is_id = model::HubId::parse(planned.model.name).has_value();
@@ -298,7 +292,7 @@ Launch write_module(const Export& planned) {
                       fmt::arg("saves", from_weights ? "500" : "none"), fmt::arg("imports", join(plan.imports, "\n")),
                       fmt::arg("patterns", from_weights ? R"("*.json", "*.txt", "*.jinja", "model*.safetensors")"
                                                         : R"("*.json", "*.txt", "*.jinja")"),
-                      fmt::arg("checkpoints", checkpoints),
+                      fmt::arg("checkpoints", from_weights ? kFromWeights : kFromSeed),
                       fmt::arg("muon", planned.software.optimizer == Optimizer::Muon ? kMuon : ""),
                       fmt::arg("model", model.body), fmt::arg("plan", plan.body)),
           notes};

@@ -2,6 +2,7 @@
 #include <map>
 
 #include "launch/deepspeed/config.h"
+#include "launch/deepspeed/reader.h"
 #include "launch/runners.h"
 
 namespace caravan::launch {
@@ -153,7 +154,8 @@ Target deepspeed_target() {
                                           {"--gradient-precision"},
                                           {"--loss-chunks", {"1"}}},
           .rule = rule,
-          .arguments = arguments};
+          .arguments = arguments,
+          .read = deepspeed::read};
 }
 
 }  // namespace caravan::launch

@@ -1,5 +1,6 @@
 #include "launch/target.h"
 #include "launch/trl/arguments.h"
+#include "launch/trl/job.h"
 #include "launch/trl/script.h"
 
 namespace caravan::launch {
@@ -15,9 +16,11 @@ CloudSetup trl_on_cloud(const CloudRun& run) {
   return {.install =
               "pip install 'trl>=1.20' 'transformers>=5.27' 'accelerate>=1.16' 'peft>=0.22' bitsandbytes torchao "
               "deepspeed\n",
-          .arguments = fmt::format(R"(--model {} --dataset "$DATA" --output /checkpoints --steps {} --save-steps {})",
-                                   run.weights.empty() ? R"("${MODEL:?give --env MODEL=ID}")" : bash_text(run.weights),
-                                   run.steps, run.checkpoint_every),
+          .arguments =
+              fmt::format(R"(--model {} --dataset "$DATA" --output /checkpoints {} --save-steps {} --keep {})",
+                          run.weights.empty() ? R"("${MODEL:?give --env MODEL=ID}")" : bash_text(run.weights),
+                          run.epochs ? fmt::format("--epochs {}", *run.epochs) : fmt::format("--steps {}", run.steps),
+                          run.checkpoint_every, run.checkpoints_kept),
           .loads_weights = true};
 }
 
@@ -48,6 +51,7 @@ Target trl_target() {
                                           {"--grouped-gemm"}},
           .rule = trl::rule,
           .arguments = trl::arguments,
+          .read = trl::read,
           .is_chosen_on_gpus = true,
           .loads_weights = true};
 }

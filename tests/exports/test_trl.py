@@ -54,8 +54,8 @@ def script_for(folder, *words):
     return names
 
 
-def small_model(folder, preset, template=TEMPLATE):
-    changed_preset(folder, preset, **SMALL, **MODELS[preset])
+def small_model(folder, preset, template=TEMPLATE, **changes):
+    changed_preset(folder, preset, **SMALL | MODELS[preset] | changes)
     config = transformers.AutoConfig.from_pretrained(folder)
     vars(config).pop("quantization_config", None)
     torch.manual_seed(0)
@@ -166,9 +166,9 @@ def test_zero_1_is_deepspeeds(tmp_path):
     assert (config.stage, config.offload_optimizer.device) == (1, "cpu")
 
 
-def on_two_ranks(folder, model, flags, options):
+def on_two_ranks(folder, script, options):
     folder.mkdir(exist_ok=True)
-    (folder / "train.py").write_text(text_of(folder, model, flags, gpus=2))
+    (folder / "train.py").write_text(script)
     (folder / "texts.jsonl").write_text("\n".join(map(json.dumps, TEXTS)))
     torchrun = "-m torch.distributed.run --nproc-per-node 2 --standalone --local-addr 127.0.0.1"
     command = [sys.executable, *torchrun.split(), Path(__file__).with_name("trl_ranks.py"), "train.py"]
@@ -182,19 +182,36 @@ def on_two_ranks(folder, model, flags, options):
     return [json.loads((folder / f"output/rank-{rank}.json").read_text()) for rank in range(2)]
 
 
-@pytest.mark.parametrize(("preset", "flags"), [("qwen3-0.6b", "--zero 3"), ("deepseek-v3", "--zero 2 --method lora")])
-def test_fsdp_loads_once_shards_resumes_and_learns_as_one_rank_does(tmp_path, preset, flags):
-    model = small_model(tmp_path / "model", preset)
-    flags += " --recompute full"
-    first, second = on_two_ranks(tmp_path / "run", model, flags, "--steps 1 --save-steps 1")
-    assert second["loaded"] < first["loaded"] == first["held"] + second["held"]
-    assert first["held"] == pytest.approx(second["held"], rel=0.05)
-    assert list((tmp_path / "run/output").glob("*model.safetensors"))
-
-    whole = trainer_for(tmp_path, model, f"{flags} --zero 0")
+def assert_learns_as_one_rank(folder, model, flags, report):
+    whole = trainer_for(folder, model, f"{flags} --zero 0")
     whole.args.max_steps, whole.args.logging_steps = 2, 1
     whole.train()
-    resumed, _ = on_two_ranks(tmp_path / "run", model, flags, "--steps 2 --resume")
-    assert resumed["losses"][0] == first["losses"][0]
-    assert resumed["losses"] == pytest.approx([entry["loss"] for entry in whole.state.log_history[:2]], rel=2e-3)
-    assert resumed["norms"] == pytest.approx([entry["grad_norm"] for entry in whole.state.log_history[:2]], rel=0.05)
+    steps = whole.state.log_history[:2]
+    assert report["losses"] == pytest.approx([step["loss"] for step in steps], rel=1e-3)
+    assert report["norms"] == pytest.approx([step["grad_norm"] for step in steps], rel=0.05)
+
+
+def test_fsdp_loads_once_shards_and_resumes(tmp_path):
+    model = small_model(tmp_path / "model", "qwen3-0.6b")
+    script = text_of(tmp_path, model, "--zero 3 --recompute full", gpus=2)
+    first, second = on_two_ranks(tmp_path / "run", script, "--steps 1")
+    assert (first["loaded"], second["loaded"]) == (first["held"] + second["held"], 0)
+    assert first["held"] == second["held"]
+    saved = transformers.AutoModelForCausalLM.from_pretrained(tmp_path / "run/output")
+    assert saved.num_parameters() == first["loaded"]
+
+    resumed, _ = on_two_ranks(tmp_path / "run", script, "--steps 2 --resume")
+    assert (resumed["steps_run"], resumed["losses"][0]) == (1, first["losses"][0])
+    assert_learns_as_one_rank(tmp_path, model, "", resumed)
+
+
+@pytest.mark.parametrize(("preset", "flags"), [("qwen3-0.6b", "--zero 2"), ("deepseek-v3", "--zero 3 --method lora")])
+def test_a_model_beyond_the_hosts_memory_is_loaded_in_parts(tmp_path, preset, flags):
+    model = small_model(tmp_path / "model", preset, intermediate_size=4096)
+    cluster = tmp_path / "small-host.toml"
+    cluster.write_text('version = 1\nbase = "dgx-h100"\nhost_memory = "1 MiB"\n')
+    script = text_of(tmp_path, model, flags, "--recompute full --cluster", cluster, gpus=2)
+    reports = on_two_ranks(tmp_path / "run", script, "--steps 2")
+    assert max(report["loaded"] for report in reports) < sum(report["held"] for report in reports)
+    assert (tmp_path / "run/output/checkpoint-2/trainer_state.json").exists()
+    assert_learns_as_one_rank(tmp_path, model, flags, reports[0])

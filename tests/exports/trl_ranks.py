@@ -7,6 +7,7 @@ from pathlib import Path
 
 import accelerate
 import torch
+import transformers
 from torch.distributed.tensor import DTensor
 
 
@@ -38,16 +39,27 @@ def main():
 
     def watched(*arguments):
         run = seen["run"] = trainer(*arguments)
-        seen["loaded"] = sum(weight.numel() for weight in run.model.parameters() if not weight.is_meta)
+        run.add_callback(Steps())
         return run
 
+    def counted(*arguments, **options):
+        model = load(*arguments, **options)
+        seen["loaded"] = sum(weight.numel() for weight in model.parameters() if not weight.is_meta)
+        return model
+
+    class Steps(transformers.TrainerCallback):
+        def on_step_end(self, *_, **__):
+            seen["steps_run"] = seen.get("steps_run", 0) + 1
+
     allow_fsdp()
+    load, transformers.AutoModelForCausalLM.from_pretrained = transformers.AutoModelForCausalLM.from_pretrained, counted
     script.update(settings=on_cpu, trainer=watched)
     script["main"]()
     run = seen["run"]
     held = [weight.to_local() if isinstance(weight, DTensor) else weight for weight in run.model.parameters()]
     report = {
         "loaded": seen["loaded"],
+        "steps_run": seen["steps_run"],
         "held": sum(weight.numel() for weight in held),
         "losses": [entry["loss"] for entry in run.state.log_history if "loss" in entry],
         "norms": [entry["grad_norm"] for entry in run.state.log_history if "loss" in entry],

@@ -95,6 +95,7 @@ def trainer(model, dataset, args):
         revision=revision,
 {loading}        quantization_config=quantization() or dequantization(model, revision),
         device_map=placement(model, revision, args),
+        use_kernels=False,
     )
 {on_cpu}    run = {trainer}(
         model=loaded, args=args, train_dataset=dataset, processing_class=tokenizer, peft_config=adapters()
@@ -109,7 +110,8 @@ def main():
     parser.add_argument("--output", default="output")
     parser.add_argument("--epochs", type=float, default=3)
     parser.add_argument("--steps", type=int, default=-1, help="in the place of --epochs")
-    parser.add_argument("--save-steps", type=int, default=500, help="between checkpoints, of which two are kept")
+    parser.add_argument("--save-steps", type=int, default=500, help="between checkpoints")
+    parser.add_argument("--keep", type=int, default=2, help="how many checkpoints")
     parser.add_argument("--resume", action="store_true", help="from the last checkpoint in --output, if there is one")
     options = parser.parse_args()
     args = settings(
@@ -117,7 +119,7 @@ def main():
         num_train_epochs=options.epochs,
         max_steps=options.steps,
         save_steps=options.save_steps,
-        save_total_limit=2,
+        save_total_limit=options.keep,
     )
     if args.world_size != RANKS:
         parser.error(f"the plan's batch and memory assume {{RANKS}} ranks, not {{args.world_size}}")
@@ -152,6 +154,45 @@ constexpr std::string_view kOnFirstRank =
     return "meta" if args.local_process_index > 0 and args.distributed_state.distributed_type != "MULTI_CPU" else None
 )py";
 
+constexpr std::string_view kSpreadOverRanks =
+    R"py(    """The model outgrows a node's host memory, so each rank loads only some of the layers."""
+    with torch.device("meta"):
+        empty = transformers.AutoModelForCausalLM.from_config(
+            transformers.AutoConfig.from_pretrained(model, revision=revision)
+        )
+    layers = [name for name, module in empty.named_modules() if type(module).__name__ in empty._no_split_modules]
+    owners = {name: index * args.world_size // len(layers) for index, name in enumerate(layers)}
+    return {"": "cpu"} | {name: "cpu" if owner == args.process_index else "meta" for name, owner in owners.items()}
+
+
+def shard(run):
+    """Shards the model while it is empty, and fills each tensor from a rank that has loaded it."""
+
+    def tensors():
+        named = [*run.model.named_parameters(), *run.model.named_buffers()]
+        return {name.replace("_orig_mod.", ""): tensor for name, tensor in named}
+
+    device = run.args.device
+    held = {name: tensor.data for name, tensor in tensors().items() if not tensor.is_meta}
+    run.model.to("meta").tie_weights()
+    run.accelerator.state.fsdp_plugin.cpu_ram_efficient_loading = False
+    run.model = run.model_wrapped = run.accelerator.prepare(run.model)
+    run.model.to_empty(device="cpu" if run.args.fsdp_config["cpu_offload"] else device)
+    for name, tensor in tensors().items():
+        owner = torch.tensor(run.args.process_index if name in held else -1, device=device)
+        torch.distributed.all_reduce(owner, torch.distributed.ReduceOp.MAX)
+        whole = held.pop(name) if name in held else torch.empty(tensor.shape, dtype=tensor.dtype, device=device)
+        whole = whole.to(device, tensor.dtype).contiguous()
+        torch.distributed.broadcast(whole, owner.item())
+        if isinstance(tensor, torch.distributed.tensor.DTensor):
+            part = torch.distributed.tensor.distribute_tensor(
+                whole, tensor.device_mesh, tensor.placements, src_data_rank=None
+            )
+            tensor.data.to_local().copy_(part.to_local())
+        else:
+            tensor.data = whole
+)py";
+
 constexpr std::string_view kQuantizedOnHost =
     R"py(    """Even in 4 bits the model outgrows a GPU, so it waits in the host's memory until FSDP shards it."""
     return "cpu"
@@ -162,10 +203,25 @@ constexpr std::string_view kAdaptersInFp32 = R"py(    for weight in run.model.pa
             weight.data = weight.data.float()  # TRL rounds the adapters of a quantized model to bf16
 )py";
 
-constexpr std::string_view kSave = "    run.save_model()\n";
-constexpr std::string_view kGather = R"py(    if run.is_fsdp_enabled:
-        run.accelerator.state.fsdp_plugin.set_state_dict_type("FULL_STATE_DICT")
+constexpr std::string_view kOnCpu = R"py(    if args.device.type == "cpu":  # where FlexAttention has no backward pass
+        loaded.set_attn_implementation("sdpa" if loaded._supports_sdpa else "eager")
 )py";
+
+constexpr std::string_view kSave = "    run.save_model()\n";
+constexpr std::string_view kGatherAndSave = R"py(    if run.is_fsdp_enabled:
+        run.accelerator.state.fsdp_plugin.set_state_dict_type("FULL_STATE_DICT")
+    run.save_model()
+)py";
+
+/// Whether FSDP's first rank could not hold the model, as it does to load it and to save it in one piece.
+bool outgrows_host(const Export& planned) {
+  constexpr double kUsableShare = 0.7;
+  const framework::Software& software = planned.software;
+  const double each = software.method == Method::Full || software.precision == cluster::Precision::Fp32 ? 4 : 2;
+  const Bytes whole(each * static_cast<double>(model::count_parameters(planned.model).total));
+  return uses_fsdp(planned.layout) && software.method != Method::Qlora &&
+         whole > planned.cluster.host_memory * kUsableShare;
+}
 
 /// As the lines of a call in a function's body.
 std::string lines_of(const std::vector<Argument>& arguments) {
@@ -245,7 +301,7 @@ std::string settings(const Export& planned, const Arguments& arguments) {
 
 std::string_view placement(const Export& planned) {
   if (!uses_fsdp(planned.layout)) return kOnEachGpu;
-  if (planned.software.method != Method::Qlora) return kOnFirstRank;
+  if (planned.software.method != Method::Qlora) return outgrows_host(planned) ? kSpreadOverRanks : kOnFirstRank;
   // With the scales, the embeddings and room to quantize in.
   const Bytes quantized(0.65 * static_cast<double>(model::count_parameters(planned.model).total));
   return planned.layout.zero == 3 && quantized > planned.cluster.accelerator.memory ? kQuantizedOnHost : kOnEachGpu;
@@ -253,12 +309,13 @@ std::string_view placement(const Export& planned) {
 
 std::string imports(const Export& planned) {
   std::vector<std::string> lines;
-  for (const auto& [name, is_used] : {std::pair{"accelerate", planned.layout.shard_degree > 0},
-                                      {"datasets", true},
-                                      {"peft", planned.software.method != Method::Full},
-                                      {"torch", planned.software.precision == cluster::Precision::Fp32},
-                                      {"transformers", true},
-                                      {"trl", true}}) {
+  for (const auto& [name, is_used] :
+       {std::pair{"accelerate", planned.layout.shard_degree > 0},
+        {"datasets", true},
+        {"peft", planned.software.method != Method::Full},
+        {"torch", planned.software.precision == cluster::Precision::Fp32 || outgrows_host(planned)},
+        {"transformers", true},
+        {"trl", true}}) {
     if (is_used) lines.push_back(fmt::format("import {}", name));
   }
   return join(lines, "\n");
@@ -301,15 +358,24 @@ void require_adapters(const Export& planned) {
 }
 
 std::vector<std::string> notes_on(const Export& planned) {
-  if (is_recurrent(planned.model))
-    return {"packed documents are not kept apart, since this model's recurrent layers would need another package"};
-  if (planned.software.attention == framework::AttentionKernel::Eager || fused_attention(planned.model) != "sdpa")
-    return {};
-  const double mask = 2.0 * planned.layout.micro_batch * planned.job.seq * planned.job.seq;
-  return {
-      fmt::format("transformers keeps this model's packed documents apart with a mask, of {} a layer, which the "
-                  "prediction leaves out",
-                  to_string(Bytes(mask)))};
+  std::vector<std::string> notes;
+  if (is_recurrent(planned.model)) {
+    notes.emplace_back(
+        "packed documents are not kept apart, since this model's recurrent layers would need another package");
+  } else if (planned.software.attention == framework::AttentionKernel::Flash &&
+             fused_attention(planned.model) == "sdpa") {
+    const Bytes mask(2.0 * planned.layout.micro_batch * planned.job.seq * planned.job.seq);
+    notes.push_back(
+        fmt::format("transformers keeps this model's packed documents apart with a mask, of {} a layer, which the "
+                    "prediction leaves out",
+                    to_string(mask)));
+  }
+  if (outgrows_host(planned)) {
+    notes.emplace_back(
+        "the model outgrows a node's host memory, so the result is the last checkpoint, in shards; `accelerate "
+        "merge-weights` joins them");
+  }
+  return notes;
 }
 
 }  // namespace
@@ -326,9 +392,7 @@ Launch write_script(const Export& planned) {
   const bool is_fused = estimate::fuses_loss(planned.problem);
   const bool is_flex =
       software.attention == framework::AttentionKernel::Flash && fused_attention(planned.model) == "flex_attention";
-  constexpr std::string_view kOnCpu = R"py(    if args.device.type == "cpu":  # where FlexAttention has no backward pass
-        loaded.set_attn_implementation("sdpa" if loaded._supports_sdpa else "eager")
-)py";
+  const bool is_spread = outgrows_host(planned);
   return {
       fmt::format(kScript, fmt::arg("heading", planned.heading()), fmt::arg("torchrun", planned.torchrun()),
                   fmt::arg("model", source.empty() ? "None" : python_text(source)),
@@ -343,8 +407,12 @@ Launch write_script(const Export& planned) {
                   fmt::arg("placement", placement(planned)), fmt::arg("plain_loss", is_fused ? "" : kPlainLoss),
                   fmt::arg("loading", lines_of(arguments.loading)), fmt::arg("on_cpu", is_flex ? kOnCpu : ""),
                   fmt::arg("trainer", is_fused ? "trl.SFTTrainer" : "PlainLossTrainer"),
-                  fmt::arg("last_touches", software.method == Method::Qlora ? kAdaptersInFp32 : ""),
-                  fmt::arg("save", fmt::format("{}{}", uses_fsdp(planned.layout) ? kGather : "", kSave))),
+                  fmt::arg("last_touches", software.method == Method::Qlora ? kAdaptersInFp32
+                                           : is_spread                      ? "    shard(run)\n"
+                                                                            : ""),
+                  fmt::arg("save", is_spread                   ? ""
+                                   : uses_fsdp(planned.layout) ? kGatherAndSave
+                                                               : kSave)),
       notes_on(planned)};
 }
 

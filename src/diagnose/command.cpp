@@ -47,6 +47,44 @@ void fill_in(const StatedRun& stated, Partial<RunSettings>& run, Diagnosis& diag
     diagnosis.inputs.push_back(input_of(words, source.assumed ? InputFrom::Assumed : InputFrom::Log, source.text));
 }
 
+/// Puts back the defaults of those of `flags` that came from the log, and returns them as they were.
+std::vector<std::string> forget(Partial<RunSettings>& run, const std::vector<std::string>& flags) {
+  RunSettings plain;
+  Settings defaults(plain);
+  Settings settings(run);
+  std::vector<std::string> forgotten;
+  for (const std::string& flag : flags) {
+    Setting& setting = settings.at(flag);
+    if (setting.origin() != Origin::EarlierRun) continue;
+    forgotten.push_back(setting.words().front());
+    setting.set(defaults.at(flag).value(), Origin::Default);
+  }
+  return forgotten;
+}
+
+/// What the log says of a pipeline, a precision or a framework does not hold for another that the user has typed.
+void forget_overridden(const RunSettings& typed, const RunSettings& logged, Partial<RunSettings>& run,
+                       Diagnosis& diagnosis) {
+  const auto forget_if = [&](bool is_overridden, const std::vector<std::string>& flags) {
+    if (!is_overridden) return;
+    for (const std::string& flag : forget(run, flags))
+      std::erase_if(diagnosis.inputs, [&](const Input& input) { return input.flag == flag; });
+  };
+  const layout::LayoutChoices& layout = typed.layout;
+  const framework::SoftwareRequest& software = typed.problem.software;
+  const bool is_other = software.framework && software.framework != logged.problem.software.framework;
+  // A profile of the user's own starts from the log's framework, and has its settings.
+  const bool is_foreign =
+      is_other && framework::load_framework(*software.framework).base != logged.problem.software.framework;
+  const bool is_split_anew = layout.has(&Layout::pp) || layout.has(&Layout::vpp) || layout.has(&Layout::schedule);
+  forget_if(is_split_anew || is_foreign, {"--layers-per-chunk", "--recomputed-per-chunk"});
+  forget_if(layout.has(&Layout::recompute) || layout.has(&Layout::layers_per_chunk), {"--recomputed-per-chunk"});
+  forget_if(layout.has(&Layout::zero) || is_foreign, {"--shard-degree"});
+  forget_if(run->problem.software.settings->precision != cluster::Precision::Fp8, {"--fp8-recipe"});
+  forget_if(is_foreign, {"--tp-overlap", "--ep-overlap", "--cuda-graphs", "--compile", "--fused-loss", "--grouped-gemm",
+                         "--permute-fusion", "--recompute-modules", "--gradient-precision", "--state-precision"});
+}
+
 /// What neither the flags nor the log state, but follows from them and the cluster.
 StatedRun implied(const ProblemRequest& problem, const TrainingLog& log,
                   const std::optional<cluster::Cluster>& cluster) {
@@ -77,6 +115,12 @@ Measurement measure_log(const std::string& path, const TrainingLog& log, const P
   std::optional<layout::Job> job;
   if (problem.gpus && problem.seq && problem.global_batch) job = {*problem.gpus, *problem.seq, *problem.global_batch};
   if (const auto measured = measure(log, job)) return *measured;
+  if (log.steps.back().tokens_per_gpu_s == 0) {
+    throw InputError(
+        "{} holds no times. The Trainer writes them when a run ends, or at every report with "
+        "include_num_input_tokens_seen; or give --step-time",
+        path);
+  }
   throw InputError("{} gives {:g} tokens/s a GPU, but neither a step time nor the size of a step; give {}", path,
                    log.steps.back().tokens_per_gpu_s, join(missing_of(problem)));
 }
@@ -109,7 +153,9 @@ void predict(Partial<RunSettings> run, const TrainingLog& log, const model::Mode
   const Layout layout = completed(run->layout, framework.rules.zero_stages.front());
   framework::Rulebook(problem.job, problem.model, framework).require_legal(layout);
   fill_in(defaults_of(problem, layout), run, diagnosis);
-  diagnosis.comparison = compare(problem, layout, diagnosis.measured.step_time);
+  forget(run, {"--recompute-modules", "--cp-comm", "--tp-overlap", "--ep-overlap"});
+  const framework::Software for_others = choose_software(run->problem.software, cluster.accelerator, model);
+  diagnosis.comparison = compare(problem, layout, diagnosis.measured.step_time, for_others);
 }
 
 void save(const Request& request, const TrainingLog& log, Diagnosis& diagnosis) {
@@ -132,7 +178,7 @@ void list_settings(Settings& settings, Request& request) {
   settings.group("Run");
   settings
       .add("LOG", request.log, "PATH",
-           "Of Megatron-LM, Megatron-DeepSpeed, Primus, torchtitan or Caravan; - for a pipe")
+           "Of Megatron-LM and its kin, NeMo, torchtitan or Caravan, or a trainer_state.json; - for a pipe")
       .input();
   settings.add("--step-time", request.step_time, "TIME", "The measured time of a step, in place of a log's")
       .range(Seconds(1e-6), Seconds(365 * 86400.0));
@@ -161,6 +207,7 @@ Diagnosis run_diagnose(const Request& request) {
   }
   Partial<RunSettings> run = request.run;
   fill_in(log.settings, run, diagnosis);
+  forget_overridden(*request.run, log.settings.values(), run, diagnosis);
   fill_in(implied(run->problem, log, cluster), run, diagnosis);
 
   ProblemRequest job = run->problem;
@@ -169,8 +216,11 @@ Diagnosis run_diagnose(const Request& request) {
     diagnosis.measured = {.step_time = *request.step_time, .basis = "--step-time"};
   } else {
     diagnosis.measured = measure_log(request.log.value(), log, job);
-    if (diagnosis.measured.warm_up == 0)
+    if (diagnosis.measured.step_time == log.mean_step_time) {
+      diagnosis.notes.emplace_back("the log has only the whole run's time, with its warm-up, evaluations and saves");
+    } else if (diagnosis.measured.warm_up == 0) {
       diagnosis.notes.emplace_back("no report follows the first, which may include warm-up");
+    }
   }
   const auto tokens = job.seq && job.global_batch ? std::optional(static_cast<double>(*job.seq) * *job.global_batch)
                                                   : log.tokens_per_step;

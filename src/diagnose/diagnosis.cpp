@@ -7,8 +7,12 @@
 #include "base/text.h"
 #include "cluster/cluster_file.h"
 #include "estimate/estimator.h"
+#include "estimate/settled.h"
+#include "launch/advice.h"
+#include "launch/target.h"
 #include "model/totals.h"
-#include "search/search.h"
+#include "search/limits.h"
+#include "search/pick.h"
 
 namespace caravan::diagnose {
 namespace {
@@ -91,6 +95,36 @@ void add_causes_of_slowness(const Comparison& comparison, Sentences& found) {
     found.emplace_back("Waiting for data is not predicted: the cluster gives no storage rate.");
 }
 
+/// What the run does now, where `flags` would be faster.
+std::string cause_of(std::string_view flags, const Comparison& comparison) {
+  constexpr std::pair<std::string_view, std::string_view> kCauses[] = {
+      {"--grouped-gemm", "Grouped GEMM is off"},
+      {"--permute-fusion", "Permute fusion is off"},
+      {"--ep-overlap", "The all-to-all of expert parallelism is not overlapped"},
+      {"--tp-overlap", "The collectives of tensor parallelism are not overlapped"},
+      {"--overlap", "No communication is overlapped"},
+      {"--cuda-graphs", "The run uses no CUDA graphs"},
+      {"--compile", "The model is not compiled"},
+      {"--fused-loss", "The cross-entropy is not fused"},
+      {"--attention", "Attention is not fused"}};
+  for (const auto& [flag, cause] : kCauses) {
+    if (flags.starts_with(flag)) return std::string(cause);
+  }
+  if (!flags.starts_with("--dispatch")) return fmt::format("The run lacks {}", flags);
+  return fmt::format("The run uses the {} dispatcher",
+                     name_of(estimate::dispatch_of(comparison.problem, comparison.predicted.layout)));
+}
+
+void add_slow_settings(const Comparison& comparison, Sentences& found) {
+  const Seconds step_time = comparison.predicted.step_time;
+  for (const plan::FasterSetting& setting : comparison.faster) {
+    const Seconds cost = step_time - setting.step_time;
+    found.push_back(fmt::format("{}, which costs {} a step ({:.0f}% of the prediction): {}.",
+                                cause_of(setting.flags, comparison), to_string(cost), 100 * (cost / step_time),
+                                setting.text()));
+  }
+}
+
 void add_from_memory(const Measurement& measured, const Comparison& comparison, Sentences& found) {
   const cluster::Accelerator& device = comparison.problem.cluster.accelerator;
   const Bytes predicted = comparison.predicted.peak(&estimate::StageMemory::allocated);
@@ -118,6 +152,25 @@ void add_from_comparison(const Measurement& measured, const Comparison& comparis
   }
   add_from_memory(measured, comparison, found);
   add_from_timers(measured, comparison, found);
+  add_slow_settings(comparison, found);
+}
+
+/// The run's own launch holds its model, so only the layout must be one that the framework can express.
+void add_better_layout(Comparison& run, const framework::Software& software) {
+  estimate::Problem problem = run.problem;
+  problem.software = software;
+  problem.limits.headroom = search::default_headroom(problem);
+  if (const launch::Target* const target = launch::target_of(software.framework)) problem.limits.launch = target->rule;
+  std::vector<estimate::Plan> plans;
+  try {
+    plans = search::rank_for_launch(problem, {}, 1).plans;
+  } catch (const InputError&) {
+    return;  // no layout of this job can be launched, but the run is still worth its diagnosis
+  }
+  const estimate::Plan& best = plans.front();
+  if (!best.fits() || best.step_time >= (1 - kNotable) * run.predicted.step_time) return;
+  run.better = best;
+  run.changes = launch::changes_between(launch::Planned{run.problem, run.predicted}, {problem, best});
 }
 
 /// Beyond this, the run is not the one described.
@@ -145,7 +198,8 @@ cluster::Cluster scaled(cluster::Cluster cluster, double factor) {
 
 }  // namespace
 
-Comparison compare(const estimate::Problem& problem, const layout::Layout& layout, Seconds step_time) {
+Comparison compare(const estimate::Problem& problem, const layout::Layout& layout, Seconds step_time,
+                   const framework::Software& for_others) {
   Comparison result{problem, estimate::Estimator(problem).estimate(layout)};
   const estimate::Plan& predicted = result.predicted;
   const auto flops = [&](model::Masking masking) {
@@ -155,9 +209,8 @@ Comparison compare(const estimate::Problem& problem, const layout::Layout& layou
   result.unmasked_mfu = result.mfu * (flops(model::Masking::Unmasked) / flops(model::Masking::Causal));
   result.within_range = step_time >= predicted.fastest_likely && step_time <= predicted.slowest_likely;
   result.unexplained = step_time - predicted.step_time;
-
-  const estimate::Plan best = search::search(problem, {}, 1).plans.front();
-  if (best.fits() && best.step_time < (1 - kNotable) * predicted.step_time) result.better = best;
+  result.faster = launch::faster_settings({problem, predicted});
+  add_better_layout(result, for_others);
   return result;
 }
 

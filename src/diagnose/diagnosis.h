@@ -7,6 +7,7 @@
 #include "diagnose/measurement.h"
 #include "estimate/plan.h"
 #include "estimate/problem.h"
+#include "plan/change.h"
 
 namespace caravan::diagnose {
 
@@ -21,15 +22,20 @@ struct Comparison {
   bool within_range = false;
   /// Measured less predicted.
   Seconds unexplained;
-  /// The fastest layout that fits, if it is predicted to be clearly faster than the run's.
+  /// What would shorten the step under the run's own layout, the best first.
+  std::vector<plan::FasterSetting> faster;
+  /// The layout that `plan` would recommend, if it is predicted to be clearly faster than the run's.
   std::optional<estimate::Plan> better;
+  /// From the run's arguments to those of `better`.
+  std::vector<plan::Change> changes;
 
   /// Of the better layout's throughput over the run's, both as predicted.
   double gain() const { return better ? predicted.step_time / better->step_time - 1 : 0; }
 };
 
-/// The layout must be legal.
-Comparison compare(const estimate::Problem& problem, const layout::Layout& layout, Seconds step_time);
+/// The layout must be legal. `for_others` is the run's software without what holds only for its own layout.
+Comparison compare(const estimate::Problem& problem, const layout::Layout& layout, Seconds step_time,
+                   const framework::Software& for_others);
 
 /// What stands out in a run and its likely causes, one sentence each.
 std::vector<std::string> findings(const Measurement& measured, const std::optional<Comparison>& comparison);

@@ -114,11 +114,14 @@ Measurement summarize(const importers::TrainingLog& log, const std::vector<Repor
 std::optional<Measurement> measure(const importers::TrainingLog& log, const std::optional<layout::Job>& job) {
   const auto stated = reports_of(log.steps, [](const auto& step, const auto&, double) { return step.time; });
   if (!stated.empty()) return summarize(log, stated, "the logged step times");
+  if (log.mean_step_time)
+    return Measurement{.step_time = *log.mean_step_time, .basis = "the run's total time", .reports = 1};
 
   const auto clocked = reports_of(log.steps, [](const auto& step, const auto& before, double span) {
     return before.clock > Seconds(0) ? (step.clock - before.clock) / span : Seconds(0);
   });
-  if (!job) return clocked.empty() ? std::nullopt : std::optional(summarize(log, clocked, "the lines' timestamps"));
+  if (!job || log.steps.front().tokens_per_gpu_s == 0)
+    return clocked.empty() ? std::nullopt : std::optional(summarize(log, clocked, "the lines' timestamps"));
 
   const double tokens = static_cast<double>(job->tokens_per_step()) / job->gpus;
   const auto rated = reports_of(

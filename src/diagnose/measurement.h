@@ -46,7 +46,8 @@ struct Measurement {
   std::optional<Seconds> clock_step_time;
 };
 
-/// A log that gives only rates needs the job, or timestamps on two steps; without both there is no answer.
+/// A log that gives only rates needs the job, or timestamps on two steps; without both there is no answer. Nor is there
+/// for one that gives only losses.
 std::optional<Measurement> measure(const importers::TrainingLog& log, const std::optional<layout::Job>& job);
 
 }  // namespace caravan::diagnose

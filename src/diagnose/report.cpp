@@ -76,7 +76,7 @@ std::vector<Timer> predicted_parts(const Comparison& comparison) {
 }
 
 std::string better_text(const Comparison& comparison) {
-  if (!comparison.better) return "No layout that fits is predicted to be clearly faster.";
+  if (!comparison.better) return "No layout that fits and can be launched is predicted to be clearly faster.";
   const std::string recomputation = fmt::format("recomputation: {}", name_of(comparison.better->layout.recompute));
   return fmt::format(
       "A better layout is predicted at {} a step, {} more tokens/s than is predicted for this one:\n  {}\n  ({})",
@@ -183,6 +183,11 @@ void list_columns(Columns<Diagnosis>& columns) {
     if (!row.comparison || !row.comparison->better) return std::nullopt;
     return Better{row.comparison->gain(), plan::PlanRow(*row.comparison->better)};
   });
+  columns.add("changes",
+              [](const Row& row) { return compared(row, &Comparison::changes).value_or(std::vector<plan::Change>()); });
+  columns.add("faster_settings", [](const Row& row) {
+    return compared(row, &Comparison::faster).value_or(std::vector<plan::FasterSetting>());
+  });
   columns.add("calibration", &Row::calibration);
   columns.add("inputs", &Row::inputs);
   columns.add("missing", &Row::missing);
@@ -205,7 +210,12 @@ void compose(Document& document, const Diagnosis& diagnosis) {
   std::erase_if(timers, [&](const Timer& timer) { return timer.time / measured.step_time < 0.01; });
   document.section().table(shares_table("<The log's timers, which may overlap", timers, measured.step_time));
   document.section("findings", "Findings:").list(findings_of(diagnosis));
-  if (comparison) document.section().say(better_text(*comparison));
+  if (comparison) {
+    document.section().say(better_text(*comparison));
+    std::vector<std::string> changes;
+    for (const plan::Change& change : comparison->changes) changes.push_back(change.text());
+    document.section("changes", "To change for it:").list(changes);
+  }
   if (const auto& calibration = diagnosis.calibration) {
     document.section().say(fmt::format("Saved {}, in which a factor of {:.3f} scales\n  {}.", calibration->path,
                                        calibration->factor, kScaledFigures));

@@ -21,8 +21,11 @@ struct Candidate {
 
 std::string file_of(const std::string& path) {
   std::error_code ignored;
-  const std::filesystem::path metrics = std::filesystem::path(path) / "metrics.jsonl";
-  return !path.empty() && std::filesystem::exists(metrics, ignored) ? metrics.string() : path;
+  for (const char* const name : {"metrics.jsonl", "trainer_state.json"}) {
+    const std::filesystem::path file = std::filesystem::path(path) / name;
+    if (!path.empty() && std::filesystem::exists(file, ignored)) return file.string();
+  }
+  return path;
 }
 
 void check_size(importers::logs::Recorder& recorder, const LineReader& reader) {
@@ -42,12 +45,13 @@ model::Model LoggedModel::load() const {
 }
 
 TrainingLog read_training_log(const std::string& path) {
-  std::array<Candidate, 3> candidates{
+  std::array<Candidate, 4> candidates{
       {{importers::logs::read_megatron_line,
         importers::logs::interpret_megatron,
         "lacks its iteration or its time",
         {}},
        {importers::logs::read_torchtitan_line, importers::logs::interpret_torchtitan, "has no tps above zero", {}},
+       {importers::logs::read_trainer_state_line, importers::logs::interpret_trainer_state, "", {}},
        {importers::logs::read_caravan_line,
         importers::logs::interpret_caravan,
         R"(has no "step_time_s" and "step" as numbers on one line)",
@@ -79,8 +83,8 @@ TrainingLog read_training_log(const std::string& path) {
                      unreadable.empty() ? "Megatron prints its steps on the last rank" : unreadable);
   }
   throw InputError(
-      "{} holds no step of Megatron-LM, Megatron-DeepSpeed, Primus, torchtitan or Caravan; for other code, give "
-      "--step-time in place of the log{}{}",
+      "{} holds no step of Megatron-LM, Megatron-DeepSpeed, Primus, NeMo, Megatron-Bridge, torchtitan, transformers or "
+      "Caravan; for other code, give --step-time in place of the log{}{}",
       reader.name(), unreadable.empty() ? "" : ". ", unreadable);
 }
 

@@ -14,9 +14,10 @@
 
 namespace caravan::importers {
 
-enum class LogFormat { Megatron, MegatronDeepSpeed, Primus, Torchtitan, Caravan };
+enum class LogFormat { Megatron, MegatronDeepSpeed, Primus, Torchtitan, Caravan, Nemo, MegatronBridge, Transformers };
 constexpr auto names(LogFormat /*tag*/) {
-  return std::to_array<std::string_view>({"megatron-lm", "megatron-deepspeed", "primus", "torchtitan", "caravan"});
+  return std::to_array<std::string_view>({"megatron-lm", "megatron-deepspeed", "primus", "torchtitan", "caravan",
+                                          "nemo", "megatron-bridge", "transformers"});
 }
 
 /// What a log reports at one step, as a mean since its last report. A figure that it leaves out is 0.
@@ -56,6 +57,8 @@ struct TrainingLog {
   /// Of the whole model, if the log counts them.
   std::optional<double> parameters;
   std::optional<double> tokens_per_step;
+  /// Over the whole run, for a log whose steps have no times.
+  std::optional<Seconds> mean_step_time;
   /// Each reading of each of the framework's timers, for one step.
   std::map<std::string, std::vector<Seconds>, std::less<>> timers;
   std::optional<Bytes> peak_allocated;
@@ -64,7 +67,7 @@ struct TrainingLog {
   std::vector<std::string> notes;
 };
 
-/// Recognises the format by content. `path` is a file, a pipe, "-", or the folder of a Caravan run.
+/// Recognises the format by content. `path` is a file, a pipe, "-", or the folder of a run of Caravan or transformers.
 /// A log without a single step is refused.
 TrainingLog read_training_log(const std::string& path);
 

@@ -311,8 +311,10 @@ class Interpreter {
 
   void record(Words words) {
     std::vector<ShellWord>& command = found_.commands.emplace_back();
-    for (const Text& word : words)
-      command.push_back({bytes_of(word), !has_mark(word, kUnknown), is_undecided_ || has_mark(word, kConditional)});
+    for (const Text& word : words) {
+      const bool varies = has_mark(word, kConditional);
+      command.push_back({bytes_of(word), !has_mark(word, kUnknown), is_undecided_ || varies, varies});
+    }
   }
 
   Budget budget_;

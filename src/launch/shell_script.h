@@ -17,6 +17,8 @@ struct ShellWord {
   bool is_known = true;
   /// On, it counts only under a condition that cannot be decided.
   bool is_conditional = false;
+  /// On, that is so even where its command runs.
+  bool varies = false;
 };
 
 struct ShellScript {

@@ -224,9 +224,180 @@ def test_a_log_without_steps_is_refused_with_the_cause(log, content, cause):
 def test_the_better_layout_is_the_planners_best():
     result = answer("diagnose --step-time 9s --model llama-3.1-8b", LLAMA, "--recompute full")
     best = answer("plan llama-3.1-8b", LLAMA.split("--tp")[0], "--top 1")["plans"][0]
-    assert result["better"]["plan"] == best
+    assert result["better"]["plan"] == {key: best[key] for key in result["better"]["plan"]}
+    assert {"argument": "--recompute-granularity", "old": "full", "new": None} in result["changes"]
     assert result["better"]["gain"] == pytest.approx(result["predicted"]["step_time_s"] / best["step_time_s"] - 1)
     assert result["within_range"] is False
+
+
+SLOW_EXPERTS = {
+    "world_size": 64,
+    "global_batch_size": 256,
+    "num_experts": 64,
+    "moe_router_topk": 8,
+    "ffn_hidden_size": 1024,
+    "expert_model_parallel_size": 16,
+    "expert_tensor_parallel_size": 1,
+    "moe_token_dispatcher_type": "alltoall",
+    "moe_grouped_gemm": True,
+    "moe_permute_fusion": False,
+    "overlap_grad_reduce": True,
+    "tp_comm_overlap": False,
+    "overlap_moe_expert_parallel_comm": False,
+}
+
+
+@pytest.mark.parametrize(
+    ("cause", "argument", "mended"),
+    [
+        ("Permute fusion is off", "--moe-permute-fusion", {"moe_permute_fusion": True}),
+        ("tensor parallelism are not overlapped", "--tp-comm-overlap", {"tp_comm_overlap": True}),
+        ("all-to-all", "--overlap-moe-expert-parallel-comm", {"overlap_moe_expert_parallel_comm": True}),
+        ("the alltoall dispatcher", "--moe-flex-dispatcher-backend", {"moe_token_dispatcher_type": "flex"}),
+    ],
+)
+def test_a_cause_that_the_log_prints_is_named_with_its_cost_and_its_argument(log, cause, argument, mended):
+    result = answer("diagnose", log(dump(**SLOW_EXPERTS) + steps(9e3)), "--cluster dgx-h100")
+    (setting,) = [one for one in result["faster_settings"] if argument in [c["argument"] for c in one["changes"]]]
+    after = answer("diagnose", log(dump(**SLOW_EXPERTS | mended) + steps(9e3)), "--cluster dgx-h100")
+    assert setting["step_time_s"] == pytest.approx(after["predicted"]["step_time_s"])
+    assert any(cause in finding and argument in finding for finding in result["findings"])
+    assert argument not in " ".join(after["findings"])
+
+
+def test_a_rack_without_graphs_or_grouped_gemm_is_told_so(log):
+    slow = {"moe_grouped_gemm": False, "cuda_graph_impl": "none"}
+    path = log(dump(**SLOW_EXPERTS | slow) + steps(9e3))
+    findings = " ".join(answer("diagnose", path, "--cluster gb200-nvl72")["findings"])
+    assert "Grouped GEMM is off" in findings
+    assert "no CUDA graphs" in findings
+
+
+@pytest.mark.parametrize("flags", ["--precision bf16", "--pp 4", "--framework generic"])
+def test_what_the_log_says_yields_to_a_flag_that_it_cannot_go_with(log, flags):
+    own = {"fp8": "hybrid", "fp8_recipe": "delayed", "cross_entropy_loss_fusion": False}
+    own |= {"pipeline_model_parallel_size": 2, "decoder_last_pipeline_num_layers": 12}
+    path = log(dump(**own) + steps(9e3))
+    assert answer("diagnose", path, "--cluster dgx-h100")["predicted"]["layout"]["layers_per_chunk"] == [20, 12]
+    assert answer("diagnose", path, "--cluster dgx-h100", flags)["predicted"]
+
+
+def test_an_uncompiled_torchtitan_run_is_told_so(log):
+    compiled = "Compiling each TransformerBlock with torch.compile\n"
+    slow, fast = (
+        answer("diagnose", log(TITAN_BANNER + line + titan_step(10, 4096)), "--cluster dgx-h100")
+        for line in ("", compiled)
+    )
+    (setting,) = [one for one in slow["faster_settings"] if one["flags"] == "--compile"]
+    assert setting["step_time_s"] == pytest.approx(fast["predicted"]["step_time_s"])
+    assert "not compiled" in " ".join(slow["findings"])
+
+
+NEMO_2 = """\
+[NeMo I 2025-06-18 16:01:44 nemo_logging:393] Rank 0 has tensor model parallel group: [0, 1]
+[NeMo I 2025-06-18 16:01:44 nemo_logging:393] Rank 0 has pipeline model parallel group: [0]
+All distributed processes registered. Starting with 16 processes
+[NeMo I 2025-06-18 16:01:45 num_microbatches_calculator:228] setting number of microbatches to constant 4
+""" + "".join(
+    f"Training epoch 0, iteration {step}/49 | lr: 7.4e-06 | global_batch_size: 64 | global_step: {step} | "
+    f"reduced_train_loss: 11.9 | train_step_timing in s: {time} | consumed_samples: 64\n"
+    for step, time in enumerate([30, 2, 2])
+)
+NEMO_1 = """\
+    ************** Experiment configuration ***********
+    trainer:
+      devices: 8
+      num_nodes: 2
+      precision: bf16
+    model:
+      micro_batch_size: 2
+      global_batch_size: 64
+      tensor_model_parallel_size: 2
+      encoder_seq_length: 4096
+      fp8: false
+""" + "".join(
+    f"Epoch 0: :  4%| | {step + 1}/50 [00:47<49:46, reduced_train_loss=10.60, global_step={step}.000, "
+    f"consumed_samples=64.00, train_step_timing in s={time}]\r" * 2
+    for step, time in enumerate(["30.00", "2.000", "2.000"])
+)
+BRIDGE = """\
+Configuration Summary (Non-Default Values vs Megatron Core)
+[model] Non-default values (vs Mcore TransformerConfig):
+  bf16: True  (Mcore default: False)
+  ffn_hidden_size: 14336  (Mcore default: None)
+  gated_linear_unit: True  (Mcore default: False)
+  hidden_size: 4096  (Mcore default: 0)
+  num_attention_heads: 32  (Mcore default: 0)
+  num_layers: 32  (Mcore default: 0)
+  num_query_groups: 8  (Mcore default: None)
+  recompute_granularity: 'full'  (Mcore default: None)
+  tensor_model_parallel_size: 2  (Mcore default: 1)
+[train]:
+  global_batch_size: 64
+  micro_batch_size: 2
+[dataset]:
+  sequence_length: 4096
+""" + steps(30000.0, 2000.0, 2000.0)
+BRIDGE_YAML = """\
+------- Task Configuration -------
+data_parallel_size: 8
+model:
+  recompute_granularity: selective
+  recompute_modules:
+  - layernorm
+  - mlp
+  seq_length: 4096
+  tensor_model_parallel_size: 2
+train:
+  global_batch_size: 64
+  micro_batch_size: 2
+""" + steps(30000.0, 2000.0, 2000.0)
+
+
+@pytest.mark.parametrize("prefix", ["", " 0: [default0]:"])
+@pytest.mark.parametrize(
+    ("text", "kind", "more"),
+    [
+        (NEMO_2, "nemo", {"--gpus": "16"}),
+        (NEMO_1, "nemo", {"--gpus": "16", "--seq": "4096", "--precision": "bf16"}),
+        (BRIDGE, "megatron-bridge", {"--model": "llama-3.1-8b", "--seq": "4096", "--recompute": "full"}),
+        (BRIDGE_YAML, "megatron-bridge", {"--gpus": "16", "--recompute-modules": "layernorm,mlp"}),
+    ],
+    ids=["nemo-2", "nemo-1", "bridge", "bridge-yaml"],
+)
+def test_nemo_and_megatron_bridge(log, prefix, text, kind, more):
+    result = answer("diagnose", log("".join(prefix + line for line in text.splitlines(keepends=True))))
+    assert (result["format"], result["measured"]["step_time_s"], result["measured"]["reports"]) == (kind, 2.0, 2)
+    expected = {"--framework": "megatron", "--tp": "2", "--global-batch": "64", "--micro-batch": "2"} | more
+    assert {flag: origins(result)[flag][0] for flag in expected} == expected
+
+
+def trainer_state(timed=False, finished=False, indent=2):
+    history = [{"loss": 1.5, "step": step, "num_tokens": step * 64 * 512.0} for step in (10, 20, 30)]
+    for entry, runtime in zip(history, (50.0, 70.0, 90.0), strict=True):
+        entry |= {"train_runtime": runtime} if timed else {}
+    history.append({"eval_loss": 1.4, "eval_runtime": 7.0, "step": 30})
+    if finished:
+        rates = {"train_steps_per_second": 0.333, "train_samples_per_second": 21.333}
+        history.append({"step": 30, "train_loss": 1.5, "train_runtime": 90.0} | rates)
+    return json.dumps({"global_step": 30, "log_history": history, "train_batch_size": 2}, indent=indent, sort_keys=True)
+
+
+@pytest.mark.parametrize("indent", [2, None])
+@pytest.mark.parametrize(("timed", "time"), [(True, 2.0), (False, 3.0)])
+def test_a_trainer_state_is_a_run_of_trl(tmp_path, indent, timed, time):
+    (tmp_path / "trainer_state.json").write_text(trainer_state(timed, finished=True, indent=indent))
+    result = answer("diagnose", tmp_path, "--model qwen3-0.6b --cluster dgx-h100 --gpus 8")
+    assert (result["format"], result["measured"]["step_time_s"]) == ("transformers", time)
+    flags = "--framework trl --seq 512 --global-batch 64 --micro-batch 2"
+    plan = answer("estimate qwen3-0.6b --cluster dgx-h100 --gpus 8", flags)
+    assert result["predicted"]["step_time_s"] == plan["step_time_s"]
+
+
+def test_a_trainer_state_without_times_says_how_to_get_them(log):
+    path = log(trainer_state())
+    assert "include_num_input_tokens_seen" in refusal("diagnose", path, "--gpus 8 --seq 512 --global-batch 64")
+    assert answer("diagnose", path, "--step-time 2s")["measured"]["tokens_per_s"] == 64 * 256
 
 
 @pytest.mark.parametrize("ratio", [0.75, 1.02, 3])

@@ -7,9 +7,19 @@
 // model.
 namespace caravan::importers::logs {
 
-/// Also Megatron-DeepSpeed and Primus.
+/// Also Megatron-DeepSpeed, Primus, NeMo and Megatron-Bridge.
 void read_megatron_line(std::string_view line, Recorder& recorder);
 void interpret_megatron(const Statements& stated, TrainingLog& log);
+
+/// What NeMo and Megatron-Bridge print in their own way. These two serve those above, and use Megatron's keys.
+void read_nemo_line(std::string_view line, Recorder& recorder);
+void complete_nemo(Statements& stated, TrainingLog& log);
+/// On where the log lists only a part of the model's arguments.
+inline constexpr std::string_view kSummaryOnly = "summary only";
+
+/// The trainer_state.json of transformers' Trainer.
+void read_trainer_state_line(std::string_view line, Recorder& recorder);
+void interpret_trainer_state(const Statements& stated, TrainingLog& log);
 
 void read_torchtitan_line(std::string_view line, Recorder& recorder);
 void interpret_torchtitan(const Statements& stated, TrainingLog& log);

@@ -3,31 +3,8 @@
 #include <algorithm>
 
 #include "base/text.h"
-#include "importers/logs/scan.h"
 
 namespace caravan::importers::logs {
-
-void Statements::set(std::string_view key, std::string_view value) {
-  // Far above the longest setting, which has a figure for each layer. A longer one is garbled.
-  constexpr std::size_t kLongest = 1U << 16U;
-  if (value.size() <= kLongest) values_.insert_or_assign(std::string(key), printable(value));
-}
-
-std::string_view Statements::text(std::string_view key) const {
-  const auto found = values_.find(key);
-  return found == values_.end() || found->second == "None" ? std::string_view() : found->second;
-}
-
-std::optional<double> Statements::number(std::string_view key) const {
-  std::string_view value = text(key);
-  if (value.starts_with('[') && !contains(value, ",")) value.remove_prefix(1);
-  return take_number(value);
-}
-
-std::int64_t Statements::count(std::string_view key, std::int64_t fallback) const {
-  const auto value = number(key);
-  return value ? static_cast<std::int64_t>(*value) : fallback;
-}
 
 void Recorder::begin() {
   pending_ = {};

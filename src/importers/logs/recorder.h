@@ -1,31 +1,15 @@
 #pragma once
 
-#include <map>
 #include <optional>
 #include <string>
 #include <string_view>
 
 #include "importers/training_log.h"
+#include "launch/statements.h"
 
 namespace caravan::importers::logs {
 
-/// What a run says about itself, in the framework's own words.
-class Statements {
- public:
-  void set(std::string_view key, std::string_view value);
-  bool has(std::string_view key) const { return values_.contains(key); }
-  /// Empty if it is not stated, or is Python's None.
-  std::string_view text(std::string_view key) const;
-  /// A list of one number counts as that number.
-  std::optional<double> number(std::string_view key) const;
-  std::int64_t count(std::string_view key, std::int64_t fallback = 0) const;
-  bool on(std::string_view key) const { return text(key) == "True"; }
-  bool off(std::string_view key) const { return text(key) == "False"; }
-  bool operator==(const Statements&) const = default;
-
- private:
-  std::map<std::string, std::string, std::less<>> values_;
-};
+using launch::Statements;
 
 /// Collects what the lines of one format say, and tells restarts from the same step printed by several ranks.
 class Recorder {
@@ -36,6 +20,15 @@ class Recorder {
   void state(std::string_view key, std::string_view value);
   /// The same for what every step repeats, which is no sign of a restart.
   void restate(std::string_view key, std::string_view value) { pending_.set(key, value); }
+  /// For what is written after the steps that it holds for.
+  void conclude(std::string_view key, std::string_view value) {
+    pending_.set(key, value);
+    current_.set(key, value);
+  }
+  /// What has been stated since the run began.
+  const Statements& pending() const { return pending_; }
+  /// For what a format must keep from one line to the next.
+  Statements& scratch() { return scratch_; }
 
   enum class Printers { OneRank, EveryRank };
   void step(LoggedStep step, Printers printers);
@@ -59,6 +52,7 @@ class Recorder {
   TrainingLog log_;
   Statements current_;
   Statements pending_;
+  Statements scratch_;
   /// Between a run's banner and its first step.
   bool starting_ = false;
   /// Where the steps since the last start begin; their numbers rise.

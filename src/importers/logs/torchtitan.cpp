@@ -28,17 +28,21 @@ void means(StatedRun& run, const StatedRun::Source& source) {
   run.state(member, value, source);
 }
 
-constexpr auto kPhrases =
-    std::to_array<Phrase>({{"Applied selective activation", means<&Layout::recompute, layout::Recompute::Selective>},
-                           {"Applied SelectiveAC", means<&Layout::recompute, layout::Recompute::Selective>},
-                           {"Applied full activation", means<&Layout::recompute, layout::Recompute::Full>},
-                           {"Applied FullAC", means<&Layout::recompute, layout::Recompute::Full>},
-                           {"Applied FSDP", means<&Layout::zero, 3>},
-                           {"Applied HSDP", means<&Layout::zero, 3>},
-                           {"Applied DDP", means<&Layout::zero, 0>},
-                           {"Applied CPU Offloading", means<&Layout::offload, layout::Offload::Optimizer>},
-                           {"Swapped to Float8Linear", means<&Software::precision, cluster::Precision::Fp8>},
-                           {"Using pipeline schedule GPipe", means<&Layout::schedule, layout::ScheduleKind::GPipe>}});
+constexpr auto kPhrases = std::to_array<Phrase>(
+    {{"Applied selective activation", means<&Layout::recompute, layout::Recompute::Selective>},
+     {"Applied SelectiveAC", means<&Layout::recompute, layout::Recompute::Selective>},
+     {"Applied full activation", means<&Layout::recompute, layout::Recompute::Full>},
+     {"Applied FullAC", means<&Layout::recompute, layout::Recompute::Full>},
+     {"Applied FSDP", means<&Layout::zero, 3>},
+     {"Applied HSDP", means<&Layout::zero, 3>},
+     {"Applied DDP", means<&Layout::zero, 0>},
+     {"Applied CPU Offloading", means<&Layout::offload, layout::Offload::Optimizer>},
+     {"Swapped to Float8Linear", means<&Software::precision, cluster::Precision::Fp8>},
+     {"Converted Linear layers to MXFP8Linear", means<&Software::precision, cluster::Precision::Fp8>},
+     {"Converted Linear layers to NVFP4Linear", means<&Software::precision, cluster::Precision::Nvfp4>},
+     {"with torch.compile", means<&Software::compile, true>},
+     {R"("local_compile_regions": [])", means<&Software::compile, false>},
+     {"Using pipeline schedule GPipe", means<&Layout::schedule, layout::ScheduleKind::GPipe>}});
 
 /// Each is followed by its value.
 constexpr std::array kSizes{"local batch size", "global batch size", "sequence length", "maximum context length"};
@@ -187,7 +191,15 @@ void interpret_torchtitan(const Statements& stated, TrainingLog& log) {
   for (const Phrase& phrase : kPhrases) {
     if (stated.on(phrase.text)) phrase.state(log.settings, {quote(phrase.text)});
   }
-  if (stated.on("Applied HSDP")) log.notes.emplace_back("HSDP is predicted as sharding over all data-parallel ranks");
+  // The releases that print a local batch size also say so when they compile, between these two lines.
+  if (stated.has("model") && stated.has("local batch size"))
+    log.settings.state(&Software::compile, false, {"no line says that it compiles"});
+  if (stated.count("dp_replicate") > 1 && !stated.on("Applied DDP")) {
+    const double shards =
+        stated.number("dp_shard")
+            .value_or(stated.number("dp_shard_mod_ep").value_or(0) * stated.number("dp_shard_in_ep").value_or(1));
+    if (shards > 1) log.settings.state_count(&Layout::shard_degree, shards, {"the device mesh"});
+  }
   log.parameters = stated.number("parameters");
   if (!stated.has("model")) return;
   log.model = find_model(stated.text("model"));

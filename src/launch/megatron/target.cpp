@@ -1,5 +1,6 @@
 #include "launch/target.h"
 
+#include "launch/megatron/reader.h"
 #include "launch/megatron/rule.h"
 #include "launch/megatron/run_arguments.h"
 #include "launch/megatron/script.h"
@@ -69,6 +70,7 @@ Target megatron_target() {
                                           {"--loss-chunks", {"1"}}},
           .rule = megatron::rule,
           .arguments = megatron::run_arguments,
+          .read = read_megatron,
           .is_chosen_on_gpus = true};
 }
 

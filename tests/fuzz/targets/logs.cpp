@@ -25,8 +25,9 @@ void show(const monitor::Job& job) {
 void diagnose(const std::string& path) {
   const importers::TrainingLog log = importers::read_training_log(path);
   require(!log.steps.empty(), "a log has a step");
-  const diagnose::Measurement measured =
-      diagnose::measure(log, layout::Job{8, 4096, 64}).value_or(diagnose::Measurement());
+  const auto found = diagnose::measure(log, layout::Job{8, 4096, 64});
+  if (!found && log.format == importers::LogFormat::Transformers) return show(monitor::read_job_log(path));
+  const diagnose::Measurement measured = found.value_or(diagnose::Measurement());
   require(measured.step_time > Seconds(0) && std::isfinite(measured.step_time.value()), "a step takes a finite time");
   require(measured.reports > 0 && measured.warm_up >= 0 && measured.restarts >= 0, "the reports add up");
   require(std::isfinite(measured.drift) && measured.spikes.lost >= 0 && measured.spikes.lost <= 1, "shares are finite");

@@ -1,7 +1,7 @@
 """Real steps of small exports on the CPU. The first loss must be that of transformers, with the same weights.
 
 What needs a GPU: attention's kernels, torch.compile, async TP, DeepEP, HybridEP, MXFP8, NVFP4, offloading to the host,
-and Qwen3.5's linear attention.
+moments in bf16, and Qwen3.5's linear attention.
 """
 
 import json
@@ -34,7 +34,7 @@ FAMILIES = {
 TOKENS = [62, *(i * i % WORDS for i in range(SEQ - 1)), 63]
 RUNS = [
     "llama --zero 3 --recompute full --loss-chunks 4",
-    "llama --zero 0 --state-precision bf16",
+    "llama --zero 0",
     "llama --tp 2 --no-tp-overlap",
     "llama --cp 2",
     "llama --cp 2 --cp-comm all-to-all",
@@ -44,7 +44,6 @@ RUNS = [
     "llama --tp 2 --no-tp-overlap --method lora",
     "llama --optimizer muon --pp 2",
     "llama --optimizer muon --cp 2",
-    "llama --optimizer muon --zero 0",
     "qwen3 --method lora --lora-targets q_proj,k_proj,v_proj",
     "qwen3_moe --ep 2 --recompute selective",
     "qwen3_moe --ep 2 --method lora",

@@ -1,7 +1,7 @@
 """Trains exported modules with torchtitan's own trainer, on two CPU ranks over gloo.
 
-Each argument is a folder with a caravan_plan.py, and gets a losses-RANK.json or an error.txt. torchtitan has no CPU device,
-and its attention kernels are for GPUs, so those are stood in for. Nothing is compiled.
+Each argument is a folder with a caravan_plan.py, and gets a losses-RANK.json or an error.txt. Nothing is compiled.
+What only a GPU has is stood in for: the device, attention's kernels, products into fp32, and two collectives.
 """
 
 import gc

@@ -3,6 +3,7 @@
 #include "launch/launchable.h"
 #include "launch/torchtitan/arguments.h"
 #include "launch/torchtitan/module.h"
+#include "launch/torchtitan/read.h"
 #include "launch/torchtitan/rule.h"
 
 namespace caravan::launch {
@@ -74,6 +75,7 @@ Target torchtitan_target() {
                                           {"--loss-chunks"}},
           .rule = torchtitan::rule,
           .arguments = torchtitan::arguments,
+          .read = torchtitan::read,
           .is_chosen_on_gpus = true,
           .loads_weights = true};
 }

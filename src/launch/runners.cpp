@@ -5,6 +5,7 @@
 #include "base/names.h"
 #include "framework/rules.h"
 #include "framework/settings.h"
+#include "model/family.h"
 #include "model/hub_id.h"
 
 namespace caravan::launch {
@@ -31,6 +32,10 @@ void require_caravan(const Export& planned) {
   refuse_if(std::ranges::count(profile.rules.methods, software.method) == 0,
             fmt::format("--method {}", name_of(software.method)));
   if (planned.config.is_description) planned.refuse("a model described in TOML", "plan again from a config.json");
+  if (const model::Family& family = model::family_of(planned.model); !family.is_trainable()) {
+    planned.refuse(fmt::format("a model of type {} with Caravan's trainer", family.type),
+                   "it implements only " + join(model::trainable_types()));
+  }
 }
 
 JobStep caravan_step(const Export& planned, const std::string& /*launch*/) {
@@ -73,12 +78,13 @@ JobStep caravan_step(const Export& planned, const std::string& /*launch*/) {
 }
 
 CloudSetup caravan_on_cloud(const CloudRun& run) {
-  return {"scripts/setup\n",
-          fmt::format(R"(--data "$DATA" --out /checkpoints --steps {} --checkpoint-every {})", run.steps,
-                      run.checkpoint_every),
-          fmt::format("launch the task from a checkout of Caravan{}",
-                      run.weights.empty() ? "; MODEL is not a folder, so it starts from random weights" : ""),
-          true};
+  const std::string length =
+      run.epochs ? fmt::format("--epochs {}", *run.epochs) : fmt::format("--steps {}", run.steps);
+  return {
+      .arguments = fmt::format(R"(--data "$DATA" --out /checkpoints {} --checkpoint-every {} --keep-checkpoints {})",
+                               length, run.checkpoint_every, run.checkpoints_kept),
+      .note = run.weights.empty() ? "MODEL is not a folder, so the task starts from random weights" : "",
+      .loads_weights = true};
 }
 
 JobStep generic_step(const Export& planned, const std::string& /*launch*/) {
@@ -151,8 +157,8 @@ JobStep script_step(const Export& planned) {
 
 CloudSetup script_on_cloud(const CloudRun& run) {
   return {
-      "", R"("${SCRIPT:?give --env SCRIPT=train.py}")",
-      fmt::format(
+      .arguments = R"("${SCRIPT:?give --env SCRIPT=train.py}")",
+      .note = fmt::format(
           "the task runs your --env SCRIPT, which must set up the layout, save to /checkpoints every {}, and resume",
           counted(run.checkpoint_every, "step"))};
 }

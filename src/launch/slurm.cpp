@@ -1,5 +1,7 @@
 #include <algorithm>
+#include <bit>
 #include <cmath>
+#include <numeric>
 
 #include "alltoall/topology.h"
 #include "launch/runners.h"
@@ -126,6 +128,21 @@ Seconds warning_of(const Submission& submission) {
   return warning;
 }
 
+/// How long torchrun lets its workers save, in whole seconds. What is left of the warning is for killing them if they
+/// hang, and for the requeue.
+int shutdown_timeout(Seconds warning) {
+  return static_cast<int>(std::ceil((warning - std::min(Seconds(15), warning / 10)).value()));
+}
+
+/// The nodes that the prediction has in each rack of NVLink, as `cluster::Fabric` places them.
+int nodes_in_a_rack(const cluster::Cluster& cluster, int nodes) {
+  const int rack = cluster.nvlink_span() / cluster.gpus_per_node;
+  return nodes <= rack ? nodes : nodes % rack == 0 ? rack : static_cast<int>(std::bit_floor<unsigned>(rack));
+}
+
+/// Slurm keeps each segment within a rack, and takes only a size that divides the job.
+int segment_of(const cluster::Cluster& cluster, int nodes) { return std::gcd(nodes, nodes_in_a_rack(cluster, nodes)); }
+
 struct Shape {
   int nodes;
   int tasks_per_node;
@@ -158,8 +175,11 @@ std::string directives(const Submission& submission, const Export& planned, cons
   } else if (shape.has_gpus) {
     add("--gres-flags=enforce-binding");
   }
-  if (shape.nodes > 1)
+  if (shape.nodes > 1 && planned.cluster.has_nvlink_racks()) {
+    add(fmt::format("--segment={}", segment_of(planned.cluster, shape.nodes)));
+  } else if (shape.nodes > 1) {
     add(fmt::format("--switches={}", alltoall::location_in(planned.cluster, shape.nodes - 1, 0).group + 1));
+  }
   return lines;
 }
 
@@ -218,12 +238,18 @@ Launch to_slurm(const Export& planned) {
   if (!step.resumes.empty()) text += fmt::format(kUnlessItResumes, step.resumes);
   text += '\n' + step.preparation;
   if (shape.has_gpus) text += "export CUDA_DEVICE_ORDER=PCI_BUS_ID\n";
+  if (!own) text += fmt::format("export TORCH_ELASTIC_SHUTDOWN_TIMEOUT={}\n", shutdown_timeout(warning));
   if (!own && shape.nodes > 1) text += kRendezvous;
   text += fmt::format("supervise{} \\\n  {}\n", launcher, step.command);
 
   if (warning < 2 * planned.plan.step_time) {
     step.notes.push_back(fmt::format("a step takes {}, so a --warning of {} may leave no time to save",
                                      to_string(planned.plan.step_time), to_string(warning)));
+  }
+  if (problem.cluster.has_nvlink_racks() && shape.nodes % nodes_in_a_rack(problem.cluster, shape.nodes) != 0) {
+    step.notes.push_back(fmt::format("the plan assumed {} nodes in a rack, but {} divide only into segments of {}",
+                                     nodes_in_a_rack(problem.cluster, shape.nodes), shape.nodes,
+                                     segment_of(problem.cluster, shape.nodes)));
   }
   return {.text = text, .notes = step.notes, .framework = std::string(runner.name)};
 }

@@ -18,6 +18,7 @@ printf '%s\\0' "$NCCL_IB_HCA" "$UCX_NET_DEVICES" "$@" > seen
 STAND_INS = {
     "srun": '#!/bin/bash\nwhile [[ $1 == --* ]]; do shift; done\nexec "$@"\n',
     "scontrol": "#!/bin/sh\necho first; echo second\n",
+    "python": "#!/bin/sh\n",
     "torchrun": RECORD,
     "trainer": RECORD,
 }
@@ -70,7 +71,7 @@ def test_the_job_carries_its_plan_and_model_and_passes_its_arguments_on(tmp_path
 @pytest.mark.parametrize("framework", ["caravan", "megatron", "torchtitan", "deepspeed", "trl", "generic"])
 def test_users_text_stays_text_whatever_the_job_runs(tmp_path, framework):
     model = changed_preset(tmp_path / HOSTILE, "llama-3.1-8b", num_hidden_layers=2)
-    plan = save(tmp_path, model, "--precision fp32 --zero 0")
+    plan = save(tmp_path, model, "--zero 0 --precision", "fp32" if framework == "caravan" else "bf16")
     own = ["--out", Path(HOSTILE)] if framework == "caravan" else []
     text = job(plan, "--framework", framework, *own)["text"]
     seen = play(tmp_path, text, HOSTILE)
@@ -190,3 +191,24 @@ def test_a_job_planned_from_a_config_starts_from_the_weights_beside_it(tmp_path,
     plan = save(tmp_path, folder / "config.json", "--cluster", cpu_cluster(tmp_path), job=TWO_CPUS)
     _, _, _, model, *_ = play(tmp_path, job(plan, "--data book.txt --steps 1")["text"], "--out", "run")
     assert (model == str(folder)) == has_weights
+
+
+@pytest.mark.parametrize(("warning", "seconds"), [("", 300), ("--warning 20min", 1200), ("--warning 20s", 20)])
+def test_torchrun_lets_its_workers_save_for_nearly_all_of_the_warning(tmp_path, monkeypatch, warning, seconds):
+    monkeypatch.setitem(STAND_INS, "torchrun", "#!/bin/sh\nprintf '%s\\0' $TORCH_ELASTIC_SHUTDOWN_TIMEOUT > seen\n")
+    (timeout,) = play(tmp_path, job(save(tmp_path, "llama-3.1-8b"), "--framework generic", warning)["text"], "train.py")
+    assert 0.9 * seconds <= int(timeout) < seconds
+
+
+@pytest.mark.parametrize(("nodes", "segment"), [(1, None), (4, "4"), (18, "18"), (24, "8"), (36, "18"), (64, "16")])
+def test_racks_of_nvlink_are_asked_for_in_segments(tmp_path, nodes, segment):
+    plan = save(tmp_path, "llama-3.1-8b --nodes", nodes, "--global-batch", 4 * nodes, job="--cluster gb200-nvl72")
+    found = job(plan, "--framework generic")
+    assert directives(found["text"]).get("segment") == segment
+    assert "switches" not in directives(found["text"])
+    assert any("segments" in note for note in found["notes"]) == (nodes == 24)
+
+
+def test_the_trainer_gets_no_job_for_a_model_that_it_lacks(tmp_path):
+    plan = save(tmp_path, "gpt-oss-20b --framework caravan --ep 8")
+    assert "it implements only" in refusal("export", plan, "--to slurm --framework caravan")

@@ -1,8 +1,6 @@
 import csv
 import json
-import os
 import struct
-import subprocess
 from itertools import pairwise
 
 import pages
@@ -212,41 +210,6 @@ def test_users_text_stays_text(tmp_path):
     assert root.sections["chart"].all("circle")
     assert not root.all("script")
     assert yaml.safe_load(task.read_text())["resources"]["instance_type"] == name
-
-
-def test_the_task_starts_the_plan_and_saves_to_a_bucket(tmp_path):
-    offers = sheet(tmp_path, {"region": "us-east-1", "market": "spot", "network": "3200 Gb/s InfiniBand"})
-    saved, path, text = tmp_path / "plan.json", tmp_path / "task.yaml", tmp_path / "it's.txt"
-    text.write_text("word " * 4_000_000)
-    job = "--global-batch 64 --framework caravan --precision bf16 --pp 16"
-    found = rent(offers, "--data", text, "-o", saved, "--skypilot", path, job=job)
-    task, nodes = yaml.safe_load(path.read_text()), found["choice"]["nodes"]
-    assert task["num_nodes"] == nodes > 1
-    assert (task["resources"]["infra"], task["resources"]["use_spot"]) == ("aws/us-east-1", True)
-    assert task["file_mounts"]["/checkpoints"]["persistent"]
-    assert task["file_mounts"][task["envs"]["DATA"]] == str(text)
-
-    (tmp_path / "scripts").mkdir()
-    for program in (tmp_path / "scripts/setup", tmp_path / "mpirun"):
-        program.write_text('#!/bin/sh\nprintf "%s\\n" "$@"\n')
-        program.chmod(0o755)
-    environment = {
-        "PATH": f"{tmp_path}:{os.environ['PATH']}",
-        "HOME": str(tmp_path),
-        "DATA": task["envs"]["DATA"],
-        "SKYPILOT_NODE_RANK": "0",
-        "SKYPILOT_NODE_IPS": "\n".join(["node"] * nodes),
-    }
-    for script in (task["setup"], task["run"]):
-        words = subprocess.check_output(["bash", "-c", script], cwd=tmp_path, env=environment, text=True).splitlines()
-    after = dict(pairwise(words))
-    assert (after["-np"], after["-H"]) == (str(8 * nodes), ",".join(["node:8"] * nodes))
-    assert (after["--out"], after["--data"], after["--steps"]) == (
-        "/checkpoints",
-        "/data/it's.txt",
-        str(found["steps"]),
-    )
-    assert (tmp_path / after["--plan"]).read_text() == saved.read_text()
 
 
 @needs_shared

@@ -77,6 +77,7 @@ std::shared_ptr<const Machine> CatalogBuilder::machine_of(const CsvRow& row, Lis
   if (listing.gpus < 1 || listing.gpus > kMostGpusInNode || listing.gpus != std::floor(listing.gpus)) {
     return refuse(fmt::format("the count of GPUs is not a whole number from 1 to {}", kMostGpusInNode));
   }
+  if (!listing.is_skypilots) offer.skypilot.accelerator = choice.chip->skypilot;
   if (!choice.assumed.empty()) listing.assumed.push_back(choice.assumed);
   return machines_.get({.chip = choice.chip,
                         .gpus = static_cast<int>(listing.gpus),

@@ -27,6 +27,8 @@ struct Listing {
   std::optional<Network> network;
   std::vector<std::string> assumed;
   std::vector<Price> prices;
+  /// It is a row of SkyPilot's own catalog.
+  bool is_skypilots = false;
 };
 
 /// Turns the rows of several tables into a catalog, and accounts for those that give no offer.

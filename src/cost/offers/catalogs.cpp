@@ -139,6 +139,8 @@ Listing read_skypilot_row(const CsvRow& row, const Columns& columns, const std::
   listing.offer.accelerator = columns.text(row, "acceleratorname");
   listing.offer.region = columns.text(row, "region");
   listing.offer.zone = columns.text(row, "availabilityzone");
+  listing.offer.skypilot = {listing.offer.region, listing.offer.instance, listing.offer.accelerator};
+  listing.is_skypilots = true;
   listing.gpus = columns.number(row, "acceleratorcount");
   const std::string_view info = row[columns.place("gpuinfo")];
   listing.form = form_in(info.substr(0, info.find(',')));
@@ -182,7 +184,7 @@ double on_demand(const Part& part) { return part.listing.prices.front().dollars;
 Listing joined(const Part& gpus, Part& host, CatalogBuilder& builder) {
   host.used = true;
   Listing node = gpus.listing;
-  node.offer.instance = host.listing.offer.instance;
+  node.offer.instance = node.offer.skypilot.instance = host.listing.offer.instance;
   // Such a host takes GPUs of several kinds and counts, so its name alone would stand for several offers.
   if (host.type.gpu.empty()) node.offer.instance += fmt::format("+{:g}x{}", node.gpus, node.offer.accelerator);
   node.host_memory = host.listing.host_memory;

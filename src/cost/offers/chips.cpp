@@ -18,6 +18,9 @@ std::vector<Chip> load_chips() {
     chip.preset = entry["preset"].text();
     const Field device = with_base(Field::parse_toml("base = '" + chip.preset + "'", file.source()), "accelerators");
     chip.title = device["name"].text();
+    chip.skypilot = chip.names.front();
+    for (char& letter : chip.skypilot) letter = static_cast<char>(std::toupper(letter));
+    chip.skypilot = entry["skypilot"].text(chip.skypilot);
     chip.memory = device["memory"].bytes();
     if (entry["form"].present()) chip.form = entry["form"].choice<Form>();
     chip.node = entry["node"].text("");

@@ -20,6 +20,7 @@ struct Chip {
   std::string preset;
   /// As the preset calls it.
   std::string title;
+  std::string skypilot;
   Bytes memory;
   std::optional<Form> form;
   /// The cluster preset whose links join such chips; empty for PCIe.

@@ -67,6 +67,8 @@ void fit_network(const Hardware& hardware, Machine& machine) {
     outer.gap = outer.latency / 10;
   }
   outer.bandwidth = network.bandwidth / hardware.gpus;
+  outer.gpu_initiated = network.fabric == Fabric::InfiniBand;
+  if (hardware.network) machine.fabric = network.fabric;
   machine.cluster.nics_per_node = 0;
   if (hardware.single_node) {
     machine.assumed.emplace_back("the provider lets single machines: one node at most");

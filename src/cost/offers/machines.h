@@ -7,10 +7,6 @@
 // What is known of instance types, from presets/offers/instances.toml, and the clusters that they make.
 namespace caravan::offers {
 
-/// Rdma is InfiniBand or RoCE.
-enum class Fabric { Rdma, Efa, Ethernet };
-constexpr auto names(Fabric /*tag*/) { return std::to_array<std::string_view>({"rdma", "efa", "ethernet"}); }
-
 struct Network {
   /// Of the whole node.
   Bandwidth bandwidth;

@@ -13,15 +13,30 @@ namespace caravan::offers {
 enum class Market { OnDemand, Spot, Reserved };
 constexpr auto names(Market /*tag*/) { return std::to_array<std::string_view>({"on-demand", "spot", "reserved"}); }
 
+/// Rdma is RoCE, or a kind that the seller does not name.
+enum class Fabric { InfiniBand, Rdma, Efa, Ethernet };
+constexpr auto names(Fabric /*tag*/) {
+  return std::to_array<std::string_view>({"infiniband", "rdma", "efa", "ethernet"});
+}
+
 /// A kind of node, with its network. Offers with the same hardware share one, so that it is planned for once.
 struct Machine {
   /// The chip's preset, such as "h100-sxm".
   std::string chip;
   cluster::Cluster cluster;
+  /// Nothing if the network is not stated.
+  std::optional<Fabric> fabric;
   /// 1 where nodes cannot work together.
   int most_nodes = 1;
   /// What the catalog did not say, each as a phrase for users.
   std::vector<std::string> assumed;
+};
+
+/// What SkyPilot calls an offer. Each is empty if that is not known.
+struct SkyPilotNames {
+  std::string region;
+  std::string instance;
+  std::string accelerator;
 };
 
 /// The cheapest price of one instance type, in one region and one market.
@@ -42,6 +57,7 @@ struct Offer {
   std::optional<Seconds> commitment;
   /// How many a quote has.
   std::optional<int> nodes_available;
+  SkyPilotNames skypilot;
 };
 
 struct Catalog {

@@ -193,7 +193,9 @@ std::optional<Seconds> Phrase::take_term() {
 
 std::optional<Network> Phrase::network(double ports) const {
   double gigabits = has({"xdr"}) ? 800 : has({"ndr"}) ? 400 : has({"hdr"}) ? 200 : has({"edr"}) ? 100 : 0;
-  const bool rdma = gigabits > 0 || has({"infiniband", "infini", "ib", "roce", "ro", "rocev", "rdma"});
+  const bool roce = has({"roce", "ro", "rocev"});
+  const bool infiniband = !roce && (gigabits > 0 || has({"infiniband", "infini", "ib"}));
+  const bool rdma = infiniband || roce || has({"rdma"});
   const auto word = [&](std::size_t i) { return i < words_.size() ? std::string_view(words_[i]) : ""; };
   bool rated = false;
   for (std::size_t i = 0; i < words_.size(); ++i) {
@@ -213,6 +215,7 @@ std::optional<Network> Phrase::network(double ports) const {
   // Nobody sells several hundred gigabits for TCP alone.
   const bool fast = gigabits > 200 && !has({"ethernet", "eth", "tcp"});
   return Network{Bandwidth(gigabits * 1e9 / 8), has({"efa"})   ? Fabric::Efa
+                                                : infiniband   ? Fabric::InfiniBand
                                                 : rdma || fast ? Fabric::Rdma
                                                                : Fabric::Ethernet};
 }

@@ -255,6 +255,7 @@ class QuoteSheet {
     const std::optional<Seconds> term = commitment(row);
     read_hardware(row, listing);
     offer.instance = cell(row, Role::Instance);
+    offer.skypilot = {.region = offer.region, .instance = offer.instance};
     if (offer.instance.empty()) {
       offer.instance =
           (parse_gpu_name(offer.accelerator).count ? "" : fmt::format("{:g}x ", listing.gpus)) + offer.accelerator;

@@ -7,8 +7,8 @@ namespace caravan::rent {
 namespace {
 
 RentCase first_case(const WorkloadRequest& request, const model::Config& config) {
-  Workload workload = make_workload(request, model::read_model(config));
-  std::string label = printable(fmt::format("{}, {}{}", workload.model.name, name_of(workload.software.method),
+  Workload workload = make_workload(request, config);
+  std::string label = printable(fmt::format("{}, {}{}", workload.model.name, name_of(workload.method()),
                                             workload.teacher ? ", taught by " + workload.teacher->name : ""));
   return {std::move(label), std::move(workload)};
 }
@@ -18,8 +18,7 @@ RentCase varied_case(const WorkloadRequest& request, const model::Config& config
     const WorkloadRequest varied = vary(request, change);
     const bool is_same_model = varied.problem.model == request.problem.model;
     return {printable(trim(change).starts_with('-') ? fmt::format("{} {}", config.name, trim(change)) : change),
-            make_workload(
-                varied, model::read_model(is_same_model ? config : model::find_config(varied.problem.model.value())))};
+            make_workload(varied, is_same_model ? config : model::find_config(varied.problem.model.value()))};
   } catch (const InputError& error) {
     throw InputError("in --compare {}: {}", quote(change), error.what());
   }
@@ -55,22 +54,21 @@ std::optional<Option> choose(const RentRanking& ranking, std::optional<int> row)
   return ranking.options[*row - 1];
 }
 
-void save_choice(const RentRequest& request, const model::Config& config, const RentAnswer& answer) {
+void save_choice(const RentRequest& request, const RentAnswer& answer) {
   if (!request.plan_file && !request.task_file) return;
   if (!answer.choice) return complain("no offer is feasible, so no plan or task is written");
   const Option& choice = *answer.choice;
   const Workload& workload = answer.first().workload;
-  const estimate::Problem problem = problem_on(workload, *choice.offer->machine, choice.sized->nodes);
-  const std::string plan = plan::plan_file_text(config, problem, choice.sized->plan);
+  const SizedPlan& sized = *choice.sized;
+  const estimate::Problem problem = problem_on(workload, *sized.candidate, *choice.offer->machine, sized.nodes);
+  const std::string plan = plan::plan_file_text(workload.config, problem, sized.plan);
   if (request.plan_file) write_text(*request.plan_file, plan);
   if (!request.task_file) return;
   const auto data = request.workload.data.empty() ? std::nullopt : std::optional(request.workload.data.front());
-  const launch::Launch task =
-      make_sky_task({choice, answer.conditions.terms.at(choice.offer->provider).skypilot, plan, workload.steps(), data},
-                    problem, config);
+  const launch::Launch task = make_sky_task({choice, answer.conditions.terms.at(choice.offer->provider), workload,
+                                             problem, plan, data, request.workload.epochs.value_or(1)});
   write_text(*request.task_file, task.text);
   for (const std::string& note : task.notes) complain(note);
-  if (workload.teacher) complain("the task trains the student alone; add the teacher to its script");
 }
 
 }  // namespace
@@ -82,6 +80,7 @@ RentAnswer run_rent(const RentRequest& request) {
   RentAnswer answer{.cases = {first_case(request.workload, config)}, .top = request.top};
   for (const std::string& change : request.compare)
     answer.cases.push_back(varied_case(request.workload, config, change));
+  if (request.task_file) require_task(answer.first().workload);
   answer.catalog = std::make_shared<const offers::Catalog>(offers_for(request));
   const std::vector<offers::Offer>& offers = answer.catalog->offers;
   answer.conditions = make_conditions(request.conditions, offers);
@@ -89,7 +88,7 @@ RentAnswer run_rent(const RentRequest& request) {
 
   for (RentCase& each : answer.cases) each.ranking = rank_offers(offers, each.workload, answer.conditions);
   answer.choice = choose(answer.first().ranking, request.choice.row);
-  save_choice(request, config, answer);
+  save_choice(request, answer);
   // A sheet has no place for these.
   if (request.output.csv) {
     for (const std::string& warning : answer.catalog->warnings) complain(warning);

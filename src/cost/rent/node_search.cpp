@@ -27,20 +27,35 @@ Option bill(const offers::Offer& offer, const std::shared_ptr<const SizedPlan>& 
 
 }  // namespace
 
-NodeSearch::NodeSearch(const Workload& workload, const Conditions& conditions, const offers::Machine& machine)
+ChipCandidates candidates_on(const Workload& workload, const offers::Machine& machine) {
+  ChipCandidates candidates;
+  const std::optional<cluster::Precision> wanted = workload.software.settings[&framework::Software::precision];
+  for (const std::string& name : workload.frameworks) {
+    const framework::Framework profile = framework::load_framework(name);
+    bool has_precision = false;
+    try {
+      framework::choose_precision(profile, machine.cluster.accelerator, wanted);
+      has_precision = true;
+      candidates.able.push_back(std::make_shared<const Candidate>(make_candidate(workload, name, machine.cluster)));
+    } catch (const InputError& refusal) {
+      if (!candidates.refusal.empty()) continue;
+      candidates.obstacle = has_precision ? Obstacle::Framework : Obstacle::Precision;
+      const auto lacking = wanted ? std::vector{*wanted} : profile.rules.precisions;
+      candidates.refusal =
+          has_precision ? refusal.what() : fmt::format("{} has no {}", machine.chip, join_names(lacking, " or "));
+    }
+  }
+  return candidates;
+}
+
+NodeSearch::NodeSearch(const Workload& workload, const ChipCandidates& candidates, const Conditions& conditions,
+                       const offers::Machine& machine)
     : workload_(workload),
+      candidates_(candidates),
       conditions_(conditions),
       machine_(machine),
       most_nodes_(std::clamp(kMostRentedGpus / machine.cluster.gpus_per_node, 1, machine.most_nodes)),
-      plans_(workload, machine, most_nodes_) {
-  try {
-    checkpoint_size_ = goodput::checkpoint_size(problem_on(workload, machine, 1));
-  } catch (const InputError&) {
-    const auto wanted =
-        workload.precision ? std::vector{*workload.precision} : workload.software.framework.rules.precisions;
-    lacking_ = fmt::format("{} has no {}", machine.chip, join_names(wanted, " or "));
-  }
-}
+      plans_(workload, candidates.able, machine, most_nodes_) {}
 
 int NodeSearch::most_nodes(const offers::Offer& offer) const {
   int most = std::min(most_nodes_, offer.nodes_available.value_or(most_nodes_));
@@ -54,19 +69,20 @@ bool NodeSearch::in_time(Seconds duration) const {
   return !conditions_.deadline || duration <= conditions_.deadline->left;
 }
 
-Usage NodeSearch::usage(const offers::Offer& offer, int nodes, Seconds work) const {
+Usage NodeSearch::usage(const offers::Offer& offer, const SizedPlan& sized, int nodes, Seconds work) const {
+  const Bytes checkpoint_size = sized.candidate->checkpoint_size;
   const goodput::Hazards hazards{.failure_rate = goodput::failure_rate(conditions_.failure_rate, nodes),
                                  .restart_time = conditions_.restart_time,
                                  .checkpoint_time = conditions_.checkpoint_time.value_or(
-                                     goodput::checkpoint_time(checkpoint_size_, machine_.cluster, nodes)),
+                                     goodput::checkpoint_time(checkpoint_size, machine_.cluster, nodes)),
                                  .step = work / static_cast<double>(workload_.steps())};
-  return expect_usage({nodes, offer.market, work, workload_.experiments, checkpoint_size_},
+  return expect_usage({nodes, offer.market, work, workload_.experiments, checkpoint_size},
                       conditions_.terms.at(offer.provider), hazards);
 }
 
 Option NodeSearch::price(const offers::Offer& offer, const std::shared_ptr<const SizedPlan>& sized) {
   const auto [place, is_new] = usages_.try_emplace({&conditions_.terms.at(offer.provider), offer.market, sized->nodes});
-  if (is_new) place->second = usage(offer, sized->nodes, sized->work);
+  if (is_new) place->second = usage(offer, *sized, sized->nodes, sized->work);
   return bill(offer, sized, place->second);
 }
 
@@ -108,7 +124,7 @@ Seconds NodeSearch::least_duration(const Option& start, int nodes) {
   const auto [place, is_new] =
       floors_.try_emplace({&conditions_.terms.at(offer.provider), offer.market, start.sized->nodes, nodes});
   // The margin is for a layout that suits this size better.
-  if (is_new) place->second = usage(offer, nodes, 0.97 * start.sized->node_time() / nodes).duration;
+  if (is_new) place->second = usage(offer, *start.sized, nodes, 0.97 * start.sized->node_time() / nodes).duration;
   return place->second;
 }
 
@@ -148,7 +164,7 @@ Seconds NodeSearch::meet_deadline(std::vector<Option>& priced, int most) {
 }
 
 std::optional<Option> NodeSearch::cheapest(const offers::Offer& offer) {
-  if (!lacking_.empty()) return reject(offer, Obstacle::Precision, lacking_);
+  if (candidates_.able.empty()) return reject(offer, candidates_.obstacle, candidates_.refusal);
   const int most = most_nodes(offer);
   if (most < 1) return reject(offer, Obstacle::Quota, "the quota is less than one node");
   std::vector<Option> priced = cheap_sizes(offer, most);
@@ -184,7 +200,7 @@ std::vector<Option> NodeSearch::faster(const Option& start, const std::function<
   for (const auto [nodes, round] : plans_.sizes()) {
     if (nodes <= start.sized->nodes || nodes > most || !round) continue;
     const Option ideal = bill(offer, std::make_shared<const SizedPlan>(SizedPlan{.nodes = nodes}),
-                              usage(offer, nodes, last.sized->node_time() / nodes));
+                              usage(offer, *last.sized, nodes, last.sized->node_time() / nodes));
     if (!(ideal.cost_usd <= most_usd)) break;
     if (!matters(ideal.cost_usd, ideal.usage.duration)) continue;
     const std::shared_ptr<const SizedPlan> sized = plans_.at(nodes, Seconds(3600 * most_usd / offer.price_per_hour));

@@ -7,10 +7,21 @@
 
 namespace caravan::rent {
 
+/// The frameworks that can run a workload on one kind of chip.
+struct ChipCandidates {
+  Candidates able;
+  /// Why, if none can.
+  Obstacle obstacle = Obstacle::Precision;
+  std::string refusal;
+};
+
+ChipCandidates candidates_on(const Workload& workload, const offers::Machine& machine);
+
 /// Chooses node counts for the offers of one machine. All that it is given must outlive it.
 class NodeSearch {
  public:
-  NodeSearch(const Workload& workload, const Conditions& conditions, const offers::Machine& machine);
+  NodeSearch(const Workload& workload, const ChipCandidates& candidates, const Conditions& conditions,
+             const offers::Machine& machine);
 
   /// The cheapest that meets the conditions. If there is none, the offer joins `rejections()`.
   std::optional<Option> cheapest(const offers::Offer& offer);
@@ -23,7 +34,8 @@ class NodeSearch {
   int most_nodes(const offers::Offer& offer) const;
 
  private:
-  Usage usage(const offers::Offer& offer, int nodes, Seconds work) const;
+  /// Of a plan like `sized` on that many nodes.
+  Usage usage(const offers::Offer& offer, const SizedPlan& sized, int nodes, Seconds work) const;
   Option price(const offers::Offer& offer, const std::shared_ptr<const SizedPlan>& sized);
   std::vector<Option> cheap_sizes(const offers::Offer& offer, int most);
   /// On that many nodes, with perfect scaling.
@@ -35,13 +47,11 @@ class NodeSearch {
   std::nullopt_t reject(const offers::Offer& offer, Obstacle obstacle, std::string detail);
 
   const Workload& workload_;
+  const ChipCandidates& candidates_;
   const Conditions& conditions_;
   const offers::Machine& machine_;
   int most_nodes_;
   PlansBySize plans_;
-  /// Empty if the chip has the precision.
-  std::string lacking_;
-  Bytes checkpoint_size_;
   std::map<int, std::string> broken_rules_;
   std::map<std::tuple<const Terms*, offers::Market, int>, Usage> usages_;
   std::map<std::tuple<const Terms*, offers::Market, int, int>, Seconds> floors_;

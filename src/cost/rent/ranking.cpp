@@ -107,11 +107,16 @@ bool Quota::binds(const offers::Offer& offer) const {
 
 RentRanking rank_offers(const std::vector<offers::Offer>& offers, const Workload& workload,
                         const Conditions& conditions) {
+  std::map<std::string, ChipCandidates> candidates;
   std::vector<MachineOffers> groups;
   std::map<const offers::Machine*, std::size_t> group_of;
   for (const offers::Offer& offer : offers) {
     const auto [place, is_new] = group_of.try_emplace(offer.machine.get(), groups.size());
-    if (is_new) groups.push_back({NodeSearch(workload, conditions, *offer.machine)});
+    if (is_new) {
+      const auto [of_chip, is_new_chip] = candidates.try_emplace(offer.machine->chip);
+      if (is_new_chip) of_chip->second = candidates_on(workload, *offer.machine);
+      groups.push_back({NodeSearch(workload, of_chip->second, conditions, *offer.machine)});
+    }
     groups[place->second].offers.push_back(&offer);
   }
   size_all(groups);

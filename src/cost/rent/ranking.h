@@ -50,10 +50,10 @@ struct Option {
   double usd_for(Seconds time) const { return sized->nodes * offer->price_per_hour * time.value() / 3600; }
 };
 
-enum class Obstacle { Precision, Layout, Memory, Quota, Interruptions, Deadline, Budget };
+enum class Obstacle { Precision, Framework, Layout, Memory, Quota, Interruptions, Deadline, Budget };
 constexpr auto names(Obstacle /*tag*/) {
   return std::to_array<std::string_view>(
-      {"precision", "layout", "memory", "quota", "interruptions", "deadline", "budget"});
+      {"precision", "framework", "layout", "memory", "quota", "interruptions", "deadline", "budget"});
 }
 
 /// The offers of one machine that one obstacle rules out.

@@ -12,6 +12,8 @@
 #include "base/report/csv.h"
 #include "base/report/page.h"
 #include "cost/offers/report.h"
+#include "cost/rent/skypilot.h"
+#include "estimate/evidence.h"
 #include "plan/plan_row.h"
 
 namespace caravan::rent {
@@ -32,9 +34,10 @@ std::string node_of(const offers::Offer& offer) {
 /// "2 x aws p5.48xlarge (16 H100) in us-east-1, spot"
 std::string describe(const Option& option) {
   const offers::Offer& offer = *option.offer;
-  return printable(fmt::format("{} x {} {} ({} {}){}{}, {}", option.sized->nodes, offer.provider, offer.instance,
-                               option.sized->job.gpus, offer.machine->chip, offer.region.empty() ? "" : " in ",
-                               offer.region, name_of(offer.market)));
+  return printable(fmt::format("{} x {} {} ({} {}){}{}, {}, with {}", option.sized->nodes, offer.provider,
+                               offer.instance, option.sized->job.gpus, offer.machine->chip,
+                               offer.region.empty() ? "" : " in ", offer.region, name_of(offer.market),
+                               option.sized->software.framework.name));
 }
 
 std::span<const Option> first_options(const RentCase& ranked, std::size_t most) {
@@ -104,7 +107,7 @@ static void list_columns(Columns<Option>& columns) {
   usage("checkpoint_interval_s", "", [](const Usage& used) {
     return std::isfinite(used.progress.interval.value()) ? &used.progress.interval : nullptr;
   });
-  planned("precision", "", &SizedPlan::precision).csv();
+  planned("precision", "", [](const SizedPlan& sized) { return sized.software.precision; }).csv();
   planned("step_time_s", "", [](const SizedPlan& sized) { return sized.plan.step_time; }).only(kInCsv);
   planned("mfu", "MFU", [](const SizedPlan& sized) { return sized.plan.mfu; }).percent(0).only(kInCsv | kInTables);
   planned("layout", "", [](const SizedPlan& sized) {
@@ -113,7 +116,12 @@ static void list_columns(Columns<Option>& columns) {
   columns.add("bill", [](const Option& option) { return Bill{option}; });
   offer("assumed", "", [](const Offer& one) { return one.machine->assumed; });
   offer("assumed", "", [](const Offer& one) { return join(one.machine->assumed, "; "); }).only(kInCsv);
-  planned("plan", "", [](const SizedPlan& sized) { return plan::PlanRow(sized.plan); });
+  planned("framework", "Framework", [](const SizedPlan& sized) { return sized.software.framework.name; }).csv();
+  planned("plan", "", [](const SizedPlan& sized) {
+    plan::PlanRow row(sized.plan);
+    row.software = sized.software;
+    return row;
+  });
 }
 
 static void list_columns(Columns<Rejection>& columns) {
@@ -141,7 +149,7 @@ static void list_columns(Columns<RentCase>& columns) {
     });
   };
   job("model", [](const Workload& workload) { return workload.model.name; });
-  job("method", [](const Workload& workload) { return workload.software.method; });
+  job("method", [](const Workload& workload) { return workload.method(); });
   job("teacher", [](const Workload& workload) { return workload.teacher ? &workload.teacher->name : nullptr; });
   job("tokens", &Workload::tokens).heading("Tokens").format(short_count);
   job("tokens_estimated", &Workload::tokens_estimated);
@@ -193,7 +201,8 @@ void list_columns(Columns<JobOption>& columns) {
 }
 
 Table in_order(Table table) {
-  return std::move(table.lead_with({"#", "Cost", "Time", "Provider", "Instance", "Region", "Market", "Nodes", "Each"}));
+  return std::move(
+      table.lead_with({"#", "Cost", "Time", "Provider", "Instance", "Region", "Market", "Nodes", "Each", "Framework"}));
 }
 
 /// A single option needs no comparing.
@@ -265,7 +274,18 @@ std::vector<std::string> notes_on(const Option& choice, const RentAnswer& answer
   const SizedPlan& sized = *choice.sized;
   std::vector<std::string> notes;
   notes.push_back(fmt::format("Plan: {}, in {}; {} a step.", layout::describe(sized.plan.layout, sized.job),
-                              name_of(sized.precision), to_string(sized.plan.step_time)));
+                              name_of(sized.software.precision), to_string(sized.plan.step_time)));
+  const Workload& workload = answer.first().workload;
+  const framework::Framework& framework = sized.software.framework;
+  const launch::Target* const target = launch::target_of(framework);
+  if (workload.frameworks.size() > 1)
+    notes.push_back(fmt::format("The framework is the best on each machine of {}.", join(workload.frameworks)));
+  if (target == nullptr) {
+    notes.push_back(fmt::format("Nothing launches a plan for {}; leave out --framework for one that can be launched.",
+                                framework.name));
+  } else if (workload.is_fine_tune && !loads_weights(*target)) {
+    notes.push_back(fmt::format("The launch of {} does not load the model's weights.", framework.name));
+  }
   const auto cost_at = [&](Seconds step) {
     const Seconds billed = usage.billed() + usage.training * (step / sized.plan.step_time - 1);
     return dollars(choice.usd_for(std::max(billed, choice.offer->commitment.value_or(billed))) + usage.storage_usd);
@@ -277,13 +297,16 @@ std::vector<std::string> notes_on(const Option& choice, const RentAnswer& answer
                                 to_string(usage.checkpoint_time)));
   if (choice.offer->market == Market::Spot) {
     const Seconds lifetime = answer.conditions.terms.at(choice.offer->provider).spot_lifetime;
-    const double preemptions = usage.progress.preemptions * answer.first().workload.experiments;
+    const double preemptions = usage.progress.preemptions * workload.experiments;
     notes.push_back(
         std::isinf(lifetime.value())
             ? "The trace shows no preemption, so none is expected."
             : fmt::format("On average, expect {:.{}f} preemptions and {} of unbilled waiting, if a node lasts {}.",
                           preemptions, preemptions < 1 ? 2 : 1, to_string(usage.waiting), to_string(lifetime)));
   }
+  const offers::Machine& machine = *choice.offer->machine;
+  if (!resembles_measured_runs(problem_on(workload, *sized.candidate, machine, sized.nodes), sized.plan.layout))
+    notes.push_back(fmt::format("No published run of {} has a layout of this kind; try it first.", framework.name));
   if (!choice.offer->machine->cluster.backed())
     notes.push_back(fmt::format("No published run stands behind the speed of {}.", choice.offer->machine->chip));
   for (const std::string& assumed : choice.offer->machine->assumed)

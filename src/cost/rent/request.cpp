@@ -5,11 +5,13 @@
 #include <cmath>
 
 #include "base/presets.h"
+#include "cluster/cluster_file.h"
 #include "cost/goodput/traces.h"
-#include "data/corpus.h"
-#include "data/file_kinds.h"
+#include "cost/rent/data_size.h"
+#include "cost/rent/installation.h"
 #include "data/source.h"
-#include "model/config.h"
+#include "launch/launchable.h"
+#include "model/hub_id.h"
 #include "model/request.h"
 #include "plan/plan_file.h"
 
@@ -21,28 +23,56 @@ using framework::Software;
 constexpr OutputKind kTaskFile{"task", ".yaml,.yml", "# Planned by Caravan"};
 constexpr int kMostRows = 1'000'000'000;
 
-/// Usual for English under the tokenizers of large models.
-constexpr double kBytesPerToken = 4;
-/// What gzip usually makes of prose. It stands for the other kinds of compression too.
-constexpr double kGzipRatio = 2.7;
-
-void count_data(const WorkloadRequest& request, Workload& workload) {
-  double tokens = 0;
-  for (const data::Source& source : data::find_sources(request.data, {})) {
-    if (!source.shards.empty())
-      tokens += static_cast<double>(data::Corpus(source.path, source.shards, workload.model.vocabulary).tokens());
-    for (const std::string& text : source.texts) {
-      const bool is_packed = data::is_compressed(text) || to_lower(text).ends_with(".parquet");
-      const double bytes = static_cast<double>(InputFile(text).size()) * (is_packed ? kGzipRatio : 1);
-      tokens += workload.model.vocabulary <= 256 ? bytes : bytes / kBytesPerToken;
-      workload.tokens_estimated = true;
+/// Those of `names` that can launch the job on some chip. Between them, these two clusters have every feature.
+std::vector<std::string> able_frameworks(const Workload& workload, const std::vector<std::string>& names) {
+  const std::array clusters{cluster::load_cluster("dgx-b200"), cluster::load_cluster("dgx-h100")};
+  std::vector<std::string> able;
+  std::string reasons;
+  for (const std::string& name : names) {
+    std::string reason;
+    const auto can_launch = [&](const cluster::Cluster& cluster) {
+      try {
+        make_candidate(workload, name, cluster);
+        return true;
+      } catch (const InputError& refusal) {
+        if (reason.empty()) reason = refusal.what();
+        return false;
+      }
+    };
+    if (std::ranges::any_of(clusters, can_launch)) {
+      able.push_back(name);
+    } else if (workload.software.framework) {
+      throw InputError("{}", reason);
+    } else {
+      reasons += fmt::format("\n  {}: {}", name, reason);
     }
   }
-  tokens *= request.epochs.value_or(1);
+  if (!able.empty()) return able;
+  // This refuses what is wrong under any framework.
+  make_candidate(workload, "generic", clusters.front());
+  throw InputError("no framework can launch this job; --framework generic prices it all the same{}", reasons);
+}
+
+/// Unless none is left then. Text can be tokenized for a framework that reads only shards.
+void keep_readers(DataForm form, std::vector<std::string>& frameworks) {
+  const auto cannot_read = [&](const std::string& name) {
+    return !can_read(name, form) && only_form_for(name) != DataForm::Shards;
+  };
+  if (!std::ranges::all_of(frameworks, cannot_read)) std::erase_if(frameworks, cannot_read);
+}
+
+void count_data(const WorkloadRequest& request, Workload& workload) {
+  const bool packs_whole = framework::load_framework(workload.frameworks.front()).base == launch::kOwnTrainer;
+  const std::vector<data::Source> sources = data::find_sources(request.data, {});
+  const DataSize size = measure_data(sources, workload.model.vocabulary, workload.seq, packs_whole);
+  const double tokens = size.tokens * request.epochs.value_or(1);
   if (tokens < 1 || tokens > goodput::kMostTokens)
     throw InputError("--data {} gives {:.0f} tokens, but must give from 1 to 1e18", quote(data::some_of(request.data)),
                      tokens);
   workload.tokens = std::llround(tokens);
+  workload.tokens_estimated = size.is_estimated;
+  workload.sequences = size.sequences * request.epochs.value_or(1);
+  for (const data::Source& source : sources) keep_readers(form_of(source), workload.frameworks);
 }
 
 void list_job(Settings& settings, WorkloadRequest& request) {
@@ -60,11 +90,12 @@ void list_job(Settings& settings, WorkloadRequest& request) {
       .preset("models");
   settings.add("--experiments", request.experiments, "N", "Runs of this size, one after another, each started anew")
       .range(1, 1'000'000);
-  settings.add("--headroom", request.headroom, "X", "The share of each GPU's memory to keep free").range(0, 0.9);
+  plan::list_headroom(settings, request.headroom);
 }
 
 void list_software_and_layout(Settings& settings, WorkloadRequest& request) {
   settings.include(request.problem.software);
+  settings.edit("--framework").by_default("the best on each machine of those that can launch the job");
   list_choices(settings, request.layout, "flags left out are searched");
 }
 
@@ -97,20 +128,25 @@ void list_settings(Settings& settings, WorkloadRequest& request) {
   list_software_and_layout(settings, request);
 }
 
-Workload make_workload(const WorkloadRequest& request, model::Model model) {
-  // With every precision, so that only the request can be at fault here.
-  cluster::Cluster any;
-  for (const auto precision : all_values<cluster::Precision>()) any.accelerator.peak[precision] = FlopRate(1);
-  estimate::Problem problem = make_problem(request.problem, std::move(model), any, 1);
-  Workload workload{.model = std::move(problem.model),
-                    .seq = problem.job.seq,
-                    .global_batch = problem.job.global_batch,
-                    .software = std::move(problem.software),
-                    .precision = request.problem.software.settings[&Software::precision],
+Workload make_workload(const WorkloadRequest& request, model::Config config) {
+  model::Model model = model::read_model(config);
+  const int seq = model::choose_seq(request.problem.seq, model);
+  const framework::SoftwareRequest& software = request.problem.software;
+  const bool is_fine_tune = launch::starts_from_weights(config, software.settings->method) ||
+                            (model::HubId::parse(config.name) && !request.data.empty());
+  Workload workload{.config = std::move(config),
+                    .model = std::move(model),
+                    .seq = seq,
+                    .global_batch = request.problem.global_batch.value_or(layout::default_batch(seq, 1)),
+                    .software = software,
+                    .is_fine_tune = is_fine_tune,
                     .fixed = request.layout,
                     .headroom = request.headroom,
                     .tokens = request.tokens.value_or(0),
                     .experiments = request.experiments};
+  workload.frameworks = able_frameworks(
+      workload, software.framework ? std::vector{*software.framework}
+                                   : launch::frameworks_to_choose_among(cluster::DeviceKind::Gpu, is_fine_tune));
   if (request.teacher) workload.teacher = model::load_model(*request.teacher);
   if (request.tokens.has_value() != request.data.empty())
     throw InputError(

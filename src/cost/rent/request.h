@@ -18,11 +18,12 @@ struct WorkloadRequest {
   std::optional<double> epochs;
   std::optional<std::string> teacher;
   int experiments = 1;
-  double headroom = 0.05;
+  std::optional<double> headroom;
   layout::LayoutChoices layout;
 };
 void list_settings(Settings& settings, WorkloadRequest& request);
-Workload make_workload(const WorkloadRequest& request, model::Model model);
+/// Refuses a job that no framework can launch, or not the one that is named.
+Workload make_workload(const WorkloadRequest& request, model::Config config);
 
 /// `change` is another model, or flags, or both: "qwen3-8b --method lora".
 WorkloadRequest vary(WorkloadRequest request, std::string_view change);

@@ -7,6 +7,18 @@
 #include "cost/offers/phrases.h"
 
 namespace caravan::rent {
+namespace {
+
+TaskFeatures task_features(const Field& table) {
+  TaskFeatures features{.zones = table["zones"].flag(),
+                        .checkpoints = table["checkpoints"].choice<Storage>(),
+                        .cuda_image = table["cuda_image"].text(),
+                        .network_note = table["network_note"].text()};
+  for (const Field& pattern : table["network_tier"].items()) features.network_tier.push_back(pattern.text());
+  return features;
+}
+
+}  // namespace
 
 Terms provider_terms(const std::string& provider) {
   const std::string name = find_preset("providers", provider) ? provider : "default";
@@ -18,12 +30,11 @@ Terms provider_terms(const std::string& provider) {
           .storage_usd_per_gb_month = file["storage_usd_per_gb_month"].number(0, 1e6),
           .spot_lifetime = file["spot"]["lifetime"].seconds(),
           .spot_wait = file["spot"]["wait"].seconds(),
-          .spot_notice = file["spot"]["notice"].seconds()};
+          .spot_notice = file["spot"]["notice"].seconds(),
+          .task = task_features(file["task"])};
 }
 
 Usage expect_usage(const Rental& rental, const Terms& terms, goodput::Hazards hazards) {
-  // The last sound one, and the one that is being written.
-  constexpr int kCheckpointsKept = 2;
   if (rental.market == offers::Market::Spot) {
     hazards.preemption_rate = rental.nodes / terms.spot_lifetime.value();
     hazards.capacity_wait = terms.spot_wait;

@@ -2,12 +2,28 @@
 
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "cost/goodput/goodput.h"
 #include "cost/offers/offer.h"
 
 // What a provider charges for, and what a run comes to under those terms.
 namespace caravan::rent {
+
+/// The last sound one, and the one that is being written.
+inline constexpr int kCheckpointsKept = 2;
+
+enum class Storage { Bucket, Volume, Disk };
+constexpr auto names(Storage /*tag*/) { return std::to_array<std::string_view>({"bucket", "volume", "disk"}); }
+
+/// What a SkyPilot task can ask of a provider. presets/providers/default.toml explains each.
+struct TaskFeatures {
+  bool zones = false;
+  std::vector<std::string> network_tier;
+  Storage checkpoints = Storage::Bucket;
+  std::string cuda_image;
+  std::string network_note;
+};
 
 struct Terms {
   /// SkyPilot's name for the provider; empty if it has none.
@@ -22,6 +38,7 @@ struct Terms {
   Seconds spot_lifetime;
   Seconds spot_wait;
   Seconds spot_notice;
+  TaskFeatures task;
 };
 
 /// From presets/providers; the default for a provider that is not there.

@@ -5,8 +5,14 @@
 
 #include "base/error.h"
 #include "base/math.h"
+#include "cost/goodput/run_needs.h"
+#include "estimate/evidence.h"
+#include "estimate/settled.h"
+#include "launch/launchable.h"
 #include "model/totals.h"
 #include "search/attempt.h"
+#include "search/explanation.h"
+#include "search/limits.h"
 #include "search/search.h"
 #include "search/space.h"
 
@@ -17,24 +23,51 @@ Bytes weights_of(const model::Model& model, double bytes_each) {
   return Bytes(bytes_each * static_cast<double>(model::count_parameters(model).total));
 }
 
+/// The fastest plan within the limit, unless one that resembles measured runs ties with it. `search::rank_for_launch`
+/// also looks for room among plans within a percent of that, which is not worth several times the search here.
+std::optional<estimate::Plan> pick_within(estimate::Problem problem, const layout::LayoutChoices& fixed,
+                                          Seconds limit) {
+  std::optional<estimate::Plan> fastest = search::fastest_within(problem, fixed, limit);
+  if (!fastest || resembles_measured_runs(problem, fastest->layout)) return fastest;
+  problem.limits.measured_only = true;
+  std::optional<estimate::Plan> measured = search::fastest_within(problem, fixed, fastest->slowest_likely);
+  return measured && search::ties(*fastest, *measured) ? measured : fastest;
+}
+
 }  // namespace
 
-std::int64_t Workload::steps() const { return ceil_div(tokens, std::int64_t{seq} * global_batch); }
+std::int64_t Workload::steps() const {
+  constexpr double kRounding = 1e-6;
+  if (!sequences) return ceil_div(tokens, std::int64_t{seq} * global_batch);
+  return std::llround(std::max(1.0, std::ceil(*sequences / global_batch - kRounding)));
+}
 
-estimate::Problem problem_on(const Workload& workload, const offers::Machine& machine, int nodes) {
+Candidate make_candidate(const Workload& workload, const std::string& framework, const cluster::Cluster& cluster) {
+  plan::ProblemRequest request{
+      .seq = workload.seq, .global_batch = workload.global_batch, .software = workload.software};
+  request.software.framework = framework;
+  estimate::Problem problem = make_problem(request, workload.model, cluster, cluster.gpus_per_node);
+  problem.limits.headroom = workload.headroom.value_or(search::default_headroom(problem));
+  launch::limit_to_launches(workload.config, problem);
+  const Bytes checkpoint_size = goodput::checkpoint_size(problem);
+  return {std::move(problem), checkpoint_size};
+}
+
+estimate::Problem problem_on(const Workload& workload, const Candidate& candidate, const offers::Machine& machine,
+                             int nodes) {
+  const estimate::Problem& posed = candidate.problem;
   const layout::Job job{nodes * machine.cluster.gpus_per_node, workload.seq, workload.global_batch};
-  estimate::Problem problem{workload.model, machine.cluster, job, workload.software};
-  cluster::Accelerator& chip = problem.cluster.accelerator;
-  problem.software.precision = framework::choose_precision(workload.software.framework, chip, workload.precision);
-  problem.limits.headroom = workload.headroom;
-  if (workload.teacher) chip.memory -= weights_of(*workload.teacher, 2) / job.gpus;
+  estimate::Problem problem{posed.model, machine.cluster, job, posed.software, posed.limits};
+  if (workload.teacher) problem.cluster.accelerator.memory -= weights_of(*workload.teacher, 2) / job.gpus;
   return problem;
 }
 
-PlansBySize::PlansBySize(const Workload& workload, const offers::Machine& machine, int most_nodes)
+PlansBySize::PlansBySize(const Workload& workload, const Candidates& candidates, const offers::Machine& machine,
+                         int most_nodes)
     : workload_(workload),
+      candidates_(candidates),
       machine_(machine),
-      weights_(weights_of(workload.model, workload.software.method == framework::Method::Qlora ? 0.5 : 1)) {
+      weights_(weights_of(workload.model, workload.method() == framework::Method::Qlora ? 0.5 : 1)) {
   const int per_node = machine.cluster.gpus_per_node;
   const std::vector<int> standard = search::common_sizes(1, most_nodes);
   int last_round = 0;
@@ -57,33 +90,42 @@ std::shared_ptr<const SizedPlan> PlansBySize::at(int nodes, Seconds node_time) {
 }
 
 std::shared_ptr<const SizedPlan> PlansBySize::plan(int nodes, Seconds node_time) const {
-  const estimate::Problem problem = problem_on(workload_, machine_, nodes);
-  if (weights_ / problem.job.gpus > problem.cluster.accelerator.memory) return nullptr;
-  auto found =
-      search::fastest_within(problem, workload_.fixed, node_time / nodes / static_cast<double>(workload_.steps()));
-  if (!found) return nullptr;
-  estimate::Plan& best = *found;
-  Seconds step = best.step_time;
+  const auto steps = static_cast<double>(workload_.steps());
+  std::optional<SizedPlan> best;
+  for (const std::shared_ptr<const Candidate>& candidate : candidates_) {
+    const estimate::Problem problem = problem_on(workload_, *candidate, machine_, nodes);
+    if (weights_ / problem.job.gpus > problem.cluster.accelerator.memory) return nullptr;
+    auto found = pick_within(problem, workload_.fixed, best ? best->plan.step_time : node_time / nodes / steps);
+    if (!found) continue;
+    // As in `plan`, a framework that fewer runs have measured must also win at the slow end of its range.
+    if (best && (found->step_time >= best->plan.step_time || found->slowest_likely >= best->plan.slowest_likely))
+      continue;
+    best = {nodes, problem.job, candidate, settled(problem, *found), std::move(*found)};
+  }
+  if (!best) return nullptr;
+  Seconds step = best->plan.step_time;
   if (workload_.teacher) {
     // The teacher goes through its FLOPs as fast as the student's forward pass does.
-    step +=
-        best.phases[schedule::Phase::Forward] * (model::training_flops_per_token(*workload_.teacher, workload_.seq) /
-                                                 model::training_flops_per_token(workload_.model, workload_.seq));
+    step += best->plan.phases[schedule::Phase::Forward] *
+            (model::training_flops_per_token(*workload_.teacher, workload_.seq) /
+             model::training_flops_per_token(best->candidate->problem.model, workload_.seq));
   }
-  return std::make_shared<const SizedPlan>(SizedPlan{nodes, problem.job, problem.software.precision, std::move(best),
-                                                     step * static_cast<double>(workload_.steps())});
+  best->work = step * steps;
+  return std::make_shared<const SizedPlan>(std::move(*best));
 }
 
 std::string PlansBySize::broken_rule(int most_nodes) const {
   std::string rule;
-  for (const Size& size : sizes_) {
-    if (size.nodes > most_nodes) break;
-    const estimate::Problem problem = problem_on(workload_, machine_, size.nodes);
-    try {
-      search::Space(problem, workload_.fixed).require_layouts();
-      return "";
-    } catch (const InputError& refusal) {
-      if (rule.empty()) rule = refusal.what();
+  for (const std::shared_ptr<const Candidate>& candidate : candidates_) {
+    for (const Size& size : sizes_) {
+      if (size.nodes > most_nodes) break;
+      const estimate::Problem problem = problem_on(workload_, *candidate, machine_, size.nodes);
+      try {
+        search::Space(problem, workload_.fixed).require_layouts();
+        return "";
+      } catch (const InputError& refusal) {
+        if (rule.empty()) rule = refusal.what();
+      }
     }
   }
   return rule;

@@ -10,45 +10,69 @@
 #include "cost/offers/offer.h"
 #include "estimate/plan.h"
 #include "estimate/problem.h"
+#include "framework/settings.h"
+#include "model/config.h"
 
 namespace caravan::rent {
 
 /// A training job that has no hardware yet.
 struct Workload {
+  model::Config config;
   model::Model model;
   /// Runs forward on every token, on the same GPUs.
   std::optional<model::Model> teacher;
   int seq = 0;
   int global_batch = 0;
-  /// Its precision is chosen for each chip.
-  framework::Software software;
-  std::optional<cluster::Precision> precision;
+  /// As it was asked for. What it leaves out is chosen for each machine.
+  framework::SoftwareRequest software;
+  /// The one that was named, or else those that can run the job, the most widely measured first.
+  std::vector<std::string> frameworks;
+  /// It goes on from the model's weights.
+  bool is_fine_tune = false;
   layout::LayoutChoices fixed;
-  /// The share of each GPU's memory that plans leave free.
-  double headroom = 0;
+  /// The share of each GPU's memory that plans leave free, if not each framework's default.
+  std::optional<double> headroom;
 
   /// Of one experiment.
   std::int64_t tokens = 0;
   bool tokens_estimated = false;
+  /// That its data makes. Conversations that are packed whole leave gaps.
+  std::optional<double> sequences;
   int experiments = 1;
 
+  framework::Method method() const { return software.settings->method; }
   std::int64_t steps() const;
 };
 
-/// Its GPUs lack the memory that is kept free or holds the teacher. Refuses a chip without the precision.
-estimate::Problem problem_on(const Workload& workload, const offers::Machine& machine, int nodes);
+/// A workload under one framework on one kind of chip.
+struct Candidate {
+  /// Limited to what the framework can launch. Its cluster is any that has the chip.
+  estimate::Problem problem;
+  Bytes checkpoint_size;
+};
 
-/// The best plan on some nodes of one machine.
+/// Refuses, as bad input, what the framework cannot launch on the cluster's chip under any layout.
+Candidate make_candidate(const Workload& workload, const std::string& framework, const cluster::Cluster& cluster);
+
+/// Its GPUs lack the memory that holds the teacher.
+estimate::Problem problem_on(const Workload& workload, const Candidate& candidate, const offers::Machine& machine,
+                             int nodes);
+
+/// The plan to recommend on some nodes of one machine.
 struct SizedPlan {
   int nodes = 0;
   layout::Job job;
-  cluster::Precision precision = cluster::Precision::Bf16;
+  std::shared_ptr<const Candidate> candidate;
+  /// Settled for the plan.
+  framework::Software software;
   estimate::Plan plan;
   /// Of all steps of one experiment, with the teacher's passes.
   Seconds work;
 
   Seconds node_time() const { return work * nodes; }
 };
+
+using Candidates = std::vector<std::shared_ptr<const Candidate>>;
 
 /// The plans of one machine by node count, each searched for when it is first wanted.
 class PlansBySize {
@@ -59,14 +83,14 @@ class PlansBySize {
     bool round;
   };
 
-  /// Both must outlive it.
-  PlansBySize(const Workload& workload, const offers::Machine& machine, int most_nodes);
+  /// All three must outlive it.
+  PlansBySize(const Workload& workload, const Candidates& candidates, const offers::Machine& machine, int most_nodes);
 
   /// In increasing order.
   const std::vector<Size>& sizes() const { return sizes_; }
   /// Null if nothing fits that takes at most `node_time`.
   std::shared_ptr<const SizedPlan> at(int nodes, Seconds node_time = Seconds(INFINITY));
-  /// The rule that leaves no layout on any size up to `most_nodes`; empty if some size has one.
+  /// The rule that leaves no layout on any size up to `most_nodes`; empty if a framework has one on some size.
   std::string broken_rule(int most_nodes) const;
 
  private:
@@ -78,6 +102,7 @@ class PlansBySize {
   };
 
   const Workload& workload_;
+  const Candidates& candidates_;
   const offers::Machine& machine_;
   Bytes weights_;
   std::vector<Size> sizes_;

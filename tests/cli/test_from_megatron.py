@@ -184,6 +184,12 @@ def test_a_model_that_depends_on_the_scripts_arguments_must_be_typed(script):
     assert answer("estimate qwen3-0.6b --from", path, WHERE)["job"]["global_batch"] == 128
 
 
+def test_the_experts_of_a_typed_model_are_spread_as_the_script_says(script):
+    path = script(started("$MODEL_ARGS", JOB, "--expert-model-parallel-size 8"))
+    result = answer("estimate mixtral-8x7b --from", path, WHERE, code=(0, 3))
+    assert (result["layout"]["ep"], result["launch"]["unread"]) == (8, ["$MODEL_ARGS"])
+
+
 @pytest.mark.parametrize(
     ("text", "cause"),
     [

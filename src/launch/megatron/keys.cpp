@@ -64,7 +64,7 @@ constexpr auto kKeys = std::to_array<Keys>({
     {{Kind::List, true}, "moe_aux_loss_coeff"},
 });
 
-/// Only those that a reader could not tell from an argument of which nothing is known.
+/// Those for which an absent key would mean something else, or nothing.
 constexpr auto kDefaults = std::to_array<std::pair<std::string_view, std::string_view>>({
     {"tensor_model_parallel_size", "1"},
     {"pipeline_model_parallel_size", "1"},

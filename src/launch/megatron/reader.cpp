@@ -137,11 +137,12 @@ bool is_switch(const Meaning& meaning, Key key) { return key.kind == Key::Kind::
 
 /// Whether a word that is not known is a value of the argument before it, and not more arguments.
 bool is_value_of(const Given& given, const ShellWord& word) {
-  if (given.flag.empty() || contains_any(to_lower(word.text), {"args", "opts", "option", "flags", "[@]"})) return false;
+  if (given.flag.empty() || contains_any(to_lower(word.text), {"args", "opts", "option", "flags", "extra", "[@]"}))
+    return false;
   const Meaning meaning = meaning_of(given.flag);
   const std::optional<Key> key = megatron::find_key(meaning.key);
   if (key && is_switch(meaning, *key)) return false;
-  return given.values.empty() || given.flag.ends_with("-path");
+  return given.values.empty() || word.varies || given.flag.ends_with("-path");
 }
 
 std::vector<Given> arguments_in(Words words) {
@@ -192,9 +193,13 @@ class Reader {
     if (stated_.count("num_experts") > 1) name_changed_defaults();
     megatron::add_defaults(stated_);
     // A typed model may have experts and MTP layers that the script only hints at.
-    if (doubted_.contains("num_experts")) stated_.set("num_experts", "2");
+    if (!stated_.has("num_experts") &&
+        (doubted_.contains("num_experts") || stated_.count("expert_model_parallel_size") > 1)) {
+      stated_.set("num_experts", "2");
+      is_model_in_doubt_ = true;
+    }
     if (doubted_.contains("mtp_num_layers")) stated_.set("mtp_num_layers", "1");
-    // Its price is that of --no-overlap.
+    // Only --no-overlap turns off the pipeline's overlap.
     if (stated_.on("overlap_grad_reduce") && written_.contains("overlap_p2p_communication"))
       name_unread(written_["overlap_p2p_communication"]);
     std::vector<std::string> keys;
@@ -204,7 +209,6 @@ class Reader {
     return std::move(found_);
   }
 
-  /// For another start of training in the same script, or a file that it takes variables from.
   void name_unread(const std::string& text) {
     constexpr std::size_t kMost = 200;
     std::vector<std::string>& unread = found_.unread;
@@ -217,7 +221,7 @@ class Reader {
     const std::optional<Key> key = megatron::find_key(meaning.key);
     written_[meaning.key] = given.text();
     if (!key) {
-      if (!is_priced_anyway(given) && !megatron::is_passed_over(given.flag)) name_unread(given.text());
+      if (!is_judged_later(given) && !megatron::is_passed_over(given.flag)) name_unread(given.text());
     } else if (!given.is_certain) {
       name_unread(given.text());
       doubted_.insert(meaning.key);
@@ -228,8 +232,8 @@ class Reader {
     }
   }
 
-  /// These two are judged once the other arguments are known.
-  static bool is_priced_anyway(const Given& given) {
+  /// Whether these two depart from the price depends on other arguments.
+  static bool is_judged_later(const Given& given) {
     return given.flag == "--no-overlap-p2p-communication" || given.flag == "--no-rope-fusion";
   }
 

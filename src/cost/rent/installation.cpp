@@ -15,6 +15,7 @@ using Packages = std::vector<std::string>;
 // tests/exports/test_skypilot.py compares the frameworks' with what scripts/check-exports has installed.
 constexpr const char* kTorch = "torch==2.16.0";
 constexpr const char* kTransformers = "transformers==5.27.1";
+constexpr const char* kTokenizers = "tokenizers==0.23.3";
 constexpr const char* kAccelerate = "accelerate==1.16.0";
 constexpr const char* kDeepSpeed = "deepspeed==0.20.3";
 constexpr const char* kPeft = "peft==0.22.0";
@@ -86,7 +87,7 @@ Installation torchtitan(const Export& planned, const CloudRun& /*run*/) {
     return with_users_image("DeepEP", planned);
   if (is_quantized(planned.software.precision)) return with_users_image("the nightly torchao", planned);
   const cluster::Accelerator& chip = planned.cluster.accelerator;
-  Packages packages{kTorch, kTorchtitan};
+  Packages packages{kTorch, kTorchtitan, kTokenizers};
   if (chip.compute_capability >= 10) packages.emplace_back("'flash-attn-4[cu13]>=4.0.0b33'");
   Installation installation = in_environment(packages);
   if (chip.is_hopper()) {

@@ -20,6 +20,12 @@ LACKED = {"glm-5", "gpt3-175b", "llama-4-maverick", "llama-4-scout", "minimax-m2
 PRESETS = sorted({path.stem for path in (ROOT / "presets/models").iterdir()} - LACKED)
 
 
+@pytest.fixture(autouse=True)
+def without_linear_attention_kernels(monkeypatch):
+    """They are for GPUs, and the meta device needs none."""
+    monkeypatch.setattr("torchtitan.models.common.attention.gdn.require_attn_gym", lambda *_: None)
+
+
 @pytest.fixture
 def load(tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(tmp_path)
@@ -144,7 +150,7 @@ def read(tmp_path, text, *flags):
 
 def parameters_read(tmp_path):
     """Of the launch that was read last. Each rank holds all weights, in fp32."""
-    whole = "estimate --cluster dgx-h100 --gpus 64 --zero 0 --tp 1 --ep 1 --from"
+    whole = "estimate --cluster dgx-h100 --gpus 64 --zero 0 --tp 1 --ep 1 --global-batch 512 --from"
     return answer(whole, tmp_path / "launch.py", code=(0, 3))["stages"][0]["weight_bytes"] / 4
 
 

@@ -31,6 +31,11 @@ FAMILIES = {
     "gpt_oss": {"num_attention_heads": 64, "num_key_value_heads": 8, "num_local_experts": 4, "num_experts_per_tok": 2}
     | {"num_hidden_layers": 2, "initializer_range": 0.05},
 }
+# These start from a seed.
+SHAPES = {
+    "mixtral": {"model_type": "mixtral", "num_local_experts": 4, "vocab_size": 65},
+    "predictor": FAMILIES["deepseek_v3"] | {"model_type": "deepseek_v3", "num_nextn_predict_layers": 1},
+}
 TOKENS = [62, *(i * i % WORDS for i in range(SEQ - 1)), 63]
 RUNS = [
     "llama --zero 3 --recompute full --loss-chunks 4",
@@ -55,16 +60,20 @@ RUNS = [
 
 
 def save_model(folder, family):
-    """Gives the loss of `TOKENS`."""
+    """Gives the loss of `TOKENS`, if the model has weights."""
+    folder.mkdir()
+    tokenizer = Tokenizer(models.WordLevel({f"w{i}": i for i in range(64)}, "w0"))
+    tokenizer.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
+    tokenizer.save(str(folder / "tokenizer.json"))
+    (folder / "tokenizer_config.json").write_text(json.dumps({"bos_token": "w62", "eos_token": "w63"}))
+    if family in SHAPES:
+        (folder / "config.json").write_text(json.dumps(SMALL | SHAPES[family]))
+        return None
     torch.manual_seed(0)
     model = transformers.AutoModelForCausalLM.from_config(
         transformers.AutoConfig.for_model(family, **SMALL | FAMILIES[family])
     )
     model.save_pretrained(folder)
-    tokenizer = Tokenizer(models.WordLevel({f"w{i}": i for i in range(64)}, "w0"))
-    tokenizer.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
-    tokenizer.save(str(folder / "tokenizer.json"))
-    (folder / "tokenizer_config.json").write_text(json.dumps({"bos_token": "w62", "eos_token": "w63"}))
     with torch.no_grad():
         logits = model(torch.tensor([TOKENS[:-1]])).logits[0]
     return torch.nn.functional.cross_entropy(logits, torch.tensor(TOKENS[1:])).item()
@@ -94,11 +103,21 @@ def trained(request, tmp_path_factory):
     return found
 
 
+def losses_in(folder):
+    assert not (folder / "error.txt").exists(), (folder / "error.txt").read_text()
+    return json.loads(next(folder.glob("losses-*.json")).read_text())
+
+
 @pytest.mark.parametrize("run", RUNS)
 def test_it_starts_from_the_weights_and_learns(trained, run):
     folder, expected = trained[run]
-    assert not (folder / "error.txt").exists(), (folder / "error.txt").read_text()
-    first, second = json.loads(next(folder.glob("losses-*.json")).read_text())
+    first, second = losses_in(folder)
     assert first == pytest.approx(expected, rel=0.005)
     assert second < first
     assert (folder / "checkpoint/step-2").is_dir()
+
+
+@pytest.mark.parametrize("run", ["mixtral --tp 2 --ep 2 --no-tp-overlap", "predictor --ep 2 --loss-chunks 2"])
+def test_it_learns_from_a_seed(trained, run):
+    first, second = losses_in(trained[run][0])
+    assert second < first

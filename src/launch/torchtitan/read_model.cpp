@@ -158,9 +158,12 @@ std::optional<model::Model> read_model(const std::string& path, Options& options
     if (mtp_layers < presets_layers) stated.run.state(&framework::SoftwareRequest::mtp, false, {"its flavor"});
     return model::read_model(config);
   }
-  const std::string changes = fmt::format(R"({{{}{}"num_nextn_predict_layers": {}}})", flavor->changes,
-                                          flavor->changes.empty() ? "" : ", ", mtp_layers);
-  stated.config = {Field::parse_json(changes, "the model of " + path).over(config.fields),
+  // Of two members with one key, the later holds. `Field::over` would lose a null, which means something here.
+  const std::string preset = config.fields.to_json();
+  const std::string changed =
+      fmt::format(R"({}, {}{}"num_nextn_predict_layers": {}}})", preset.substr(0, preset.rfind('}')), flavor->changes,
+                  flavor->changes.empty() ? "" : ", ", mtp_layers);
+  stated.config = {Field::parse_json(changed, "the model of " + path),
                    fmt::format("{} {}", flavor->package, flavor->name)};
   return model::read_model(*stated.config);
 }

@@ -114,6 +114,11 @@ def test_what_torchtitan_would_stop_at_is_refused(tmp_path, flags, cause):
     assert cause in refusal("export", save(tmp_path, flags, job=PLANNED), "--to torchtitan")
 
 
+def test_tp_must_divide_the_vocabulary(tmp_path):
+    model = changed_preset(tmp_path / "model", "qwen3-8b", vocab_size=151669)
+    assert "vocabulary" in refusal("export", save(tmp_path, model, "--tp 2", job=PLANNED), "--to torchtitan")
+
+
 @pytest.mark.parametrize("flags", ["--optimizer muon", "--method lora", "--seq 65536 --cp-comm ring"])
 def test_a_search_keeps_to_what_exports(tmp_path, flags):
     machines = "--cluster dgx-h100 --gpus 64"

@@ -23,7 +23,8 @@ PRESETS = sorted({path.stem for path in (ROOT / "presets/models").iterdir()} - L
 @pytest.fixture(autouse=True)
 def without_linear_attention_kernels(monkeypatch):
     """They are for GPUs, and the meta device needs none."""
-    monkeypatch.setattr("torchtitan.models.common.attention.gdn.require_attn_gym", lambda *_: None)
+    monkeypatch.setattr("torchtitan.models.common.attn_gym._load_module", lambda _: None)
+    monkeypatch.setattr("torchtitan.models.common.attn_gym.require_attn_gym", lambda *_: None)
 
 
 @pytest.fixture

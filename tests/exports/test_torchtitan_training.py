@@ -33,7 +33,7 @@ FAMILIES = {
 }
 # These start from a seed.
 SHAPES = {
-    "mixtral": {"model_type": "mixtral", "num_local_experts": 4, "vocab_size": 65},
+    "mixtral": {"model_type": "mixtral", "num_local_experts": 4},
     "predictor": FAMILIES["deepseek_v3"] | {"model_type": "deepseek_v3", "num_nextn_predict_layers": 1},
 }
 TOKENS = [62, *(i * i % WORDS for i in range(SEQ - 1)), 63]

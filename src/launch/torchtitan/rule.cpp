@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "estimate/dispatchers.h"
 #include "launch/torchtitan/arguments.h"
 #include "launch/torchtitan/model.h"
 
@@ -67,10 +68,9 @@ Verdict by_dispatcher(const Problem& problem, const Layout& layout) {
   if (dispatch != Dispatch::DeepEp && dispatch != Dispatch::HybridEp)
     return Refusal{"a --dispatch other than alltoall, deepep and hybridep", "--dispatch alltoall"};
   const cluster::Accelerator& device = problem.cluster.accelerator;
-  if (!(device.is_hopper() || device.is_blackwell()) || problem.cluster.nvlink_span() == 0)
-    return Refusal{"DeepEP or HybridEP without Hopper or Blackwell and NVLink", "--dispatch alltoall"};
-  if (problem.software.precision == Precision::Fp32)
-    return Refusal{"DeepEP or HybridEP in fp32", "--dispatch alltoall"};
+  if (!device.is_hopper() && !device.is_blackwell())
+    return Refusal{"DeepEP or HybridEP without Hopper or Blackwell", "--dispatch alltoall"};
+  if (const Verdict verdict = estimate::dispatcher_refusal(problem, layout, dispatch)) return verdict;
   if (dispatch == Dispatch::DeepEp && cluster::is_quantized(problem.software.precision))
     return Refusal{"DeepEP with quantized experts, whose tokens it cannot pad", "--dispatch hybridep"};
   return std::nullopt;
@@ -104,6 +104,10 @@ Verdict by_quantization(const Problem& problem, const Layout& layout) {
 
 Verdict by_training(const Problem& problem, const Layout& layout) {
   const framework::Software& software = problem.software;
+  if (problem.model.vocabulary % layout.tp != 0)
+    return Refusal{"a --tp that does not divide the vocabulary", "another --tp"};
+  if (layout.tp > 1 && software.tp_overlap == true && !estimate::overlaps_tensor(problem, layout))
+    return Refusal{"async TP without sequence parallelism, or over a network", "--no-tp-overlap"};
   if (software.method == framework::Method::Lora && estimate::overlaps_tensor(problem, layout))
     return Refusal{"async TP with LoRA", "--no-tp-overlap"};
   if (software.optimizer == framework::Optimizer::Muon) {

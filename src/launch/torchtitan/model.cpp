@@ -203,18 +203,19 @@ Layers hybrid_layers(const Export& planned, Keywords keywords) {
 
 /// Each package reads the tensors by the names of its own family.
 void require_loadable(const Export& planned) {
+  constexpr std::string_view kAdvice = "use --to trl, or start from a seed by naming a config.json alone";
   const std::string& family = planned.model.family;
   const Package package = package_of(planned.model);
   const Field& config = planned.config.fields;
   const bool named = is_among(family, {"llama", "mistral", "qwen3", "qwen3_moe", "qwen3_5_text", "qwen3_5_moe_text",
                                        "gpt_oss", "deepseek_v2", "deepseek_v3", "kimi_k2"});
-  if (!named) planned.refuse(fmt::format("a start from the weights of a {} model", family), "use --to trl");
+  if (!named) planned.refuse(fmt::format("a start from the weights of a {} model", family), kAdvice);
   if (package == Package::DeepSeek && !config["rope_interleave"].flag(true))
-    planned.refuse("a start from weights without rope_interleave", "use --to trl");
+    planned.refuse("a start from weights without rope_interleave", kAdvice);
   const Field quantization = config["quantization_config"];
   const std::string_view readable = package == Package::DeepSeek ? "fp8" : package == Package::GptOss ? "mxfp4" : "-";
   if (quantization.present() && quantization["quant_method"].text("") != readable)
-    planned.refuse("a start from these quantized weights", "use --to trl");
+    planned.refuse("a start from these quantized weights", kAdvice);
 }
 
 /// Builders differ in what they let their caller set.

@@ -200,16 +200,15 @@ std::string spread_out(std::string value) {
   return fmt::format("[{}{},\n        ]", kBreak, value.substr(1, value.size() - 2));
 }
 
-std::string default_assets(const Export& planned, bool from_weights) {
+std::string default_assets(const Export& planned) {
   if (!planned.config.folder.empty()) return planned.config.folder;
-  const auto id = model::HubId::parse(planned.model.name);
-  if (id && from_weights) return id->text();
   // torchtitan's download_hf_assets.py names the folder after the repository, without its owner.
+  const auto id = model::HubId::parse(planned.model.name);
   return "./assets/hf/" + (id ? id->repository.substr(id->repository.find('/') + 1) : planned.model.name);
 }
 
 /// The body of `plan`.
-void add_config(const Export& planned, bool from_weights, Python& python) {
+void add_config(const Export& planned, Python& python) {
   estimate::Problem problem = planned.problem;
   problem.software = planned.software;
   const std::vector<Argument> all = arguments(problem, planned.plan);
@@ -234,7 +233,7 @@ void add_config(const Export& planned, bool from_weights, Python& python) {
   python.body += fmt::format("    model = model_config(parallelism)\n    model.local_compile_regions = {}\n{}",
                              value_of("model.local_compile_regions"), converters);
   python.body += fmt::format(
-      kConfig, fmt::arg("assets", python_text(default_assets(planned, from_weights))),
+      kConfig, fmt::arg("assets", python_text(default_assets(planned))),
       fmt::arg("muon", planned.software.optimizer == Optimizer::Muon ? "muon(model, parallelism), " : ""),
       fmt::arg("moments", value_of("AdamW.moment_dtype")), fmt::arg("recomputation", value_of("activation_remat")),
       fmt::arg("loss", value_of("loss")),
@@ -272,21 +271,22 @@ void add_imports(const Export& planned, std::vector<std::string>& imports) {
 
 }  // namespace
 
+bool loads_weights(const Export& planned) {
+  return starts_from_weights(planned.config, planned.software.method) || model::HubId::parse(planned.model.name);
+}
+
 Launch write_module(const Export& planned) {
   std::vector<std::string> notes;
-  const bool from_weights = starts_from_weights(planned.config, planned.software.method);
+  const bool from_weights = loads_weights(planned);
   const Python model = write_model(planned, from_weights, notes);
   refuse_software(planned);
   Python plan{model.imports};
   add_requirements(planned, plan);
-  add_config(planned, from_weights, plan);
+  add_config(planned, plan);
   add_imports(planned, plan.imports);
 
-  const bool is_id = model::HubId::parse(planned.model.name).has_value();
-  if (from_weights && !is_id && planned.config.folder.empty())
-    notes.emplace_back("the adapters need trained weights: set RUN_ASSETS to the model's folder or Hugging Face id");
-  if (!from_weights && is_id)
-    notes.emplace_back("the launch starts from a seed; for the model's weights, plan with their folder");
+  if (from_weights && planned.config.folder.empty())
+    notes.emplace_back("the launch starts from trained weights: set RUN_ASSETS to their folder or Hugging Face id");
   return {fmt::format(kModule, fmt::arg("heading", planned.heading()), fmt::arg("torchrun", planned.torchrun()),
                       fmt::arg("and_weights", from_weights ? " and the weights to start from" : ""),
                       fmt::arg("saves", from_weights ? "500" : "none"), fmt::arg("imports", join(plan.imports, "\n")),

@@ -1,6 +1,7 @@
 #include "launch/target.h"
 
-#include "launch/launchable.h"
+#include <algorithm>
+
 #include "launch/torchtitan/arguments.h"
 #include "launch/torchtitan/module.h"
 #include "launch/torchtitan/read.h"
@@ -19,7 +20,7 @@ JobStep step(const Export& planned, const std::string& launch) {
                .preparation = std::string(kPreparation),
                .command = planned.torchrun() + R"( -m torchtitan.train --module caravan_plan --config plan "$@")",
                .files = {{"caravan_plan.py", launch}}};
-  if (starts_from_weights(planned.config, planned.software.method)) return step;
+  if (torchtitan::loads_weights(planned)) return step;
   step.notes = {"the job saves, and is requeued, only if you give it RUN_SAVE_EVERY or a checkpointer of your own"};
   step.resumes =
       R"([[ -n ${RUN_SAVE_EVERY-} || $* == *RUN_SAVE_EVERY=* ]] || grep -q '^[^#]*\.checkpointer *=' "$files/caravan_plan.py")";
@@ -27,8 +28,7 @@ JobStep step(const Export& planned, const std::string& launch) {
 }
 
 CloudSetup on_cloud(const CloudRun& run) {
-  return {.install = "pip install torchtitan==0.4.0\n",
-          .arguments = fmt::format(
+  return {.arguments = fmt::format(
               R"(RUN_ASSETS={} RUN_DATA="$DATA" RUN_STEPS={} RUN_SAVE_EVERY={} RUN_KEEP={} --output-dir /checkpoints)",
               run.weights.empty() ? R"("${MODEL:?give --env MODEL=ID}")" : bash_text(run.weights), run.steps,
               run.checkpoint_every, std::max(run.checkpoints_kept, 2)),

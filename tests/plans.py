@@ -40,10 +40,12 @@ def changed_preset(folder, preset, **changes):
     return folder
 
 
-def run_script(folder, text):
-    """Runs a Megatron-LM launch with a torchrun that only reports, and gives what pretrain_gpt.py would get."""
-    (folder / "torchrun").write_text('#!/bin/sh\nprintf "%s\\n" "$CUDA_DEVICE_MAX_CONNECTIONS" "$@"\n')
-    (folder / "torchrun").chmod(0o755)
+def run_script(folder, text, python="true"):
+    """Runs a Megatron-LM launch with a torchrun that only reports, and gives what pretrain_gpt.py would get. `python` is
+    the shell command that stands for the check of packages."""
+    for name, body in (("torchrun", 'printf "%s\\n" "$CUDA_DEVICE_MAX_CONNECTIONS" "$@"'), ("python", python)):
+        (folder / name).write_text(f"#!/bin/sh\n{body}\n")
+        (folder / name).chmod(0o755)
     environment = os.environ | {"PATH": f"{folder}:{os.environ['PATH']}", "MASTER_ADDR": "first-node"}
     done = subprocess.run(["bash", "-c", text], env=environment, cwd=folder, capture_output=True, text=True, check=True)
     connections, *words = done.stdout.splitlines()

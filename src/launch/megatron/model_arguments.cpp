@@ -162,6 +162,8 @@ void add_linear_layers(const Export& planned, const Architecture& architecture, 
   planned.refuse_model_if((mlp && mlp->bias != bias) || (moe && moe->bias != bias) || (bias && !attention->qkv_bias),
                           "biases on only some of the projections");
   flags.add_if(!bias, "--disable-bias-linear");
+  // Grouped experts add their bias themselves.
+  flags.add_if(bias && moe, "--no-bias-dropout-fusion");
   flags.add_if(!bias && attention && attention->qkv_bias, "--add-qkv-bias");
   planned.refuse_model_if(mlp && moe && mlp->gated != moe->gated, "gated and plain feed-forward blocks together");
   flags.add("--ffn-hidden-size", mlp ? mlp->width : moe.value().width);

@@ -4,6 +4,7 @@
 
 #include "estimate/dispatchers.h"
 #include "estimate/settled.h"
+#include "layout/split.h"
 
 namespace caravan::launch::megatron {
 namespace {
@@ -62,12 +63,28 @@ Verdict by_optimizer(const Problem& problem, const Layout& layout) {
   return std::nullopt;
 }
 
-Verdict by_fsdp(const Problem& /*problem*/, const Layout& layout) {
+Verdict by_fsdp(const Problem& problem, const Layout& layout) {
   if (!uses_fsdp(layout)) return std::nullopt;
   // Its device mesh has no axis for the stages.
   if (layout.pp > 1) return Refusal{"FSDP in a pipeline", "--zero 1"};
   if (layout.offloads(Offload::Optimizer)) return Refusal{"FSDP with the optimizer on the host", "--zero 1"};
+  // That gate has no way to be initialised after it is built on the meta device.
+  if (const auto* const moe = problem.model.find<model::Moe>(); moe != nullptr && moe->shared_gate)
+    return Refusal{"FSDP with a gate on the shared experts", "--zero 1"};
   return std::nullopt;
+}
+
+/// A predictor copies the last layer of its chunk. If there is none it gets dense attention, which cannot be built
+/// then.
+Verdict by_pipeline(const Problem& problem, const Layout& layout) {
+  const model::Model& model = problem.model;
+  if (layout.pp == 1 || model.mtp_layers.empty() || !has_indexer(model)) return std::nullopt;
+  const int predictors = static_cast<int>(model.mtp_layers.size());
+  const int last = layout.layers_per_chunk.empty()
+                       ? layout::split_evenly(model.layer_count(), layout.chunks(), predictors).back()
+                       : layout.layers_per_chunk.back();
+  if (last > 0) return std::nullopt;
+  return Refusal{"multi-token prediction with sparse attention in a chunk without layers", "--no-mtp"};
 }
 
 /// Under ZeRO the price has no quantized copy of the weights, so the weights themselves must be quantized.
@@ -216,9 +233,9 @@ Verdict by_cuda_graphs(const Problem& problem, const Layout& layout) {
 }  // namespace
 
 std::optional<Refusal> rule(const Problem& problem, const Layout& layout) {
-  for (const auto part :
-       {by_precision, by_optimizer, by_fsdp, by_quantized_weights, by_quantized_shapes, by_tensor_parallelism,
-        by_linear_attention, by_context_parallelism, by_expert_parallelism, by_recomputation, by_cuda_graphs}) {
+  for (const auto part : {by_precision, by_optimizer, by_fsdp, by_pipeline, by_quantized_weights, by_quantized_shapes,
+                          by_tensor_parallelism, by_linear_attention, by_context_parallelism, by_expert_parallelism,
+                          by_recomputation, by_cuda_graphs}) {
     if (const Verdict verdict = part(problem, layout)) return verdict;
   }
   return std::nullopt;

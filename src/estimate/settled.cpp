@@ -1,6 +1,7 @@
 #include "estimate/settled.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "base/names.h"
 #include "cluster/collectives.h"
@@ -152,7 +153,9 @@ Software settled(const Problem& problem, const Plan& plan) {
   if (framework.speed.eager_passes != 1) software.compile = compiles(problem);
   if (framework.speed.unfused_loss_passes != 1) software.fused_loss = fuses_loss(problem);
   if (framework.design.selective_by_module && layout.recompute == layout::Recompute::Selective) {
-    software.recompute_modules = modules_in(problem.model, RecomputedModules(software, scope));
+    // An empty list would stand for the default modules.
+    if (auto modules = modules_in(problem.model, RecomputedModules(software, scope)); !modules.empty())
+      software.recompute_modules = std::move(modules);
     software.selective = Software().selective;
   }
   return software;

@@ -78,10 +78,7 @@ def test_what_is_priced_is_turned_on(tmp_path, flags, present, absent):
         (f"{DENSE} --precision fp8 --offload optimizer", "--fp8-recipe delayed"),
         (f"{DENSE} --precision fp8 --fp8-recipe delayed --recompute selective", "delayed scaling"),
         (f"{DENSE} --recompute selective --recompute-modules moe_act", "missing from the model"),
-        (f"{DENSE} --recompute full --cuda-graphs", "--no-cuda-graphs"),
-        (f"{DENSE} --tp 16 --tp-overlap", "--no-tp-overlap"),
         (f"{DENSE} --tp 4 --cp 4 --cp-comm all-to-all", "divides the heads"),
-        (f"{MOE} --ep 8 --pp 2 --ep-overlap", "--no-ep-overlap"),
         (f"{MOE} --ep 8 --dispatch deepep --cluster gb200-nvl72", "--dispatch hybridep"),
         ("gpt-oss-20b --cp 2 --cp-comm ring", "sinks"),
         ("glm-5 --pp 2 --layers-per-chunk 78,0", "--no-mtp"),
@@ -105,6 +102,18 @@ def test_what_it_would_stop_at_is_refused(tmp_path, flags, cause):
 )
 def test_a_search_keeps_to_what_is_typed(tmp_path, flags, argument):
     assert f" {argument} " in launch_of(tmp_path, flags, command="plan")["line"]
+
+
+@pytest.mark.parametrize(
+    ("flags", "remedy"),
+    [
+        (f"{DENSE} --recompute full --cuda-graphs", "--no-cuda-graphs"),
+        (f"{DENSE} --tp 16 --tp-overlap", "--no-tp-overlap"),
+        (f"{MOE} --ep 8 --pp 2 --vpp 1 --ep-overlap", "--no-ep-overlap"),
+    ],
+)
+def test_a_search_refuses_a_setting_that_no_layout_honours(flags, remedy):
+    assert remedy in refusal("plan", JOB, flags, MEGATRON)
 
 
 def test_a_missing_package_stops_the_script_and_names_the_way_out(tmp_path):

@@ -89,7 +89,13 @@ LAYERS["DotProductAttention"] = DotProductAttention
 
 class FusedAdam(torch.optim.Optimizer):
     def __init__(
-        self, params, master_weight_dtype=None, exp_avg_dtype=None, exp_avg_sq_dtype=None, use_decoupled_grad=False, **options
+        self,
+        params,
+        master_weight_dtype=None,
+        exp_avg_dtype=None,
+        exp_avg_sq_dtype=None,
+        use_decoupled_grad=False,
+        **options,
     ):
         super().__init__(params, options)
 

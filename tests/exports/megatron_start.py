@@ -52,16 +52,22 @@ class InPlaceOfCuda(torch.overrides.TorchFunctionMode):
 def gpu(major):
     properties = MagicMock(major=major, minor=0, total_memory=1 << 40)
     no_offloading = patch("megatron.core.transformer.transformer_block.get_cpu_offload_context", None)
-    with no_offloading, patch.multiple(
-        torch.cuda,
-        is_available=lambda: True,
-        current_device=lambda: 0,
-        memory_allocated=lambda *_: 0,
-        memory_reserved=lambda *_: 0,
-        is_current_stream_capturing=lambda: False,
-        get_device_capability=lambda *_: (major, 0),
-        get_device_properties=lambda *_: properties,
-        **{name: MagicMock() for name in ("Stream", "Event", "stream", "current_stream", "synchronize", "empty_cache")},
+    with (
+        no_offloading,
+        patch.multiple(
+            torch.cuda,
+            is_available=lambda: True,
+            current_device=lambda: 0,
+            memory_allocated=lambda *_: 0,
+            memory_reserved=lambda *_: 0,
+            is_current_stream_capturing=lambda: False,
+            get_device_capability=lambda *_: (major, 0),
+            get_device_properties=lambda *_: properties,
+            **{
+                name: MagicMock()
+                for name in ("Stream", "Event", "stream", "current_stream", "synchronize", "empty_cache")
+            },
+        ),
     ):
         yield
 
@@ -71,7 +77,9 @@ def configure(words):
         args = arguments.validate_args(arguments.parse_args())
     config = argument_utils.pretrain_cfg_container_from_args(args, argument_utils.gpt_config_from_args(args))
     config.finalize()
-    build_tokenizer_and_pad_vocab_size(config.tokenizer, args.make_vocab_size_divisible_by, args.tensor_model_parallel_size)
+    build_tokenizer_and_pad_vocab_size(
+        config.tokenizer, args.make_vocab_size_divisible_by, args.tensor_model_parallel_size
+    )
     argument_utils.resolve_tokenizer_vocab_size(config)
     config.model.transformer.perform_initialization = False  # it would need CUDA's generators
     return args, config
@@ -103,7 +111,9 @@ def whole_size(args, name, parameter):
     """Of which this rank has a part."""
     if ".experts." in name:
         return parameter.numel() * args.expert_model_parallel_size * args.expert_tensor_parallel_size
-    return parameter.numel() * (args.tensor_model_parallel_size if getattr(parameter, "tensor_model_parallel", False) else 1)
+    return parameter.numel() * (
+        args.tensor_model_parallel_size if getattr(parameter, "tensor_model_parallel", False) else 1
+    )
 
 
 def build(args, config):

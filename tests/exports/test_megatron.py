@@ -108,8 +108,14 @@ def test_the_stages_add_up_to_the_model(start, flags):
         ("qwen3-30b-a3b --ep 8 --cuda-graphs", {"overlap_moe_expert_parallel_comm": True}),
         ("qwen3-30b-a3b --ep 8 --cuda-graphs --routing capacity", {"moe_pad_expert_input_to_capacity": True}),
         ("deepseek-v3 --ep 64 --cluster gb200-nvl72", {"moe_flex_dispatcher_backend": "hybridep"}),
-        ("deepseek-v3 --ep 8 --cuda-graphs --recompute selective --selective feed-forward", {"cuda_graph_impl": "local"}),
-        ("deepseek-v2 --ep 8 --recompute selective --recompute-modules mla_up_proj,mlp", {"recompute_modules": ["mla_up_proj", "mlp"]}),
+        (
+            "deepseek-v3 --ep 8 --cuda-graphs --recompute selective --selective feed-forward",
+            {"cuda_graph_impl": "local"},
+        ),
+        (
+            "deepseek-v2 --ep 8 --recompute selective --recompute-modules mla_up_proj,mlp",
+            {"recompute_modules": ["mla_up_proj", "mlp"]},
+        ),
         ("gpt-oss-20b --ep 8 --cp 8 --seq 128k", {"cp_comm_type": "a2a"}),
         ("glm-5 --ep 8 --cp 2", {"cp_comm_type": "all_gather", "dsa_kernel_backend": "cudnn"}),
         ("gpt3-175b --tp 8 --seq 2048 --cluster gb200-nvl72 --recompute selective", {"cuda_graph_impl": "none"}),

@@ -111,7 +111,7 @@ class TaskWriter {
     const launch::JobStep step = make_step(target_, planned);
     const launch::CloudRun run{.steps = task_.workload.steps(),
                                .checkpoint_every = steps_between_saves(task_),
-                               .weights = id_ ? id_->repository : config_.folder,
+                               .weights = source_of_weights(),
                                .epochs = task_.workload.tokens_estimated ? std::optional(task_.epochs) : std::nullopt,
                                .checkpoints_kept = kCheckpointsKept};
     launch::CloudSetup runtime = target_.runner.value().on_cloud(run);
@@ -140,6 +140,12 @@ class TaskWriter {
   }
 
  private:
+  /// TRL's script holds the revision itself.
+  std::string source_of_weights() const {
+    if (!id_) return config_.folder;
+    return target_.name == launch::trl_target().name ? id_->repository : id_->text();
+  }
+
   /// SkyPilot refuses the task without it, before anything is rented.
   void ask_for(std::string_view variable, std::string_view what, std::string_view comment = "") {
     variables_ += fmt::format("  {}: null{}{}\n", variable, comment.empty() ? "" : "  # ", comment);

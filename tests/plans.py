@@ -41,8 +41,8 @@ def changed_preset(folder, preset, **changes):
 
 
 def run_script(folder, text, python="true"):
-    """Runs a Megatron-LM launch with a torchrun that only reports, and gives what pretrain_gpt.py would get. `python` is
-    the shell command that stands for the check of packages."""
+    """Runs a Megatron-LM launch with a torchrun that only reports, and gives what pretrain_gpt.py would get.
+    `python` is the shell command that stands for the check of packages."""
     for name, body in (("torchrun", 'printf "%s\\n" "$CUDA_DEVICE_MAX_CONNECTIONS" "$@"'), ("python", python)):
         (folder / name).write_text(f"#!/bin/sh\n{body}\n")
         (folder / name).chmod(0o755)

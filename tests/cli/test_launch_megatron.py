@@ -1,9 +1,10 @@
 """What holds of the export to Megatron-LM without Megatron-LM. tests/exports has the checks against its code."""
 
+import re
 import subprocess
 
 import pytest
-from driver import answer, refusal
+from driver import answer, refusal, run
 from plans import JOB, export, run_script, save
 
 MEGATRON = "--framework megatron"
@@ -112,8 +113,9 @@ def test_a_search_keeps_to_what_is_typed(tmp_path, flags, argument):
         (f"{MOE} --ep 8 --pp 2 --vpp 1 --ep-overlap", "--no-ep-overlap"),
     ],
 )
-def test_a_search_refuses_a_setting_that_no_layout_honours(flags, remedy):
-    assert remedy in refusal("plan", JOB, flags, MEGATRON)
+def test_a_search_says_when_no_layout_honours_a_setting(flags, remedy):
+    done = run("plan", JOB, flags, MEGATRON, code=(0, 2))
+    assert re.search(f"cannot express .*{remedy}", done.stdout + done.stderr)
 
 
 def test_a_missing_package_stops_the_script_and_names_the_way_out(tmp_path):

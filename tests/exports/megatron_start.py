@@ -1,8 +1,10 @@
 """Takes launches through the start of pretrain_gpt.py, as far as a CPU allows.
 
-It reads one launch from each line of its input and answers in a line of JSON after "answer:". Being a process of its own keeps its
-stand-ins from the other frameworks' tests.
+It reads a launch from each line of its input, and prints "answer:" and a line of JSON. Being a process of its own keeps
+its stand-ins from the other frameworks' tests.
 """
+
+# ruff: noqa: E402
 
 import contextlib
 import json

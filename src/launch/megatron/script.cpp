@@ -40,8 +40,10 @@ std::vector<Package> packages(const Export& planned, const Architecture& archite
   if (dispatch == Dispatch::DeepEp) needed.push_back({"from deep_ep import Buffer", "DeepEP", "--dispatch alltoall"});
   if (dispatch == Dispatch::HybridEp)
     needed.push_back({"from deep_ep import HybridEPBuffer", "the hybrid-ep branch of DeepEP", "--dispatch alltoall"});
+  // Without that module, Megatron-LM takes the whole package for missing.
   if (planned.software.optimizer == framework::Optimizer::Muon)
-    needed.push_back({"import emerging_optimizers", "emerging-optimizers", "--optimizer adamw"});
+    needed.push_back(
+        {"import emerging_optimizers.legacy_soap", "emerging-optimizers later than 0.3.0", "--optimizer adamw"});
   if (uses_fsdp(planned.layout)) needed.push_back({"import einops", "einops", "--zero 1"});
   if (architecture.delta_net) needed.push_back({"import fla", "flash-linear-attention"});
   if (architecture.latent && architecture.latent->indexer.top_k > 0) {

@@ -62,14 +62,15 @@ std::optional<Refusal> rule(const estimate::Problem& problem, const layout::Layo
 /// It ends in the section "caravan", which DeepSpeed passes over, with what it leaves to the user's script.
 Entries entries_of(const estimate::Problem& problem, const layout::Layout& layout) {
   const framework::Software& software = problem.software;
-  Entries entries{{"train_batch_size", problem.job.global_batch},
-                  {"train_micro_batch_size_per_gpu", layout.micro_batch},
+  Entries entries{{"train_micro_batch_size_per_gpu", layout.micro_batch},
                   {"gradient_accumulation_steps", layout.micro_batches(problem.job)},
                   {"gradient_clipping", 1.0},
                   {"bf16.enabled", software.precision == Precision::Bf16},
                   {"fp16.enabled", software.precision == Precision::Fp16},
                   {"optimizer.type", "AdamW"},
                   {"optimizer.params.lr", 1e-5}};
+  // DeepSpeed checks the total before it makes its tensor-parallel groups, as if every rank had its own data.
+  if (layout.tp == 1) entries.insert(entries.begin(), {"train_batch_size", problem.job.global_batch});
   std::ranges::move(deepspeed::zero_entries(problem, layout), std::back_inserter(entries));
   if (layout.tp > 1) {
     entries.push_back({"tensor_parallel.autotp_size", layout.tp});

@@ -13,10 +13,7 @@ JobStep trl_step(const Export& planned, const std::string& launch) {
 }
 
 CloudSetup trl_on_cloud(const CloudRun& run) {
-  return {.install =
-              "pip install 'trl>=1.20' 'transformers>=5.27' 'accelerate>=1.16' 'peft>=0.22' bitsandbytes torchao "
-              "deepspeed\n",
-          .arguments =
+  return {.arguments =
               fmt::format(R"(--model {} --dataset "$DATA" --output /checkpoints {} --save-steps {} --keep {})",
                           run.weights.empty() ? R"("${MODEL:?give --env MODEL=ID}")" : bash_text(run.weights),
                           run.epochs ? fmt::format("--epochs {}", *run.epochs) : fmt::format("--steps {}", run.steps),

@@ -85,6 +85,7 @@ def test_what_is_left_out_has_deepspeeds_default(tmp_path):
         ({"train_micro_batch_size_per_gpu": 2, "gradient_accumulation_steps": 3}, 2, 96),
         ({"train_batch_size": 96, "gradient_accumulation_steps": 2}, 3, 96),
         ({"train_micro_batch_size_per_gpu": 1, "tensor_parallel": {"autotp_size": 4}}, 1, 4),
+        ({"train_batch_size": 32, "tensor_parallel": {"autotp_size": 4}}, 2, 8),
     ],
 )
 def test_the_sizes_of_the_batch_give_each_other(tmp_path, sizes, micro_batch, batch):

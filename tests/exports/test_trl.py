@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 
 import datasets
+import peft
 import pytest
 import tokenizers
 import torch
@@ -150,6 +151,26 @@ def test_a_template_without_marks_trains_every_turn_and_says_so(tmp_path, capsys
     trainer = trainer_for(tmp_path, small_model(tmp_path / "model", "llama-3.1-8b", unmarked), "", [chat("4", "8")])
     assert not trainer.args.assistant_only_loss
     assert "all turns are trained" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("preset", ["deepseek-v2", "glm-5", "gpt3-175b", "minimax-m2.5", "qwen3.5-35b-a3b"])
+def test_other_families_take_the_kernels_and_the_adapters(tmp_path, preset, monkeypatch):
+    def on_meta(folder, *, revision, quantization_config, device_map, use_kernels, **options):
+        with torch.device("meta"):
+            config = transformers.AutoConfig.from_pretrained(folder).get_text_config()
+            model = transformers.AutoModelForCausalLM.from_config(config, **options)
+            raise Built(peft.get_peft_model(model, script["adapters"]()))
+
+    class Built(Exception):
+        pass
+
+    model = changed_preset(tmp_path / "model", preset)
+    script = script_for(tmp_path, model, "--method lora")
+    monkeypatch.setattr(transformers.AutoTokenizer, "from_pretrained", lambda *_, **__: None)
+    monkeypatch.setattr(transformers.AutoModelForCausalLM, "from_pretrained", on_meta)
+    with pytest.raises(Built) as built:
+        script["trainer"](model, TEXTS, script["settings"](str(tmp_path), use_cpu=True))
+    assert built.value.args[0].get_nb_trainable_parameters()[0] > 0
 
 
 def test_qlora_on_zero_3(tmp_path):

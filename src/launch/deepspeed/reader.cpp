@@ -93,21 +93,21 @@ void read_batch(NamedValues& values, const Field& config, std::optional<int> gpu
   if (is_left_out("gradient_accumulation_steps") &&
       (is_left_out("train_batch_size") || is_left_out("train_micro_batch_size_per_gpu")))
     passes = 1;
-  const int tp = std::max(1, values.count("tensor_parallel.autotp_size", 0).value_or(1));
-  const double replicas = gpus ? std::max(1, *gpus / tp) : 0;
   if (total && passes && !micro && gpus) {
-    const double each = *total / replicas / *passes;
+    const double each = static_cast<double>(*total) / *gpus / *passes;
     if (each != static_cast<int>(each)) {
-      throw InputError("{}: train_batch_size {} is not a multiple of {} data-parallel ranks x {} accumulation steps",
-                       quote(values.source()), *total, replicas, *passes);
+      throw InputError("{}: train_batch_size {} is not a multiple of {} x {}", quote(values.source()), *total,
+                       counted(*gpus, "rank"), counted(*passes, "accumulation step"));
     }
     micro = static_cast<int>(each);
   }
   if (micro) run.state(&Layout::micro_batch, *micro, {"train_micro_batch_size_per_gpu"});
-  const double product = micro && passes ? replicas * *micro * *passes : 0;
-  // DeepSpeed would refuse to start on so many GPUs.
-  if (total && product > 0 && product != *total) values.doubt("gradient_accumulation_steps");
-  run.state_count(&ProblemRequest::global_batch, total ? *total : product, {"train_batch_size"});
+  // DeepSpeed counts every rank towards the total, although tensor-parallel ones share their sequences.
+  const int tp = std::max(1, values.count("tensor_parallel.autotp_size", 0).value_or(1));
+  const double product = micro && passes && gpus ? static_cast<double>(*gpus) * *micro * *passes : 0;
+  const bool is_product = product > 0 && (!total || product == *total);
+  if (!is_product && product > 0 && product / tp != *total) values.doubt("gradient_accumulation_steps");
+  run.state_count(&ProblemRequest::global_batch, is_product ? product / tp : total.value_or(0), {"train_batch_size"});
 }
 
 void read_our_section(const Field& ours, StatedLaunch& stated) {

@@ -175,6 +175,7 @@ std::optional<Refusal> rule(const Problem& problem, const Layout& layout) {
   if (uses_deepspeed(layout)) return deepspeed::refusal_of_state(software, layout);
   if (software.gradient_precision.value_or(Precision::Fp32) != Precision::Fp32)
     return Refusal{"16-bit gradients without DeepSpeed", "--gradient-precision fp32, or --zero 1"};
+  if (layout.shard_degree == 1) return Refusal{"--shard-degree 1", "--zero 0"};
   if (!software.overlap) return Refusal{"--no-overlap without DeepSpeed", "--overlap, or --zero 1"};
   // bitsandbytes' state for a weight stays on the GPU that quantized it.
   if (software.method == Method::Qlora && layout.offloads(Offload::Optimizer))

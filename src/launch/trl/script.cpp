@@ -370,6 +370,13 @@ std::vector<std::string> notes_on(const Export& planned) {
                     "prediction leaves out",
                     to_string(mask)));
   }
+  const framework::Software& software = planned.software;
+  if (planned.layout.zero == 0 && planned.model.experts() > 0 && software.method == Method::Full &&
+      software.grouped_gemm != false && software.precision != cluster::Precision::Fp32) {
+    notes.emplace_back(
+        "with --zero 0 the experts multiply in fp32, since autocast passes over the grouped GEMM; --zero 2 avoids "
+        "that");
+  }
   if (outgrows_host(planned)) {
     notes.emplace_back(
         "the model outgrows a node's host memory, so the result is the last checkpoint, in shards; `accelerate "

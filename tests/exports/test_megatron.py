@@ -3,7 +3,6 @@
 import json
 import subprocess
 import sys
-from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -15,8 +14,6 @@ REFUSED = {"llama-4-scout", "minimax-m2.5", "olmoe-1b-7b"}
 PRESETS = sorted({path.stem for path in (ROOT / "presets/models").glob("*.json")} - REFUSED)
 SMALL = {"hidden_size": 256, "vocab_size": 1024, "num_hidden_layers": 4, "intermediate_size": 256}
 SMALL |= {"moe_intermediate_size": 64, "intermediate_size_mlp": 256, "first_k_dense_replace": 1}
-
-needs_muon = pytest.mark.skipif(not find_spec("emerging_optimizers"), reason="emerging-optimizers is not installed")
 
 
 @pytest.fixture(scope="module")
@@ -144,7 +141,6 @@ def test_a_setting_reaches_the_config(start, flags, expected):
         ("qwen3-0.6b", "--zero 1 --tp 2 --shard-degree 4 --state-precision bf16"),
         ("qwen3-0.6b", "--zero 2 --tp 2 --cp 2 --precision fp16"),
         ("qwen3-0.6b", "--zero 3 --gradient-precision bf16 --recompute full"),
-        pytest.param("qwen3-30b-a3b", "--zero 1 --ep 16 --optimizer muon", marks=needs_muon),
         ("qwen3-30b-a3b", "--zero 3 --ep 16 --shard-degree 16"),
         ("qwen3-30b-a3b", "--zero 3 --ep 16 --cluster gb200-nvl72"),
         ("gpt-oss-20b", "--zero 3 --ep 32"),

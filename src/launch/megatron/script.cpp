@@ -1,7 +1,6 @@
 #include "launch/megatron/script.h"
 
-#include <ranges>
-
+#include "base/text.h"
 #include "estimate/dispatchers.h"
 #include "launch/megatron/model_arguments.h"
 #include "launch/megatron/rule.h"
@@ -100,8 +99,9 @@ std::string spell(const std::vector<Argument>& arguments, std::vector<std::strin
   std::string lines;
   for (const auto& [name, value] : arguments) {
     lines += "  " + words.emplace_back(name);
-    for (const auto word : std::views::split(value, ' '))
-      lines += ' ' + shell_word(words.emplace_back(word.begin(), word.end()));
+    for (const std::string_view word : split(value, ' ')) {
+      if (!word.empty()) lines += ' ' + shell_word(words.emplace_back(word));
+    }
     lines += " \\\n";
   }
   return lines;

@@ -3,14 +3,15 @@
 #include <algorithm>
 
 #include "estimate/settled.h"
+#include "estimate/torch_memory.h"
 
 namespace caravan::estimate {
 
 using layout::Layout;
 using schedule::Phase;
 
-PartCosts Estimator::estimate_parts(const Layout& layout, RecomputeScope scope) const {
-  const OperationEstimator estimator(problem_, layout);
+PartCosts Estimator::estimate_parts(const Layout& layout, RecomputeScope scope, bool under_autocast) const {
+  const OperationEstimator estimator(problem_, layout, under_autocast);
   const auto cost_of = [&](const model::Operations& operations, RecomputeScope how) {
     return estimate_operations(problem_, estimator, operations, how);
   };
@@ -40,6 +41,7 @@ PartCosts Estimator::estimate_parts(const Layout& layout, RecomputeScope scope) 
 }
 
 PartCosts Estimator::in_context(PartCosts parts, const Layout& layout) const {
+  if (autocasts(problem_, layout)) parts = estimate_parts(layout, parts.recompute_scope, true);
   const bool in_place = problem_.software.framework.design.loss_chunk_tokens > 0;
   const bool waits = layout.schedule == layout::ScheduleKind::GPipe || (in_place && splits_backward(layout.schedule));
   if (waits && !chunks_loss(problem_, layout)) {
@@ -51,7 +53,8 @@ PartCosts Estimator::in_context(PartCosts parts, const Layout& layout) const {
     *end = estimate::in_context(
         *end, problem_, layout,
         parts.recompute_scope == RecomputeScope::Everything ? RecomputeScope::Nothing : parts.recompute_scope);
-    if (layout.zero >= 2) end->largest_dense = working_weights(end->dense, problem_.software);
+    if (layout.zero >= 2 && !uses_fsdp2(problem_, layout))
+ end->largest_dense = working_weights(end->dense, problem_.software);
   }
   return parts;
 }
@@ -82,7 +85,7 @@ Timeline Estimator::timeline(const Plan& plan, int most_micro_batches) const {
 }
 
 std::vector<OperationCost> Estimator::operations(const Layout& layout) const {
-  const OperationEstimator estimator(problem_, layout);
+  const OperationEstimator estimator(problem_, layout, autocasts(problem_, layout));
   std::vector<OperationCost> list;
   const auto add = [&](const model::Operations& operations, int times) {
     for (const model::Operation& operation : operations) {

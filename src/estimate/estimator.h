@@ -27,7 +27,7 @@ class Estimator {
   // The steps of `estimate`, so that a search can share the early ones between layouts and skip the late ones.
 
   /// Depends only on tp, cp, ep, etp, sequence parallelism and the micro-batch.
-  PartCosts estimate_parts(const layout::Layout& layout, RecomputeScope scope) const;
+  PartCosts estimate_parts(const layout::Layout& layout, RecomputeScope scope, bool under_autocast = false) const;
   /// Adds what depends on the rest of the layout. Only the all-to-all gets shorter by it.
   PartCosts in_context(PartCosts parts, const layout::Layout& layout) const;
   const Inventory& inventory() const { return inventory_; }

@@ -45,19 +45,33 @@ GemmShape OperationEstimator::local_shape(const model::Matmul& work, const Opera
   return {rows / busy_experts, out, in, busy_experts};
 }
 
-void OperationEstimator::add_adapters(const model::Matmul& work, const GemmShape& shape, Cost& cost,
-                                      LocalParameters& local) const {
+int OperationEstimator::add_adapters(const model::Matmul& work, const Operation& operation, Cost& cost,
+                                     LocalParameters& local) const {
+  const GemmShape shape = local_shape(work, operation);
   const std::vector<std::string>& targets = software_.lora_targets;
   const double rank = software_.lora_rank;
   const auto gemm = [&](double n, double k) { return gemm_time({shape.m, n, k, shape.count}, precision_); };
-  double adapters = 0;
+  int adapters = 0;
   double out = 0;
   for (const model::Projection& projection : work.projections) {
     if (!targets.empty() && std::ranges::find(targets, projection.name) == targets.end()) continue;
     ++adapters;
     out += shape.n * static_cast<double>(projection.out) / static_cast<double>(work.out);
   }
-  if (adapters == 0) return;
+  if (adapters == 0) return 0;
+  if (operation.routed() && design_.merges_expert_adapters) {
+    // One adapter of their joint rank covers the projections. Its gradient follows from that of the whole weight.
+    const Bytes weights = shape.count * shape.n * shape.k * value_;
+    cost.forward[Phase::Forward] += memory_time(2 * weights, 1);
+    cost.backward[Phase::Backward] +=
+        gemm_time({shape.n, shape.k, shape.m, shape.count}, precision_) / speed_.expert_gemm +
+        memory_time(2 * weights, 1);
+    cost.saved += weights;
+    cost.workspace += weights;
+    cost.issue += speed_.operation;
+    local.trained += adapters * rank * (shape.k + shape.n);
+    return adapters;
+  }
   // The adapters of one fused GEMM run together.
   const Seconds gemms = gemm(adapters * rank, shape.k) + gemm(out, rank);
   const auto add_into = [&](double width) { return memory_time(3 * shape.m * shape.count * width * value_, 1); };
@@ -65,6 +79,17 @@ void OperationEstimator::add_adapters(const model::Matmul& work, const GemmShape
   cost.backward[Phase::Backward] += 2 * gemms + add_into(shape.k);
   cost.issue += speed_.operation;
   local.trained += rank * (adapters * shape.k + out);
+  return adapters;
+}
+
+void OperationEstimator::add_autocast_copies(const model::Matmul& work, int adapters, Bytes input, Cost& cost) const {
+  // Each projection that reads fp32 casts it for itself, and saves that. PEFT gives every adapter its input in fp32.
+  const bool is_full = software_.method == framework::Method::Full;
+  if (is_full ? work.split == Split::Input || work.projections.empty() : adapters == 0) return;
+  const double copies = is_full ? static_cast<double>(work.projections.size()) : adapters;
+  const bool has_original = work.projections.front().name == "o_proj";
+  cost.saved = input * (copies + (has_original ? 1 : 0));
+  cost.workspace += 2 * input;
 }
 
 void OperationEstimator::add_tensor_collectives(const model::Matmul& work, bool input_gathered, Cost& cost) const {
@@ -73,7 +98,7 @@ void OperationEstimator::add_tensor_collectives(const model::Matmul& work, bool 
   // In units of one all-gather, which costs what a reduce-scatter does, and half an all-reduce.
   const Seconds one =
       fabric_.all_gather(grid_.tensor(), tokens_ * static_cast<double>(starts ? work.in : work.out) * value_);
-  const bool gathers_again = software_.method == framework::Method::Full && !design_.saves_gathered_inputs;
+  const bool gathers_again = software_.method == framework::Method::Full && gathers_input_again();
   double forward = starts ? 0 : 2;
   double backward = starts ? 2 : 0;
   if (layout_.sequence_parallel) {
@@ -92,7 +117,7 @@ Bytes OperationEstimator::input_to_save(const model::Matmul& work, const Operati
   const bool fused = operation.routed() && design_.fused_experts;
   const bool recomputed = fused && (gathers_in_place() || work.split == Split::Input);
   if (work.shares_input || recomputed) return {};
-  const bool scattered = !operation.routed() && work.split == Split::Output && !design_.saves_gathered_inputs;
+  const bool scattered = !operation.routed() && work.split == Split::Output && gathers_input_again();
   const Bytes kept = scattered ? size(work.in, operation, false)
                      : fused   ? input * copied_share(work.in, operation)
                                : input;
@@ -103,7 +128,10 @@ Cost OperationEstimator::cost_of(const model::Matmul& work, const Operation& ope
   const GemmShape shape = local_shape(work, operation);
   const auto [rows, out, in, count] = shape;
   const bool inner = !work.projections.empty();
-  const Precision precision = inner ? software_.precision : precision_;
+  const Precision precision = operation.routed() && widening_ > 1 && device_.peak.contains(Precision::Fp32)
+                                  ? Precision::Fp32
+                              : inner ? software_.precision
+                                      : precision_;
   const bool quantized = cluster::is_quantized(precision);
   const Quantizing recipe = quantized ? quantizing(problem_) : Quantizing();
   const double speed = speed_.gemm * recipe.gemm_speed * (operation.routed() ? speed_.expert_gemm : 1);
@@ -133,7 +161,8 @@ Cost OperationEstimator::cost_of(const model::Matmul& work, const Operation& ope
     cost.weight_gradients = accumulates ? std::max(gemm(out, in, rows), memory_time(stored, 1))
                                         : gemm(out, in, rows) + memory_time(stored + weights * value_, 1);
     backward += cost.weight_gradients;
-    if (grouped || (!design_.fused_experts && (!accumulates || !inner))) cost.workspace = weights * value_;
+    const bool is_apart = grouped || (!design_.fused_experts && (!accumulates || !inner));
+    if (is_apart && !design_.fsdp2) cost.workspace = weights * value_;
   }
   if (operation.routed() && work.bias) {
     // A grouped GEMM has no room for a bias.
@@ -153,12 +182,13 @@ Cost OperationEstimator::cost_of(const model::Matmul& work, const Operation& ope
     backward += unpack;
     cost.workspace = weights * value_;
   }
-  if (software_.method != framework::Method::Full && (design_.adapts_experts || !operation.routed()))
-    add_adapters(work, shape, cost, own);
+  const bool adapts = software_.method != framework::Method::Full && (design_.adapts_experts || !operation.routed());
+  const int adapters = adapts ? add_adapters(work, operation, cost, own) : 0;
 
   // Attention's backward pass needs its output, whether or not the next GEMM is trained.
   if (own.trained > 0 || (inner && work.projections.front().name == "o_proj"))
-    cost.saved = input_to_save(work, operation, input);
+    cost.saved += input_to_save(work, operation, input);
+  if (under_autocast_ && !operation.routed()) add_autocast_copies(work, adapters, input, cost);
   if (!operation.routed() || !design_.fused_experts || copies_routed_tokens())
     cost.workspace += inner ? input + output : input;
 

@@ -48,6 +48,10 @@ void keep_only(Cost& cost, Bytes kept) {
 
 bool is_routed(const Operation& operation) { return operation.routed(); }
 
+bool is_dense_activation(const Operation& operation) {
+  return is_stream(operation, Kind::Activation) && !operation.routed();
+}
+
 /// Recomputes the operation at `i`, or drops what it saves, as far as modules smaller than a block ask for that.
 void recompute_within(const RecomputedModules& modules, const OperationEstimator& estimator, Block block, std::size_t i,
                       Cost& cost) {
@@ -91,6 +95,37 @@ Bytes recompute_alternately(const OperationEstimator& estimator, const Operation
                            : estimator.size(matmul->out, operation, matmul->split == model::Split::Output) / 2;
 }
 
+/// Saves the layer's input and the results of GEMMs, of attention and of the all-to-all, and repeats the rest. The
+/// routed experts' first GEMM is repeated too, and nothing needs the result of the layer's last.
+void recompute_between_gemms(const OperationEstimator& estimator, const model::Operations& operations, Cost& layer) {
+  Bytes kept = estimator.boundary();
+  Bytes routed;
+  Bytes last_result;
+  for (const Operation& operation : operations) {
+    const auto* matmul = std::get_if<model::Matmul>(&operation.work);
+    if (const auto* core = std::get_if<model::CoreAttention>(&operation.work)) {
+      kept += estimator.size(core->heads * core->value_dim, operation, true) + estimator.gathered_keys(*core, operation);
+    } else if (matmul != nullptr && !operation.routed()) {
+      const Bytes result = estimator.size(matmul->out, operation, matmul->split == model::Split::Output);
+      kept += result;
+      if (matmul->split == model::Split::Input) last_result = result;
+      if (matmul->split == model::Split::Output && estimator.splits_tensors()) kept += estimator.cost_of(operation).saved;
+    } else if (matmul != nullptr && matmul->split == model::Split::Input) {
+      kept += estimator.size(matmul->out, operation, false);
+      if (!estimator.splits_experts()) continue;
+      routed += estimator.size(matmul->out, operation, true);  // the tokens that came for them
+    } else if (!std::holds_alternative<model::Exchange>(operation.work) &&
+               !(is_stream(operation, Kind::Permute) && estimator.splits_experts())) {
+      layer.backward[Phase::Backward] += estimator.cost_of(operation).forward[Phase::Forward];
+    }
+  }
+  const bool ends_densely = std::ranges::any_of(operations, is_dense_activation);
+  const Bytes routed_saved = layer.routed_saved;
+  keep_only(layer, kept + routed - (ends_densely ? last_result : Bytes(0)));
+  layer.routed_saved = std::min(routed, routed_saved);
+  layer.routed_workspace -= layer.routed_saved;
+}
+
 Cost estimate_block(const Problem& problem, const OperationEstimator& estimator, Block block, RecomputeScope scope) {
   const RecomputedModules modules(problem.software, scope);
   const bool whole = scope == RecomputeScope::FeedForward && std::ranges::none_of(block, mixes_tokens) &&
@@ -129,12 +164,13 @@ void add_sharding(Cost& layer, const Problem& problem, const layout::Layout& lay
   const cluster::Fabric fabric(problem.cluster, problem.job.gpus);
   const layout::Grid grid(layout, problem.job);
   const Bytes gradient = framework::state_bytes(software).gradient_message();
+  const bool gathers = layout.zero == 3 || software.framework.design.fsdp2;
   Seconds gather;
   Seconds reduce;
   for (const auto& [local, copies] :
        {std::pair{layer.dense, grid.shards(grid.data())}, {layer.expert, grid.shards(grid.expert_data())}}) {
     const Bytes weights = working_weights(local, software);
-    if (layout.zero == 3 && weights > Bytes(0)) gather += fabric.all_gather(copies, weights);
+    if (gathers && weights > Bytes(0)) gather += fabric.all_gather(copies, weights);
     if (local.trained > 0) reduce += fabric.all_gather(copies, local.trained * gradient);
     const Bandwidth shards_to_host = problem.cluster.accelerator.host_link * copies.size;
     if (offloads_weights(layout, software)) gather += weights / shards_to_host;
@@ -142,7 +178,7 @@ void add_sharding(Cost& layer, const Problem& problem, const layout::Layout& lay
   }
   const double share = software.overlap ? software.framework.overlap.sharded : 0;
   layer.forward[Phase::Sharding] = exposed(gather, layer.forward.total(), share);
-  layer.backward[Phase::Sharding] = exposed(gather + reduce, layer.backward.total(), share);
+  layer.backward[Phase::Sharding] = exposed((layout.zero == 3 ? gather : Seconds(0)) + reduce, layer.backward.total(), share);
 }
 
 /// The device runs dry when the host cannot issue work as fast. Queues absorb some of that, so the corner is round.
@@ -167,6 +203,7 @@ Cost estimate_operations(const Problem& problem, const OperationEstimator& estim
     total.add(estimate_block(problem, estimator, {first, end}, scope));
     first = end;
   }
+  if (scope == RecomputeScope::BetweenGemms) recompute_between_gemms(estimator, operations, total);
   if (scope == RecomputeScope::Everything) {
     repeat_forward(total);
     keep_only(total, estimator.boundary());

@@ -30,7 +30,8 @@ inline bool offloads_gradients(const layout::Layout& layout, const framework::So
          layout.offloads(layout::Offload::Optimizer);
 }
 inline bool offloads_weights(const layout::Layout& layout, const framework::Software& software) {
-  return offloads_gradients(layout, software) && layout.zero == 3 && layout.offload == layout::Offload::All;
+  return offloads_gradients(layout, software) &&
+         (software.framework.design.fsdp2 || (layout.zero == 3 && layout.offload == layout::Offload::All));
 }
 
 /// In the precision that they are used and gathered in.

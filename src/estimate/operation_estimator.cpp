@@ -38,11 +38,15 @@ framework::Speed speed_of(const Problem& problem) {
   return speed;
 }
 
-framework::Footprint footprint_of(const Problem& problem) {
+framework::Footprint footprint_of(const Problem& problem, const layout::Layout& layout) {
   framework::Footprint footprint = problem.software.framework.footprint;
   if (!compiles(problem)) {
     footprint.norm *= footprint.eager_norm;
-    footprint.activation *= footprint.eager_activation;
+    if (problem.software.method == framework::Method::Full) footprint.norm += footprint.eager_norm_weight;
+    const bool clamps = problem.model.family == "gpt_oss" && footprint.eager_clamped_activation > 0;
+    footprint.activation *= clamps ? footprint.eager_clamped_activation : footprint.eager_activation;
+    const Bytes logit = layout.tp > 1 ? footprint.eager_split_logit : footprint.eager_logit;
+    if (logit > Bytes(0)) footprint.logit = logit;
   }
   if (!fuses_loss(problem)) footprint.logit += footprint.unfused_logit;
   return footprint;
@@ -79,13 +83,13 @@ double routing_skew(const Problem& problem, const layout::Layout& layout) {
                   worst_routing_skew(problem.model, layout));
 }
 
-OperationEstimator::OperationEstimator(const Problem& problem, const layout::Layout& layout)
+OperationEstimator::OperationEstimator(const Problem& problem, const layout::Layout& layout, bool under_autocast)
     : problem_(problem),
       device_(problem.cluster.accelerator),
       software_(problem.software),
       design_(software_.framework.design),
       speed_(speed_of(problem)),
-      footprint_(footprint_of(problem)),
+      footprint_(footprint_of(problem, layout)),
       layout_(layout),
       grid_(layout, problem.job),
       fabric_(problem.cluster, problem.job.gpus),
@@ -96,7 +100,9 @@ OperationEstimator::OperationEstimator(const Problem& problem, const layout::Lay
       dispatch_(dispatch_of(problem, layout)),
       overlaps_tensor_(overlaps_tensor(problem, layout)),
       own_gpu_kernels_(design_.own_gpu_kernels && device_.kind == cluster::DeviceKind::Gpu),
-      slowdown_(device_.peak.at(software_.precision) / framework::peak_rate(software_, device_)) {}
+      slowdown_(device_.peak.at(software_.precision) / framework::peak_rate(software_, device_)),
+      under_autocast_(under_autocast),
+      widening_(under_autocast && software_.method == framework::Method::Full ? kFloat / value_ : 1) {}
 
 Bytes OperationEstimator::size(std::int64_t width, const Operation& operation, bool split) const {
   const Bytes whole = tokens_ * static_cast<double>(operation.top_k * width) * value_;
@@ -123,6 +129,10 @@ Cost OperationEstimator::cost_of(const Operation& operation, bool input_gathered
     cost.forward = cost.backward = {};  // parameters that a neighbouring kernel uses
   } else {
     cost.issue += operation.routed() ? speed_.routed_operation : speed_.operation;
+  }
+  if (operation.routed()) {
+    cost.saved = cost.saved * widening_;
+    cost.workspace = cost.workspace * widening_;
   }
   // The permutations are on the sending side, which skew does not reach.
   if (operation.routed() && (pass == nullptr || pass->split)) {
@@ -151,6 +161,16 @@ Cost OperationEstimator::eager_attention(const model::CoreAttention& work) const
   return cost;
 }
 
+Bytes OperationEstimator::keys_and_values(const model::CoreAttention& work, const Operation& operation) const {
+  return size(std::max<std::int64_t>(work.kv_heads, layout_.tp) * (work.key_dim + work.value_dim), operation, true);
+}
+
+Bytes OperationEstimator::gathered_keys(const model::CoreAttention& work, const Operation& operation) const {
+  const bool saved = design_.saves_gathered_keys && layout_.cp > 1 &&
+                     context_comm_of(problem_) == framework::ContextComm::AllGather;
+  return saved ? keys_and_values(work, operation) * layout_.cp : Bytes(0);
+}
+
 Cost OperationEstimator::cost_of(const model::CoreAttention& work, const Operation& operation) const {
   const int seq = problem_.job.seq;
   const bool trades_heads = layout_.cp > 1 && context_comm_of(problem_) == framework::ContextComm::AllToAll;
@@ -173,13 +193,12 @@ Cost OperationEstimator::cost_of(const model::CoreAttention& work, const Operati
     cost = computing(time(flops), time(2.5 * flops));
     cost.saved = tokens_ * static_cast<double>(work.heads) / layout_.tp * kFloat;
   }
-  const std::int64_t kv_heads = std::max<std::int64_t>(work.kv_heads, layout_.tp);
-  const Bytes keys_and_values = size(kv_heads * (work.key_dim + work.value_dim), operation, true);
-  const Bytes inputs = size(work.heads * work.key_dim, operation, true) + keys_and_values;
-  cost.saved += inputs;
+  const Bytes keys = keys_and_values(work, operation);
+  const Bytes inputs = size(work.heads * work.key_dim, operation, true) + keys;
+  cost.saved += inputs + std::max(Bytes(0), gathered_keys(work, operation) - keys);
   cost.workspace += 2 * inputs;
   if (layout_.cp > 1)
-    add_context_parallelism(keys_and_values, size(work.heads * (work.key_dim + work.value_dim), operation, true), cost);
+    add_context_parallelism(keys, size(work.heads * (work.key_dim + work.value_dim), operation, true), cost);
   return cost;
 }
 
@@ -235,6 +254,13 @@ Cost OperationEstimator::copy_routed_tokens(const model::MemoryBound& work, cons
   return cost;
 }
 
+double OperationEstimator::saved_multiple(const model::MemoryBound& work) const {
+  if (work.kind == Kind::Activation) return footprint_.activation;
+  if (work.kind != Kind::Norm) return 1;
+  // What it saves for its weight's gradient has the type of its input.
+  return footprint_.norm + (work.split ? 0 : (widening_ - 1) * footprint_.eager_norm_weight);
+}
+
 Cost OperationEstimator::cost_of(const model::MemoryBound& work, const Operation& operation) const {
   const bool permutes = work.kind == Kind::Permute;
   if (permutes && copies_routed_tokens()) return copy_routed_tokens(work, operation);
@@ -246,12 +272,10 @@ Cost OperationEstimator::cost_of(const model::MemoryBound& work, const Operation
   // The backward pass reads the saved values and one gradient, and writes the other.
   Cost cost = computing(memory_time(values(work.read + work.written), passes),
                         memory_time(values(work.read + work.written + work.saved), passes));
-  cost.saved = values(work.saved) * (work.kind == Kind::Norm         ? footprint_.norm
-                                     : work.kind == Kind::Activation ? footprint_.activation
-                                                                     : 1);
+  cost.saved = values(work.saved) * saved_multiple(work);
   if (work.kind == Kind::Route && design_.fused_experts) cost.saved = cost.saved * (kFloat / value_);
   if (permutes) cost.saved += values(work.written) * footprint_.routed_copies / 2;  // there are two permutations
-  cost.workspace = values(work.read + work.written) * (permutes ? 1.5 : 1);
+  cost.workspace = values(work.read + work.written) * (permutes ? footprint_.permute_copies / 2 : 1);
   const auto parameters = static_cast<double>(work.parameters);
   if (operation.routed()) {
     cost.expert = local_parameters(parameters * static_cast<double>(operation.experts) / layout_.ep);
@@ -289,7 +313,7 @@ Cost OperationEstimator::cost_of(const model::Lookup& work, const Operation& ope
   cost.dense = local_parameters(parameters);
   if (!design_.fused_experts && cost.dense.trained > 0) {
     // PyTorch makes a dense gradient of the whole table, and then adds it.
-    cost.workspace = parameters * value_;
+    if (!design_.fsdp2) cost.workspace = parameters * value_;
     cost.backward[Phase::Backward] += memory_time(parameters * (2 * value_ + 2 * kFloat), 1);
   }
   if (work.split) {
@@ -313,6 +337,13 @@ Cost OperationEstimator::cost_of(const model::CrossEntropy& work, const Operatio
   }
   Cost cost = computing(memory_time(2 * logits, speed_.logit_passes), memory_time(2 * logits, speed_.logit_passes));
   cost.logits = logits / value_ / chunks * std::max(footprint_.logit, value_);
+  if (design_.loss_tile > Bytes(0) && fuses_loss(problem_)) {
+    // The gradient of the hidden states is summed over the tiles in fp32.
+    const std::int64_t hidden = problem_.model.hidden;
+    cost.logits = std::min(logits, design_.loss_tile) + size(hidden, operation, false) * (1 + kFloat / value_);
+    const cluster::GemmShape again{tokens_, static_cast<double>(work.vocabulary), static_cast<double>(hidden)};
+    cost.backward[Phase::Backward] += gemm_time(again, precision_) / speed_.gemm;
+  }
   return cost;
 }
 

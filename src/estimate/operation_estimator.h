@@ -17,13 +17,19 @@ inline bool chunks_loss(const Problem& problem, const layout::Layout& layout) {
   return problem.software.framework.design.loss_chunk_tokens_on(problem.cluster.accelerator.kind) > 0 && layout.tp == 1;
 }
 
+/// Whether the layout runs under autocast, which takes more memory than a model that is in 16 bits throughout.
+inline bool autocasts(const Problem& problem, const layout::Layout& layout) {
+  return problem.software.framework.design.autocasts && layout.zero == 0 &&
+         problem.software.precision != cluster::Precision::Fp32;
+}
+
 /// Whether the prediction for this layout takes tokens to be deduplicated.
 bool deduplicates(const Problem& problem, const layout::Layout& layout);
 
 /// Estimates single operations under one layout. Of the layout it uses only the degrees and the micro-batch.
 class OperationEstimator {
  public:
-  OperationEstimator(const Problem& problem, const layout::Layout& layout);
+  OperationEstimator(const Problem& problem, const layout::Layout& layout, bool under_autocast = false);
 
   /// `input_gathered` says that an earlier GEMM has gathered the same input over the tensor-parallel ranks.
   Cost cost_of(const model::Operation& operation, bool input_gathered = false) const;
@@ -36,7 +42,11 @@ class OperationEstimator {
   /// What a GEMM saves of its input, if it needs it.
   Bytes saved_input(Bytes input) const;
   /// The hidden states of one micro-batch between two layers.
-  Bytes boundary() const { return size(problem_.model.residual_width(), {}, false); }
+  Bytes boundary() const { return size(problem_.model.residual_width(), {}, false) * widening_; }
+  bool splits_tensors() const { return layout_.tp > 1; }
+  bool splits_experts() const { return layout_.ep > 1; }
+  /// The keys and values of other context-parallel ranks that attention saves.
+  Bytes gathered_keys(const model::CoreAttention& work, const model::Operation& operation) const;
 
  private:
   Cost cost_of(const model::Matmul& work, const model::Operation& operation, bool input_gathered) const;
@@ -57,8 +67,16 @@ class OperationEstimator {
   /// This GPU's part of a GEMM, forward.
   cluster::GemmShape local_shape(const model::Matmul& work, const model::Operation& operation) const;
   Bytes input_to_save(const model::Matmul& work, const model::Operation& operation, Bytes input) const;
-  void add_adapters(const model::Matmul& work, const cluster::GemmShape& shape, Cost& cost,
-                    LocalParameters& local) const;
+  /// Returns how many of the GEMM's projections have one.
+  int add_adapters(const model::Matmul& work, const model::Operation& operation, Cost& cost,
+                   LocalParameters& local) const;
+  void add_autocast_copies(const model::Matmul& work, int adapters, Bytes input, Cost& cost) const;
+  bool gathers_input_again() const {
+    return !design_.saves_gathered_inputs || (design_.overlapped_gemms_regather && overlaps_tensor_);
+  }
+  Bytes keys_and_values(const model::CoreAttention& work, const model::Operation& operation) const;
+  /// What the operation saves, as a multiple of what a fused kernel does.
+  double saved_multiple(const model::MemoryBound& work) const;
   void add_tensor_collectives(const model::Matmul& work, bool input_gathered, Cost& cost) const;
   Cost eager_attention(const model::CoreAttention& work) const;
   void add_context_parallelism(Bytes keys_and_values, Bytes queries_and_outputs, Cost& cost) const;
@@ -98,6 +116,9 @@ class OperationEstimator {
   bool own_gpu_kernels_;
   /// The listed peak over the one that the software can reach.
   double slowdown_;
+  bool under_autocast_;
+  /// Under autocast, trained weights are in fp32, and so are the hidden states and all that routed experts compute.
+  double widening_;
 };
 
 }  // namespace caravan::estimate

@@ -4,6 +4,7 @@
 
 #include "cluster/collectives.h"
 #include "estimate/layer.h"
+#include "estimate/torch_memory.h"
 #include "layout/grid.h"
 
 namespace caravan::estimate {
@@ -48,15 +49,17 @@ Update estimate_update(const Problem& problem, const layout::Layout& layout, con
     const double trained = copies.local.trained;
     if (trained == 0) continue;
     owned += trained * copies.share(layout, 1);
-    const Seconds reduce = fabric.all_gather(copies.group, trained * state.gradient_message());
+    const Bytes message = uses_ddp(problem, layout) ? state.gradient : state.gradient_message();
+    const Seconds reduce = fabric.all_gather(copies.group, trained * message);
     if (!shards_each_pass(layout)) update.reduce += layout.zero == 0 ? 2 * reduce : reduce;
     if (layout.shard_degree > 0) {
       update.reduce += fabric.all_reduce(layout::Grid(layout, job).replicas(),
                                          trained * copies.share(layout, 1) * state.gradient_message());
     }
-    if (layout.zero > 0 && !(layout.zero == 3 && layout.pp == 1)) {
+    const bool shards_weights = layout.zero == 3 || uses_fsdp2(problem, layout);
+    if (layout.zero > 0 && !(shards_weights && layout.pp == 1)) {
       update.gather +=
-          fabric.all_gather(copies.group, layout.zero == 3 ? working_weights(copies.local, software) : trained * value);
+          fabric.all_gather(copies.group, shards_weights ? working_weights(copies.local, software) : trained * value);
     }
   }
   const double share = software.overlap ? software.framework.overlap.gradients : 0;
@@ -97,14 +100,24 @@ StageMemory estimate_memory(const Problem& problem, const layout::Layout& layout
                      .buffers = footprint.buffers + footprint.buffer_layers * rank.largest_dense,
                      .runtime = problem.cluster.accelerator.runtime_overhead,
                      .host = held * rank.offloaded};
+  const bool fsdp2 = uses_fsdp2(problem, layout);
+  const double frozen_copies = software.framework.design.widens_frozen_weights
+                                   ? state.weight / cluster::value_size(cluster::outside_gemms(software.precision))
+                                   : 1;
   for (const Copies& copies : copies_of(problem, layout, rank)) {
     const auto [trained, frozen] = copies.local;
-    memory.weights += (trained * state.weight + frozen) * copies.share(layout, 3);
+    memory.weights += (trained * state.weight + frozen * frozen_copies) * copies.share(layout, fsdp2 ? 2 : 3);
     if (layout.zero == 0 && cluster::is_quantized(software.precision))
       memory.weights += trained * state.quantized_copies;
     memory.gradients += trained * state.gradient * copies.share(layout, 2);
     memory.optimizer += trained * (state.master + state.moments) * copies.share(layout, 1);
     const Bytes weights = working_weights(copies.local, software);
+    if (fsdp2) {
+      // In a pipeline, the whole stage stays gathered, and its gradients are reduced once.
+      if (layout.pp > 1)
+        memory.gathered += weights + (layout.zero >= 2 && copies.group.size > 1 ? trained * state.gradient : Bytes(0));
+      continue;
+    }
     if (layout.zero < 2 || (copies.group.size == 1 && !offloads_gradients(layout, software)) || weights == Bytes(0))
       continue;
     // Without a pipeline, one layer is in use and the next is arriving. With one, the whole stage stays gathered.
@@ -116,8 +129,8 @@ StageMemory estimate_memory(const Problem& problem, const layout::Layout& layout
   if (layout.offloads(Offload::Optimizer)) memory.host += std::exchange(memory.optimizer, {});
   if (offloads_gradients(layout, software)) memory.host += std::exchange(memory.gradients, {});
   if (offloads_weights(layout, software)) memory.host += std::exchange(memory.weights, {});
-  const Bytes short_lived = memory.activations + memory.logits + memory.workspace + memory.gathered;
-  memory.slack = footprint.slack * short_lived + footprint.state_slack * memory.state();
+  if (layout.pp == 1 && (fsdp2 || uses_ddp(problem, layout))) return at_peak_of_step(problem, layout, rank, memory);
+  memory.slack = allocator_slack(footprint, memory);
   return memory;
 }
 

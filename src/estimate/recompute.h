@@ -15,6 +15,8 @@ enum class RecomputeScope {
   FeedForward,
   /// All but attention, the all-to-all and every other GEMM.
   AlternateGemms,
+  /// All but attention, the all-to-all and the GEMMs; and the routed experts' first GEMM.
+  BetweenGemms,
   Everything
 };
 

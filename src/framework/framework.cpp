@@ -87,6 +87,7 @@ StateBytes read_state(const Reader& in, StateBytes state) {
 Design read_design(const Reader& in) {
   Design design;
   in.flag("selective_by_operation", design.selective_by_operation);
+  in.flag("selective_saves_gemms", design.selective_saves_gemms);
   in.flag("selective_by_module", design.selective_by_module);
   in.flag("selective_feed_forward", design.selective_feed_forward);
   in.flag("reduces_by_layer", design.reduces_by_layer);
@@ -107,6 +108,13 @@ Design read_design(const Reader& in) {
   in.flag("offloads_shards", design.offloads_shards);
   in.flag("saves_fp8_inputs", design.saves_fp8_inputs);
   in.flag("saves_gathered_inputs", design.saves_gathered_inputs);
+  in.flag("overlapped_gemms_regather", design.overlapped_gemms_regather);
+  in.flag("saves_gathered_keys", design.saves_gathered_keys);
+  in.flag("fsdp2", design.fsdp2);
+  in.flag("autocasts", design.autocasts);
+  in.flag("widens_frozen_weights", design.widens_frozen_weights);
+  in.flag("merges_expert_adapters", design.merges_expert_adapters);
+  in.size("loss_tile", design.loss_tile);
   in.count("loss_chunk_tokens", design.loss_chunk_tokens, {0, 1 << 20});
   design.gpu_loss_chunk_tokens = design.loss_chunk_tokens;
   in.count("gpu_loss_chunk_tokens", design.gpu_loss_chunk_tokens, {0, 1 << 20});
@@ -166,9 +174,14 @@ Footprint read_footprint(const Reader& in) {
   in.amount("activation", footprint.activation);
   in.amount("eager_norm", footprint.eager_norm);
   in.amount("eager_activation", footprint.eager_activation);
+  in.amount("eager_norm_weight", footprint.eager_norm_weight);
+  in.amount("eager_clamped_activation", footprint.eager_clamped_activation);
   in.amount("routed_copies", footprint.routed_copies);
+  in.amount("permute_copies", footprint.permute_copies);
   in.size("logit", footprint.logit);
   in.size("unfused_logit", footprint.unfused_logit);
+  in.size("eager_logit", footprint.eager_logit);
+  in.size("eager_split_logit", footprint.eager_split_logit);
   in.amount("buffer_layers", footprint.buffer_layers);
   in.size("buffers", footprint.buffers);
   in.amount("slack", footprint.slack);

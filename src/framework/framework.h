@@ -121,6 +121,8 @@ struct StateBytes {
 struct Design {
   /// `--recompute selective` saves every other GEMM's output, instead of recomputing named modules.
   bool selective_by_operation = false;
+  /// With that, it saves them all but the routed experts' first.
+  bool selective_saves_gemms = false;
   /// `--recompute selective` recomputes the modules that the user names, and cannot take a dense MLP's activation.
   bool selective_by_module = false;
   /// `--recompute selective` recomputes each feed-forward block, and nothing else.
@@ -157,6 +159,20 @@ struct Design {
   bool saves_fp8_inputs = true;
   /// Under sequence parallelism, GEMMs save their gathered input instead of gathering it again.
   bool saves_gathered_inputs = false;
+  /// With that, those that overlap their collectives do gather it again.
+  bool overlapped_gemms_regather = false;
+  /// Attention saves the keys and values that context parallelism has gathered.
+  bool saves_gathered_keys = false;
+  /// ZeRO is PyTorch's FSDP2: stage 2 shards the stored weights too, and keeps them gathered between the passes.
+  bool fsdp2 = false;
+  /// Without ZeRO it uses DDP under autocast, so what is trained and what flows between the layers are in fp32.
+  bool autocasts = false;
+  /// LoRA's frozen weights are stored like trained ones.
+  bool widens_frozen_weights = false;
+  /// An adapter on routed experts is added to a copy of their weights in each pass.
+  bool merges_expert_adapters = false;
+  /// A fused loss holds only this much of the logits, and computes them again for the backward pass; 0 for all.
+  Bytes loss_tile;
   /// Logits exist for at most this many tokens at a time; 0 for no limit.
   int loss_chunk_tokens = 0;
   int gpu_loss_chunk_tokens = 0;
@@ -232,12 +248,21 @@ struct Footprint {
   // The same without torch.compile, as further multiples.
   double eager_norm = 1;
   double eager_activation = 1;
+  /// What such a norm saves besides, in inputs, if its weight is trained.
+  double eager_norm_weight = 0;
+  /// In the place of `eager_activation` for gpt-oss's clamped SwiGLU; 0 for the same.
+  double eager_clamped_activation = 0;
   /// Copies of the routed tokens that are saved beyond the experts' input.
   double routed_copies = 0;
+  /// Those that the backward pass of a permutation needs for a while.
+  double permute_copies = 3;
   /// At the peak of the loss.
   Bytes logit{6};
   /// What a loss that is not fused adds to that.
   Bytes unfused_logit;
+  /// In the place of `logit` without torch.compile, for a whole vocabulary and for a split one; 0 for the same.
+  Bytes eager_logit;
+  Bytes eager_split_logit;
   /// Layers' worth of 16-bit weights that stay in buffers for gradients and communication.
   double buffer_layers = 0;
   Bytes buffers;

@@ -54,7 +54,7 @@ PartCosts Estimator::in_context(PartCosts parts, const Layout& layout) const {
         *end, problem_, layout,
         parts.recompute_scope == RecomputeScope::Everything ? RecomputeScope::Nothing : parts.recompute_scope);
     if (layout.zero >= 2 && !uses_fsdp2(problem_, layout))
- end->largest_dense = working_weights(end->dense, problem_.software);
+      end->largest_dense = working_weights(end->dense, problem_.software);
   }
   return parts;
 }

@@ -104,16 +104,18 @@ void recompute_between_gemms(const OperationEstimator& estimator, const model::O
   for (const Operation& operation : operations) {
     const auto* matmul = std::get_if<model::Matmul>(&operation.work);
     if (const auto* core = std::get_if<model::CoreAttention>(&operation.work)) {
-      kept += estimator.size(core->heads * core->value_dim, operation, true) + estimator.gathered_keys(*core, operation);
+      kept +=
+          estimator.size(core->heads * core->value_dim, operation, true) + estimator.gathered_keys(*core, operation);
     } else if (matmul != nullptr && !operation.routed()) {
       const Bytes result = estimator.size(matmul->out, operation, matmul->split == model::Split::Output);
       kept += result;
       if (matmul->split == model::Split::Input) last_result = result;
-      if (matmul->split == model::Split::Output && estimator.splits_tensors()) kept += estimator.cost_of(operation).saved;
+      if (matmul->split == model::Split::Output && estimator.splits_tensors())
+        kept += estimator.cost_of(operation).saved;
     } else if (matmul != nullptr && matmul->split == model::Split::Input) {
       kept += estimator.size(matmul->out, operation, false);
-      if (!estimator.splits_experts()) continue;
-      routed += estimator.size(matmul->out, operation, true);  // the tokens that came for them
+      // Also the tokens that came for the experts, and a result that a bias is added to apart from the GEMM.
+      if (estimator.splits_experts()) routed += estimator.size(matmul->out, operation, true) * (matmul->bias ? 2 : 1);
     } else if (!std::holds_alternative<model::Exchange>(operation.work) &&
                !(is_stream(operation, Kind::Permute) && estimator.splits_experts())) {
       layer.backward[Phase::Backward] += estimator.cost_of(operation).forward[Phase::Forward];
@@ -178,7 +180,8 @@ void add_sharding(Cost& layer, const Problem& problem, const layout::Layout& lay
   }
   const double share = software.overlap ? software.framework.overlap.sharded : 0;
   layer.forward[Phase::Sharding] = exposed(gather, layer.forward.total(), share);
-  layer.backward[Phase::Sharding] = exposed((layout.zero == 3 ? gather : Seconds(0)) + reduce, layer.backward.total(), share);
+  layer.backward[Phase::Sharding] =
+      exposed((layout.zero == 3 ? gather : Seconds(0)) + reduce, layer.backward.total(), share);
 }
 
 /// The device runs dry when the host cannot issue work as fast. Queues absorb some of that, so the corner is round.

@@ -166,8 +166,8 @@ Bytes OperationEstimator::keys_and_values(const model::CoreAttention& work, cons
 }
 
 Bytes OperationEstimator::gathered_keys(const model::CoreAttention& work, const Operation& operation) const {
-  const bool saved = design_.saves_gathered_keys && layout_.cp > 1 &&
-                     context_comm_of(problem_) == framework::ContextComm::AllGather;
+  const bool saved =
+      design_.saves_gathered_keys && layout_.cp > 1 && context_comm_of(problem_) == framework::ContextComm::AllGather;
   return saved ? keys_and_values(work, operation) * layout_.cp : Bytes(0);
 }
 

@@ -77,9 +77,7 @@ Moments under_fsdp2(const Problem& problem, const layout::Layout& layout, const 
   // A loss in parts sums the head's gradient in fp32 while logits exist. One in chunks is a backward pass of its own.
   const bool is_tiled = design.loss_tile > Bytes(0) && fuses_loss(problem);
   const bool is_chunked = software.loss_chunks.value_or(design.loss_chunks) > 1;
-  const Bytes summed = is_tiled     ? sizes.trained_table * (kFloat + sizes.value)
-                       : is_chunked ? table_gradient
-                                    : Bytes(0);
+  const Bytes summed = is_tiled ? sizes.trained_table * (kFloat + sizes.value) : is_chunked ? table_gradient : Bytes(0);
   const Bytes head_message = sizes.is_tied ? Bytes(0) : table_message;
   const Bytes earlier_message = std::max(layer_message, is_chunked ? Bytes(0) : head_message);
   const Bytes in_last_layer = at_layer + earlier_message;
@@ -110,6 +108,18 @@ Moments under_ddp(const Problem& problem, const layout::Layout& layout, const Co
            {.is_late = true, .copies = tables * table_gradient}}};
 }
 
+/// Each of torchtitan's layers has its own table of angles in fp32: complex numbers, or in the families of Qwen3 and
+/// gpt-oss a cosine and a sine for each dimension.
+Bytes rotary_tables(const Problem& problem) {
+  if (problem.software.framework.base != "torchtitan") return {};
+  const model::Model& model = problem.model;
+  const auto* const plain = model.find<model::Attention>();
+  const auto* const latent = model.find<model::LatentAttention>();
+  std::int64_t width = latent != nullptr ? latent->rotary_dim : 0;
+  if (plain != nullptr) width = plain->head_dim * (plain->qk_norm || model.experts() > 0 ? 2 : 1);
+  return static_cast<double>(width * model.layer_count()) * problem.job.seq * kFloat;
+}
+
 }  // namespace
 
 Bytes allocator_slack(const framework::Footprint& footprint, const StageMemory& memory) {
@@ -120,24 +130,29 @@ Bytes allocator_slack(const framework::Footprint& footprint, const StageMemory& 
 StageMemory at_peak_of_step(const Problem& problem, const layout::Layout& layout, const Cost& rank,
                             const StageMemory& whole) {
   const bool is_ddp = uses_ddp(problem, layout);
+  StageMemory steady = whole;
+  steady.logits = steady.workspace = steady.gathered = {};
+  steady.buffers += rotary_tables(problem);
+  // DDP copies the gradients into its buckets.
+  if (is_ddp && layout.dp(problem.job) > 1) steady.buffers += whole.gradients;
   StageMemory peak;
-  Bytes reserved;
+  // The allocator has a pool for each stream, so gradients and gathered weights do not reuse what activations free.
+  StageMemory pools = steady;
   for (const Moment& moment : is_ddp ? under_ddp(problem, layout, rank) : under_fsdp2(problem, layout, rank)) {
-    StageMemory now = whole;
+    StageMemory now = steady;
     now.logits = moment.logits;
     now.workspace = moment.workspace;
     now.gathered = moment.copies;
-    // DDP copies the gradients into its buckets.
-    if (is_ddp && layout.dp(problem.job) > 1) now.buffers += whole.gradients;
     if (moment.is_late) {
       now.activations = whole.activations / problem.model.layer_count();
     } else if (layout.micro_batches(problem.job) == 1) {
       now.gradients = {};  // the optimizer has freed them
     }
-    reserved = std::max(reserved, now.allocated() + allocator_slack(problem.software.framework.footprint, now));
+    pools.workspace = std::max(pools.workspace, moment.logits + moment.workspace);
+    pools.gathered = std::max(pools.gathered, moment.copies);
     if (now.allocated() >= peak.allocated()) peak = now;
   }
-  peak.slack = reserved - peak.allocated();
+  peak.slack = pools.allocated() + allocator_slack(problem.software.framework.footprint, pools) - peak.allocated();
   return peak;
 }
 

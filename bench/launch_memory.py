@@ -95,14 +95,16 @@ def run_planner(planner: Path, *words: str) -> str:
 
 def measure_quietly(framework: str, launch: Path, gpus: int, micro_batches: int) -> dict[str, Any]:
     warnings.simplefilter("ignore")
+    os.dup2(2, 1)  # the frameworks' logs stay out of the table
     return importlib.import_module(f"launch_memory_{framework}").measure(launch, gpus, micro_batches)
 
 
 def measure(framework: str, launch: Path, gpus: int, micro_batches: int) -> dict[str, Any]:
     """In a process of its own, since a process group and the stand-ins last as long as that."""
     os.environ["HF_HUB_OFFLINE"] = "1"
-    importlib.import_module(f"launch_memory_{framework}")  # once, for it takes longer than a job
-    with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as pool:
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(["torchtitan.trainer", "trl.trainer.sft_trainer"])  # they take as long as a job
+    with ProcessPoolExecutor(1, context) as pool:
         return pool.submit(measure_quietly, framework, launch, gpus, micro_batches).result()
 
 

@@ -47,44 +47,6 @@ void fill_in(const StatedRun& stated, Partial<RunSettings>& run, Diagnosis& diag
     diagnosis.inputs.push_back(input_of(words, source.assumed ? InputFrom::Assumed : InputFrom::Log, source.text));
 }
 
-/// Puts back the defaults of those of `flags` that came from the log, and returns them as they were.
-std::vector<std::string> forget(Partial<RunSettings>& run, const std::vector<std::string>& flags) {
-  RunSettings plain;
-  Settings defaults(plain);
-  Settings settings(run);
-  std::vector<std::string> forgotten;
-  for (const std::string& flag : flags) {
-    Setting& setting = settings.at(flag);
-    if (setting.origin() != Origin::EarlierRun) continue;
-    forgotten.push_back(setting.words().front());
-    setting.set(defaults.at(flag).value(), Origin::Default);
-  }
-  return forgotten;
-}
-
-/// What the log says of a pipeline, a precision or a framework does not hold for another that the user has typed.
-void forget_overridden(const RunSettings& typed, const RunSettings& logged, Partial<RunSettings>& run,
-                       Diagnosis& diagnosis) {
-  const auto forget_if = [&](bool is_overridden, const std::vector<std::string>& flags) {
-    if (!is_overridden) return;
-    for (const std::string& flag : forget(run, flags))
-      std::erase_if(diagnosis.inputs, [&](const Input& input) { return input.flag == flag; });
-  };
-  const layout::LayoutChoices& layout = typed.layout;
-  const framework::SoftwareRequest& software = typed.problem.software;
-  const bool is_other = software.framework && software.framework != logged.problem.software.framework;
-  // A profile of the user's own starts from the log's framework, and has its settings.
-  const bool is_foreign =
-      is_other && framework::load_framework(*software.framework).base != logged.problem.software.framework;
-  const bool is_split_anew = layout.has(&Layout::pp) || layout.has(&Layout::vpp) || layout.has(&Layout::schedule);
-  forget_if(is_split_anew || is_foreign, {"--layers-per-chunk", "--recomputed-per-chunk"});
-  forget_if(layout.has(&Layout::recompute) || layout.has(&Layout::layers_per_chunk), {"--recomputed-per-chunk"});
-  forget_if(layout.has(&Layout::zero) || is_foreign, {"--shard-degree"});
-  forget_if(run->problem.software.settings->precision != cluster::Precision::Fp8, {"--fp8-recipe"});
-  forget_if(is_foreign, {"--tp-overlap", "--ep-overlap", "--cuda-graphs", "--compile", "--fused-loss", "--grouped-gemm",
-                         "--permute-fusion", "--recompute-modules", "--gradient-precision", "--state-precision"});
-}
-
 /// What neither the flags nor the log state, but follows from them and the cluster.
 StatedRun implied(const ProblemRequest& problem, const TrainingLog& log,
                   const std::optional<cluster::Cluster>& cluster) {
@@ -207,7 +169,6 @@ Diagnosis run_diagnose(const Request& request) {
   }
   Partial<RunSettings> run = request.run;
   fill_in(log.settings, run, diagnosis);
-  forget_overridden(*request.run, log.settings.values(), run, diagnosis);
   fill_in(implied(run->problem, log, cluster), run, diagnosis);
 
   ProblemRequest job = run->problem;

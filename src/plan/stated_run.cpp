@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <limits>
+#include <set>
 
 namespace caravan::plan {
 namespace {
@@ -15,14 +16,37 @@ Setting& setting_at(Settings& settings, const RunSettings& run, std::ptrdiff_t o
   return *std::ranges::find(settings, offset, [&](const Setting& each) { return offset_in(run, each.binding.field); });
 }
 
-/// By a value of its own, or by another setting that says the same.
-bool is_settled(const Setting& setting, const Settings& settings) {
-  const auto yields = [&](std::string_view flag, std::string_view to) {
-    const Setting* const other = settings.find(to);
-    return setting.flag() == flag && other != nullptr && other->origin() > Origin::EarlierRun;
+/// The flags of the statements that do not hold beside what the user has typed: those that say the same in another way,
+/// and what belongs to another pipeline, precision, method or framework.
+std::set<std::string> overridden_flags(const Settings& settings, const RunSettings& stated) {
+  const auto typed = [&](std::string_view flag) -> std::optional<std::string> {
+    const Setting* const setting = settings.find(flag);
+    if (setting == nullptr || setting->origin() <= Origin::EarlierRun) return std::nullopt;
+    return join(setting->typed_value(), " ");
   };
-  return setting.is_given() || yields("--gpus", "--nodes") || yields("--routing", "--routing-skew") ||
-         yields("--routing-skew", "--routing") || yields("--recompute-modules", "--selective");
+  std::set<std::string> flags;
+  const auto drop_if = [&](bool condition, std::initializer_list<std::string> dropped) {
+    if (condition) flags.insert(dropped);
+  };
+  drop_if(typed("--nodes").has_value(), {"--gpus"});
+  drop_if(typed("--routing") || typed("--routing-skew"), {"--routing", "--routing-skew"});
+  drop_if(typed("--selective").has_value(), {"--recompute-modules"});
+  drop_if(typed("--overlap").has_value(), {"--tp-overlap", "--ep-overlap"});
+  drop_if(typed("--tp").has_value() && stated.layout->tp == 1, {"--sequence-parallel"});
+  drop_if(typed("--zero").has_value(), {"--shard-degree"});
+  drop_if(typed("--pp") || typed("--vpp") || typed("--schedule"), {"--layers-per-chunk", "--recomputed-per-chunk"});
+  drop_if(typed("--pp") == "1" || typed("--vpp") || typed("--schedule"), {"--vpp", "--schedule"});
+  drop_if(typed("--recompute") || typed("--layers-per-chunk"), {"--recomputed-per-chunk"});
+  drop_if(typed("--method") == "full", {"--lora-rank", "--lora-targets"});
+  drop_if(typed("--precision").value_or("fp8") != "fp8", {"--fp8-recipe"});
+  // A profile of the user's own that starts from the stated framework has its settings.
+  const std::optional<std::string> named = typed("--framework");
+  const std::optional<std::string>& own = stated.problem.software.framework;
+  drop_if(named && own && framework::load_framework(*named).base != own,
+          {"--layers-per-chunk", "--recomputed-per-chunk", "--shard-degree", "--tp-overlap", "--ep-overlap",
+           "--cp-comm", "--cuda-graphs", "--compile", "--fused-loss", "--grouped-gemm", "--permute-fusion",
+           "--recompute-modules", "--gradient-precision", "--state-precision"});
+  return flags;
 }
 
 void check_range(const Setting& setting, const StatedRun::Source& source) {
@@ -74,12 +98,13 @@ std::vector<StatedRun::Taken> StatedRun::fill_in(Partial<RunSettings>& run) cons
 std::vector<StatedRun::Taken> StatedRun::fill_in(Settings& settings) const {
   RunSettings values = values_;
   Settings stated(values);
+  const std::set<std::string> overridden = overridden_flags(settings, values_);
   std::vector<Taken> taken;
   for (const auto& [offset, source] : statements_) {
     const Setting& statement = setting_at(stated, values, offset);
     if (settings.find(statement.flag()) == nullptr) continue;
     Setting& setting = settings.at(statement.flag());
-    if (is_settled(setting, settings)) continue;
+    if (setting.is_given() || overridden.contains(setting.flag())) continue;
     setting.set(statement.value(), Origin::EarlierRun);
     check_range(setting, source);
     taken.push_back({setting.words(), source});

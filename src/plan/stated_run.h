@@ -62,8 +62,8 @@ class StatedRun {
 
   const RunSettings& values() const { return values_; }
 
-  /// Gives `run` the values that it has not settled itself, and lists them in the order in which they were stated.
-  /// One that is out of its setting's range is refused.
+  /// Gives `run` the values that it has neither settled itself nor overridden, and lists them in the order in which
+  /// they were stated. One that is out of its setting's range is refused.
   std::vector<Taken> fill_in(Partial<RunSettings>& run) const;
   /// The same for those of its flags that `settings` has.
   std::vector<Taken> fill_in(Settings& settings) const;

@@ -77,6 +77,9 @@ bool overlaps_tensor(const Problem& problem, const Layout& layout) {
   const Software& software = problem.software;
   if (!software.tp_overlap.value_or(software.overlap) || !layout.sequence_parallel || layout.tp == 1) return false;
   if (is_megatron(problem) && !suits_userbuffers(problem, layout)) return false;
+  // torchtitan's async TP takes only plain linear layers.
+  const bool is_plain = software.method == framework::Method::Full && !cluster::is_quantized(software.precision);
+  if (software.framework.base == "torchtitan" && !is_plain && !software.tp_overlap) return false;
   // GEMMs and collectives are fused through peer memory, which a network does not offer.
   const cluster::Link* const link = cluster::Fabric(problem.cluster, problem.job.gpus).outermost({layout.tp, 1});
   return software.framework.overlap.tensor > 0 && link->kind != cluster::LinkKind::Network;
@@ -156,7 +159,8 @@ Software settled(const Problem& problem, const Plan& plan) {
     // An empty list would stand for the default modules.
     if (auto modules = modules_in(problem.model, RecomputedModules(software, scope)); !modules.empty())
       software.recompute_modules = std::move(modules);
-    software.selective = Software().selective;
+  } else if (plan.recomputes_feed_forward && recompute_scopes(software, layout.recompute).size() > 1) {
+    software.selective = framework::Selective::FeedForward;
   }
   return software;
 }

@@ -103,7 +103,8 @@ void refuse_fixed_settings(const Partial<Software>& given, const Framework& fram
 
 void list_settings(Settings& settings, Software& software) {
   settings.add("--precision", software.precision, "TYPE", "{}").by_default("the first that the chip has");
-  settings.add("--fp8-recipe", software.fp8_recipe, "NAME", "{}").by_default("mxfp8 on Blackwell, else tensorwise");
+  settings.add("--fp8-recipe", software.fp8_recipe, "NAME", "{}")
+      .by_default("mxfp8 on Blackwell, else mostly tensorwise");
   settings.add("--attention", software.attention, "KERNEL", "{}");
   settings
       .add("--dispatch", software.dispatch, "KIND",

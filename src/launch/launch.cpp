@@ -20,7 +20,7 @@ void Export::refuse_if(bool condition, std::string_view what, std::string_view f
 void Export::refuse_model_if(bool condition, std::string_view what) const {
   if (!condition) return;
   refuse(fmt::format("{}, as in {}", what, quote(model.name)),
-         "--to deepspeed and --to trl run any model that transformers has");
+         "--to trl and --to deepspeed take their models from transformers");
 }
 
 bool Export::recomputes_partly() const {

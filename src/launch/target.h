@@ -37,8 +37,6 @@ struct CloudRun {
 
 /// What a SkyPilot task adds to a step.
 struct CloudSetup {
-  /// Only for a target that cost/rent/installation.cpp has no row for.
-  std::string install;
   /// Shell words for the step's command: all that it needs to train, save and resume. The task asks its user for each
   /// variable that they require as `${NAME:?}`.
   std::string arguments;
@@ -93,7 +91,7 @@ struct Target {
   bool loads_weights = false;
 };
 
-// Each is defined in the file of its name, or in runners.cpp.
+// Each is defined in the folder or the file of its name, or in runners.cpp.
 Target caravan_target();
 Target deepspeed_target();
 Target generic_target();

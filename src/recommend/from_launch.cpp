@@ -42,7 +42,8 @@ Partial<ProblemRequest> for_any_layout(Partial<ProblemRequest> problem) {
   ProblemRequest plain;
   Settings defaults(plain);
   Settings settings(problem);
-  for (const char* flag : {"--selective", "--recompute-modules", "--cp-comm", "--tp-overlap", "--ep-overlap"}) {
+  for (const char* flag :
+       {"--selective", "--recompute-modules", "--cp-comm", "--overlap", "--tp-overlap", "--ep-overlap"}) {
     if (settings.at(flag).origin() == Origin::EarlierRun)
       settings.at(flag).set(defaults.at(flag).value(), Origin::Default);
   }

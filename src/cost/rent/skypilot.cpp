@@ -115,8 +115,7 @@ class TaskWriter {
                                .epochs = task_.workload.tokens_estimated ? std::optional(task_.epochs) : std::nullopt,
                                .checkpoints_kept = kCheckpointsKept};
     launch::CloudSetup runtime = target_.runner.value().on_cloud(run);
-    installation_ =
-        installation_for(planned, run).value_or(Installation{.setup = runtime.install, .needs_workdir = true});
+    installation_ = installation_for(planned, run).value_or(Installation{.needs_workdir = true});
     notes_ = {installation_.note, runtime.note};
     if (id_) notes_.push_back(fmt::format("if {} is gated or private, add --secret HF_TOKEN", id_->text()));
 

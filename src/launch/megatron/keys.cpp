@@ -108,6 +108,7 @@ constexpr std::string_view kIdleFlags =
     "use-cpu-initialization no-initialization disable-gloo-process-groups no-barrier-with-level-1-timing loss-scale "
     "initial-loss-scale min-loss-scale loss-scale-window hysteresis apply-layernorm-1p apply-query-key-layer-scaling "
     "no-query-key-layer-scaling attention-softmax-in-fp32 openai-gelu glu-linear-offset no-masked-softmax-fusion "
+    "no-bias-dropout-fusion "
     "no-async-tensor-model-parallel-allreduce mtp-loss-scaling-factor moe-router-load-balancing-type moe-z-loss-coeff "
     "moe-router-dtype moe-router-bias-update-rate moe-input-jitter-eps moe-token-drop-policy moe-apply-probs-on-input "
     "muon-scale-mode muon-extra-scale-factor muon-nesterov fp8-margin fp8-interval fp8-amax-history-len "

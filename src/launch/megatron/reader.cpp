@@ -9,7 +9,7 @@
 #include "launch/megatron/keys.h"
 #include "launch/megatron/stated_model.h"
 #include "launch/megatron/stated_settings.h"
-#include "launch/shell_script.h"
+#include "launch/shell/script.h"
 
 namespace caravan::launch {
 namespace {

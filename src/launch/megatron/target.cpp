@@ -18,11 +18,9 @@ JobStep megatron_step(const Export& /*planned*/, const std::string& launch) {
 }
 
 CloudSetup megatron_on_cloud(const CloudRun& run) {
-  return {
-      "",
-      fmt::format(R"(--data-path "$DATA" --train-iters {} --save /checkpoints --load /checkpoints --save-interval {})",
-                  run.steps, run.checkpoint_every),
-      "launch the task from a checkout of Megatron-LM; add its installation to setup, and a tokenizer and --lr to run"};
+  return {.arguments = fmt::format(
+              R"(--data-path "$DATA" --train-iters {} --save /checkpoints --load /checkpoints --save-interval {})",
+              run.steps, run.checkpoint_every)};
 }
 
 }  // namespace

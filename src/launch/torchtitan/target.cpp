@@ -4,7 +4,7 @@
 
 #include "launch/torchtitan/arguments.h"
 #include "launch/torchtitan/module.h"
-#include "launch/torchtitan/read.h"
+#include "launch/torchtitan/reader.h"
 #include "launch/torchtitan/rule.h"
 
 namespace caravan::launch {

@@ -4,7 +4,7 @@
 
 #include "base/spelling.h"
 #include "base/text.h"
-#include "launch/shell_script.h"
+#include "launch/shell/script.h"
 #include "launch/trl/job.h"
 #include "launch/trl/yaml.h"
 

@@ -2,7 +2,7 @@
 
 #include "fuzz/support.h"
 #include "launch/reading.h"
-#include "launch/shell_script.h"
+#include "launch/shell/script.h"
 #include "model/totals.h"
 
 namespace caravan::fuzz {

@@ -1,4 +1,4 @@
-#include "launch/shell_script.h"
+#include "launch/shell/script.h"
 
 #include <utility>
 

@@ -1,4 +1,4 @@
-#include "launch/torchtitan/read.h"
+#include "launch/torchtitan/reader.h"
 
 #include <algorithm>
 #include <cmath>

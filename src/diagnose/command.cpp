@@ -115,7 +115,7 @@ void predict(Partial<RunSettings> run, const TrainingLog& log, const model::Mode
   const Layout layout = completed(run->layout, framework.rules.zero_stages.front());
   framework::Rulebook(problem.job, problem.model, framework).require_legal(layout);
   fill_in(defaults_of(problem, layout), run, diagnosis);
-  forget(run, {"--recompute-modules", "--cp-comm", "--tp-overlap", "--ep-overlap"});
+  plan::forget_what_suits_one_layout(Settings(run));
   const framework::Software for_others = choose_software(run->problem.software, cluster.accelerator, model);
   diagnosis.comparison = compare(problem, layout, diagnosis.measured.step_time, for_others);
 }

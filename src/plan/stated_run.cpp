@@ -112,4 +112,14 @@ std::vector<StatedRun::Taken> StatedRun::fill_in(Settings& settings) const {
   return taken;
 }
 
+void forget_what_suits_one_layout(Settings settings) {
+  framework::Software plain;
+  Settings defaults(plain);
+  for (const char* flag :
+       {"--selective", "--recompute-modules", "--cp-comm", "--overlap", "--tp-overlap", "--ep-overlap"}) {
+    if (settings.at(flag).origin() == Origin::EarlierRun)
+      settings.at(flag).set(defaults.at(flag).value(), Origin::Default);
+  }
+}
+
 }  // namespace caravan::plan

@@ -82,4 +82,8 @@ class StatedRun {
   std::vector<Statement> statements_;
 };
 
+/// Leaves open those settings of the software that were stated but follow from a layout, so that a search may change
+/// them.
+void forget_what_suits_one_layout(Settings settings);
+
 }  // namespace caravan::plan

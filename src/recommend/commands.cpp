@@ -140,7 +140,8 @@ Ranking plan_from_launch(PlanRequest request) {
   if (request.gpus) typed.set(&ProblemRequest::gpus, request.gpus->low);
   if (request.nodes) typed.set(&ProblemRequest::nodes, request.nodes->low);
   const LaunchedJob job = read_job(request.from.value(), typed, {});
-  request.problem = for_any_layout(job.problem);
+  request.problem = job.problem;
+  plan::forget_what_suits_one_layout(Settings(request.problem));
   if (job.problem->gpus) request.gpus = {*job.problem->gpus};
   Ranking ranking = answer_plan(request, job.config);
 

@@ -38,16 +38,4 @@ LaunchedJob read_job(const std::string& path, const Partial<ProblemRequest>& pro
           {.path = path, .unread = std::move(stated.unread)}};
 }
 
-Partial<ProblemRequest> for_any_layout(Partial<ProblemRequest> problem) {
-  ProblemRequest plain;
-  Settings defaults(plain);
-  Settings settings(problem);
-  for (const char* flag :
-       {"--selective", "--recompute-modules", "--cp-comm", "--overlap", "--tp-overlap", "--ep-overlap"}) {
-    if (settings.at(flag).origin() == Origin::EarlierRun)
-      settings.at(flag).set(defaults.at(flag).value(), Origin::Default);
-  }
-  return problem;
-}
-
 }  // namespace caravan::recommend

@@ -19,7 +19,4 @@ struct LaunchedJob {
 LaunchedJob read_job(const std::string& path, const Partial<plan::ProblemRequest>& problem,
                      const layout::LayoutChoices& layout);
 
-/// The same software, with those of its settings left open that follow from a layout, so that a search may change them.
-Partial<plan::ProblemRequest> for_any_layout(Partial<plan::ProblemRequest> problem);
-
 }  // namespace caravan::recommend

@@ -386,7 +386,19 @@ class Calibration(Record):
 class Diagnosis(Record):
     """A real run beside its prediction. The columns of speed are the measured ones."""
 
-    format: Literal["megatron-lm", "megatron-deepspeed", "primus", "torchtitan", "caravan"] | None
+    format: (
+        Literal[
+            "megatron-lm",
+            "megatron-deepspeed",
+            "primus",
+            "torchtitan",
+            "caravan",
+            "nemo",
+            "megatron-bridge",
+            "transformers",
+        ]
+        | None
+    )
     step_time_s: float
     tokens_per_s: float | None
     mfu: float | None
@@ -396,6 +408,8 @@ class Diagnosis(Record):
     predicted = Part[Plan | None]()
     findings = Part[list[str]]()
     better = Part[Better | None]()
+    changes = Part[list[Change]]()
+    faster_settings = Part[list[FasterSetting]]()
     calibration = Part[Calibration | None]()
     inputs = Part[list[dict[str, Any]]]()
     missing = Part[list[str]]()
@@ -455,6 +469,7 @@ class RentOption(behaviour.RentOption):
     goodput: float
     checkpoint_interval_s: float | None
     precision: Literal["bf16", "fp16", "fp8", "fp32", "nvfp4"]
+    framework: str
     tp: int
     cp: int
     pp: int
@@ -486,7 +501,7 @@ class RentOption(behaviour.RentOption):
 
 
 class Rejection(Record):
-    reason: Literal["precision", "layout", "memory", "quota", "interruptions", "deadline", "budget"]
+    reason: Literal["precision", "framework", "layout", "memory", "quota", "interruptions", "deadline", "budget"]
     offers: int
     provider: str
     instance: str

@@ -96,7 +96,7 @@ def run_planner(planner: Path, *words: str) -> str:
 def measure_quietly(framework: str, launch: Path, gpus: int, micro_batches: int) -> dict[str, Any]:
     warnings.simplefilter("ignore")
     os.dup2(2, 1)  # the frameworks' logs stay out of the table
-    return importlib.import_module(f"launch_memory_{framework}").measure(launch, gpus, micro_batches)
+    return dict(importlib.import_module(f"launch_memory_{framework}").measure(launch, gpus, micro_batches))
 
 
 def measure(framework: str, launch: Path, gpus: int, micro_batches: int) -> dict[str, Any]:

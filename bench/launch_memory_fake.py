@@ -1,3 +1,4 @@
+# mypy: allow-subclassing-any
 """Counts the live bytes of fake tensors, and stands in for the GPU kernels that a CPU would replace by larger ones."""
 
 import contextlib

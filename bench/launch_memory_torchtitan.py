@@ -1,3 +1,4 @@
+# mypy: disable-error-code="import-not-found,attr-defined"
 """Runs an exported torchtitan config in torchtitan's own engine, as one rank of a fake process group."""
 
 import os

@@ -1,3 +1,4 @@
+# mypy: disable-error-code="import-not-found,import-untyped,assignment"
 """Runs an exported TRL script's own trainer, as one rank of a fake process group."""
 
 import os

@@ -53,8 +53,8 @@ bool is_dense_activation(const Operation& operation) {
 }
 
 /// Recomputes the operation at `i`, or drops what it saves, as far as modules smaller than a block ask for that.
-void recompute_within(const RecomputedModules& modules, const OperationEstimator& estimator, Block block, std::size_t i,
-                      Cost& cost) {
+void recompute_within(const Problem& problem, const RecomputedModules& modules, const OperationEstimator& estimator,
+                      Block block, std::size_t i, Cost& cost) {
   const Operation& operation = block[i];
   const auto* core = std::get_if<model::CoreAttention>(&operation.work);
   if (core != nullptr && modules.has(Module::CoreAttention)) {
@@ -62,9 +62,14 @@ void recompute_within(const RecomputedModules& modules, const OperationEstimator
     const std::int64_t inputs = core->heads * core->key_dim + core->kv_heads * (core->key_dim + core->value_dim);
     keep_only(cost, estimator.size(inputs, operation, true));
   }
+  // Transformer Engine fuses a norm into the GEMM after it, which leaves only those before MLA and experts to name.
+  const auto stands_alone = [&](const Operation& norm) {
+    return !problem.software.framework.design.selective_by_module ||
+           (&norm == block.data() && (std::ranges::any_of(block, is_latent) || std::ranges::any_of(block, is_routed)));
+  };
   const auto cheap = [&](const Operation& each) {
     return is_stream(each, Kind::Norm)
-               ? modules.has(Module::Norms)
+               ? modules.has(Module::Norms) && stands_alone(each)
                : is_stream(each, Kind::Activation) &&
                      (each.routed() ? modules.has(Module::ExpertActivation) : modules.has_other_activations());
   };
@@ -130,7 +135,10 @@ void recompute_between_gemms(const OperationEstimator& estimator, const model::O
 
 Cost estimate_block(const Problem& problem, const OperationEstimator& estimator, Block block, RecomputeScope scope) {
   const RecomputedModules modules(problem.software, scope);
-  const bool whole = scope == RecomputeScope::FeedForward && std::ranges::none_of(block, mixes_tokens) &&
+  const bool is_feed_forward =
+      std::ranges::none_of(block, mixes_tokens) &&
+      std::ranges::any_of(block, [](const Operation& each) { return is_stream(each, Kind::Activation); });
+  const bool whole = scope == RecomputeScope::FeedForward && is_feed_forward &&
                      modules.has(std::ranges::any_of(block, is_routed) ? Module::Moe : Module::Mlp);
   Cost total;
   Bytes outputs;
@@ -142,7 +150,7 @@ Cost estimate_block(const Problem& problem, const OperationEstimator& estimator,
     if (matmul != nullptr && matmul->split != model::Split::None) gathered = matmul->split == model::Split::Output;
 
     if (scope == RecomputeScope::CheapParts || (scope == RecomputeScope::FeedForward && !whole))
-      recompute_within(modules, estimator, block, i, cost);
+      recompute_within(problem, modules, estimator, block, i, cost);
     if (scope == RecomputeScope::AlternateGemms) outputs += recompute_alternately(estimator, operation, cost);
     total.add(cost);
   }

@@ -37,7 +37,9 @@ std::vector<RecomputeScope> recompute_scopes(const framework::Software& software
   }
   if (software.selective == framework::Selective::FeedForward || software.framework.design.selective_feed_forward)
     return {RecomputeScope::FeedForward};
-  if (software.selective == framework::Selective::CheapParts || software.attention == framework::AttentionKernel::Eager)
+  // Experts that are recomputed cannot overlap.
+  if (software.selective == framework::Selective::CheapParts || software.ep_overlap == true ||
+      software.attention == framework::AttentionKernel::Eager)
     return {RecomputeScope::CheapParts};
   return {RecomputeScope::CheapParts, RecomputeScope::FeedForward};
 }

@@ -69,9 +69,10 @@ void refuse_unhandled(const Target& target, const Export& planned) {
     std::string what = join(setting.words(), " ");
     if (target.write == nullptr) what += fmt::format(" with {}", target.help);
     std::vector<std::string> remedy = by_default.words();
-    if (remedy.empty() && handled != nullptr) remedy = {setting.flag(), handled->values.front()};
-    planned.refuse(what,
-                   remedy.empty() ? "plan again without " + setting.flag() : "plan again with " + join(remedy, " "));
+    if (remedy.empty() && handled != nullptr && !setting.is_switch())
+      remedy = {setting.flag(), handled->values.front()};
+    planned.refuse(what, remedy.empty() ? "plan again without " + setting.words().front()
+                                        : "plan again with " + join(remedy, " "));
   });
 }
 

@@ -12,6 +12,7 @@ from plans import changed_preset, save
 
 MOE = "mixtral-8x7b --ep 8"
 DENSE = "llama-3.1-8b"
+DISPATCHERS = ["flat", "dedup", "as-routed", "auto", "deepep", "hybridep", "allgather"]
 # For each setting, a plan in which it matters, and values away from its default.
 CHANGES = {
     "--tp": (f"{DENSE} --no-sequence-parallel", ["--tp 2"]),
@@ -22,6 +23,7 @@ CHANGES = {
     "--etp": (MOE, ["--etp 2"]),
     "--micro-batch": (DENSE, ["--micro-batch 2"]),
     "--zero": (DENSE, ["--zero 3"]),
+    "--shard-degree": (DENSE, ["--shard-degree 8"]),
     "--recompute": (DENSE, ["--recompute selective", "--recompute full"]),
     "--offload": (DENSE, ["--offload optimizer", "--offload activations", "--offload all"]),
     "--sequence-parallel": (f"{DENSE} --tp 2", ["--no-sequence-parallel"]),
@@ -31,13 +33,23 @@ CHANGES = {
     "--recomputed-per-chunk": (f"{DENSE} --recompute full", ["--recomputed-per-chunk 5"]),
     "--precision": (DENSE, ["--precision fp32", "--precision fp16", "--precision fp8"]),
     "--attention": (DENSE, ["--attention eager"]),
-    "--dispatch": (MOE, ["--dispatch flat", "--dispatch dedup", "--dispatch as-routed", "--dispatch auto"]),
+    "--fp8-recipe": (f"{DENSE} --precision fp8", ["--fp8-recipe blockwise"]),
+    "--dispatch": (f"{MOE} --dispatch alltoall", [f"--dispatch {kind}" for kind in DISPATCHERS]),
+    "--tp-overlap": (f"{DENSE} --tp 2 --framework megatron", ["--no-tp-overlap"]),
+    "--ep-overlap": (f"{MOE} --zero 1 --framework megatron", ["--no-ep-overlap"]),
+    "--cp-comm": (f"{DENSE} --cp 2", ["--cp-comm all-to-all"]),
+    "--cuda-graphs": (f"{DENSE} --zero 1 --framework megatron", ["--cuda-graphs"]),
+    "--compile": (f"{DENSE} --framework trl", ["--compile"]),
+    "--fused-loss": (f"{DENSE} --framework trl", ["--no-fused-loss"]),
+    "--grouped-gemm": ("mixtral-8x7b", ["--no-grouped-gemm"]),
+    "--permute-fusion": ("mixtral-8x7b", ["--no-permute-fusion"]),
+    "--recompute-modules": (f"{MOE} --recompute selective", ["--recompute-modules moe"]),
     "--overlap": (DENSE, ["--no-overlap"]),
     "--selective": (f"{DENSE} --recompute selective --attention eager", ["--selective feed-forward"]),
     "--method": (DENSE, ["--method lora", "--method qlora"]),
     "--lora-rank": (f"{DENSE} --method lora", ["--lora-rank 4"]),
     "--lora-targets": (f"{DENSE} --method lora", ["--lora-targets o_proj"]),
-    "--routing": ("mixtral-8x7b", ["--routing capacity", "--routing dropless"]),
+    "--routing": ("mixtral-8x7b", ["--routing capacity", "--routing balanced"]),
     "--routing-skew": (MOE, ["--routing-skew 1.5"]),
     "--optimizer": (DENSE, ["--optimizer muon", "--optimizer sgd"]),
     "--state-precision": (DENSE, ["--state-precision bf16", "--state-precision int8"]),
@@ -47,7 +59,7 @@ CHANGES = {
 }
 CASES = [(flag, plan, change) for flag, (plan, changes) in CHANGES.items() for change in changes]
 CASES += [("--selective", f"{DENSE} --recompute selective", "--selective feed-forward")]
-ASSUMPTIONS = {"--routing dropless", "--routing-skew 1.5", "--token-size 2B"}
+ASSUMPTIONS = {"--routing balanced", "--routing-skew 1.5", "--token-size 2B"}
 # What these do without being told.
 ALREADY_SO = {
     (target, f"--dispatch {kind}")
@@ -89,7 +101,7 @@ def exports(tmp_path_factory: pytest.TempPathFactory) -> Callable[..., Exports]:
         for target, words in targets().items():
             done = run("export", plan, words, "--json", code=(0, 2))
             if done.returncode == 2:
-                assert re.search("cannot express .*; (plan again with|use --to|--to deepspeed)", done.stderr)
+                assert re.search("cannot express .*; (plan again with|use --to|--to trl)", done.stderr)
                 found[target] = None
                 continue
             launch = json.loads(done.stdout)
@@ -115,7 +127,9 @@ def test_a_setting_changes_the_launch_or_is_refused(
     before, after = (exports(flags, with_carried_plan=is_layout) for flags in (plan, f"{plan} {change}"))
     assert any(before.values())
     if change in ASSUMPTIONS:
-        assert after == before
+        # DeepSpeed's config has no comments, so it keeps them under a key that DeepSpeed passes over.
+        assert change in after["deepspeed"]
+        assert {**after, "deepspeed": None} == {**before, "deepspeed": None}
         return
     unchanged = {target for target, launch in after.items() if launch is not None and launch == before[target]}
     assert unchanged == {target for target, own in ALREADY_SO if own == change and before[target]}
@@ -126,7 +140,7 @@ def test_a_setting_changes_the_launch_or_is_refused(
     [
         (f"{DENSE} --no-overlap", "torchtitan", "--no-overlap; plan again with --overlap"),
         (f"{MOE} --dispatch auto", "megatron", "--dispatch auto; plan again with --dispatch flat"),
-        (f"{MOE} --dispatch dedup --routing capacity", "megatron", "capacity; plan again with --dispatch flat"),
+        (f"{MOE} --dispatch dedup --routing capacity", "megatron", "capacity; plan again with --dispatch alltoall"),
         (f"{DENSE} --gradient-precision fp16", "megatron", "plan again with --gradient-precision bf16"),
         (f"{DENSE} --no-overlap --framework torchtitan", "slurm", "--no-overlap; plan again with --overlap"),
         (f"{DENSE} --loss-chunks 4", "trl", "--loss-chunks 4; plan again without --loss-chunks"),

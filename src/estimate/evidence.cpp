@@ -17,19 +17,19 @@ bool resembles_measured_runs(const Problem& problem, const layout::Layout& layou
          layout.shard_degree == 0 && (layout.ep > 1 || !could_spread_experts);
 }
 
-/// It grows with the share of the step that is not plain compute, with experts, and with what no run has shown. The
-/// last figure is assumed; published layouts of a kind that the fit lacked have been up to twice as slow as predicted.
+/// It grows with the share of the step that is not plain compute, with experts, and with what no run has shown. Those
+/// last figures are assumed: with experts, FSDP has been measured at anything from the speed of EP to half of it.
 double likely_error(const Problem& problem, const Plan& plan) {
   using schedule::Phase;
   constexpr double kExperts = 1.5;
   constexpr double kUnprovenHardware = 0.2;
-  constexpr double kUnprovenLayout = 0.25;
+  const double unproven_layout = problem.model.experts() > 0 ? 0.35 : 0.15;
   const Seconds compute = plan.phases[Phase::Forward] + plan.phases[Phase::Backward];
   const double known = problem.software.framework.speed.uncertainty * (2 - compute / plan.step_time) *
                        (problem.model.experts() > 0 ? kExperts : 1);
   const bool backed = problem.cluster.backed() && problem.software.precision != cluster::Precision::Nvfp4;
   return std::exp(std::hypot(known, backed ? 0 : kUnprovenHardware,
-                             resembles_measured_runs(problem, plan.layout) ? 0 : kUnprovenLayout));
+                             resembles_measured_runs(problem, plan.layout) ? 0 : unproven_layout));
 }
 
 }  // namespace caravan::estimate

@@ -52,14 +52,23 @@ framework::Footprint footprint_of(const Problem& problem, const layout::Layout& 
   return footprint;
 }
 
-/// The standard deviation of 128 or more experts' loads over their mean. A balancing loss leaves much of it: that
-/// figure is fitted to Qwen3-235B's runs with and without forced balance. A bias corrects every step; DeepSeek-V3's own
-/// run fits 0.17, which is rounded up for batches less varied than theirs.
-double load_spread(const Problem& problem) {
-  constexpr double kUnderLoss = 1.03;
-  constexpr double kUnderBias = 0.25;
-  return problem.software.framework.speed.load_spread.value_or(problem.model.balanced_by_bias ? kUnderBias
-                                                                                              : kUnderLoss);
+/// The standard deviation of the experts' loads over their mean, in the tokens that one set of experts gets at a time.
+double load_spread(const Problem& problem, const layout::Layout& layout) {
+  const double experts = problem.model.experts();
+  if (const std::optional<double> own = problem.software.framework.speed.load_spread)
+    return *own * std::min(1.0, experts / 128);
+  // What stays over a whole corpus. Under a balancing loss that is OLMoE's on C4; a bias corrects most of it.
+  constexpr double kUnderLoss = 0.41;
+  constexpr double kUnderBias = 0.1;
+  // Each sequence also has experts of its own, which evens out over many. This is fitted to Qwen3-235B's runs with and
+  // without forced balance, and OLMoE's layers reach it on code alone.
+  constexpr double kOfOneSequence = 1.2;
+  const double sequences =
+      layout.micro_batch * std::max(1.0, static_cast<double>(layout.ep) * layout.etp / layout.tp / layout.cp);
+  // Few experts cannot specialise as far: Mixtral's 8 spread by 0.1 on C4.
+  const double fineness = std::sqrt(std::min(1.0, experts / 64));
+  return fineness *
+         std::hypot(problem.model.balanced_by_bias ? kUnderBias : kUnderLoss, kOfOneSequence / std::sqrt(sequences));
 }
 
 }  // namespace
@@ -73,12 +82,9 @@ double worst_routing_skew(const model::Model& model, const layout::Layout& layou
 double routing_skew(const Problem& problem, const layout::Layout& layout) {
   const framework::Software& software = problem.software;
   if (layout.ep == 1 || (software.routing != framework::Routing::Dropless && !software.routing_skew)) return 1;
-  // Few experts stay evenly loaded: Mixtral's busiest of 8 gets 1.1 times the mean, and OLMoE's of 64 gets 2.5 to 3.
-  constexpr double kManyExperts = 128;
-  const double experts = problem.model.experts();
-  const double spread = load_spread(problem) * std::min(1.0, experts / kManyExperts);
   // A rank's load sums its experts' loads; the largest of n normal values lies about sqrt(2 ln n) deviations up.
-  const double deviation = spread / std::sqrt(experts / layout.ep);
+  const double deviation =
+      load_spread(problem, layout) / std::sqrt(static_cast<double>(problem.model.experts()) / layout.ep);
   return std::min(software.routing_skew.value_or(1 + deviation * std::sqrt(2 * std::log(layout.ep))),
                   worst_routing_skew(problem.model, layout));
 }

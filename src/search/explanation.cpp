@@ -12,6 +12,8 @@ bool ties(const estimate::Plan& best, const estimate::Plan& other) {
   for (const auto phase : all_values<schedule::Phase>())
     differing += std::abs((other.phases[phase] - best.phases[phase]).value());
   const estimate::Plan& faster = other.step_time < best.step_time ? other : best;
+  const estimate::Plan& slower = &faster == &best ? other : best;
+  if (slower.slowest_likely <= faster.slowest_likely) return true;
   const double error = faster.slowest_likely / faster.step_time - 1;
   return std::abs((other.step_time - best.step_time).value()) <=
          kTieFloor * faster.step_time.value() + error * differing;

@@ -181,11 +181,12 @@ class Search {
   /// Whether a layout offloads or recomputes unasked, although the search has it without, fitting and no slower than
   /// `plan`. Such layouts would only crowd the ranking.
   bool needless(const Layout& layout, const Branch& branch, const Plan& plan) const {
+    constexpr double kRounding = 1 + 1e-9;
     const auto serves = [&](const Layout& simpler, const Branch& its_branch) {
       if (std::ranges::count(space_.savers(simpler), simpler) == 0 || !is_within_limits(problem_, simpler))
         return false;
       const auto as_good = [&](Score score) {
-        return score.shortfall == Bytes(0) && (!plan.fits() || score.time <= plan.step_time);
+        return score.shortfall == Bytes(0) && (!plan.fits() || score.time <= plan.step_time * kRounding);
       };
       return best_split(simpler, its_branch, estimator_.in_context(its_branch.parts, simpler), as_good).has_value();
     };

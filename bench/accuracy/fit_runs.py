@@ -23,11 +23,11 @@ Array = NDArray[np.float64]
 ROBUST = 0.03
 # The share of the fitted runs that a range should hold. Unseen runs fall outside it a little more often.
 COVERAGE = 0.885
-# torchtitan's profile is of its current release. Its published runs had another selective policy, and are fitted with that.
-POLICIES = ("selective_saves_gemms = true", "selective_saves_gemms = false")
+# torchtitan's profile has the defaults of its current release. Its published runs are fitted with those that they had.
+DEFAULTS = ("selective_saves_gemms = true\nloss_chunks = 8", "selective_saves_gemms = false\nloss_chunks = 1")
 
 
-def with_policy(texts: dict[str, str], old: str, new: str) -> dict[str, str]:
+def with_defaults(texts: dict[str, str], old: str, new: str) -> dict[str, str]:
     return {name: text.replace(old, new) for name, text in texts.items()}
 
 
@@ -51,7 +51,7 @@ def residuals_of(run: Run, prediction: Prediction) -> list[float]:
 
 class Fit:
     def __init__(self, planner: Planner, runs: list[Run]) -> None:
-        self.planner, self.runs, self.texts = planner, runs, with_policy(read_presets(), *POLICIES)
+        self.planner, self.runs, self.texts = planner, runs, with_defaults(read_presets(), *DEFAULTS)
         self.constants = find_constants(self.texts, "fitted")
         priors, self.pull, most = np.array([prior_of(constant) for constant in self.constants]).T
         self.priors, self.most = np.log(priors), np.log(most)
@@ -158,7 +158,7 @@ def main() -> None:
     texts = fit.texts | with_values(fit.texts, values, digits=3)
     predictions = fit.planner.ask(presets=texts, runs=fit.everything, search=True)
     texts |= with_values(texts, uncertainties(texts, runs, predictions), digits=2)
-    texts = with_policy(texts, *reversed(POLICIES))
+    texts = with_defaults(texts, *reversed(DEFAULTS))
     write_presets(texts)
     show(f"{len(fit.constants)} constants", score(runs, fit.planner.ask(presets=texts, runs=fit.everything)))
 

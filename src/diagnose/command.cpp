@@ -117,7 +117,8 @@ void predict(Partial<RunSettings> run, const TrainingLog& log, const model::Mode
   fill_in(defaults_of(problem, layout), run, diagnosis);
   plan::forget_what_suits_one_layout(Settings(run));
   const framework::Software for_others = choose_software(run->problem.software, cluster.accelerator, model);
-  diagnosis.comparison = compare(problem, layout, diagnosis.measured.step_time, for_others);
+  diagnosis.comparison =
+      compare(problem, layout, diagnosis.measured.step_time, for_others, {log.settings.other_spellings});
 }
 
 void save(const Request& request, const TrainingLog& log, Diagnosis& diagnosis) {

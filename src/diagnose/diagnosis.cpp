@@ -156,7 +156,7 @@ void add_from_comparison(const Measurement& measured, const Comparison& comparis
 }
 
 /// The run's own launch holds its model, so only the layout must be one that the framework can express.
-void add_better_layout(Comparison& run, const framework::Software& software) {
+void add_better_layout(Comparison& run, const framework::Software& software, const launch::Dialect& dialect) {
   estimate::Problem problem = run.problem;
   problem.software = software;
   problem.limits.headroom = search::default_headroom(problem);
@@ -170,7 +170,7 @@ void add_better_layout(Comparison& run, const framework::Software& software) {
   const estimate::Plan& best = plans.front();
   if (!best.fits() || best.step_time >= (1 - kNotable) * run.predicted.step_time) return;
   run.better = best;
-  run.changes = launch::changes_between(launch::Planned{run.problem, run.predicted}, {problem, best});
+  run.changes = launch::changes_between(launch::Planned{run.problem, run.predicted}, {problem, best}, dialect);
 }
 
 /// Beyond this, the run is not the one described.
@@ -199,7 +199,7 @@ cluster::Cluster scaled(cluster::Cluster cluster, double factor) {
 }  // namespace
 
 Comparison compare(const estimate::Problem& problem, const layout::Layout& layout, Seconds step_time,
-                   const framework::Software& for_others) {
+                   const framework::Software& for_others, const launch::Dialect& dialect) {
   Comparison result{problem, estimate::Estimator(problem).estimate(layout)};
   const estimate::Plan& predicted = result.predicted;
   const auto flops = [&](model::Masking masking) {
@@ -209,8 +209,8 @@ Comparison compare(const estimate::Problem& problem, const layout::Layout& layou
   result.unmasked_mfu = result.mfu * (flops(model::Masking::Unmasked) / flops(model::Masking::Causal));
   result.within_range = step_time >= predicted.fastest_likely && step_time <= predicted.slowest_likely;
   result.unexplained = step_time - predicted.step_time;
-  result.faster = launch::faster_settings({problem, predicted});
-  add_better_layout(result, for_others);
+  result.faster = launch::faster_settings({problem, predicted}, dialect);
+  add_better_layout(result, for_others, dialect);
   return result;
 }
 

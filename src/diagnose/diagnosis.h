@@ -7,7 +7,7 @@
 #include "diagnose/measurement.h"
 #include "estimate/plan.h"
 #include "estimate/problem.h"
-#include "plan/change.h"
+#include "launch/advice.h"
 
 namespace caravan::diagnose {
 
@@ -35,7 +35,7 @@ struct Comparison {
 
 /// The layout must be legal. `for_others` is the run's software without what holds only for its own layout.
 Comparison compare(const estimate::Problem& problem, const layout::Layout& layout, Seconds step_time,
-                   const framework::Software& for_others);
+                   const framework::Software& for_others, const launch::Dialect& dialect);
 
 /// What stands out in a run and its likely causes, one sentence each.
 std::vector<std::string> findings(const Measurement& measured, const std::optional<Comparison>& comparison);

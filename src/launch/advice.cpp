@@ -10,12 +10,12 @@
 namespace caravan::launch {
 namespace {
 
-std::vector<Argument> arguments_of(const Planned& planned) {
+std::vector<Argument> arguments_of(const Planned& planned, const Dialect& dialect) {
   const Target* const target = target_of(planned.problem.software.framework);
   if (target == nullptr || target->arguments == nullptr) return {};
   estimate::Problem problem = planned.problem;
   problem.software = estimate::settled(planned.problem, planned.plan);
-  return target->arguments(problem, planned.plan);
+  return (dialect.arguments != nullptr ? dialect.arguments : target->arguments)(problem, planned.plan);
 }
 
 std::optional<std::string> value_in(const std::vector<Argument>& arguments, const std::string& name) {
@@ -23,11 +23,27 @@ std::optional<std::string> value_in(const std::vector<Argument>& arguments, cons
   return found == arguments.end() ? std::nullopt : std::optional(found->value);
 }
 
+/// The exported arguments `before` as the user has them, where that matters on the way to `after`.
+std::vector<Argument> as_written(const std::vector<Argument>& before, const std::vector<Argument>& after,
+                                 const Dialect& dialect) {
+  std::vector<Argument> written = before;
+  const auto differs = [&](const std::string& name) { return value_in(before, name) != value_in(after, name); };
+  for (const auto& other : dialect.other_spellings) {
+    if (!other.argument.empty() && std::ranges::none_of(other.in_place_of, differs) && !differs(other.depends_on))
+      continue;
+    std::erase_if(written, [&](const Argument& each) { return std::ranges::count(other.in_place_of, each.name) > 0; });
+    if (!other.argument.empty()) written.push_back({other.argument});
+  }
+  return written;
+}
+
 }  // namespace
 
-std::vector<plan::Change> changes_between(const std::optional<Planned>& from, const Planned& to) {
-  const std::vector<Argument> before = from ? arguments_of(*from) : std::vector<Argument>();
-  const std::vector<Argument> after = arguments_of(to);
+std::vector<plan::Change> changes_between(const std::optional<Planned>& from, const Planned& to,
+                                          const Dialect& dialect) {
+  const std::vector<Argument> after = arguments_of(to, dialect);
+  const std::vector<Argument> before =
+      from ? as_written(arguments_of(*from, dialect), after, dialect) : std::vector<Argument>();
   std::vector<plan::Change> changes;
   for (const auto& [name, value] : after) {
     if (const auto old = value_in(before, name); old != value) changes.push_back({name, old, value});
@@ -38,7 +54,7 @@ std::vector<plan::Change> changes_between(const std::optional<Planned>& from, co
   return changes;
 }
 
-std::vector<plan::FasterSetting> faster_settings(const Planned& current) {
+std::vector<plan::FasterSetting> faster_settings(const Planned& current, const Dialect& dialect) {
   constexpr double kLeastGain = 0.005;
   const Target* const target = target_of(current.problem.software.framework);
   framework::Software plain;
@@ -53,8 +69,8 @@ std::vector<plan::FasterSetting> faster_settings(const Planned& current) {
       continue;
     framework::Software settled = estimate::settled(problem, plan);
     const std::vector<std::string> words = Settings(settled).at(flag).words();
-    found.push_back(
-        {words.empty() ? flag : join(words, " "), plan.step_time, changes_between(current, {problem, plan})});
+    found.push_back({words.empty() ? flag : join(words, " "), plan.step_time,
+                     changes_between(current, {problem, plan}, {{}, dialect.arguments})});
   }
   std::ranges::stable_sort(found, {}, &plan::FasterSetting::step_time);
   return found;

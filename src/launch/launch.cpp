@@ -33,6 +33,12 @@ int Export::ranks_per_node() const {
   return ranks;
 }
 
+int Export::steps_between_saves() const {
+  constexpr double kMostSteps = 500;
+  const Seconds interval = std::min(Seconds(1800), submission.time / 4);
+  return static_cast<int>(std::clamp(interval / plan.step_time, 1.0, kMostSteps));
+}
+
 std::string Export::torchrun() const {
   const int nodes = job.gpus / ranks_per_node();
   return fmt::format(

@@ -87,6 +87,8 @@ struct Export {
   bool recomputes_partly() const;
   /// As many as fit a node and divide the job, since torchrun starts the same number everywhere.
   int ranks_per_node() const;
+  /// For a launch that saves only at intervals: few enough to lose little of an allocation.
+  int steps_between_saves() const;
   /// "torchrun" with its options for the size of the job.
   std::string torchrun() const;
   /// Comment lines, for a shell or Python, that say which plan this is and what it assumes.

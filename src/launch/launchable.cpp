@@ -38,7 +38,11 @@ void limit_to_launches(const model::Config& config, estimate::Problem& problem) 
     refusal = launch_refusal(config, plain, estimate::Estimator(plain).estimate(layout));
     if (!refusal) return;
   }
-  if (refusal) throw InputError("{}", *refusal);
+  if (!refusal) return;
+  // Here the user has a plan to make, and none to export.
+  for (std::size_t at = 0; (at = refusal->find("--to ", at)) != std::string::npos;)
+    refusal->replace(at, 4, "--framework");
+  throw InputError("{}", *refusal);
 }
 
 bool starts_from_weights(const model::Config& config, framework::Method method) {

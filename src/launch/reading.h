@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "estimate/plan.h"
 #include "model/config.h"
 #include "plan/stated_run.h"
 
@@ -18,6 +19,15 @@ struct LaunchText {
   std::optional<int> gpus;
 };
 
+/// One of a framework's own arguments, as its users write it.
+struct Argument {
+  std::string name;
+  /// Empty for a switch.
+  std::string value;
+};
+/// Those that set the layout and the software, which is settled. It refuses nothing.
+using ArgumentsOf = std::vector<Argument> (*)(const estimate::Problem& problem, const estimate::Plan& plan);
+
 struct StatedLaunch {
   /// It states the framework, and a MODEL if the launch names a preset, a folder or an id.
   plan::StatedRun run;
@@ -25,6 +35,8 @@ struct StatedLaunch {
   std::optional<model::Config> config;
   /// Each argument that may bear on the cost and was not understood, as it stands in the launch.
   std::vector<std::string> unread;
+  /// For a kind of launch that has other arguments than the export.
+  ArgumentsOf arguments = nullptr;
 };
 
 /// Recognises the framework by content, and refuses a file that is no launch.

@@ -81,6 +81,11 @@ void add_plan_notes(const Export& planned, std::vector<std::string>& notes) {
   if (!planned.plan.fits()) {
     notes.push_back(fmt::format("this plan does not fit: it lacks {} of memory", to_string(planned.plan.shortfall())));
   }
+  if (planned.model.context > 0 && planned.job.seq > planned.model.context) {
+    notes.push_back(
+        fmt::format("--seq is past the model's context of {}; the launch scales RoPE only as the config does",
+                    with_commas(planned.model.context)));
+  }
   const int full_node = planned.cluster.gpus_per_node;
   if (planned.job.gpus > full_node && planned.ranks_per_node() < full_node) {
     notes.push_back(fmt::format("{} do not fill whole nodes, so each node gets {}; the plan assumed full ones",

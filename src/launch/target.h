@@ -60,13 +60,6 @@ struct Handled {
   std::vector<std::string> values;
 };
 
-/// One of a framework's own arguments, as its users write it.
-struct Argument {
-  std::string name;
-  /// Empty for a switch.
-  std::string value;
-};
-
 struct Target {
   std::string_view name;
   /// What it prints, or else what it runs.
@@ -81,8 +74,7 @@ struct Target {
   /// All that `write` would refuse of a layout that its profile allows, alone or together with the software, so that
   /// no search offers it. What `write` refuses under every layout need not be here.
   estimate::LaunchRule rule = nullptr;
-  /// Those that set the layout and the software, which is settled. It refuses nothing.
-  std::vector<Argument> (*arguments)(const estimate::Problem& problem, const estimate::Plan& plan) = nullptr;
+  ArgumentsOf arguments = nullptr;
   /// Nothing for a file that is not of its kind.
   std::optional<StatedLaunch> (*read)(const LaunchText& launch) = nullptr;
   /// Its launch needs no code of the user's, so `plan` and `rent` may choose it on GPUs.

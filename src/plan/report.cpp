@@ -181,12 +181,13 @@ void add_given_launch(Document& document, const Answer& answer) {
   for (const Change& change : given.changes) changes.push_back(change.text());
   if (given.plan) {
     const Plan& own = *given.plan;
-    document.section().say(
-        fmt::format("{} takes {} a step, and {}. {}", printable(given.path), to_string(own.step_time),
-                    own.headroom < Bytes(0) ? fmt::format("is {} over the memory", to_string(own.headroom * -1))
-                                            : fmt::format("has {} to spare", to_string(own.headroom)),
-                    changes.empty() ? "Keep its layout."
-                                    : fmt::format("With these changes it would take {}.", to_string(best.step_time))));
+    document.section().say(fmt::format(
+        "{} takes {} a step, and {}. {}", printable(given.path), to_string(own.step_time),
+        own.headroom < Bytes(0) ? fmt::format("is {} over the memory", to_string(own.headroom * -1))
+                                : fmt::format("has {} to spare{}", to_string(own.headroom),
+                                              given.unread.empty() ? "" : " but for what was not understood"),
+        changes.empty() ? "Keep its layout."
+                        : fmt::format("With these changes it would take {}.", to_string(best.step_time))));
   }
   if (!changes.empty())
     document.section("changes", fmt::format("To change in {}:", printable(given.path))).list(changes);

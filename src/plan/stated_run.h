@@ -60,6 +60,16 @@ class StatedRun {
   /// Rounded. One that is too large stays so for every setting.
   static int to_int(double count);
 
+  /// An argument of the run's that says what an export says with others, or exported ones that the run lacks.
+  struct OtherSpelling {
+    /// Empty if the run has nothing in their place.
+    std::string argument;
+    std::vector<std::string> in_place_of;
+    /// An exported argument whose change would outdate it too.
+    std::string depends_on;
+  };
+  std::vector<OtherSpelling> other_spellings;
+
   const RunSettings& values() const { return values_; }
 
   /// Gives `run` the values that it has neither settled itself nor overridden, and lists them in the order in which

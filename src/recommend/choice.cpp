@@ -97,6 +97,11 @@ class Chooser {
                                [&](auto degree) { return request_.layout.has(degree); });
   }
 
+  bool has_typed_dispatcher() const {
+    const Partial<framework::Software>& software = request_.problem->software.settings;
+    return software.origin_of(software->dispatch) > Origin::EarlierRun;
+  }
+
   /// Without the ranking.
   Choice pose(const std::string& framework, Launched launched) const {
     plan::ProblemRequest posed = *request_.problem;
@@ -134,7 +139,14 @@ class Chooser {
 
   /// Published runs have layouts and dispatchers that no export has, and those can be asked about by typing them.
   Choice under_named(const std::string& framework) const {
-    if (!has_typed_degrees() && !request_.problem->software.settings->dispatch) return under(framework, Launched::Yes);
+    if (!has_typed_degrees() && !has_typed_dispatcher()) return under(framework, Launched::Yes);
+    if (!has_typed_degrees()) {
+      // This leaves the dispatcher out of account, and refuses whatever else no launch can express.
+      plan::ProblemRequest posed = *request_.problem;
+      posed.software.framework = framework;
+      Problem problem = make_problem(posed, model_, cluster_, gpus_);
+      launch::limit_to_launches(config_, problem);
+    }
     std::optional<Choice> launched;
     try {
       launched = pose(framework, Launched::Yes);
@@ -200,7 +212,7 @@ class Chooser {
     // This refuses what is wrong under any framework.
     Choice choice = pose("generic", Launched::No);
     search::Space(choice.problem, choice.fixed).require_layouts();
-    if (!has_typed_degrees() && !request_.problem->software.settings->dispatch) {
+    if (!has_typed_degrees() && !has_typed_dispatcher()) {
       std::string reasons;
       for (const plan::Contender& contender : refused)
         reasons += fmt::format("\n  {}: {}", contender.framework, contender.refusal);

@@ -132,6 +132,16 @@ Ranking answer_plan(const PlanRequest& request, const model::Config& config) {
   return ranking;
 }
 
+bool has_typed_software(const Partial<ProblemRequest>& typed) {
+  return !typed->software.settings.empty() || typed->software.framework || !typed->software.mtp;
+}
+
+/// Whether to change from one plan to the other would be for nothing.
+bool is_as_good(const estimate::Plan& own, const estimate::Plan& best) {
+  return own.job.seq == best.job.seq && own.job.global_batch == best.job.global_batch && own.fits() &&
+         own.headroom >= best.kept_free && own.step_time <= best.step_time * (1 + search::kTieFloor);
+}
+
 /// The launch gives the job and the software, and its own layout is what the best one is set beside.
 Ranking plan_from_launch(PlanRequest request) {
   if ((request.gpus && request.gpus->high) || (request.nodes && request.nodes->high))
@@ -147,19 +157,21 @@ Ranking plan_from_launch(PlanRequest request) {
 
   plan::GivenLaunch& given = ranking.given.emplace(job.given);
   const launch::Planned best{ranking.problem, ranking.best()};
+  const LaunchedJob written = read_job_as_written(*request.from, typed);
+  const bool is_same = ranking.problem.software.framework.base == written.problem->software.framework;
+  const launch::Dialect dialect = is_same ? job.dialect : launch::Dialect();
   try {
-    // The changes lead from what the file says, so no flag but the job's size bears on that.
-    Partial<ProblemRequest> plain = typed;
-    plain.clear(&ProblemRequest::software);
-    const auto [problem, plan] = estimate_launched(read_job(*request.from, plain, {}));
+    const auto [problem, plan] = estimate_launched(written);
     given.plan = plan;
-    const bool is_same = problem.software.framework.base == ranking.problem.software.framework.base;
-    given.changes = changes_between(is_same ? std::optional(launch::Planned{problem, plan}) : std::nullopt, best);
+    const bool asks_for_more = !request.layout.empty() || has_typed_software(typed) || !written.given.unread.empty();
+    if (asks_for_more || !is_as_good(plan, ranking.best()))
+      given.changes =
+          changes_between(is_same ? std::optional(launch::Planned{problem, plan}) : std::nullopt, best, dialect);
   } catch (const InputError& refusal) {
     complain(fmt::format("the launch cannot run as it is: {}", refusal.what()));
-    given.changes = launch::changes_between(std::nullopt, best);
+    given.changes = launch::changes_between(std::nullopt, best, dialect);
   }
-  given.faster = faster_settings(best);
+  given.faster = faster_settings(best, dialect);
   return ranking;
 }
 
@@ -193,7 +205,7 @@ Estimate run_estimate(const EstimateRequest& request) {
     const auto [problem, plan] = estimate_launched(job);
     Estimate answer = answer_estimate(request, job.config, problem, plan);
     answer.given = job.given;
-    answer.given->faster = launch::faster_settings({problem, plan});
+    answer.given->faster = launch::faster_settings({problem, plan}, job.dialect);
     return answer;
   }
   const model::Config config = model::find_config(*request.problem->model);

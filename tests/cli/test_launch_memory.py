@@ -6,21 +6,21 @@ from driver import answer
 GIB = 2**30
 JOB = "--cluster dgx-h100 --routing balanced --no-compile"
 PEAKS = [
-    ("torchtitan", "llama-3.1-8b", 8, 8192, 8, "--zero 3 --recompute selective", 47.22),
-    ("torchtitan", "llama-3.1-8b", 8, 4096, 16, "--zero 2 --recompute none --loss-chunks 8", 54.57),
+    ("torchtitan", "llama-3.1-8b", 8, 8192, 8, "--zero 3 --recompute selective --loss-chunks 1", 47.22),
+    ("torchtitan", "llama-3.1-8b", 8, 4096, 16, "--zero 2 --recompute none", 54.57),
     (
         "torchtitan",
         "llama-3.1-8b",
         16,
         8192,
         16,
-        "--tp 4 --micro-batch 4 --zero 3 --recompute selective --loss-chunks 8",
+        "--tp 4 --micro-batch 4 --zero 3 --recompute selective",
         36.02,
     ),
-    ("torchtitan", "llama-3.1-8b", 8, 8192, 8, "--zero 3 --recompute none --method lora --loss-chunks 8", 47.68),
-    ("torchtitan", "qwen3-8b", 8, 65536, 2, "--cp 4 --zero 3 --recompute full --loss-chunks 8", 25.52),
-    ("torchtitan", "qwen3-30b-a3b", 16, 4096, 16, "--ep 8 --zero 3 --recompute none --loss-chunks 8", 53.92),
-    ("torchtitan", "mixtral-8x7b", 32, 8192, 16, "--tp 2 --ep 8 --zero 3 --recompute selective", 28.88),
+    ("torchtitan", "llama-3.1-8b", 8, 8192, 8, "--zero 3 --recompute none --method lora", 47.68),
+    ("torchtitan", "qwen3-8b", 8, 65536, 2, "--cp 4 --zero 3 --recompute full", 25.52),
+    ("torchtitan", "qwen3-30b-a3b", 16, 4096, 16, "--ep 8 --zero 3 --recompute none", 53.92),
+    ("torchtitan", "mixtral-8x7b", 32, 8192, 16, "--tp 2 --ep 8 --zero 3 --recompute selective --loss-chunks 1", 28.88),
     ("trl", "llama-3.1-8b", 8, 4096, 16, "--zero 3 --recompute none", 44.27),
     ("trl", "llama-3.1-8b", 8, 8192, 32, "--micro-batch 4 --zero 2 --recompute full", 42.67),
     ("trl", "llama-3.1-8b", 1, 4096, 1, "--zero 0 --recompute none --method lora", 42.53),

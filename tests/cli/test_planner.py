@@ -84,7 +84,11 @@ def test_caravan_is_planned_only_as_it_runs():
     job = "--cluster dgx-h100 --gpus 8 --seq 64 --global-batch 8 --framework caravan"
     for flag in ("--optimizer muon", "--state-precision int8", "--loss-chunks 4"):
         assert "caravan has no choice of" in refusal("plan tiny-moe", job, flag)
-    assert run("plan gpt-oss-20b", job, "--ep 8").stdout.splitlines()[2].startswith("Warning: caravan cannot run this model")
+    assert (
+        run("plan gpt-oss-20b", job, "--ep 8")
+        .stdout.splitlines()[2]
+        .startswith("Warning: caravan cannot run this model")
+    )
     assert "cannot run this model" in answer("plan gpt-oss-20b", job, "--ep 8")["warnings"][0]
     assert "cannot run this model" in refusal("plan gpt-oss-20b", job)
     assert "cannot run this model" not in run("plan tiny-moe", job).stdout

@@ -13,8 +13,8 @@ import launch_memory
 @pytest.mark.parametrize(
     ("framework", "preset", "gpus", "flags"),
     [
-        ("torchtitan", "llama-3.1-8b", 8, "--zero 3 --recompute selective"),
-        ("torchtitan", "qwen3-30b-a3b", 8, "--ep 4 --zero 2 --recompute none --loss-chunks 8"),
+        ("torchtitan", "llama-3.1-8b", 8, "--zero 3 --recompute selective --loss-chunks 1"),
+        ("torchtitan", "qwen3-30b-a3b", 8, "--ep 4 --zero 2 --recompute none"),
         ("trl", "qwen3-30b-a3b", 8, "--zero 3 --recompute none --method lora"),
         ("trl", "llama-3.1-8b", 2, "--zero 0 --recompute none"),
     ],

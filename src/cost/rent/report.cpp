@@ -14,6 +14,7 @@
 #include "cost/offers/report.h"
 #include "cost/rent/skypilot.h"
 #include "estimate/evidence.h"
+#include "launch/target.h"
 #include "plan/plan_row.h"
 
 namespace caravan::rent {
@@ -307,6 +308,11 @@ std::vector<std::string> notes_on(const Option& choice, const RentAnswer& answer
   const offers::Machine& machine = *choice.offer->machine;
   if (!resembles_measured_runs(problem_on(workload, *sized.candidate, machine, sized.nodes), sized.plan.layout))
     notes.push_back(fmt::format("No published run of {} has a layout of this kind; try it first.", framework.name));
+  if (const launch::Target* const target = launch::target_of(framework);
+      target != nullptr && target->is_chosen_on_gpus && !target->loads_weights)
+    notes.push_back(fmt::format(
+        "The launch of {} starts from random weights. To fine-tune, name a folder with weights, or an id and --data.",
+        framework.name));
   if (!choice.offer->machine->cluster.backed())
     notes.push_back(fmt::format("No published run stands behind the speed of {}.", choice.offer->machine->chip));
   for (const std::string& assumed : choice.offer->machine->assumed)

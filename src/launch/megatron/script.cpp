@@ -2,9 +2,11 @@
 
 #include "base/text.h"
 #include "estimate/dispatchers.h"
+#include "launch/launchable.h"
 #include "launch/megatron/model_arguments.h"
 #include "launch/megatron/rule.h"
 #include "launch/megatron/run_arguments.h"
+#include "model/hub_id.h"
 
 namespace caravan::launch::megatron {
 namespace {
@@ -67,24 +69,24 @@ std::string package_check(const std::vector<Package>& needed) {
                      join(imports, "; "), join(names));
 }
 
-std::map<std::string, std::string> environment(const Export& planned) {
-  const layout::Layout& layout = planned.layout;
-  const cluster::Accelerator& device = planned.cluster.accelerator;
+/// The software is settled.
+std::map<std::string, std::string> environment(const estimate::Problem& problem, const layout::Layout& layout) {
+  const cluster::Accelerator& device = problem.cluster.accelerator;
   std::map<std::string, std::string> variables;
   // Before Blackwell, one connection keeps collectives ahead of the compute that hides them. FSDP and an overlapped
   // all-to-all need more.
-  const bool overlaps_experts = layout.ep > 1 && planned.software.ep_overlap == true;
+  const bool overlaps_experts = layout.ep > 1 && problem.software.ep_overlap == true;
   variables["CUDA_DEVICE_MAX_CONNECTIONS"] =
       uses_fsdp(layout) || overlaps_experts || device.compute_capability >= 10 ? "32" : "1";
   // NCCL cannot register a graph's buffers if the user has turned on expandable segments.
-  if (planned.software.cuda_graphs == true) variables["NCCL_GRAPH_REGISTER"] = "0";
+  if (problem.software.cuda_graphs == true) variables["NCCL_GRAPH_REGISTER"] = "0";
   // Transformer Engine's overlap otherwise insists on multicast, which came with Hopper's NVSwitch.
-  const bool multicasts = device.compute_capability >= 9 && planned.cluster.nvlink_span() >= 8;
-  if (!multicasts && estimate::overlaps_tensor(planned.problem, layout)) variables["UB_SKIPMC"] = "1";
-  if (dispatcher(planned.problem, layout) == Dispatch::HybridEp) {
+  const bool multicasts = device.compute_capability >= 9 && problem.cluster.nvlink_span() >= 8;
+  if (!multicasts && estimate::overlaps_tensor(problem, layout)) variables["UB_SKIPMC"] = "1";
+  if (dispatcher(problem, layout) == Dispatch::HybridEp) {
     variables["NUM_OF_HYBRID_EP_RANKS_PER_NVLINK_DOMAIN"] =
-        std::to_string(estimate::expert_ranks_on_nvlink(planned.problem, layout));
-    variables["USE_MNNVL"] = planned.cluster.has_nvlink_racks() ? "1" : "0";
+        std::to_string(estimate::expert_ranks_on_nvlink(problem, layout));
+    variables["USE_MNNVL"] = problem.cluster.has_nvlink_racks() ? "1" : "0";
   }
   return variables;
 }
@@ -109,6 +111,10 @@ std::string spell(const std::vector<Argument>& arguments, std::vector<std::strin
 
 void add_run_notes(const Export& planned, std::vector<std::string>& notes) {
   const framework::Software& software = planned.software;
+  if (model::HubId::parse(planned.config.name) || starts_from_weights(planned.config, software.method)) {
+    notes.emplace_back(
+        "it starts from random weights; to fine-tune, convert the model's with Megatron-Bridge and pass --load");
+  }
   if (software.optimizer == framework::Optimizer::Muon && planned.layout.zero > 0 &&
       software.fp8_recipe == framework::Fp8Recipe::Blockwise) {
     notes.emplace_back(
@@ -117,6 +123,12 @@ void add_run_notes(const Export& planned, std::vector<std::string>& notes) {
 }
 
 }  // namespace
+
+std::vector<Argument> arguments_and_variables(const estimate::Problem& problem, const estimate::Plan& plan) {
+  std::vector<Argument> all = run_arguments(problem, plan);
+  for (const auto& [name, value] : environment(problem, plan.layout)) all.push_back({name, value});
+  return all;
+}
 
 Launch write_script(const Export& planned) {
   if (planned.software.method != framework::Method::Full) {
@@ -135,7 +147,7 @@ Launch write_script(const Export& planned) {
   arguments += spell(run_arguments(settled, planned.plan), words);
 
   std::string exports;
-  for (const auto& [name, value] : launch.environment.emplace(environment(planned)))
+  for (const auto& [name, value] : launch.environment.emplace(environment(settled, planned.layout)))
     exports += fmt::format("export {}={}\n", name, value);
   launch.text =
       fmt::format(kScript, fmt::arg("heading", planned.heading()),

@@ -67,6 +67,7 @@ class Mapping {
     if (recompute == Recompute::Selective) state_recomputed_modules();
     if (precision) state_formats(*precision);
     state_replicas();
+    state_other_spellings();
     state_communication();
     state_kernels();
     if (has_experts()) state_experts();
@@ -120,6 +121,22 @@ class Mapping {
       const bool sharded = stated_.on("use_distributed_optimizer") || stated_.text("optimizer") == "dist_muon";
       run_.state(&Layout::zero, sharded ? 1 : 0, {"use_distributed_optimizer"});
     }
+  }
+
+  void state_other_spellings() {
+    const auto add = [&](std::string key, std::vector<std::string> in_place_of, const char* depends_on) {
+      if (!stated_.on(key) && stated_.count(key) <= 0) return;
+      std::ranges::replace(key, '_', '-');
+      run_.other_spellings.push_back({"--" + key, std::move(in_place_of), depends_on});
+    };
+    for (const char* const key : {"use_torch_fsdp2", "use_custom_fsdp"})
+      add(key, {"--use-megatron-fsdp", "--data-parallel-sharding-strategy", "--use-distributed-optimizer"},
+          "--expert-model-parallel-size");
+    for (const char* const key : {"num_layers_per_virtual_pipeline_stage", "decoder_first_pipeline_num_layers",
+                                  "decoder_last_pipeline_num_layers", "account_for_embedding_in_pipeline_split",
+                                  "account_for_loss_in_pipeline_split"})
+      add(key, {"--num-virtual-stages-per-pipeline-rank", "--pipeline-model-parallel-layout"},
+          "--pipeline-model-parallel-size");
   }
 
   void state_replicas() {
@@ -354,7 +371,10 @@ class Mapping {
       run_.state(&Software::routing, Routing::Balanced, {"moe_router_force_load_balancing"});
     } else if (stated_.has(kFactor)) {
       const std::optional<double> factor = stated_.number(kFactor);
-      run_.state(&Software::routing, factor ? Routing::Capacity : Routing::Dropless, {kFactor});
+      // A generous limit seldom drops a token, but padding up to it makes every expert that busy.
+      run_.state(&Software::routing, factor && *factor <= 1 ? Routing::Capacity : Routing::Dropless, {kFactor});
+      if (factor > 1 && stated_.on("moe_pad_expert_input_to_capacity"))
+        run_.state(&Software::routing_skew, factor, {kFactor});
       unread_if(factor && *factor != 1, kFactor);
     }
   }

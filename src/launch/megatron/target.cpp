@@ -2,7 +2,6 @@
 
 #include "launch/megatron/reader.h"
 #include "launch/megatron/rule.h"
-#include "launch/megatron/run_arguments.h"
 #include "launch/megatron/script.h"
 
 namespace caravan::launch {
@@ -20,7 +19,8 @@ JobStep megatron_step(const Export& /*planned*/, const std::string& launch) {
 CloudSetup megatron_on_cloud(const CloudRun& run) {
   return {.arguments = fmt::format(
               R"(--data-path "$DATA" --train-iters {} --save /checkpoints --load /checkpoints --save-interval {})",
-              run.steps, run.checkpoint_every)};
+              run.steps, run.checkpoint_every),
+          .note = "the task starts from random weights; to fine-tune, give --framework trl"};
 }
 
 }  // namespace
@@ -67,7 +67,7 @@ Target megatron_target() {
                                           {"--gradient-precision"},
                                           {"--loss-chunks", {"1"}}},
           .rule = megatron::rule,
-          .arguments = megatron::run_arguments,
+          .arguments = megatron::arguments_and_variables,
           .read = read_megatron,
           .is_chosen_on_gpus = true};
 }

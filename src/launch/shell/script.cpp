@@ -2,6 +2,8 @@
 
 #include <utility>
 
+#include "base/error.h"
+#include "base/text.h"
 #include "launch/shell/conditions.h"
 #include "launch/shell/expansion.h"
 
@@ -41,11 +43,28 @@ bool is_shell(View word) {
   return is_among(path.substr(path.rfind('/') + 1), {"bash", "sh", "zsh", "sbatch"});
 }
 
+/// Assignments of what Slurm would tell a job with this script's #SBATCH lines.
+std::string slurm_variables(std::string_view script) {
+  std::string assignments;
+  for (std::string_view line : split(script, '\n')) {
+    if (!line.starts_with("#SBATCH")) continue;
+    line = trim(line.substr(0, line.find('#', 1)).substr(std::string_view("#SBATCH").size()));
+    const std::string_view count = line.substr(std::min(line.find_last_not_of("0123456789") + 1, line.size()));
+    if (count.empty()) continue;
+    if (line.starts_with("--nodes") || line.starts_with("-N"))
+      assignments += fmt::format("SLURM_NNODES={0} SLURM_JOB_NUM_NODES={0}\n", count);
+    if (line.starts_with("--gpus-per-node") || line.starts_with("--gres=gpu"))
+      assignments += fmt::format("SLURM_GPUS_ON_NODE={0} SLURM_GPUS_PER_NODE={0}\n", count);
+  }
+  return assignments;
+}
+
 class Interpreter {
  public:
   ShellScript follow(std::string_view script) {
     budget_.spend(script.size());
     expander_.set("@", {});
+    run_text(text_of(slurm_variables(script)));
     run_text(text_of(script));
     for (const auto& [name, text] : files_) found_.files[name] = bytes_of(text);
     return std::move(found_);

@@ -80,7 +80,7 @@ constexpr std::string_view kFromWeights = R"(    config = Path(assets, "config.j
         initial_load_path=os.path.abspath(assets),
         initial_load_in_hf=True,
         initial_load_in_hf_quantized=config.exists() and "quantization_config" in config.read_text(),
-        interval=int(os.environ.get("RUN_SAVE_EVERY", 500)),
+        interval=int(os.environ.get("RUN_SAVE_EVERY", {})),
 )";
 
 constexpr std::string_view kMuon = R"(
@@ -289,10 +289,12 @@ Launch write_module(const Export& planned) {
     notes.emplace_back("the launch starts from trained weights: set RUN_ASSETS to their folder or Hugging Face id");
   return {fmt::format(kModule, fmt::arg("heading", planned.heading()), fmt::arg("torchrun", planned.torchrun()),
                       fmt::arg("and_weights", from_weights ? " and the weights to start from" : ""),
-                      fmt::arg("saves", from_weights ? "500" : "none"), fmt::arg("imports", join(plan.imports, "\n")),
+                      fmt::arg("saves", from_weights ? std::to_string(planned.steps_between_saves()) : "none"),
+                      fmt::arg("imports", join(plan.imports, "\n")),
                       fmt::arg("patterns", from_weights ? R"("*.json", "*.txt", "*.jinja", "model*.safetensors")"
                                                         : R"("*.json", "*.txt", "*.jinja")"),
-                      fmt::arg("checkpoints", from_weights ? kFromWeights : kFromSeed),
+                      fmt::arg("checkpoints", from_weights ? fmt::format(kFromWeights, planned.steps_between_saves())
+                                                           : std::string(kFromSeed)),
                       fmt::arg("muon", planned.software.optimizer == Optimizer::Muon ? kMuon : ""),
                       fmt::arg("model", model.body), fmt::arg("plan", plan.body)),
           notes};

@@ -8,6 +8,7 @@
 #include "base/spelling.h"
 #include "launch/torchtitan/arguments.h"
 #include "launch/torchtitan/config_module.h"
+#include "launch/torchtitan/job_file.h"
 #include "launch/torchtitan/read_model.h"
 
 namespace caravan::launch::torchtitan {
@@ -475,8 +476,11 @@ class Reader {
 std::optional<StatedLaunch> read(const LaunchText& launch) {
   if (auto options = read_config_module(launch.path, launch.text))
     return Reader(launch, std::move(*options), false).read();
-  if (auto options = read_job_file(launch.path, launch.text)) return Reader(launch, std::move(*options), true).read();
-  return std::nullopt;
+  auto options = read_job_file(launch.path, launch.text);
+  if (!options) return std::nullopt;
+  StatedLaunch stated = Reader(launch, std::move(*options), true).read();
+  stated.arguments = job_file_arguments;
+  return stated;
 }
 
 }  // namespace caravan::launch::torchtitan

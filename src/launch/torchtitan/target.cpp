@@ -32,7 +32,11 @@ CloudSetup on_cloud(const CloudRun& run) {
               R"(RUN_ASSETS={} RUN_DATA="$DATA" RUN_STEPS={} RUN_SAVE_EVERY={} RUN_KEEP={} --output-dir /checkpoints)",
               run.weights.empty() ? R"("${MODEL:?give --env MODEL=ID}")" : bash_text(run.weights), run.steps,
               run.checkpoint_every, std::max(run.checkpoints_kept, 2)),
-          .note = R"(torchtitan reads DATA as files of JSON lines, each with a "text")",
+          .note = fmt::format(
+              R"(torchtitan reads DATA as files of JSON lines, each with a "text"{})",
+              run.weights.empty()
+                  ? "; without adapters it takes only the tokenizer from MODEL, and starts from random weights"
+                  : ""),
           .loads_weights = true};
 }
 

@@ -116,9 +116,11 @@ class Interpreter {
     offloads_optimizer_ = values_.flag(fsdp(values_.has(fsdp("cpu_offload")) ? "cpu_offload" : "offload_params"))
                               .value_or(std::ranges::count(options, "offload") > 0);
     recomputes_ = values_.flag(fsdp("activation_checkpointing")).value_or(false);
-    if (values_.flag("accelerator_config.gradient_accumulation_kwargs.sync_each_batch") != true && passes_ > 1 &&
-        zero_ > 0)
-      values_.doubt_text("sync_each_batch is off, so whole gradients stay on each GPU between micro-batches");
+    if (values_.flag("accelerator_config.gradient_accumulation_kwargs.sync_each_batch") != true && zero_ > 0) {
+      run_.other_spellings.push_back({.in_place_of = {"accelerator_config"}});
+      if (passes_ > 1)
+        values_.doubt_text("sync_each_batch is off, so whole gradients stay on each GPU between micro-batches");
+    }
 
     const auto replicas = values_.count("parallelism_config.dp_replicate_size");
     const auto shards = values_.count("parallelism_config.dp_shard_size");

@@ -110,7 +110,7 @@ def main():
     parser.add_argument("--output", default="output")
     parser.add_argument("--epochs", type=float, default=3)
     parser.add_argument("--steps", type=int, default=-1, help="in the place of --epochs")
-    parser.add_argument("--save-steps", type=int, default=500, help="between checkpoints")
+    parser.add_argument("--save-steps", type=int, default={save_steps}, help="between checkpoints")
     parser.add_argument("--keep", type=int, default=2, help="how many checkpoints")
     parser.add_argument("--resume", action="store_true", help="from the last checkpoint in --output, if there is one")
     options = parser.parse_args()
@@ -402,6 +402,7 @@ Launch write_script(const Export& planned) {
   const bool is_spread = outgrows_host(planned);
   return {
       fmt::format(kScript, fmt::arg("heading", planned.heading()), fmt::arg("torchrun", planned.torchrun()),
+                  fmt::arg("save_steps", planned.steps_between_saves()),
                   fmt::arg("model", source.empty() ? "None" : python_text(source)),
                   fmt::arg("revision", has_revision ? python_text(id->revision) : "None"),
                   fmt::arg("planned_model", planned_model(planned.config)), fmt::arg("ranks", planned.job.gpus),

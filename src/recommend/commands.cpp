@@ -202,6 +202,8 @@ Estimate run_estimate(const EstimateRequest& request) {
   if (!request.problem->cluster) throw InputError("--cluster is required, unless --plan names a plan file; see --help");
   if (request.from) {
     const LaunchedJob job = read_job(*request.from, request.problem, request.layout);
+    if (!job.layout.has(&Layout::micro_batch) && job.given.unread.empty())
+      throw InputError("{} does not say all of the job; give --micro-batch", quote(*request.from));
     const auto [problem, plan] = estimate_launched(job);
     Estimate answer = answer_estimate(request, job.config, problem, plan);
     answer.given = job.given;

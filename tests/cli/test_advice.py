@@ -54,6 +54,15 @@ def test_a_megatron_script_with_the_changes_is_the_best_plan(tmp_path, model, ty
     assert changed["step_time_s"] == pytest.approx(result["plans"][0]["step_time_s"])
 
 
+def test_a_batch_that_was_left_to_the_default_is_kept(tmp_path):
+    given = arguments(
+        LLAMA.replace("--global-batch-size 256", "").replace("--micro-batch-size 1", "--micro-batch-size 8")
+    )
+    del given["--num-layers-per-virtual-pipeline-stage"]
+    changes = answer("plan --from", script(tmp_path, given), H100)["launch"]["changes"]
+    assert {"argument": "--global-batch-size", "old": None, "new": "16"} in changes
+
+
 def test_fsdp_comes_with_the_environment_that_it_needs(tmp_path):
     changes = answer("plan --from", script(tmp_path, arguments(LLAMA)), H100, "--zero 3")["launch"]["changes"]
     assert {"argument": "CUDA_DEVICE_MAX_CONNECTIONS", "old": "1", "new": "32"} in changes

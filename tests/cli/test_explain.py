@@ -81,7 +81,7 @@ def test_the_loss_slows_the_last_stage_and_activations_fill_the_first():
 
 @pytest.mark.parametrize(("link", "doubled"), [("nvlink", "900 GB/s"), ("network", "800 Gb/s")])
 def test_a_faster_link_buys_what_a_cluster_file_with_it_gives(tmp_path, link, doubled):
-    layout = "--pp 4 --ep 8 --zero 1"
+    layout = "--pp 4 --ep 8 --zero 1 --routing balanced"
     result = answer("estimate", MIXTRAL, layout)
     faster = changed_cluster(tmp_path, f'links.{link}.bandwidth = "{doubled}"')
     step = answer("estimate mixtral-8x7b --cluster", faster, JOB, layout)["step_time_s"]

@@ -98,6 +98,7 @@ def test_what_is_auto_must_be_typed(tmp_path):
     config |= {"bf16": {"enabled": "auto"}, "zero_optimization": {"stage": 3, "reduce_bucket_size": "auto"}}
     path = written(tmp_path, config)
     assert "give MODEL, --seq, --global-batch" in refusal("estimate --from", path, CLUSTER)
+    assert "give --micro-batch" in refusal("estimate --from", path, MODEL, CLUSTER, "--global-batch 32")
     found = estimate("--from", path, MODEL, CLUSTER, "--global-batch 32 --micro-batch 2")
     assert (found["layout"]["zero"], found["software"]["precision"], found["launch"]["unread"]) == (3, "bf16", [])
 

@@ -94,7 +94,7 @@ def test_an_edit_of_the_launch_is_followed(tmp_path):
     ("flags", "cause"),
     [
         ("llama-3.1-8b --precision fp8", "only MXFP8 and NVFP4, on Blackwell"),
-        ("llama-3.1-8b --tp 2 --method lora", "async TP with LoRA; plan again with --no-tp-overlap"),
+        ("llama-3.1-8b --tp 2 --method lora --tp-overlap", "async TP with LoRA; plan again with --no-tp-overlap"),
         ("llama-3.1-8b --tp 2 --optimizer muon", "Muon with --tp"),
         ("llama-3.1-8b --cp 2 --cp-comm ring", "--cp-comm ring"),
         ("llama-3.1-8b --cp 16 --cp-comm all-to-all", "does not divide the heads"),
@@ -229,7 +229,7 @@ def test_a_job_file_of_an_older_release(tmp_path):
     found = read(tmp_path, JOB_FILE, name="job.toml")
     flags = "--tp 4 --pp 4 --micro-batch 2 --layers-per-chunk 20,21,20,19 --recompute full --precision fp8"
     job = "--cluster dgx-h100 --gpus 64 --seq 8192 --global-batch 64 --framework torchtitan --loss-chunks 1"
-    expected = answer("estimate llama-3.1-70b", job, flags)
+    expected = answer("estimate llama-3.1-70b", job, flags, "--tp-overlap")
     assert found["launch"]["unread"] == []
     assert (found["layout"], found["step_time_s"]) == (expected["layout"], expected["step_time_s"])
 

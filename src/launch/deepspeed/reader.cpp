@@ -102,7 +102,6 @@ void read_batch(NamedValues& values, const Field& config, std::optional<int> gpu
     micro = static_cast<int>(each);
   }
   if (micro) run.state(&Layout::micro_batch, *micro, {"train_micro_batch_size_per_gpu"});
-  if (!micro && values.is_auto("train_micro_batch_size_per_gpu")) values.doubt("train_micro_batch_size_per_gpu");
   // DeepSpeed counts every rank towards the total, although tensor-parallel ones share their sequences.
   const int tp = std::max(1, values.count("tensor_parallel.autotp_size", 0).value_or(1));
   const double product = micro && passes && gpus ? static_cast<double>(*gpus) * *micro * *passes : 0;

@@ -255,6 +255,8 @@ class Reader {
     for (const char* const key :
          {"tensor_model_parallel_size", "context_parallel_size", "pipeline_model_parallel_size"})
       batch /= stated_.number(key).value_or(1);
+    if (!stated_.has("global_batch_size"))
+      found_.run.other_spellings.push_back({.in_place_of = {"--global-batch-size"}});
     if (batch >= 1) stated_.fill("global_batch_size", fmt::format("{:.0f}", batch));
   }
 

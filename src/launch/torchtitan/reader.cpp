@@ -268,6 +268,10 @@ class Reader {
       if (micro) flushed = *micro * (layout_.pp > 1 ? count : 1);
     }
     if (micro) stated_.run.state_count(&Layout::micro_batch, *micro, {"the size of a micro-batch"});
+    // Left out, the step would change with the degrees.
+    if (step && *step < 0)
+      stated_.run.other_spellings.push_back(
+          {.in_place_of = {"training.global_batch_size", "training.num_tokens_per_train_step"}});
     if (step && *step < 0 && flushed && dp_) step = *flushed * *dp_;
     if (step) stated_.run.state_count(&ProblemRequest::global_batch, *step, {"the size of a step"});
     // The price is of a pipeline that fills and drains once a step.

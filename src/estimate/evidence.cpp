@@ -10,6 +10,9 @@ bool resembles_measured_runs(const Problem& problem, const layout::Layout& layou
   const framework::Evidence& evidence = framework.evidence;
   // A probe measures Caravan's own trainer, whatever the layout.
   if (framework.design.hop_plans) return true;
+  // Nobody has published context parallelism with fewer tokens on a rank.
+  constexpr int kFewestContextTokens = 4096;
+  if (layout.cp > 1 && problem.job.seq / layout.cp < kFewestContextTokens) return false;
   const bool could_spread_experts = problem.job.gpus > 1 && problem.model.experts() > 0 &&
                                     std::ranges::count(framework.rules.axes, framework::Axis::Ep) > 0;
   return std::ranges::count(evidence.zero_stages, layout.zero) > 0 &&

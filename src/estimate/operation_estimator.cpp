@@ -65,8 +65,8 @@ double load_spread(const Problem& problem, const layout::Layout& layout) {
   constexpr double kOfOneSequence = 1.2;
   const double sequences =
       layout.micro_batch * std::max(1.0, static_cast<double>(layout.ep) * layout.etp / layout.tp / layout.cp);
-  // Few experts cannot specialise as far: Mixtral's 8 spread by 0.1 on C4.
-  const double fineness = std::sqrt(std::min(1.0, experts / 64));
+  // Few experts cannot specialise as far: the busiest of Mixtral's 8 gets 1.1 times the mean.
+  const double fineness = std::min(1.0, experts / 64);
   return fineness *
          std::hypot(problem.model.balanced_by_bias ? kUnderBias : kUnderLoss, kOfOneSequence / std::sqrt(sequences));
 }

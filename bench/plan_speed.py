@@ -24,7 +24,7 @@ def measure(words: list[str]) -> tuple[float, float]:
 
 def main() -> None:
     for command in COMMANDS:
-        for framework in [""] if command.startswith("--") else ["", " --framework megatron"]:
+        for framework in [""] if command.startswith("--") else ["", " --framework megatron", " --framework generic"]:
             seconds, mebibytes = min(measure((command + framework).split()) for _ in range(5))
             print(f"{seconds:6.3f} s {mebibytes:4.0f} MiB  caravan {command}{framework}", flush=True)
 

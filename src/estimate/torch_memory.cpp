@@ -108,6 +108,14 @@ Moments under_ddp(const Problem& problem, const layout::Layout& layout, const Co
            {.is_late = true, .copies = tables * table_gradient}}};
 }
 
+/// The optimizer frees the gradients, so a step's only micro-batch has their room until its backward pass makes them.
+/// The state is reported whole all the same, and the short-lived tensors by what they take beyond it.
+void count_beyond_gradients(StageMemory& memory) {
+  const Bytes short_lived = memory.activations + memory.logits + memory.workspace + memory.gathered;
+  const double beyond = short_lived > memory.gradients ? 1 - memory.gradients / short_lived : 0;
+  for (Bytes* part : {&memory.activations, &memory.logits, &memory.workspace, &memory.gathered}) *part = *part * beyond;
+}
+
 /// Each of torchtitan's layers has its own table of angles in fp32: complex numbers, or in the families of Qwen3 and
 /// gpt-oss a cosine and a sine for each dimension.
 Bytes rotary_tables(const Problem& problem) {
@@ -146,7 +154,7 @@ StageMemory at_peak_of_step(const Problem& problem, const layout::Layout& layout
     if (moment.is_late) {
       now.activations = whole.activations / problem.model.layer_count();
     } else if (layout.micro_batches(problem.job) == 1) {
-      now.gradients = {};  // the optimizer has freed them
+      count_beyond_gradients(now);
     }
     pools.workspace = std::max(pools.workspace, moment.logits + moment.workspace);
     pools.gathered = std::max(pools.gathered, moment.copies);

@@ -67,7 +67,7 @@ TEST(Estimator, EachSettingMovesTheStepTheRightWay) {
   EXPECT_LT(step("qwen3-8b", {.zero = 1}, [](auto& s) { s.method = framework::Method::Lora; }), 1);
   EXPECT_GT(step("qwen3-8b", dense, [](auto& s) { s.attention = framework::AttentionKernel::Eager; }), 1.2);
   EXPECT_GT(step("qwen3-8b", dense, [](auto& s) { s.overlap = false; }), 1.02);
-  EXPECT_GT(step("qwen3-30b-a3b", {.ep = 16}, [](auto& s) { s.routing = framework::Routing::Dropless; }), 1.05);
+  EXPECT_LT(step("qwen3-30b-a3b", {.ep = 16}, [](auto& s) { s.routing = framework::Routing::Balanced; }), 0.95);
 }
 
 TEST(Estimator, MegatronCannotHideTheAllToAllOfRecomputedExperts) {

@@ -39,7 +39,8 @@ TEST(Memory, BytesPerParameterAreThoseThatEachFrameworkDocuments) {
 }
 
 TEST(Memory, ExpertParallelismDoesNotShrinkActivations) {
-  const Problem job = problem("mixtral-8x7b", {8, 4096, 8});
+  Problem job = problem("mixtral-8x7b", {8, 4096, 8});
+  job.software.routing = framework::Routing::Balanced;
   EXPECT_EQ(first_stage(job, {.ep = 8}).activations, first_stage(job, {}).activations);
   EXPECT_EQ(plan_for(job, {.ep = 8}).routing->routed_tokens, 8192);
   EXPECT_EQ(plan_for(job, {}).routing->routed_tokens, 8192);

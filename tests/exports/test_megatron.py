@@ -164,7 +164,7 @@ def test_a_small_model_gets_its_shards_and_optimizer(tmp_path, start, model, fla
         "qwen3-235b-a22b --gpus 256",
         "qwen3.5-35b-a3b --cluster dgx-b200 --precision fp8",
         "gpt-oss-120b --seq 128k",
-        "deepseek-v3 --cluster gb200-nvl72 --gpus 256 --precision fp8",
+        "deepseek-v3 --cluster gb200-nvl72 --gpus 256 --global-batch 4096 --precision fp8",  # the README's
         "glm-5 --cluster gb200-nvl72 --gpus 256",
         "kimi-k2 --gpus 1024 --global-batch 4096 --optimizer muon --precision fp8",
     ],

@@ -18,11 +18,17 @@ Plan = dict[str, Any]
 def predict(model: Path, flags: str, balanced: bool = False) -> Plan:
     """The best plan among those that the flags leave open."""
     profile = model.with_name("framework.toml")
-    profile.write_text('version = 1\nbase = "deepspeed"\nrules = { uneven_chunks = true, partial_recompute = "any" }\n')
+    # The papers' trainers are forks of DeepSpeed. Without it as a base, no export's limits apply.
+    text = (ROOT / "presets/frameworks/deepspeed.toml").read_text()
+    profile.write_text(
+        text.replace(
+            "[rules]\n", '[rules]\nuneven_chunks = true\npartial_recompute = "any"\n' if balanced else "[rules]\n"
+        )
+    )
     words = [
         "--framework",
-        str(profile) if balanced else "deepspeed",
-        *f"--cluster frontier --offload none --top 1 --json {flags}".split(),
+        str(profile),
+        *f"--cluster frontier --offload none --routing balanced --headroom 0 --top 1 --json {flags}".split(),
     ]
     done = subprocess.run([ROOT / "build/bin/caravan", "plan", model, *words], capture_output=True, check=False)
     if done.returncode not in (0, 3):

@@ -9,8 +9,7 @@
 #include "model/config.h"
 #include "model/request.h"
 #include "plan/plan_file.h"
-#include "search/limits.h"
-#include "search/pick.h"
+#include "recommend/choice.h"
 
 namespace caravan::accept {
 namespace {
@@ -29,11 +28,13 @@ void list_job(Settings& settings, Request& request) {
 }
 
 /// `nodes` were surveyed, and are the job's size unless it names one.
-estimate::Problem make_job(const plan::ProblemRequest& job, const cluster::Cluster& cluster, std::size_t nodes) {
-  model::Model model = model::load_model(job.model.value());
+plan::ProblemRequest sized_job(const Request& request, const cluster::Cluster& cluster, std::size_t nodes) {
+  plan::ProblemRequest job = request.job;
+  job.cluster = request.cluster;
   const bool takes_all = nodes > 0 && !job.gpus && !job.nodes && !plan::is_one_machine(cluster);
-  const int gpus = plan::choose_gpus(job.gpus, takes_all ? static_cast<int>(nodes) : job.nodes, cluster);
-  return make_problem(job, std::move(model), cluster, gpus);
+  job.gpus = plan::choose_gpus(job.gpus, takes_all ? static_cast<int>(nodes) : job.nodes, cluster);
+  job.nodes.reset();
+  return job;
 }
 
 void check_job(const Request& request, const std::optional<cluster::Cluster>& cluster) {
@@ -48,7 +49,7 @@ void check_job(const Request& request, const std::optional<cluster::Cluster>& cl
       if (value) throw InputError("{} describes the job of --model; a cluster's counts go in --spec", flag);
     }
   } else if (cluster) {
-    make_job(job, *cluster, request.is_live() ? 1 : 0);
+    make_problem(sized_job(request, *cluster, request.is_live() ? 1 : 0), model::load_model(*job.model));
   } else if (request.is_live()) {
     model::load_model(*job.model);
   } else {
@@ -70,11 +71,11 @@ std::optional<Slowdown> predict_slowdown(const Acceptance& acceptance, const Req
     return slowdown_of(saved.problem, saved.layout, acceptance.degradation);
   }
   if (!request.job.model || !cluster) return std::nullopt;
-  estimate::Problem problem = make_job(request.job, *cluster, request.is_live() ? acceptance.hosts.size() : 0);
-  problem.limits.headroom = search::default_headroom(problem);
-  const search::Ranking ranking = search::rank_for_launch(problem, {}, 1, search::Mode::FittingOnly);
-  if (ranking.plans.empty()) throw InputError("no layout of {} fits; see caravan plan", problem.model.name);
-  return slowdown_of(problem, ranking.plans.front().layout, acceptance.degradation);
+  const recommend::Choice choice =
+      recommend::choose(sized_job(request, *cluster, request.is_live() ? acceptance.hosts.size() : 0));
+  const estimate::Plan& best = choice.plans.front();
+  if (!best.fits()) throw InputError("no layout of {} fits; see caravan plan", choice.problem.model.name);
+  return slowdown_of(choice.problem, best.layout, acceptance.degradation);
 }
 
 }  // namespace

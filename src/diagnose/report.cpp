@@ -174,7 +174,8 @@ void list_columns(Columns<Diagnosis>& columns) {
                     compared(row, &Comparison::unmasked_mfu)};
   });
   columns.add("predicted", [](const Row& row) {
-    return row.comparison ? std::optional(plan::PlanRow(row.comparison->predicted)) : std::nullopt;
+    return row.comparison ? std::optional(plan::settled_row(row.comparison->problem, row.comparison->predicted))
+                          : std::nullopt;
   });
   columns.add("within_range", [](const Row& row) { return compared(row, &Comparison::within_range); });
   columns.add("unexplained_s", [](const Row& row) { return compared(row, &Comparison::unexplained); });

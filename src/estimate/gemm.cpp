@@ -124,6 +124,13 @@ Bytes OperationEstimator::input_to_save(const model::Matmul& work, const Operati
   return work.projections.empty() ? kept : saved_input(kept);
 }
 
+/// A grouped GEMM has no room for a bias.
+void OperationEstimator::add_expert_bias(Bytes output, bool quantized, Cost& cost) const {
+  const double passes = speed_.expert_bias_passes * (quantized ? speed_.fp8_expert_passes : 1);
+  cost.forward[Phase::Forward] += memory_time(2 * output, passes);
+  cost.backward[Phase::Backward] += memory_time(output, passes);
+}
+
 Cost OperationEstimator::cost_of(const model::Matmul& work, const Operation& operation, bool input_gathered) const {
   const GemmShape shape = local_shape(work, operation);
   const auto [rows, out, in, count] = shape;
@@ -164,12 +171,7 @@ Cost OperationEstimator::cost_of(const model::Matmul& work, const Operation& ope
     const bool is_apart = grouped || (!design_.fused_experts && (!accumulates || !inner));
     if (is_apart && !design_.fsdp2) cost.workspace = weights * value_;
   }
-  if (operation.routed() && work.bias) {
-    // A grouped GEMM has no room for a bias.
-    const double passes = speed_.expert_bias_passes * (quantized ? speed_.fp8_expert_passes : 1);
-    forward += memory_time(2 * output, passes);
-    backward += memory_time(output, passes);
-  }
+  if (operation.routed() && work.bias) add_expert_bias(output, quantized, cost);
   if (quantized) {
     // Each operand is read once, and written in fp8 both ways round.
     forward += memory_time(2 * input, speed_.cast_passes * recipe.passes);

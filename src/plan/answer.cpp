@@ -35,7 +35,20 @@ static void list_columns(Columns<Remedy>& columns) {
   columns.add("plan", [](const Remedy& remedy) { return plan::PlanRow(remedy.plan); });
 }
 
-static void list_columns(Columns<ScalePoint>& columns) {
+namespace {
+
+struct ScaleRow : ScalePoint {
+  const estimate::Problem& problem;
+};
+
+std::vector<ScaleRow> scale_rows(const estimate::Problem& problem, const std::vector<ScalePoint>& points) {
+  std::vector<ScaleRow> rows;
+  rows.reserve(points.size());
+  for (const ScalePoint& point : points) rows.push_back({point, problem});
+  return rows;
+}
+
+void list_columns(Columns<ScaleRow>& columns) {
   columns.name("ScalePoint", "The best plan at one size.");
   const auto of_plan = [](auto figure) {
     return [figure](const ScalePoint& point) {
@@ -56,8 +69,14 @@ static void list_columns(Columns<ScalePoint>& columns) {
   columns.add("", "Best layout", of_plan([](const Plan& plan) { return describe(plan.layout, plan.job); }))
       .blank("none");
   columns.add("cause", [](const ScalePoint& point) { return unless_empty(point.cause); });
-  columns.add("plan", [](const ScalePoint& point) { return plan::row_of(point.plan); });
+  columns.add("plan", [](const ScaleRow& row) {
+    estimate::Problem sized = row.problem;
+    sized.job.gpus = row.gpus;
+    return row.plan ? std::optional(plan::settled_row(sized, *row.plan)) : std::nullopt;
+  });
 }
+
+}  // namespace
 
 }  // namespace search
 
@@ -111,6 +130,7 @@ std::vector<WhatIfRow> what_ifs(const Answer& answer) {
 }
 
 struct VersusRow {
+  const estimate::Problem& problem;
   const search::Attempt& rival;
   const Plan& best;
 
@@ -141,7 +161,9 @@ void list_columns(Columns<VersusRow>& columns) {
   });
   if_legal("shortfall_bytes", [](const Plan& rival, const Plan& /*best*/) { return rival.shortfall(); });
   if_legal("flags", [](const Plan& rival, const Plan& /*best*/) { return as_flags(rival.layout); });
-  columns.add("plan", [](const Row& row) { return row_of(row.rival.plan); });
+  columns.add("plan", [](const Row& row) {
+    return row.rival.plan ? std::optional(settled_row(row.problem, *row.rival.plan)) : std::nullopt;
+  });
 }
 
 }  // namespace
@@ -191,7 +213,7 @@ Answer::Answer(estimate::Problem posed, std::vector<Plan> found, const layout::L
 std::vector<PlanRow> Answer::rows() const {
   std::vector<PlanRow> all;
   all.reserve(plans.size());
-  for (const Plan& plan : plans) all.emplace_back(plan, terms).software = estimate::settled(problem, plan);
+  for (const Plan& plan : plans) all.push_back(settled_row(problem, plan, terms));
   return all;
 }
 
@@ -211,13 +233,18 @@ void list_columns(Columns<Ranking>& columns) {
   columns.add("ties", [](const Ranking& answer) { return answer.explanation.ties; });
   const auto versus = [](const Ranking& answer) {
     const std::optional<search::Attempt>& rival = answer.explanation.versus;
-    return rival ? std::optional(VersusRow{*rival, answer.best()}) : std::nullopt;
+    return rival ? std::optional(VersusRow{answer.problem, *rival, answer.best()}) : std::nullopt;
   };
   columns.add("versus", versus).omit_null();
   columns.include([](const Ranking& answer) -> const Answer& { return answer; });
   columns.add("headroom", [](const Ranking& answer) { return answer.problem.limits.headroom; });
   columns.add("frameworks", &Ranking::contenders);
-  columns.add("scaling", [](const Ranking& answer) { return answer.scaling.empty() ? nullptr : &answer.scaling; })
+  columns
+      .add("scaling",
+           [](const Ranking& answer) {
+             return answer.scaling.empty() ? std::nullopt
+                                           : std::optional(search::scale_rows(answer.problem, answer.scaling));
+           })
       .omit_null();
   columns
       .add("fewest_gpus",
@@ -232,7 +259,7 @@ Table scaling_table(const estimate::Problem& problem, const std::vector<search::
   std::vector<std::string> sizes;
   sizes.reserve(points.size());
   for (const search::ScalePoint& point : points) sizes.push_back(with_commas(point.gpus));
-  return std::move(Table::of(points).add_column(heading, sizes).lead_with({heading}));
+  return std::move(Table::of(search::scale_rows(problem, points)).add_column(heading, sizes).lead_with({heading}));
 }
 
 }  // namespace plan

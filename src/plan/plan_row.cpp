@@ -3,6 +3,7 @@
 #include <numeric>
 
 #include "base/report/setting_columns.h"
+#include "estimate/settled.h"
 #include "framework/settings.h"
 #include "layout/settings.h"
 
@@ -170,6 +171,12 @@ void list_columns(Columns<PlanRow>& columns) {
   share("Bubble", {Phase::PipelineWait});
   share("Sync", {Phase::GradientSync, Phase::TensorParallel, Phase::ContextParallel, Phase::Sharding});
   share("Other", {Phase::Data, Phase::Offload, Phase::Host, Phase::Stragglers});
+}
+
+PlanRow settled_row(const estimate::Problem& problem, const Plan& plan, const std::optional<goodput::RunTerms>& terms) {
+  PlanRow row(plan, terms);
+  row.software = estimate::settled(problem, plan);
+  return row;
 }
 
 Table ranking_table(const std::vector<PlanRow>& rows) {

@@ -3,7 +3,7 @@
 #include "base/report/table.h"
 #include "cost/goodput/report.h"
 #include "estimate/plan.h"
-#include "framework/software.h"
+#include "estimate/problem.h"
 
 // How every answer shows a plan and its parts.
 namespace caravan {
@@ -35,10 +35,14 @@ struct PlanRow {
 
   const estimate::Plan& plan;
   std::optional<goodput::Run> run;
-  /// Settled for this plan, where an answer offers it.
+  /// Settled for this plan.
   std::optional<framework::Software> software;
 };
 void list_columns(Columns<PlanRow>& columns);
+
+/// With its software.
+PlanRow settled_row(const estimate::Problem& problem, const estimate::Plan& plan,
+                    const std::optional<goodput::RunTerms>& terms = std::nullopt);
 
 inline std::optional<PlanRow> row_of(const std::optional<estimate::Plan>& plan) {
   return plan ? std::optional(PlanRow(*plan)) : std::nullopt;

@@ -201,7 +201,7 @@ class Chooser {
       contender.plan = choice.plans.front();
       if (best == nullptr || beats(choice, *best)) best = &choice;
     }
-    std::ranges::stable_partition(contenders, [&](const plan::Contender& contender) {
+    std::stable_partition(contenders.begin(), contenders.end(), [&](const plan::Contender& contender) {
       return contender.framework == best->problem.software.framework.name;
     });
     best->contenders = std::move(contenders);

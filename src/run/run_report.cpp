@@ -242,7 +242,8 @@ void list_columns(Columns<TrainResult>& columns) {
   columns.add("report", &TrainResult::report_file);
   columns.include(&TrainResult::outcome);
   columns.add("measured", &TrainResult::measured).omit_null();
-  columns.add("predicted", [](const TrainResult& run) { return plan::PlanRow(*run.plan); }).when(made_steps);
+  columns.add("predicted", [](const TrainResult& run) { return plan::settled_row(*run.problem, *run.plan); })
+      .when(made_steps);
 }
 
 void compose(Document& document, const TrainResult& result) {

@@ -122,7 +122,6 @@ def test_what_if_searches_again_within_the_users_flags(tmp_path):
 def test_a_named_layout_loses_phase_by_phase():
     result = versus_answer("--tp 8 --pp=4")
     best, rival = result["plans"][0], answer("plan", MIXTRAL, "--tp 8 --pp 4")["plans"][0]
-    del rival["software"]
     gaps = {phase: time - best["phases"][phase] for phase, time in rival["phases"].items()}
     assert result["versus"]["verdict"] == "slower"
     assert result["versus"]["plan"] == rival

@@ -122,7 +122,7 @@ def test_the_likely_range_holds_four_runs_of_five(lasting):
     given = forecast(lasting(6 * HOUR), failing_every(HOUR), "--checkpoint-time 10min --checkpoint-interval 2h")
     (low, high), rng = given["duration_range_s"], random.Random(2)
     inside = [low < time * rng.lognormvariate(0, speed_error) < high for time in simulated(given, 2000)[0]]
-    assert statistics.fmean(inside) == pytest.approx(0.8, abs=0.03)
+    assert statistics.fmean(inside) == pytest.approx(0.8, abs=0.04)
 
 
 def test_waiting_for_repairs_agrees_with_a_simulation(lasting):

@@ -11,7 +11,7 @@ def test_each_size_has_the_plan_that_it_would_have_alone():
     alone = {gpus: answer(LLAMA, "--global-batch 192 --gpus", gpus)["plans"] for gpus in (8, 16, 32, 48)}
     for point in result["scaling"]:
         best = alone[point["gpus"]][0]
-        assert point["plan"] == {key: value for key, value in best.items() if key != "software"}
+        assert point["plan"] == best
         assert point["efficiency"] == pytest.approx(
             alone[8][0]["step_time_s"] * 8 / best["step_time_s"] / point["gpus"]
         )

@@ -59,7 +59,7 @@ def test_answers_are_the_commands(ranking):
     assert caravan.own(site).json == answer("own", site)
     serving = caravan.inference(SMALL, cluster="dgx-h100", context="2k", time_per_token=0.05, kv_cache="fp8")
     assert serving.json == answer(
-        "inference", SMALL, "--cluster dgx-h100 --context 2000 --time-per-token 50ms --kv-cache fp8"
+        "inference", SMALL, "--cluster dgx-h100 --context 2048 --time-per-token 50ms --kv-cache fp8"
     )
     assert run("--version").stdout.split()[:2] == ["caravan", caravan.__version__]
 
@@ -85,7 +85,7 @@ def test_a_deadline_may_be_a_moment():
 
 def test_a_framework_that_cannot_run_the_model_warns():
     with pytest.warns(caravan.CaravanWarning, match="cannot run this model"):
-        caravan.plan("gpt-oss-20b", cluster="dgx-h100", gpus=8, framework="caravan", top=1)
+        caravan.plan("gpt-oss-20b", cluster="dgx-h100", gpus=8, framework="caravan", ep=8, top=1)
 
 
 def test_lists_and_mappings_repeat_a_flag():

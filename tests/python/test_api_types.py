@@ -45,7 +45,7 @@ def test_keywords_are_the_flags(name):
     toggles = {flag.replace("-", "_") for both, flag in listed if both} | {f for f in flags if f"no_{f}" in flags}
     parameters = dict(inspect.signature(getattr(caravan, name)).parameters)
     parameters.pop(POSITIONAL.get(name, "model"), None)
-    assert set(parameters) == flags - {f"no_{flag}" for flag in toggles}
+    assert {name.removesuffix("_") for name in parameters} == flags - {f"no_{flag}" for flag in toggles}
     assert all(parameters[flag].annotation == bool | None for flag in toggles)
 
 
@@ -81,6 +81,9 @@ def answers(folder):
     yield caravan.estimate(SMALL, **JOB, tokens="1T", failure_rate=1e7, checkpoint_time="10d")
     for framework, target in [("megatron", "megatron"), ("deepspeed", "deepspeed"), ("megatron", "slurm")]:
         yield caravan.export(caravan.estimate(SMALL, **JOB, framework=framework), to=target)
+
+    slow = caravan.estimate(SMALL, **JOB, framework="megatron", tp=8, fused_loss=False)
+    yield caravan.plan(from_=file("launch.sh", caravan.export(slow, to="megatron").text), cluster="dgx-h100", top=1)
 
     sheet = file("quotes.csv", SHEET.read_text() + "example,unknown-8,Z9000,8,8,100 Gb/s Ethernet,1.00\n")
     yield caravan.offers(sheet)

@@ -47,7 +47,10 @@ def test_the_ranking_is_the_json_s(planned):
         assert plan["step_time_s"] == shown(row["Step"])
         assert plan["step_time_range_s"] == [shown(end) for end in row["Likely step"].split(" to ")]
         assert max(map(total, plan["stages"])) == shown(row["Memory"])
-    assert [item.text for item in page.sections["assumptions"].all("li")] == result["assumptions"]
+    setup, skew, *assumed = (item.text for item in page.sections["assumptions"].all("li"))
+    assert f"--dispatch {result['software']['dispatch']}" in setup
+    assert f"{result['plans'][0]['routing']['assumed_skew']:.2f} times" in skew
+    assert assumed == result["assumptions"]
 
 
 def test_the_command_on_the_page_gives_the_best_plan(planned):

@@ -120,7 +120,7 @@ def test_the_trainer_and_the_exports_agree_on_the_balancing_loss(train, tmp_path
     arguments = export(tmp_path, "megatron", path)["arguments"]
     assert float(arguments[arguments.index("--moe-aux-loss-coeff") + 1]) == weight
     module = export(tmp_path, "torchtitan", path, "--zero 3")["text"]
-    assert ast.literal_eval(re.search(r"aux_loss[._]coeff ?= ?([^,\s]+)", module)[1]) == (weight or None)
+    assert ast.literal_eval(re.search(r"moe\.router\.aux_loss(?:\.coeff)? = (\S+)", module)[1]) == (weight or None)
 
 
 def test_a_run_says_what_it_will_do_and_evaluates_first(train, tmp_path):

@@ -49,6 +49,7 @@ def test_a_resume_keeps_the_record_and_inherits_its_settings(resume, tmp_path):
     assert_goes_on_as_it_did(tmp_path)
     first, second = starts(tmp_path)
     assert [first] == starts(RUN)
+    assert second["settings"]["layout"].pop("shard_degree") == 0  # a later setting
     assert {key: second["settings"][key] for key in first["settings"]} == first["settings"]
     assert (second["first_step"], second["data_fingerprint"]) == (3, first["data_fingerprint"])
 

@@ -266,7 +266,7 @@ void add_imports(const Export& planned, std::vector<std::string>& imports) {
                                    "from torchtitan.distributed import flex_shard"});
   }
   std::ranges::sort(imports, {}, [](const std::string& line) { return std::pair{line.starts_with("from"), line}; });
-  imports.erase(std::ranges::unique(imports).begin(), imports.end());
+  imports.erase(std::unique(imports.begin(), imports.end()), imports.end());
 }
 
 }  // namespace

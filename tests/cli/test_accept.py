@@ -101,11 +101,10 @@ def test_the_cost_is_the_planners_on_a_cluster_that_slow(tmp_path):
     (check,) = (check for check in result["checks"] if check["name"] == "all_reduce")
     rate = 50e9 * check["measured"] / check["expected"]
     cluster = write(tmp_path / "slow.toml", f'version = 1\nbase = "dgx-h100"\nlinks.network.bandwidth = "{rate}B/s"\n')
-    layout = json.loads(plan.read_text())["layout"]
-    keys = ("tp", "cp", "pp", "vpp", "micro_batch", "zero", "recompute", "schedule")
-    flags = " ".join(f"--{key.replace('_', '-')} {layout[key]}" for key in keys)
+    framework = json.loads(plan.read_text())["software"]["framework"]
+    launch = write(tmp_path / "launch", run("export", plan, "--to", framework).stdout)
     for key, where in (("healthy_step_time_s", "dgx-h100"), ("degraded_step_time_s", cluster)):
-        direct = answer("estimate llama-2-7b --nodes 2 --global-batch 16 --cluster", where, flags)
+        direct = answer("estimate --from", launch, "--cluster", where)
         assert result["cost"][key] == pytest.approx(direct["step_time_s"], rel=1e-3)
     assert result["cost"]["slowdown"] > 0.1
 

@@ -74,7 +74,9 @@ def answers(folder):
         return folder / name
 
     yield caravan.model(SMALL)
-    yield caravan.plan("olmoe-1b-7b", **JOB | {"gpus": "8..16"}, tokens="1B", versus="--ep 2 --zero 1", top=2)
+    sizes = JOB | {"gpus": "8..16", "tokens": "1B"}
+    yield caravan.plan("olmoe-1b-7b", **sizes, top=2)
+    yield caravan.plan("olmoe-1b-7b", **sizes, framework="generic", versus="--ep 2 --zero 1", top=2)
     yield caravan.plan(SMALL, cluster="dgx-h100", global_batch=8, versus="--tp 3", top=1)
     yield caravan.estimate("llama-3.1-8b", cluster="dgx-h100", gpus=1, global_batch=8)
     yield caravan.estimate(SMALL, **JOB, tokens="1T", failure_rate=0)
@@ -83,7 +85,9 @@ def answers(folder):
         yield caravan.export(caravan.estimate(SMALL, **JOB, framework=framework), to=target)
 
     slow = caravan.estimate(SMALL, **JOB, framework="megatron", tp=8, fused_loss=False)
-    yield caravan.plan(from_=file("launch.sh", caravan.export(slow, to="megatron").text), cluster="dgx-h100", top=1)
+    script = file("launch.sh", caravan.export(slow, to="megatron").text)
+    yield caravan.plan(from_=script, cluster="dgx-h100", top=1)
+    yield caravan.estimate(from_=script, cluster="dgx-h100")
 
     sheet = file("quotes.csv", SHEET.read_text() + "example,unknown-8,Z9000,8,8,100 Gb/s Ethernet,1.00\n")
     yield caravan.offers(sheet)

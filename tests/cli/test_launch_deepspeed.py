@@ -72,6 +72,15 @@ def test_what_no_config_can_say_is_refused(tmp_path, flags, cause):
     assert cause in refusal("export", save(tmp_path, flags, job=JOB), "--to deepspeed")
 
 
+@pytest.mark.parametrize("comment", ["// ZeRO-2\n", "/* ZeRO-2 */"])
+def test_a_config_may_start_with_a_comment(tmp_path, comment):
+    path = written(tmp_path, {"train_batch_size": 16, "zero_optimization": {"stage": 2}, "bf16": {"enabled": True}})
+    job = ("qwen3-0.6b --cluster dgx-h100 --gpus 8 --seq 4096 --from", path)
+    plain = estimate(*job)
+    path.write_text(comment + path.read_text())
+    assert estimate(*job) == plain
+
+
 def test_what_is_left_out_has_deepspeeds_default(tmp_path):
     found = estimate("--from", written(tmp_path, {"train_batch_size": 64}), MODEL, CLUSTER)
     assert (found["layout"]["zero"], found["layout"]["micro_batch"]) == (0, 4)

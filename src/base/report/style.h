@@ -20,7 +20,7 @@ inline constexpr std::string_view kStyle = R"css(
 * { box-sizing: border-box; }
 body { margin: 0; background: var(--page); color: var(--ink);
   font: 15px/1.5 Inter, system-ui, -apple-system, "Segoe UI", sans-serif; font-variant-ligatures: none; }
-main { max-width: 1180px; margin: auto; padding: 28px 20px; display: flex; flex-direction: column; gap: 16px; }
+main { max-width: 1340px; margin: auto; padding: 28px 20px; display: flex; flex-direction: column; gap: 16px; }
 h1 { margin: 2px 0; font-size: 28px; line-height: 1.2; letter-spacing: -.02em; }
 h2 { margin: 0; font-size: 17px; }
 h3 { margin: 0; font-size: 14px; }

@@ -155,7 +155,8 @@ Engine read_engine(NamedValues& values, std::string_view section) {
 }
 
 std::optional<StatedLaunch> read(const LaunchText& launch) {
-  if (!trim(launch.text).starts_with('{')) return std::nullopt;
+  const std::string_view text = trim(launch.text);
+  if (!text.starts_with('{') && !text.starts_with("//") && !text.starts_with("/*")) return std::nullopt;
   const Field config = Field::parse_json(launch.text, launch.path);
   // The Trainer's record of a run has a train_batch_size too.
   if (!config.any_of({"train_batch_size", "train_micro_batch_size_per_gpu", "zero_optimization"}).present() ||

@@ -41,8 +41,9 @@ std::string nearest_nic() {
   if (hwloc_topology_init(&topology) != 0) return "";
   const std::unique_ptr<hwloc_topology, void (*)(hwloc_topology_t)> owner(topology, hwloc_topology_destroy);
   const std::unique_ptr<hwloc_bitmap_s, void (*)(hwloc_bitmap_t)> bound(hwloc_bitmap_alloc(), hwloc_bitmap_free);
-  // Probing GPUs and displays is slow, and tells nothing about NICs.
-  for (const char* const component : {"gl", "opencl", "cuda", "nvml", "rsmi", "levelzero"}) {
+  // Probing GPUs and displays is slow, and tells nothing about NICs. The Linux component reads the PCI tree itself;
+  // "pci" only adds vendors' names, which libpciaccess never frees.
+  for (const char* const component : {"gl", "opencl", "cuda", "nvml", "rsmi", "levelzero", "pci"}) {
     hwloc_topology_set_components(topology, HWLOC_TOPOLOGY_COMPONENTS_FLAG_BLACKLIST, component);
   }
   hwloc_topology_set_io_types_filter(topology, HWLOC_TYPE_FILTER_KEEP_IMPORTANT);

@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 
+import pytest
 from driver import ROOT, answer, run
 
 JOB = "--cluster dgx-h100 --gpus 64 --seq 4096 --global-batch 256"
@@ -50,3 +51,11 @@ def run_script(folder, text, python="true"):
     done = subprocess.run(["bash", "-c", text], env=environment, cwd=folder, capture_output=True, text=True, check=True)
     connections, *words = done.stdout.splitlines()
     return connections, words[words.index("pretrain_gpt.py") + 1 :]
+
+
+def assert_same_job(found, planned):
+    """`found` was read from the launch of `planned`."""
+    for key in ("model", "layout", "software", "job"):
+        assert found[key] == planned[key]
+    assert found["step_time_s"] == pytest.approx(planned["step_time_s"])
+    assert found["launch"]["unread"] == []

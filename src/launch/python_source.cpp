@@ -8,25 +8,23 @@
 #include <utility>
 
 #include "base/spelling.h"
+#include "launch/python_tokens.h"
 
 namespace caravan::launch {
 namespace {
 
 using Kind = PythonValue::Kind;
+using python::characters_of;
+using python::joined;
+using python::made;
+using python::Token;
+using python::token_at;
+using python::truth_of;
 
 constexpr int kDeepest = 48;
 constexpr std::size_t kLongestSource = 300;
 /// The bytes that names may stand for in all, since `a = [a, a]` doubles with each line.
 constexpr std::size_t kCopiedBytes = std::size_t{32} << 20U;
-
-struct Token {
-  enum class Type : std::uint8_t { Word, Number, String, Sign };
-
-  Type type = Type::Sign;
-  std::string_view text;
-  /// The next token that is not inside this one's brackets.
-  std::size_t next = 0;
-};
 
 /// Of tokens, or of lines.
 struct Range {
@@ -41,141 +39,12 @@ struct Line {
   Range tokens;
 };
 
-bool is_digit(char c) { return c >= '0' && c <= '9'; }
-bool is_letter(char c) {
-  const auto byte = static_cast<unsigned char>(c);
-  return std::isalnum(byte) != 0 || c == '_' || byte >= 0x80;
-}
-
-std::size_t end_of_string(std::string_view text, std::size_t at) {
-  const std::string triple(3, text[at]);
-  const std::string_view mark = text.substr(at, text.substr(at).starts_with(triple) ? 3 : 1);
-  for (at += mark.size(); at < text.size(); at += text[at] == '\\' ? 2 : 1) {
-    if (text.substr(at).starts_with(mark)) return at + mark.size();
-    if (mark.size() == 1 && text[at] == '\n') return at;
-  }
-  return text.size();
-}
-
-Token token_at(std::string_view rest) {
-  const auto is_quote = [&](std::size_t at) { return at < rest.size() && (rest[at] == '"' || rest[at] == '\''); };
-  std::size_t size = 0;
-  if (is_digit(rest[0]) || (rest[0] == '.' && rest.size() > 1 && is_digit(rest[1]))) {
-    const auto is_exponents_sign = [&] {
-      return (rest[size] == '-' || rest[size] == '+') && (rest[size - 1] | 0x20) == 'e';
-    };
-    while (size < rest.size() && (is_letter(rest[size]) || rest[size] == '.' || is_exponents_sign())) ++size;
-    return {Token::Type::Number, rest.substr(0, size)};
-  }
-  while (size < rest.size() && is_letter(rest[size])) ++size;
-  if (is_quote(size) && rest.substr(0, size).find_first_not_of("rbfuRBFU") == std::string_view::npos) {
-    return {Token::Type::String, rest.substr(0, end_of_string(rest, size))};
-  }
-  if (size > 0) return {Token::Type::Word, rest.substr(0, size)};
-  if (is_among(rest.substr(0, 3), {"**=", "//=", "<<=", ">>="})) return {Token::Type::Sign, rest.substr(0, 3)};
-  const bool pair = is_among(
-      rest.substr(0, 2),
-      {"**", "//", "<<", ">>", "->", "==", "!=", "<=", ">=", ":=", "+=", "-=", "*=", "/=", "%=", "|=", "&=", "^="});
-  return {Token::Type::Sign, rest.substr(0, pair ? 2 : 1)};
-}
-
-/// Nothing for an f-string with fields, or an escape that is not simple.
-std::optional<std::string> characters_of(std::string_view token) {
-  const std::string_view prefix = token.substr(0, token.find_first_of("\"'"));
-  token.remove_prefix(prefix.size());
-  const std::size_t marks = token.size() >= 6 && token[1] == token[0] && token[2] == token[0] ? 3 : 1;
-  if (token.size() < 2 || !token.ends_with(token.substr(0, marks))) return std::nullopt;
-  token = token.substr(marks, token.size() - 2 * marks);
-  const auto has = [](std::string_view text, const char* any) { return text.find_first_of(any) != text.npos; };
-  if (has(prefix, "fF") && has(token, "{}")) return std::nullopt;
-  if (has(prefix, "rR")) return std::string(token);
-  std::string text;
-  for (std::size_t i = 0; i < token.size(); ++i) {
-    if (token[i] != '\\' || i + 1 == token.size()) {
-      text += token[i];
-    } else if (const std::size_t at = std::string_view("ntr\\\"'").find(token[++i]); at != std::string_view::npos) {
-      text += "\n\t\r\\\"'"[at];
-    } else if (token[i] != '\n') {
-      return std::nullopt;
-    }
-  }
-  return text;
-}
-
-PythonValue made(Kind kind, std::string text = {}, std::vector<PythonValue> items = {}) {
-  PythonValue value;
-  value.kind = kind;
-  value.text = std::move(text);
-  value.items = std::move(items);
-  return value;
-}
-
-PythonValue made(Kind kind, double number) {
-  PythonValue value = made(std::isfinite(number) ? kind : Kind::Unknown);
-  value.number = number;
-  return value;
-}
-
-PythonValue joined(Kind kind, std::string_view text, PythonValue left, PythonValue right) {
-  PythonValue value = made(kind, std::string(text));
-  value.items.push_back(std::move(left));
-  value.items.push_back(std::move(right));
-  return value;
-}
-
 PythonValue number_in(std::string_view token) {
   std::string digits(token);
   std::erase(digits, '_');
   char* end = nullptr;
   const double number = std::strtod(digits.c_str(), &end);
   return *end == '\0' ? made(Kind::Number, number) : PythonValue{};
-}
-
-std::optional<bool> truth_of(const PythonValue& value) {
-  if (!value.is_literal()) return std::nullopt;
-  return value.number != 0 || !value.text.empty() || !value.items.empty() || !value.keywords.empty();
-}
-
-PythonValue arithmetic(std::string_view sign, double a, double b) {
-  const std::pair<std::string_view, double> numbers[] = {{"+", a + b},
-                                                         {"-", a - b},
-                                                         {"*", a * b},
-                                                         {"/", a / b},
-                                                         {"**", std::pow(a, b)},
-                                                         {"//", std::floor(a / b)},
-                                                         {"<<", a * std::exp2(b)},
-                                                         {">>", std::floor(a / std::exp2(b))},
-                                                         {"%", a - b * std::floor(a / b)}};
-  for (const auto& [name, result] : numbers) {
-    if (name == sign) return made(Kind::Number, result);
-  }
-  const std::pair<std::string_view, bool> truths[] = {{"<", a < b}, {">", a > b}, {"<=", a <= b}, {">=", a >= b}};
-  for (const auto& [name, result] : truths) {
-    if (name == sign) return made(Kind::Boolean, result ? 1.0 : 0.0);
-  }
-  return {};
-}
-
-std::optional<PythonValue> result_of(std::string_view sign, std::vector<PythonValue>& operands) {
-  PythonValue& a = operands.front();
-  PythonValue& b = operands.back();
-  if (is_among(sign, {"if", "and", "or", "not"})) {
-    const std::optional<bool> holds = truth_of(sign == "if" ? operands.at(1) : a);
-    if (!holds) return std::nullopt;
-    if (sign == "not") return made(Kind::Boolean, *holds ? 0.0 : 1.0);
-    return std::move(*holds == (sign != "and") ? a : b);
-  }
-  if (!a.is_literal() || !b.is_literal()) return std::nullopt;
-  const auto is_number = [](const PythonValue& v) { return v.kind == Kind::Number || v.kind == Kind::Boolean; };
-  if (is_among(sign, {"==", "!=", "is", "is not"}) && b.kind != Kind::List && b.kind != Kind::Dict) {
-    const bool same = (a.kind == b.kind || (is_number(a) && is_number(b))) && a.number == b.number && a.text == b.text;
-    return made(Kind::Boolean, same == (sign == "==" || sign == "is") ? 1.0 : 0.0);
-  }
-  if (is_number(a) && is_number(b)) return arithmetic(sign, operands.size() == 1 ? 0 : a.number, b.number);
-  if (sign != "+" || operands.size() == 1 || a.kind != b.kind || a.kind == Kind::Dict) return PythonValue{};
-  a.text += b.text;
-  std::ranges::move(b.items, std::back_inserter(a.items));
-  return std::move(a);
 }
 
 /// Beyond any budget if it is too deep.
@@ -598,18 +467,6 @@ class Reader {
 
 }  // namespace
 
-bool PythonValue::is_literal() const {
-  return kind >= Kind::None && kind <= Kind::Dict && std::ranges::all_of(items, &PythonValue::is_literal) &&
-         std::ranges::all_of(keywords, &PythonValue::is_literal);
-}
-
-const PythonValue* PythonValue::keyword(std::string_view name) const {
-  const auto found = std::ranges::find(keywords.rbegin(), keywords.rend(), name, &PythonValue::key);
-  return found == keywords.rend() ? nullptr : &*found;
-}
-
-std::string_view PythonValue::last_name() const { return std::string_view(text).substr(text.rfind('.') + 1); }
-
 const PythonFunction* PythonSource::function(std::string_view name) const {
   const auto found = std::ranges::find(functions.rbegin(), functions.rend(), name, &PythonFunction::name);
   return found == functions.rend() ? nullptr : &*found;
@@ -625,14 +482,5 @@ std::vector<const PythonValue*> PythonSource::calls() const {
 }
 
 PythonSource read_python(std::string_view text) { return Reader(text).read(); }
-
-PythonValue folded(PythonValue value) {
-  if (value.kind != Kind::Operation || value.text == "spread") return value;
-  std::optional<PythonValue> result = result_of(value.text, value.items);
-  if (!result) return value;
-  result->source = std::move(value.source);
-  result->key = std::move(value.key);
-  return std::move(*result);
-}
 
 }  // namespace caravan::launch

@@ -4,7 +4,7 @@ import json
 
 import pytest
 from driver import ROOT, answer, refusal, run
-from plans import changed_preset, save
+from plans import assert_same_job, changed_preset, save
 
 CLUSTER = "--cluster dgx-h100 --gpus 16"
 JOB = f"{CLUSTER} --seq 2048 --global-batch 64 --framework deepspeed"
@@ -24,10 +24,7 @@ def written(folder, config):
 def assert_reads_back(folder, plan):
     planned = estimate("--plan", plan)
     found = estimate("--from", written(folder, run("export", plan, "--to deepspeed").stdout), CLUSTER)
-    for key in ("model", "layout", "software", "job"):
-        assert found[key] == planned[key]
-    assert found["step_time_s"] == pytest.approx(planned["step_time_s"])
-    assert found["launch"]["unread"] == []
+    assert_same_job(found, planned)
 
 
 @pytest.mark.parametrize(

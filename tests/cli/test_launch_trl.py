@@ -8,7 +8,7 @@ import textwrap
 
 import pytest
 from driver import answer, refusal, run
-from plans import changed_preset, save
+from plans import assert_same_job, changed_preset, save
 
 CLUSTER = "--cluster dgx-h100 --gpus 8"
 JOB = f"{CLUSTER} --seq 2048 --global-batch 64 --framework trl"
@@ -46,10 +46,7 @@ def assert_reads_back(folder, plan, target="trl", name="train.py"):
     planned = estimate("--plan", plan)
     (folder / name).write_text(run("export", plan, "--to", target).stdout)
     found = estimate("--from", folder / name, CLUSTER)
-    for key in ("model", "layout", "software", "job"):
-        assert found[key] == planned[key]
-    assert found["step_time_s"] == pytest.approx(planned["step_time_s"])
-    assert found["launch"]["unread"] == []
+    assert_same_job(found, planned)
 
 
 @pytest.mark.parametrize(

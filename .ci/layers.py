@@ -5,8 +5,9 @@ import sys
 from pathlib import Path
 
 CORE = ["base", "model", "cluster", "layout", "framework", "schedule", "alltoall", "placement", "data"]
-PLANNER = ["estimate", "search", "cost/goodput", "plan", "serving", "launch", "recommend", "cost/offers", "cost/rent"]
-PLANNER += ["cost/own", "importers", "diagnose", "calibrate", "run", "accept", "monitor", "probe", "bench"]
+PLANNER = ["estimate", "search", "cost/goodput", "plan", "serving", "learn", "launch", "recommend", "cost/offers"]
+PLANNER += ["cost/rent", "cost/own", "importers", "diagnose", "tune", "calibrate", "run", "accept", "monitor"]
+PLANNER += ["probe", "bench"]
 ENGINE = ["runtime/comm", "runtime/kernels", "runtime/nn", "runtime/train", "runtime/probe"]
 #: What the worker does for the commands that need both.
 WORKER = ["runtime/run", "runtime/bench", "runtime/accept"]

@@ -69,7 +69,7 @@ class Part {
   Part(const train::gpu::Device& gpu, estimate::Problem problem, const nn::ModelArgs& model_args,
        const model::Layer& blocks)
       : gpu_(gpu), problem_(std::move(problem)), is_head_(blocks.empty()) {
-    const auto& [model, cluster, job, software, limits] = problem_;
+    const auto& [model, cluster, job, software, limits, lessons] = problem_;
     if (!is_head_) problem_.model.layers = {blocks};
     chunk_ = nn::build_chunk({.model = model,
                               .model_args = model_args,
@@ -164,11 +164,11 @@ std::string kind_of(const model::Block& block) {
 Json measure_all(const std::vector<std::string>& words) {
   const train::gpu::Device gpu(train::gpu::load_driver(), 0);
   const model::Config config = model::find_config(words[0]);
-  const estimate::Problem problem{
-      model::read_model(config),
-      cluster::load_cluster(words[4]),
-      {1, std::stoi(words[1]), std::stoi(words[2])},
-      {framework::preset_framework("caravan"), parse_name<cluster::Precision>(words[3], "PRECISION")}};
+  const estimate::Problem problem{model::read_model(config),
+                                  cluster::load_cluster(words[4]),
+                                  {1, std::stoi(words[1]), std::stoi(words[2])},
+                                  {.framework = framework::preset_framework("caravan"),
+                                   .precision = parse_name<cluster::Precision>(words[3], "PRECISION")}};
   const nn::ModelArgs model_args = nn::read_model_args(config, problem.model, problem.job.seq);
   std::map<std::string, model::Layer> parts{{"layer", problem.model.layers.back()}, {"loss", {}}};
   for (const model::Layer& layer : problem.model.layers) {

@@ -28,6 +28,9 @@ KEYWORD_TYPES = {
     "deadline": "Moment",
     "choose": 'Literal["cheapest", "fastest"] | int | None',
     "versus": "str | None",
+    "released": "str | None",
+    "tune.out": "File | None",
+    "diagnose.add_to": "File | None",
     # A job's script outlives the file that a config as a dictionary is written to.
     "export.model": "File | None",
     "export.out": "File | None",
@@ -39,6 +42,7 @@ SCALARS |= dict.fromkeys(["number", "time", "rate", "flop rate"], "float")
 LABELS = {"BalancedLayer": "layer"}
 #: The list that an answer is the sequence of.
 ROWS = {"Ranking": "plans", "Balance": "layers", "Catalog": "offers", "Rental": "options", "Ownership": "options"}
+ROWS["Tuning"] = "trials"
 BASES = {"Estimate": "Plan", "Serving": "Deployment"}
 SPEED = ["step_time_s", "tokens_per_s", "tokens_per_gpu_per_s", "flops_per_gpu_per_s", "mfu"]
 #: So that a DataFrame is flat, a record also has these columns of the records inside it; None stands for all.

@@ -39,13 +39,16 @@ plan::RunSettings read_settings(const Field& flags) {
   return run;
 }
 
-Json figures(const estimate::Plan& plan, Bytes capacity) {
+Json figures(const estimate::Problem& problem, const estimate::Plan& plan) {
   using estimate::StageMemory;
+  const Bytes capacity = problem.cluster.accelerator.memory;
+
   return Json::object({{"time", plan.step_time},
                        {"slowest", plan.slowest_likely},
                        {"allocated", plan.peak(&StageMemory::allocated)},
                        {"reserved", plan.peak(&StageMemory::reserved)},
                        {"reserved-rank0", plan.stages.front().memory.reserved()},
+                       {"device", plan.peak(&StageMemory::total)},
                        {"fullness", plan.peak(&StageMemory::total) / capacity}});
 }
 
@@ -67,7 +70,7 @@ Json predict(const Field& request, const std::vector<std::unique_ptr<Run>>& runs
     run.plan = run.searched && request["search"].flag(false)
                    ? search::rank_for_launch(run.problem, run.settings.layout, 1).plans.front()
                    : run.estimator.estimate(run.plan.layout);
-    answer.push(figures(run.plan, run.problem.cluster.accelerator.memory));
+    answer.push(figures(run.problem, run.plan));
   }
   return answer;
 }

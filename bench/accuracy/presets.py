@@ -51,3 +51,37 @@ def with_values(texts: dict[str, str], values: dict[Constant, float], digits: in
         written = f'"{number}{constant.unit}"' if constant.unit else number
         lines[constant.preset][constant.line] = f"{constant.key} = {written}  # {constant.mark}"
     return {preset: "\n".join(text) + "\n" for preset, text in lines.items()}
+
+
+@dataclass
+class Unknown:
+    """One number, which several presets may have in common."""
+
+    name: str
+    constants: list[Constant]
+    prior: float
+    least: float
+    most: float
+    #: It is the speed of a kernel or a link, and not an overhead.
+    is_speed: bool
+
+
+def find_unknowns(texts: dict[str, str]) -> list[Unknown]:
+    unknowns: dict[str, Unknown] = {}
+    for constant in find_constants(texts, "fitted"):
+        pattern = r"fitted(?: as ([\w-]+))?: prior ([\d.]+)(?:, at least ([\d.]+))?(?:, at most ([\d.]+))?"
+        parts = re.fullmatch(pattern, constant.mark)
+        assert parts, constant
+        name = parts[1] or ".".join(filter(None, (constant.preset, constant.section, constant.key)))
+        is_speed = parts[4] is not None and constant.section not in ("overlap", "footprint")
+        limits = float(parts[2]), float(parts[3] or 1e-6), float(parts[4] or 1e6)
+        unknown = unknowns.setdefault(name, Unknown(name, [], *limits, is_speed))
+        assert (unknown.prior, unknown.least, unknown.most) == limits, constant
+        unknown.constants.append(constant)
+    return list(unknowns.values())
+
+
+def texts_with(texts: dict[str, str], values: dict[str, float], digits: int) -> dict[str, str]:
+    """All the presets, with these values for their unknowns."""
+    constants = {constant: values[each.name] for each in find_unknowns(texts) for constant in each.constants}
+    return texts | with_values(texts, constants, digits)

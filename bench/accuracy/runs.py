@@ -1,19 +1,21 @@
-"""The published runs, the planner's predictions for them, and the scores."""
+"""The published runs, and the scores of predictions for them."""
 
 import csv
 import json
 import statistics
-import subprocess
 from collections import defaultdict
 from pathlib import Path
 
 Run = dict[str, str]
 Prediction = dict[str, float]
+Scores = dict[str, float]
 
 HERE = Path(__file__).resolve().parent
-FLAGS = (
+VALUES = (
     "gpus framework precision seq global_batch micro_batch tp pp cp ep etp vpp zero recompute attention method routing"
 )
+VALUES += " dispatch released"
+SWITCHES = "sequence_parallel overlap"
 
 
 def read_runs(scratch: Path) -> list[Run]:
@@ -24,33 +26,21 @@ def read_runs(scratch: Path) -> list[Run]:
         return [run | {"config": str(scratch / f"{run['model']}.json")} for run in csv.DictReader(file)]
 
 
-def is_open(run: Run) -> bool:
-    """Its source leaves out part of the layout, which the planner then chooses as the authors did by tuning."""
-    return not all(run[key] for key in ("micro_batch", "vpp", "zero", "recompute"))
-
-
-def flags_of(run: Run) -> dict[str, str]:
-    flags = {"--cluster": run["system"]} | {f"--{key.replace('_', '-')}": run[key] for key in FLAGS.split() if run[key]}
-    for key in ("sequence_parallel", "overlap", "compile"):
-        if run[key]:
-            flags[("--" if run[key] == "true" else "--no-") + key.replace("_", "-")] = ""
+def flags_of(run: Run, with_notes: bool = False) -> dict[str, str]:
+    """What a user who knows the layout would type; `with_notes`, also the rest of what the source tells."""
+    flags = {"--cluster": run["system"]}
+    flags |= {f"--{key.replace('_', '-')}": run[key] for key in VALUES.split() if run[key]}
+    for key in filter(run.get, SWITCHES.split()):
+        flags[("--" if run[key] == "true" else "--no-") + key.replace("_", "-")] = ""
+    for words in f" {run['from_notes']}".split(" --")[1:] if with_notes else []:
+        name, _, value = words.partition(" ")
+        flags[f"--{name}"] = value
     return flags
 
 
-class Planner:
-    """A running predict-runs that knows these runs."""
-
-    def __init__(self, program: Path, runs: list[Run]) -> None:
-        self.process = subprocess.Popen([program], stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
-        for run in runs:
-            self.ask(add={"MODEL": run["config"], **flags_of(run), **({"search": ""} if is_open(run) else {})})
-
-    def ask(self, **request: object) -> list[Prediction]:
-        assert self.process.stdin
-        assert self.process.stdout
-        print(json.dumps(request), file=self.process.stdin, flush=True)
-        answer: list[Prediction] = json.loads(self.process.stdout.readline())
-        return answer
+def is_open(flags: dict[str, str]) -> bool:
+    """Its source leaves out part of the layout, which the planner then chooses as the authors did by tuning."""
+    return not {"--micro-batch", "--vpp", "--zero", "--recompute"} <= flags.keys()
 
 
 def is_timed(run: Run) -> bool:
@@ -65,23 +55,30 @@ def memory_error(run: Run, prediction: Prediction) -> float:
     return prediction[run["mem_kind"]] / 2**30 / float(run["peak_mem_gib"]) - 1
 
 
-def regrets(pairs: list[tuple[Run, Prediction]]) -> list[float]:
-    """For each sweep of four or more: how much slower than its fastest run the planner's pick really was."""
-    sweeps = defaultdict(list)
-    for run, prediction in pairs:
-        sweeps[run["sweep"]].append((run, prediction))
-    found = []
-    for sweep in (sweep for name, sweep in sweeps.items() if name and len(sweep) >= 4):
-        pick, _ = min(sweep, key=lambda pair: (pair[1]["fullness"] > 1, pair[1]["time"]))
-        best = min(float(run["step_time_s"]) for run, _ in sweep if run["step_time_s"])
-        found.append(float(pick["step_time_s"]) / best - 1 if pick["step_time_s"] else 1.0)
-    return found
+def grouped(runs: list[Run], key: str) -> list[list[Run]]:
+    groups = defaultdict(list)
+    for run in runs:
+        groups[run[key]].append(run)
+    return [group for name, group in groups.items() if name]
 
 
-def score(runs: list[Run], predictions: list[Prediction]) -> dict[str, float]:
-    pairs = list(zip(runs, predictions, strict=True))
+def pick(pairs: list[tuple[Run, Prediction]]) -> Run:
+    return min(pairs, key=lambda pair: (pair[1]["fullness"] > 1, pair[1]["time"]))[0]
+
+
+def regret(tried: list[Run], sweep: list[Run]) -> float:
+    """How much slower than the sweep's fastest run the best of those tried was; 100% if all ran out of memory."""
+    best, fastest = (
+        min((float(r["step_time_s"]) for r in runs if r["step_time_s"]), default=0) for runs in (tried, sweep)
+    )
+    return best / fastest - 1 if best else 1.0
+
+
+def score(pairs: list[tuple[Run, Prediction]], ranks: bool = True) -> Scores:
     timed = [pair for pair in pairs if is_timed(pair[0])]
     times = [abs(time_error(*pair)) for pair in timed]
+    predictions = {run["id"]: prediction for run, prediction in pairs}
+    sweeps = [sweep for sweep in grouped([run for run, _ in pairs], "sweep") if ranks and len(sweep) >= 4]
     samples = {
         "time, median": times,
         "time, mean": times,
@@ -91,10 +88,14 @@ def score(runs: list[Run], predictions: list[Prediction]) -> dict[str, float]:
         "reserved, median": [abs(memory_error(run, p)) for run, p in pairs if run["mem_kind"].startswith("reserved")],
         "OOM foreseen": [float(p["fullness"] > 1) for run, p in pairs if run["oom"] == "true"],
         "fit foreseen": [float(p["fullness"] <= 1) for run, p in pairs if run["oom"] == "false"],
-        "regret, mean": regrets(pairs),
+        "regret, mean": [regret([pick([(run, predictions[run["id"]]) for run in sweep])], sweep) for sweep in sweeps],
     }
     return {
         name: statistics.median(values) if name.endswith("median") else statistics.mean(values)
         for name, values in samples.items()
         if values
     }
+
+
+def show(title: str, scores: Scores) -> None:
+    print(f"{title:22}", "; ".join(f"{name} {value:.1%}" for name, value in scores.items()), flush=True)

@@ -34,6 +34,9 @@ class CsvTable {
 
   const std::string& name() const { return name_; }
   const std::vector<CsvRow>& rows() const { return rows_; }
+  char separator() const { return separator_; }
+  /// Nothing if no cell shows it.
+  std::optional<char> decimal_mark() const { return decimal_mark_; }
   /// "loads.csv, line 7"
   std::string where(const CsvRow& row) const;
 

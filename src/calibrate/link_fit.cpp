@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <cmath>
+#include <functional>
 #include <set>
 
 #include "base/math.h"
@@ -27,19 +28,22 @@ bool shows_rate(const CollectiveCurve& curve) {
 }
 
 /// The time that a curve's large messages take beyond their transfer: the line through its peak that has the least
-/// squared relative error. It is no less than the fastest of its tiny messages.
-std::optional<Seconds> overhead_of(const CollectiveCurve& curve) {
+/// squared relative error. It is no less than the fastest of its tiny messages. `time_of` gives each point's time.
+template <typename TimeOf>
+std::optional<Seconds> overhead_of(const CollectiveCurve& curve, TimeOf time_of) {
   if (curve.points.front().size > kShowsLatency) return {};
   const CollectiveCurve::Point& peak = importers::peak_of(curve);
+  const Seconds at_peak = std::invoke(time_of, peak);
   double sum = 0;
   double weight = 0;
   std::optional<Seconds> tiny;
   for (const auto& point : curve.points) {
-    if (point.size <= Bytes(4096)) tiny = std::min(point.time, tiny.value_or(point.time));
+    const Seconds time = std::invoke(time_of, point);
+    if (point.size <= Bytes(4096)) tiny = std::min(time, tiny.value_or(time));
     if (point.size < kLarge || point.size >= peak.size) continue;
     const double share = point.size / peak.size;
     const double slope = (1 - share) / point.time.value();
-    sum += slope * (1 - share * (peak.time / point.time));
+    sum += slope * ((time - share * at_peak) / point.time);
     weight += slope * slope;
   }
   return sum > 0 ? std::max(Seconds(sum / weight), tiny.value_or(Seconds())) : tiny;
@@ -84,24 +88,49 @@ class LevelFit {
   Bandwidth rate() const { return link_->bandwidth * link_->efficiency; }
 
   /// The time when only this level has a rate and a latency; the others keep their latency if `others` says so.
-  double predict(const CollectiveCurve& curve, Bytes size, Seconds latency, bool others) const {
+  double predict(const CollectiveCurve& curve, Bytes size, Seconds latency, bool others,
+                 Bandwidth rate = Bandwidth(1)) const {
     cluster::Cluster ideal = calibration_->cluster;
     for (Link& link : ideal.links) {
       link.bandwidth = Bandwidth(1e300);
       link.efficiency = link.point_to_point = 1;
       if (!others) link.latency = {};
     }
-    ideal.links[level_].bandwidth = Bandwidth(1);
+    ideal.links[level_].bandwidth = rate;
     ideal.links[level_].latency = latency;
     return importers::predict_time(ideal, curve, size).value_or(Seconds()).value();
   }
 
+  /// What latencies add at the curve's peak. NCCL's algorithm, and so the number of hops, depends on them and the size.
+  Seconds delay_at_peak(const CollectiveCurve& curve, Seconds latency, bool others) const {
+    const CollectiveCurve::Point& peak = importers::peak_of(curve);
+    const Bandwidth rate = Bytes(predict(curve, peak.size, Seconds(), false)) / peak.time;
+    return Seconds(predict(curve, peak.size, latency, others, rate)) - peak.time;
+  }
+
   /// The rate at which this level gives the curve's peak. A sweep that stops early says little of its limit, so at
   /// most a quarter of the time is put down to latency.
-  Bandwidth rate_for(const CollectiveCurve& curve) const {
+  Bandwidth rate_for(const CollectiveCurve& curve, Seconds latency) const {
     const CollectiveCurve::Point& peak = importers::peak_of(curve);
-    const Seconds latency(predict(curve, Bytes(), link_->latency, true));
-    return Bytes(predict(curve, peak.size, Seconds(), false)) / (peak.time - std::min(latency, peak.time / 4));
+    const Seconds delay = delay_at_peak(curve, latency, true);
+    return Bytes(predict(curve, peak.size, Seconds(), false)) / (peak.time - std::min(delay, peak.time / 4));
+  }
+  Bandwidth rate_for(const CollectiveCurve& curve) const { return rate_for(curve, link_->latency); }
+
+  /// The latency of this level with which the predicted curve has that overhead.
+  Seconds latency_for(const CollectiveCurve& curve, Seconds overhead, bool others) const {
+    constexpr int kHalvings = 24;
+    Seconds low;
+    Seconds high = overhead;
+    for (int i = 0; i < kHalvings; ++i) {
+      const Seconds middle = (low + high) / 2;
+      const Bandwidth rate = shows_rate(curve) ? rate_for(curve, middle) : this->rate();
+      const auto time_of = [&](const CollectiveCurve::Point& point) {
+        return Seconds(predict(curve, point.size, middle, others, rate));
+      };
+      (overhead_of(curve, time_of).value_or(Seconds()) < overhead ? low : high) = middle;
+    }
+    return high;
   }
 
   bool ends_here(const CollectiveCurve& curve) const {
@@ -139,12 +168,11 @@ class LevelFit {
   bool fit_latency(const Curves& curves) {
     std::vector<double> latencies;
     for (const CollectiveCurve* curve : curves) {
-      const auto overhead = overhead_of(*curve);
+      const auto overhead = overhead_of(*curve, &CollectiveCurve::Point::time);
       if (!overhead) continue;
-      const double hops = predict(*curve, Bytes(), Seconds(1), false);
-      const double inside = predict(*curve, Bytes(), Seconds(1), true) - hops;
       // Inner levels that are only assumed may claim more than there is.
-      if (hops > 0) latencies.push_back(std::max(overhead->value() - inside, overhead->value() / 4) / hops);
+      latencies.push_back(
+          std::max(latency_for(*curve, *overhead, true), latency_for(*curve, *overhead / 4, false)).value());
     }
     if (!latencies.empty()) set_latency(Seconds(geometric_mean(latencies)), measured_in(curves));
     return !latencies.empty();

@@ -19,6 +19,7 @@
 #include "run/request.h"
 #include "run/verify.h"
 #include "serving/command.h"
+#include "tune/command.h"
 
 namespace caravan::cli {
 namespace {
@@ -117,6 +118,11 @@ Section checking() {
 }
 
 Section running() {
+  // Under mpirun only one rank has an answer, so it presents its own.
+  Command tune =
+      command("tune", "Find the fastest layout by short trials, each chosen from what the last taught",
+              "caravan tune qwen3-30b-a3b --cluster dgx-h100 --gpus 32 --trials 6 --out tuned --slurm", tune::run_tune);
+  tune.result = schema_of<tune::Tuning>;
   return {
       "Run",
       {doing("tokenizing",
@@ -125,6 +131,7 @@ Section running() {
        in_worker<run::TrainRequest>(
            "train", "Train a model, and compare the run with its prediction",
            "caravan train tiny-moe --data book.txt --out runs/first --steps 200 --seq 128 --global-batch 16 --ranks 2"),
+       tune,
        in_worker<run::VerifyRequest>("checkpoint verify",
                                      "Check checkpoints against their checksums, and restore every tensor",
                                      "caravan checkpoint verify runs/first")}};

@@ -6,6 +6,7 @@
 #include <string>
 #include <string_view>
 
+#include "base/month.h"
 #include "base/units.h"
 
 namespace caravan::cluster {
@@ -74,6 +75,8 @@ struct Accelerator {
   DeviceKind kind = DeviceKind::Gpu;
   /// CUDA's, such as 9.0 for Hopper; 0 for other makers' chips, or if it is not known.
   double compute_capability = 0;
+  /// When software for its architecture began; kernels go on getting faster for a while after that.
+  std::optional<Month> introduced;
   Bytes memory;
   /// Held outside the tensor allocator: the driver's context, communication buffers, code.
   Bytes runtime_overhead;
@@ -92,7 +95,7 @@ struct Accelerator {
   AttentionCurve attention;
   /// To and from the host's memory, while every GPU of the node does the same.
   Bandwidth host_link{12e9};
-  /// How fast its hosts and their software issue work, against a DGX H100.
+  /// How fast its hosts issue work, against a DGX H100.
   double host_speed = 1;
   /// Published runs or a probe stand behind its speed.
   bool backed = false;
@@ -100,6 +103,8 @@ struct Accelerator {
   /// "GPU" or "rank"
   std::string_view noun() const { return kind == DeviceKind::Gpu ? "GPU" : "rank"; }
 
+  /// By the name of its line, Instinct.
+  bool is_amd() const { return name.starts_with("MI"); }
   /// Of data centres; the Blackwell of workstations is 12.0.
   bool is_hopper() const { return compute_capability >= 9 && compute_capability < 10; }
   bool is_blackwell() const { return compute_capability >= 10 && compute_capability < 12; }

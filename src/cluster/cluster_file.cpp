@@ -18,6 +18,8 @@ Accelerator read_accelerator(const Field& table) {
   device.name = printable(table["name"].text());
   device.kind = table["kind"].choice<DeviceKind>(device.kind);
   device.compute_capability = table["compute_capability"].number(0, 1000, 0);
+  if (const Field month = table["introduced"]; month.present())
+    device.introduced = Month::parse(month.text(), month.where());
   device.memory = table["memory"].bytes();
   if (device.memory < kMiB) table["memory"].refuse("must be at least 1 MiB; give a unit, as in \"80GiB\"");
   device.runtime_overhead = table["runtime_overhead"].bytes(device.runtime_overhead);
@@ -186,6 +188,7 @@ std::string to_toml(const Cluster& cluster, Digits digits) {
   word("name", device.name);
   word("kind", name_of(device.kind));
   if (device.compute_capability > 0) number("compute_capability", device.compute_capability);
+  if (device.introduced) word("introduced", device.introduced->text());
   scaled("memory", device.memory, kSize);
   scaled("runtime_overhead", device.runtime_overhead, kSize);
   scaled("memory_bandwidth", device.memory_bandwidth, kRate);

@@ -9,6 +9,24 @@
 namespace caravan::cluster {
 namespace {
 
+/// One of NCCL's three ways to signal that data has arrived, with the figures of its own model (graph/tuning.cc in
+/// NCCL 2.30): the share of a link's rate that it leaves, and the latency of a hop.
+struct Protocol {
+  double ring_rate;
+  Seconds ring_local;
+  Seconds ring_network;
+  double tree_rate;
+  Seconds tree_local;
+  Seconds tree_network;
+};
+
+/// A network's own `latency` takes the place of this one, and scales the other hops across it.
+constexpr Seconds kSimpleHop{14e-6};
+/// LL, LL128 and Simple.
+constexpr Protocol kProtocols[] = {{0.5, Seconds(1e-6), Seconds(2.7e-6), 0.24, Seconds(0.6e-6), Seconds(5e-6)},
+                                   {0.92, Seconds(1.9e-6), Seconds(4e-6), 0.86, Seconds(1.25e-6), Seconds(8.5e-6)},
+                                   {1, Seconds(3.4e-6), kSimpleHop, 0.92, Seconds(4e-6), kSimpleHop}};
+
 /// `members` is how many of the group this level joins.
 Seconds transfer(const Link& link, int members, Bytes bytes) {
   const double usable = link.kind == LinkKind::Mesh ? (members - 1.0) / (link.span - 1) : 1;
@@ -50,16 +68,78 @@ const Link* Fabric::outermost(GroupShape group) const {
   return last;
 }
 
-Seconds Fabric::all_gather(GroupShape group, Bytes whole) const {
+/// What a group's rings and trees run through.
+struct Fabric::Path {
+  /// On the slowest level.
+  Seconds transfer;
+  /// If the members halved their distance at each step. That is what nccl-tests measure where NVLink joins them all.
+  Seconds halving;
+  /// NCCL runs it across a network, on which its algorithms differ.
+  bool crosses_network = false;
+  /// Members that are joined without the network, and how many such parts there are.
+  int local = 1;
+  int nodes = 1;
+  Seconds local_latency;
+  Seconds network_latency;
+
+  Seconds local_hop(Seconds nccls) const { return std::min(nccls, local_latency); }
+  Seconds network_hop(Seconds nccls) const { return network_latency * (nccls / kSimpleHop); }
+
+  Seconds ring(const Protocol& protocol) const {
+    return (local - 1) * nodes * local_hop(protocol.ring_local) +
+           (nodes - 1) * network_hop(local == 1 ? protocol.tree_network : protocol.ring_network) +
+           transfer / protocol.ring_rate;
+  }
+
+  /// Up and down again. The root's links carry the whole buffer, and not all but one member's part.
+  Seconds tree(const Protocol& protocol) const {
+    const Seconds depth = (local - 1) * local_hop(protocol.tree_local) +
+                          std::floor(std::log2(nodes)) * network_hop(protocol.tree_network);
+    return 2 * (depth + transfer / protocol.tree_rate / (1 - 1.0 / (local * nodes)));
+  }
+
+  /// Parallel aggregated trees, for a group with one member on each node.
+  Seconds pat() const {
+    constexpr double kRate = 0.75;
+    return std::floor(std::log2(nodes)) * network_hop(Seconds(4e-6)) + nodes * network_hop(Seconds(2.8e-6)) +
+           transfer / kRate;
+  }
+
+  Seconds start() const { return network_hop(kSimpleHop); }
+};
+
+Fabric::Path Fabric::path_of(GroupShape group, Bytes moved) const {
   // Rings run side by side, one through each member's port. So the members inside one unit share what must enter it.
-  const Bytes moved = whole * (1 - 1.0 / group.size);
-  Seconds slowest;
-  Seconds latency;
+  Path path{.local = group.size};
   for_each_level(group, [&](const Link& link, int inner, int members) {
-    slowest = std::max(slowest, transfer(link, members, moved / inner));
-    latency += link.latency * std::log2(static_cast<double>(members) / inner);
+    path.transfer = std::max(path.transfer, transfer(link, members, moved / inner));
+    path.halving += link.latency * std::log2(static_cast<double>(members) / inner);
+    if (link.kind != LinkKind::Network) {
+      path.local_latency = link.latency;
+    } else if (!path.crosses_network && cluster_->accelerator.kind == DeviceKind::Gpu) {
+      path.crosses_network = true;
+      path.local = inner;
+      path.nodes = ceil_div(group.size, inner);
+      path.network_latency = link.latency;
+    }
   });
-  return latency + slowest;
+  return path;
+}
+
+Seconds Fabric::all_gather(GroupShape group, Bytes whole) const {
+  const Path path = path_of(group, whole * (1 - 1.0 / group.size));
+  if (!path.crosses_network) return path.halving + path.transfer;
+  Seconds least = path.local == 1 ? path.pat() : Seconds(INFINITY);
+  for (const Protocol& protocol : kProtocols) least = std::min(least, path.ring(protocol));
+  return path.start() + least;
+}
+
+Seconds Fabric::all_reduce(GroupShape group, Bytes whole) const {
+  const Path path = path_of(group, whole * (1 - 1.0 / group.size));
+  if (!path.crosses_network) return 2 * (path.halving + path.transfer);
+  Seconds least(INFINITY);
+  for (const Protocol& protocol : kProtocols) least = std::min({least, 2 * path.ring(protocol), path.tree(protocol)});
+  return path.start() + least;
 }
 
 Seconds Fabric::all_to_all(GroupShape group, Bytes sent, const Routes& routes) const {
@@ -73,7 +153,10 @@ Seconds Fabric::all_to_all(GroupShape group, Bytes sent, const Routes& routes) c
     reached = std::min(reached, routes.chosen_groups * std::max(1.0, targets / routes.groups));
     const int peers = (network ? group.size : members) - inner;
     const Seconds time = transfer(link, members, sent * reached / routes.copies * peers / group.size);
-    slowest = std::max(slowest, link.latency + (network ? time : time / routes.kernel_efficiency));
+    // Each peer has a message of its own; with deduplication, each other node.
+    const int messages = network && routes.copies > 1 ? ceil_div(peers, node) : peers;
+    const Seconds latency = link.latency + std::max(0, messages - 1) * std::min(link.gap, link.latency);
+    slowest = std::max(slowest, latency + time / (network ? routes.network_efficiency : routes.direct_efficiency));
   });
   return slowest;
 }

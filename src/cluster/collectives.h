@@ -18,8 +18,9 @@ struct Routes {
   /// The members form `groups` equal parts, and the router keeps a row's copies in `chosen_groups` of them.
   int groups = 1;
   int chosen_groups = 1;
-  /// The share of a fast link that the dispatching kernel can fill.
-  double kernel_efficiency = 1;
+  /// The shares of a collective's rate that the dispatcher reaches, within a node or rack and across the network.
+  double direct_efficiency = 1;
+  double network_efficiency = 1;
 };
 
 /// Estimates communication in a job that holds the first `gpus` GPUs of a cluster.
@@ -29,7 +30,7 @@ class Fabric {
 
   /// Also a reduce-scatter. `whole` is the size of the gathered buffer.
   Seconds all_gather(GroupShape group, Bytes whole) const;
-  Seconds all_reduce(GroupShape group, Bytes whole) const { return 2 * all_gather(group, whole); }
+  Seconds all_reduce(GroupShape group, Bytes whole) const;
   /// Each member deals `sent` evenly over the group, itself included.
   Seconds all_to_all(GroupShape group, Bytes sent, const Routes& routes = {}) const;
   /// GPU `from` sends to GPU `to`, while its neighbours do the like.
@@ -48,6 +49,9 @@ class Fabric {
   const Link* outermost(GroupShape group) const;
 
  private:
+  struct Path;
+  /// Of a collective that moves `moved` into each member.
+  Path path_of(GroupShape group, Bytes moved) const;
   int span_of(const Link& link) const;
   /// How many members one unit of a level joins, in the group that is placed worst.
   int members_within(GroupShape group, const Link& link) const;

@@ -4,7 +4,9 @@
 
 #include "cluster/cluster_file.h"
 #include "cluster/output_kind.h"
+#include "estimate/estimator.h"
 #include "framework/rules.h"
+#include "learn/readings.h"
 #include "model/config.h"
 #include "model/totals.h"
 
@@ -102,8 +104,9 @@ StatedRun defaults_of(const estimate::Problem& problem, const Layout& layout) {
   return run;
 }
 
-void predict(Partial<RunSettings> run, const TrainingLog& log, const model::Model& model,
-             const cluster::Cluster& cluster, Diagnosis& diagnosis) {
+/// Returns the run as it was understood.
+learn::Sample predict(Partial<RunSettings> run, const TrainingLog& log, const model::Model& model,
+                      const cluster::Cluster& cluster, Diagnosis& diagnosis) {
   const auto parameters = static_cast<double>(model::count_parameters(model).total);
   if (log.parameters && std::abs(parameters / *log.parameters - 1) > 0.02) {
     diagnosis.notes.push_back(fmt::format("the log counts {} parameters, but {} has {}", short_count(*log.parameters),
@@ -115,15 +118,34 @@ void predict(Partial<RunSettings> run, const TrainingLog& log, const model::Mode
   const Layout layout = completed(run->layout, framework.rules.zero_stages.front());
   framework::Rulebook(problem.job, problem.model, framework).require_legal(layout);
   fill_in(defaults_of(problem, layout), run, diagnosis);
+  const Measurement& measured = diagnosis.measured;
+  learn::Sample sample{"this run",
+                       problem,
+                       layout,
+                       {std::nullopt, measured.peak_allocated, measured.peak_reserved, log.ran_out_of_memory}};
+  if (!diagnosis.has_steps()) return sample;
+  sample.outcome.step_time = measured.step_time;
   plan::forget_what_suits_one_layout(Settings(run));
   const framework::Software for_others = choose_software(run->problem.software, cluster.accelerator, model);
   diagnosis.comparison =
       compare(problem, layout, diagnosis.measured.step_time, for_others, {log.settings.other_spellings});
+  return sample;
+}
+
+void add_to_table(const Request& request, const TrainingLog& log, ProblemRequest names, const learn::Sample& sample,
+                  Diagnosis& diagnosis) {
+  if (!names.model) names.model = log.model.value().preset.empty() ? request.model_file : log.model.value().preset;
+  if (!names.model) throw InputError("--add-to needs a name for the log's model: give --model, or --save-model");
+  check_plausible(sample, estimate::Estimator(sample.problem).estimate(sample.layout));
+  diagnosis.added_to = request.runs_table.value();
+  diagnosis.was_there = !learn::add_row(
+      *diagnosis.added_to, row_of(*diagnosis.added_to, names, sample.problem, sample.layout, sample.outcome));
 }
 
 void save(const Request& request, const TrainingLog& log, Diagnosis& diagnosis) {
   if (request.cluster_file) {
-    if (!diagnosis.comparison) throw InputError("a calibration needs {}", join(diagnosis.missing));
+    if (!diagnosis.comparison)
+      throw InputError("a calibration needs {}", diagnosis.has_steps() ? join(diagnosis.missing) : "a step");
     diagnosis.calibration = calibrate_to_run(*diagnosis.comparison, diagnosis.measured.step_time);
     diagnosis.calibration->path = *request.cluster_file;
   }
@@ -151,6 +173,8 @@ void list_settings(Settings& settings, Request& request) {
       .output(cluster::kClusterFile);
   settings.add("--save-model", request.model_file, "PATH", "Save the model that Megatron's arguments describe, as TOML")
       .output(importers::LoggedModel::kFile);
+  settings.add("--add-to", request.runs_table, "RUNS.csv",
+               "Add the run to this table, for --measured; also one that ran out of memory");
   request.output.list_json(settings);
 }
 
@@ -158,11 +182,12 @@ Diagnosis run_diagnose(const Request& request) {
   if (!request.log && !request.step_time) throw InputError("give a LOG, or --step-time in its place");
   const ProblemRequest& typed = request.run->problem;
   const auto model = typed.model ? std::optional(model::load_model(*typed.model)) : std::nullopt;
-  const TrainingLog log = request.log ? importers::read_training_log(*request.log) : TrainingLog{};
+  const auto failures = request.runs_table ? importers::Failures::Wanted : importers::Failures::Refused;
+  const TrainingLog log = request.log ? importers::read_training_log(*request.log, failures) : TrainingLog{};
   const auto cluster = typed.cluster ? std::optional(cluster::load_cluster(*typed.cluster)) : std::nullopt;
 
-  Diagnosis diagnosis{.notes = log.notes};
-  if (request.log) diagnosis.format = log.format;
+  Diagnosis diagnosis{.ran_out_of_memory = log.ran_out_of_memory, .notes = log.notes};
+  if (!log.steps.empty()) diagnosis.format = log.format;
   list_typed(request.run, diagnosis);
   if (log.model && !model) {
     const std::string& preset = log.model->preset;
@@ -176,7 +201,7 @@ Diagnosis run_diagnose(const Request& request) {
   if (cluster && job.nodes) job.gpus = plan::choose_gpus(job.gpus, job.nodes, *cluster);
   if (request.step_time) {
     diagnosis.measured = {.step_time = *request.step_time, .basis = "--step-time"};
-  } else {
+  } else if (!log.steps.empty()) {
     diagnosis.measured = measure_log(request.log.value(), log, job);
     if (diagnosis.measured.step_time == log.mean_step_time) {
       diagnosis.notes.emplace_back("the log has only the whole run's time, with its warm-up, evaluations and saves");
@@ -186,16 +211,18 @@ Diagnosis run_diagnose(const Request& request) {
   }
   const auto tokens = job.seq && job.global_batch ? std::optional(static_cast<double>(*job.seq) * *job.global_batch)
                                                   : log.tokens_per_step;
-  if (tokens) diagnosis.tokens_per_s = *tokens / diagnosis.measured.step_time.value();
+  if (tokens && diagnosis.has_steps()) diagnosis.tokens_per_s = *tokens / diagnosis.measured.step_time.value();
 
   diagnosis.missing = missing_of(job);
   if (!cluster) diagnosis.missing.insert(diagnosis.missing.begin(), "--cluster");
   if (!model && !log.model) diagnosis.missing.insert(diagnosis.missing.begin(), "--model");
+  if (request.runs_table && !diagnosis.missing.empty()) throw InputError("--add-to needs {}", join(diagnosis.missing));
+  std::optional<learn::Sample> sample;
   if (diagnosis.missing.empty())
-    predict(run, log, model ? *model : log.model.value().load(), cluster.value(), diagnosis);
+    sample = predict(run, log, model ? *model : log.model.value().load(), cluster.value(), diagnosis);
   save(request, log, diagnosis);
-  if (request.output.json && cluster && !diagnosis.comparison)
-    complain("a prediction needs " + join(diagnosis.missing));
+  if (request.runs_table) add_to_table(request, log, run->problem, sample.value(), diagnosis);
+  if (request.output.json && cluster && !sample) complain("a prediction needs " + join(diagnosis.missing));
   return diagnosis;
 }
 

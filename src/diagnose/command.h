@@ -14,6 +14,7 @@ struct Request {
   Partial<plan::RunSettings> run;
   std::optional<std::string> cluster_file;
   std::optional<std::string> model_file;
+  std::optional<std::string> runs_table;
   Output output;
 };
 void list_settings(Settings& settings, Request& request);

@@ -70,7 +70,7 @@ void add_from_timers(const Measurement& measured, const Comparison& comparison, 
 }
 
 void add_causes_of_slowness(const Comparison& comparison, Sentences& found) {
-  const auto& [model, cluster, job, software, limits] = comparison.problem;
+  const auto& [model, cluster, job, software, limits, lessons] = comparison.problem;
   const schedule::PhaseTimes& phases = comparison.predicted.phases;
   if (model.experts() > 0 && software.routing == framework::Routing::Balanced) {
     found.emplace_back(

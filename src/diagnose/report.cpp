@@ -124,6 +124,13 @@ void list_columns(Columns<Measured>& columns) {
   columns.add("timers", &Measured::timers);
 }
 
+std::string added_text(const Diagnosis& diagnosis) {
+  if (!diagnosis.added_to) return "";
+  return fmt::format("{} {}. To learn from it, give that to plan, estimate or rent as --measured.",
+                     diagnosis.was_there ? "This run was already in" : "Added the run to",
+                     printable(*diagnosis.added_to));
+}
+
 struct Better {
   double gain = 0;
   plan::PlanRow plan;
@@ -169,10 +176,14 @@ void list_columns(Columns<Diagnosis>& columns) {
   using Row = Diagnosis;
   columns.name("Diagnosis", "A real run beside its prediction. The columns of speed are the measured ones.");
   columns.add("format", &Row::format);
-  columns.add("measured", [](const Row& row) {
-    return Measured{row.measured, row.tokens_per_s, compared(row, &Comparison::mfu),
-                    compared(row, &Comparison::unmasked_mfu)};
-  });
+  columns
+      .add("measured",
+           [](const Row& row) {
+             return Measured{row.measured, row.tokens_per_s, compared(row, &Comparison::mfu),
+                             compared(row, &Comparison::unmasked_mfu)};
+           })
+      .when(&Row::has_steps);
+  columns.add("oom", &Row::ran_out_of_memory);
   columns.add("predicted", [](const Row& row) {
     return row.comparison ? std::optional(plan::settled_row(row.comparison->problem, row.comparison->predicted))
                           : std::nullopt;
@@ -190,6 +201,7 @@ void list_columns(Columns<Diagnosis>& columns) {
     return compared(row, &Comparison::faster).value_or(std::vector<plan::FasterSetting>());
   });
   columns.add("calibration", &Row::calibration);
+  columns.add("added_to", &Row::added_to);
   columns.add("inputs", &Row::inputs);
   columns.add("missing", &Row::missing);
   columns.add("notes", &Row::notes);
@@ -199,6 +211,12 @@ void list_columns(Columns<Diagnosis>& columns) {
 void compose(Document& document, const Diagnosis& diagnosis) {
   const Measurement& measured = diagnosis.measured;
   const auto& comparison = diagnosis.comparison;
+  if (diagnosis.ran_out_of_memory) document.section().say("The run ran out of memory.");
+  if (!diagnosis.has_steps()) {
+    document.section().say(added_text(diagnosis));
+    document.section().table(Table::of(diagnosis.inputs));
+    return;
+  }
   document.section().say(measured_text(diagnosis));
   if (comparison) {
     add_prediction(document, measured, *comparison);
@@ -221,6 +239,7 @@ void compose(Document& document, const Diagnosis& diagnosis) {
     document.section().say(fmt::format("Saved {}, in which a factor of {:.3f} scales\n  {}.", calibration->path,
                                        calibration->factor, kScaledFigures));
   }
+  document.section().say(added_text(diagnosis));
   document.section().table(Table::of(diagnosis.inputs));
   document.section("notes", "Notes:").list(diagnosis.notes);
   document.section("assumed", "Assumed:").list(assumptions_of(diagnosis));

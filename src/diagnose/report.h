@@ -23,7 +23,9 @@ struct Input {
 /// The whole answer of `diagnose`.
 struct Diagnosis {
   std::optional<importers::LogFormat> format;
+  /// Without a step, if it ran out of memory before one ended.
   Measurement measured;
+  bool ran_out_of_memory = false;
   std::optional<double> tokens_per_s;
   std::vector<Input> inputs;
   std::vector<std::string> notes;
@@ -31,6 +33,11 @@ struct Diagnosis {
   std::vector<std::string> missing;
   std::optional<Comparison> comparison;
   std::optional<RunCalibration> calibration;
+  /// The table of runs that now has this one, and whether it had it before.
+  std::optional<std::string> added_to;
+  bool was_there = false;
+
+  bool has_steps() const { return measured.step_time > Seconds(0); }
 };
 
 void list_columns(Columns<Input>& columns);

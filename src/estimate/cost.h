@@ -27,8 +27,9 @@ struct Cost {
   schedule::PhaseTimes backward;
   /// The part of the backward pass that no other chunk waits for.
   Seconds weight_gradients;
-  /// The host's time to issue the forward pass.
+  /// The host's time to issue the forward pass: what has the same shapes each time, and what follows the routing.
   Seconds issue;
+  Seconds routed_issue;
   Bytes saved;
   /// The part of `saved` and `workspace` that grows with the tokens that the experts receive.
   Bytes routed_saved;
@@ -60,6 +61,7 @@ struct Cost {
     backward.add(other.backward, times);
     weight_gradients += other.weight_gradients * times;
     issue += other.issue * times;
+    routed_issue += other.routed_issue * times;
     saved += other.saved * times;
     routed_saved += other.routed_saved * times;
     offloaded += other.offloaded * times;

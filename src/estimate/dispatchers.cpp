@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "cluster/collectives.h"
+#include "estimate/settled.h"
 #include "layout/grid.h"
 
 namespace caravan::estimate {
@@ -67,6 +68,23 @@ std::optional<Refusal> dispatcher_refusal(const Problem& problem, const Layout& 
 int expert_ranks_on_nvlink(const Problem& problem, const Layout& layout) {
   const int ranks = layout.ep * layout.etp;
   return network_of(problem, layout) == nullptr ? ranks : std::gcd(ranks, problem.cluster.nvlink_span());
+}
+
+Bytes dispatcher_buffers(const Problem& problem, const Layout& layout) {
+  const Dispatch dispatch = layout.ep == 1 ? Dispatch::AllToAll : dispatch_of(problem, layout);
+  if (dispatch != Dispatch::DeepEp && dispatch != Dispatch::HybridEp) return {};
+  const Bytes token(2.0 * static_cast<double>(problem.model.hidden));
+  const int local = std::max(1, expert_ranks_on_nvlink(problem, layout));
+  const int ranks = layout.ep * layout.etp;
+  // HybridEP has room for every token of the group to come to one rank.
+  if (dispatch == Dispatch::HybridEp)
+    return token * ranks * (static_cast<double>(layout.micro_batch) * problem.job.seq / layout.cp / layout.tp);
+  // Each of DeepEP's channels has a queue for every peer on NVLink, and one each way for every node.
+  constexpr double kChannels = 10;
+  constexpr double kLocalQueue = 288;
+  constexpr double kNetworkQueue = 128;
+  const int nodes = ranks / local;
+  return token * kChannels * (local * kLocalQueue + (nodes > 1 ? 2 * nodes * kNetworkQueue : 0));
 }
 
 }  // namespace caravan::estimate

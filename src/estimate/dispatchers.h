@@ -14,4 +14,7 @@ std::optional<Refusal> dispatcher_refusal(const Problem& problem, const layout::
 /// How many consecutive ranks of a group that trades tokens are always joined by NVLink.
 int expert_ranks_on_nvlink(const Problem& problem, const layout::Layout& layout);
 
+/// What the layout's dispatcher holds on each GPU, outside the allocator.
+Bytes dispatcher_buffers(const Problem& problem, const layout::Layout& layout);
+
 }  // namespace caravan::estimate

@@ -3,36 +3,105 @@
 #include <algorithm>
 #include <cmath>
 
-namespace caravan::estimate {
+#include "layout/grid.h"
 
-bool resembles_measured_runs(const Problem& problem, const layout::Layout& layout) {
-  const framework::Framework& framework = problem.software.framework;
-  const framework::Evidence& evidence = framework.evidence;
-  // A probe measures Caravan's own trainer, whatever the layout.
-  if (framework.design.hop_plans) return true;
-  // Nobody has published context parallelism with fewer tokens on a rank.
-  constexpr int kFewestContextTokens = 4096;
-  if (layout.cp > 1 && problem.job.seq / layout.cp < kFewestContextTokens) return false;
-  const bool could_spread_experts = problem.job.gpus > 1 && problem.model.experts() > 0 &&
-                                    std::ranges::count(framework.rules.axes, framework::Axis::Ep) > 0;
-  return std::ranges::count(evidence.zero_stages, layout.zero) > 0 &&
-         std::ranges::count(evidence.schedules, layout.schedule) > 0 && layout.offload == layout::Offload::None &&
-         layout.shard_degree == 0 && (layout.ep > 1 || !could_spread_experts);
+namespace caravan::estimate {
+namespace {
+
+/// The ends of bench/accuracy/runs.csv, to which a test holds them.
+struct Reach {
+  int tp;
+  int cp;
+  int pp;
+  int ep;
+  int gpus;
+  /// Under ZeRO 2 and 3.
+  int shards;
+  int fewest_context_tokens;
+};
+constexpr Reach kDense{16, 8, 64, 1, 11'616, 512, 2048};
+constexpr Reach kWithExperts{8, 8, 32, 64, 2048, 256, 16'384};
+constexpr Month kOldestRun{2022, 2};
+
+const Reach& reach_for(const Problem& problem) { return problem.model.experts() > 0 ? kWithExperts : kDense; }
+
+int shards_of(const Problem& problem, const layout::Layout& layout) {
+  const layout::Grid grid(layout, problem.job);
+  return layout.zero >= 2 ? grid.shards(grid.data()).size : 1;
 }
 
-/// It grows with the share of the step that is not plain compute, with experts, and with what no run has shown. Those
-/// last figures are assumed: with experts, FSDP has been measured at anything from the speed of EP to half of it.
-double likely_error(const Problem& problem, const Plan& plan) {
-  using schedule::Phase;
-  constexpr double kExperts = 1.5;
-  constexpr double kUnprovenHardware = 0.2;
-  const double unproven_layout = problem.model.experts() > 0 ? 0.35 : 0.15;
-  const Seconds compute = plan.phases[Phase::Forward] + plan.phases[Phase::Backward];
-  const double known = problem.software.framework.speed.uncertainty * (2 - compute / plan.step_time) *
-                       (problem.model.experts() > 0 ? kExperts : 1);
-  const bool backed = problem.cluster.backed() && problem.software.precision != cluster::Precision::Nvfp4;
-  return std::exp(std::hypot(known, backed ? 0 : kUnprovenHardware,
-                             resembles_measured_runs(problem, plan.layout) ? 0 : unproven_layout));
+double doublings(int count, int most) { return count > most ? std::log2(static_cast<double>(count) / most) : 0; }
+
+double doublings_of_degrees(const layout::Layout& layout, const Reach& reach) {
+  return doublings(layout.tp, reach.tp) + doublings(layout.cp, reach.cp) + doublings(layout.pp, reach.pp) +
+         doublings(layout.ep, reach.ep);
+}
+
+}  // namespace
+
+Novelties novelties_of(const Problem& problem, const layout::Layout& layout) {
+  const framework::Framework& framework = problem.software.framework;
+  const framework::Evidence& evidence = framework.evidence;
+  Novelties novelties;
+  // A probe measures Caravan's own trainer, whatever the layout.
+  if (framework.design.hop_plans) return novelties;
+  const auto set = [&](Novelty novelty, bool has) { novelties.set(static_cast<std::size_t>(novelty), has); };
+  const bool has_experts = problem.model.experts() > 0;
+  const bool could_spread = problem.job.gpus > 1 && std::ranges::count(framework.rules.axes, framework::Axis::Ep) > 0;
+  const Reach& reach = reach_for(problem);
+  set(Novelty::Zero, std::ranges::count(evidence.zero_stages, layout.zero) == 0);
+  set(Novelty::Schedule, std::ranges::count(evidence.schedules, layout.schedule) == 0);
+  set(Novelty::Offload, layout.offload != layout::Offload::None);
+  set(Novelty::HybridShards, layout.shard_degree > 0);
+  set(Novelty::WholeExperts, has_experts && could_spread && layout.ep == 1 && !evidence.whole_experts);
+  set(Novelty::ShortContext, layout.cp > 1 && problem.job.seq / layout.cp < reach.fewest_context_tokens);
+  set(Novelty::Degree, doublings_of_degrees(layout, reach) > 0);
+  set(Novelty::Shards, shards_of(problem, layout) > reach.shards);
+  return novelties;
+}
+
+Novelties untried_novelties(const Problem& problem, const layout::Layout& layout) {
+  return novelties_of(problem, layout) & ~(problem.lessons ? problem.lessons->tried : Novelties());
+}
+
+std::string_view describe(Novelty novelty) {
+  switch (novelty) {
+    case Novelty::Zero: return "this ZeRO stage";
+    case Novelty::Schedule: return "this schedule";
+    case Novelty::Offload: return "offloading";
+    case Novelty::HybridShards: return "shards over only some ranks";
+    case Novelty::WholeExperts: return "experts without expert parallelism";
+    case Novelty::ShortContext: return "so few tokens on a context-parallel rank";
+    case Novelty::Degree: return "so high a degree";
+    case Novelty::Shards: return "weights sharded over so many GPUs";
+  }
+  return {};
+}
+
+double doublings_beyond_runs(const Problem& problem, const layout::Layout& layout) {
+  const Reach& reach = reach_for(problem);
+  const Novelties untried = untried_novelties(problem, layout);
+  const auto has = [&](Novelty novelty) { return untried.test(static_cast<std::size_t>(novelty)); };
+  return doublings(problem.job.gpus, std::max(reach.gpus, problem.lessons ? problem.lessons->most_gpus : 0)) +
+         (has(Novelty::Degree) ? doublings_of_degrees(layout, reach) : 0) +
+         (has(Novelty::Shards) ? doublings(shards_of(problem, layout), reach.shards) : 0);
+}
+
+double years_beyond_runs(const Problem& problem) {
+  const framework::Framework& framework = problem.software.framework;
+  if (!problem.software.released) return 0;
+  const Month released = *problem.software.released;
+  // A profile with a month of its own has runs of that release alone.
+  const double years =
+      framework.released
+          ? std::abs(released.years_since(*framework.released))
+          : std::max({0.0, kOldestRun.years_since(released), released.years_since(framework.libraries.ageing.newest)});
+  constexpr double kMost = 6;
+  return std::min(years, kMost);
+}
+
+bool is_hardware_backed(const Problem& problem) {
+  return problem.cluster.backed() || (problem.lessons && problem.lessons->backs_hardware);
 }
 
 }  // namespace caravan::estimate

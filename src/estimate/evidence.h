@@ -1,15 +1,26 @@
 #pragma once
 
-#include "estimate/plan.h"
-#include "estimate/problem.h"
+#include "estimate/lessons.h"
 
-// How far published runs stand behind a prediction.
+// How far measured runs, published or the user's, stand behind a prediction.
 namespace caravan::estimate {
 
-/// Whether published runs of the framework have used a layout of this kind.
-bool resembles_measured_runs(const Problem& problem, const layout::Layout& layout);
+/// What the layout has that no published run has.
+Novelties novelties_of(const Problem& problem, const layout::Layout& layout);
+/// Those of them that none of the user's runs has either.
+Novelties untried_novelties(const Problem& problem, const layout::Layout& layout);
+inline bool resembles_measured_runs(const Problem& problem, const layout::Layout& layout) {
+  return untried_novelties(problem, layout).none();
+}
+/// "experts that are not spread over ranks"
+std::string_view describe(Novelty novelty);
 
-/// The factor by which four of five real runs are at most slower or faster than the plan.
-double likely_error(const Problem& problem, const Plan& plan);
+/// How far the degrees and the size of the job lie past those of any run, added up.
+double doublings_beyond_runs(const Problem& problem, const layout::Layout& layout);
+/// How far the software's release lies from those of the runs.
+double years_beyond_runs(const Problem& problem);
+
+/// Published runs, a probe or the user's runs stand behind the chip's speed.
+bool is_hardware_backed(const Problem& problem);
 
 }  // namespace caravan::estimate

@@ -145,7 +145,7 @@ Cost OperationEstimator::cost_of(const model::Matmul& work, const Operation& ope
   // Without a grouped GEMM, each expert has a kernel of its own. With one, its result is in bf16 and has to be added.
   const bool own_experts = own_gpu_kernels_ && operation.routed();
   const bool grouped = own_experts && device_.grouped_gemm && precision == Precision::Bf16;
-  const bool one_by_one = operation.routed() && software_.grouped_gemm == false;
+  const bool one_by_one = operation.routed() && !groups_gemms(problem_);
   const double kernels = one_by_one || (own_experts && !grouped) ? shape.count : 1;
   const bool accumulates = design_.fused_accumulation && !grouped;
   const auto gemm = [&](double m, double n, double k) {
@@ -156,7 +156,7 @@ Cost OperationEstimator::cost_of(const model::Matmul& work, const Operation& ope
   const Bytes output = count * rows * out * value_;
 
   Cost cost;
-  if (one_by_one) cost.issue = kernels * speed_.operation;
+  if (operation.routed()) cost.routed_issue = count * (speed_.expert + (one_by_one ? speed_.operation : Seconds(0)));
   Seconds& forward = cost.forward[Phase::Forward];
   Seconds& backward = cost.backward[Phase::Backward];
   forward = gemm(rows, out, in);
@@ -174,8 +174,9 @@ Cost OperationEstimator::cost_of(const model::Matmul& work, const Operation& ope
   if (operation.routed() && work.bias) add_expert_bias(output, quantized, cost);
   if (quantized) {
     // Each operand is read once, and written in fp8 both ways round.
-    forward += memory_time(2 * input, speed_.cast_passes * recipe.passes);
-    backward += memory_time(2 * output, speed_.cast_passes * recipe.passes);
+    const double passes = speed_.cast_passes * recipe.passes * (design_.fuses_casts ? 0.5 : 1);
+    forward += memory_time(2 * input, passes);
+    backward += memory_time(2 * output, passes);
   }
   if (software_.method == framework::Method::Qlora && inner) {
     own.frozen = in * out * kQuantized;

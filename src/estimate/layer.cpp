@@ -3,6 +3,7 @@
 #include <cmath>
 #include <span>
 
+#include "estimate/kernels.h"
 #include "estimate/settled.h"
 #include "schedule/generators.h"
 
@@ -198,6 +199,27 @@ Seconds wait_for_host(Seconds device, Seconds host) {
   return std::max(Seconds(0), Seconds(std::sqrt(std::sqrt(fourth(device) + fourth(host)))) - device);
 }
 
+/// A CUDA graph holds only what has the same shapes each time, so the host still issues the routed experts' work.
+void add_host(Cost& layer, const Problem& problem, const layout::Layout& layout, RecomputeScope scope) {
+  const double graphed = uses_cuda_graphs(problem, layout) ? problem.software.framework.speed.graphed_issue : 1;
+  const Seconds issue = (layer.issue * graphed + layer.routed_issue) / problem.cluster.accelerator.host_speed;
+  if (issue == Seconds(0)) return;
+  const double backward_issues = scope == RecomputeScope::Everything ? 2.5 : 1.5;
+  layer.forward[Phase::Host] = wait_for_host(layer.forward.total(), issue);
+  layer.backward[Phase::Host] = wait_for_host(layer.backward.total(), backward_issues * issue);
+}
+
+/// Ranks that exchange within a layer wait there for the slowest.
+void add_lockstep(Cost& layer, const Problem& problem, const layout::Layout& layout) {
+  const framework::Framework& framework = problem.software.framework;
+  const bool is_cpu = problem.cluster.accelerator.kind == cluster::DeviceKind::Cpu;
+  const Phase phase = is_cpu && layer.forward[Phase::AllToAll] > Seconds(0) ? Phase::AllToAll : Phase::TensorParallel;
+  if (layer.forward[phase] == Seconds(0) || (!is_cpu && overlaps_tensor(problem, layout))) return;
+  const double share = is_cpu ? framework.speed.lockstep : framework.libraries.tensor_lockstep * std::log2(layout.tp);
+  layer.forward[phase] += share * layer.forward[Phase::Forward];
+  layer.backward[phase] += share * layer.backward[Phase::Backward];
+}
+
 }  // namespace
 
 Bytes working_weights(const LocalParameters& local, const framework::Software& software) {
@@ -253,21 +275,11 @@ Cost in_context(Cost layer, const Problem& problem, const layout::Layout& layout
   const cluster::Accelerator& device = problem.cluster.accelerator;
   if (const double share = expert_overlap(problem, layout, scope); share > 0) {
     const cluster::Fabric fabric(problem.cluster, problem.job.gpus);
-    hide_all_to_all(layer, share, fabric.hideable(layout::Grid(layout, problem.job).expert_slices()));
+    const double taken = dispatcher_of(problem, dispatch_of(problem, layout)).multiprocessors;
+    hide_all_to_all(layer, share * (1 - taken), fabric.hideable(layout::Grid(layout, problem.job).expert_slices()));
   }
-  const double lockstep = device.kind == cluster::DeviceKind::Cpu ? problem.software.framework.speed.lockstep : 0;
-  if (lockstep > 0 && layer.forward[Phase::AllToAll] + layer.forward[Phase::TensorParallel] > Seconds(0)) {
-    const Phase phase = layer.forward[Phase::AllToAll] > Seconds(0) ? Phase::AllToAll : Phase::TensorParallel;
-    layer.forward[phase] += lockstep * layer.forward[Phase::Forward];
-    layer.backward[phase] += lockstep * layer.backward[Phase::Backward];
-  }
-  const double ungraphed = uses_cuda_graphs(problem, layout) ? problem.software.framework.speed.graphed_issue : 1;
-  const Seconds issue = layer.issue * ungraphed / device.host_speed;
-  const double backward_issues = scope == RecomputeScope::Everything ? 2.5 : 1.5;
-  if (issue > Seconds(0)) {
-    layer.forward[Phase::Host] = wait_for_host(layer.forward.total(), issue);
-    layer.backward[Phase::Host] = wait_for_host(layer.backward.total(), backward_issues * issue);
-  }
+  add_lockstep(layer, problem, layout);
+  add_host(layer, problem, layout, scope);
   if (shards_each_pass(layout)) add_sharding(layer, problem, layout);
   if (layout.offloads(layout::Offload::Activations)) {
     constexpr double kHidden = 0.9;

@@ -5,6 +5,7 @@
 #include "alltoall/dispatch.h"
 #include "base/overloaded.h"
 #include "estimate/all_to_all.h"
+#include "estimate/kernels.h"
 #include "estimate/settled.h"
 
 namespace caravan::estimate {
@@ -23,33 +24,6 @@ Cost computing(Seconds forward, Seconds backward) {
   cost.forward[Phase::Forward] = forward;
   cost.backward[Phase::Backward] = backward;
   return cost;
-}
-
-/// The profile's figures, for the kernels that the software's settings choose.
-framework::Speed speed_of(const Problem& problem) {
-  framework::Speed speed = problem.software.framework.speed;
-  if (!compiles(problem)) {
-    for (double* passes : {&speed.stream_passes, &speed.cast_passes, &speed.logit_passes})
-      *passes *= speed.eager_passes;
-  }
-  if (!fuses_loss(problem)) speed.logit_passes *= speed.unfused_loss_passes;
-  // An index and a gather take the place of each fused kernel. This is assumed: no published run has them.
-  if (problem.software.permute_fusion == false) speed.permute_passes *= 2;
-  return speed;
-}
-
-framework::Footprint footprint_of(const Problem& problem, const layout::Layout& layout) {
-  framework::Footprint footprint = problem.software.framework.footprint;
-  if (!compiles(problem)) {
-    footprint.norm *= footprint.eager_norm;
-    if (problem.software.method == framework::Method::Full) footprint.norm += footprint.eager_norm_weight;
-    const bool clamps = problem.model.family == "gpt_oss" && footprint.eager_clamped_activation > 0;
-    footprint.activation *= clamps ? footprint.eager_clamped_activation : footprint.eager_activation;
-    const Bytes logit = layout.tp > 1 ? footprint.eager_split_logit : footprint.eager_logit;
-    if (logit > Bytes(0)) footprint.logit = logit;
-  }
-  if (!fuses_loss(problem)) footprint.logit += footprint.unfused_logit;
-  return footprint;
 }
 
 /// The standard deviation of the experts' loads over their mean, in the tokens that one set of experts gets at a time.
@@ -104,6 +78,7 @@ OperationEstimator::OperationEstimator(const Problem& problem, const layout::Lay
       tokens_(static_cast<double>(layout.micro_batch) * problem.job.seq / layout.cp),
       skew_(routing_skew(problem, layout)),
       dispatch_(dispatch_of(problem, layout)),
+      dispatcher_(dispatcher_of(problem, dispatch_)),
       overlaps_tensor_(overlaps_tensor(problem, layout)),
       own_gpu_kernels_(design_.own_gpu_kernels && device_.kind == cluster::DeviceKind::Gpu),
       slowdown_(device_.peak.at(software_.precision) / framework::peak_rate(software_, device_)),
@@ -133,8 +108,11 @@ Cost OperationEstimator::cost_of(const Operation& operation, bool input_gathered
   const auto* const pass = std::get_if<model::MemoryBound>(&operation.work);
   if (pass != nullptr && pass->read + pass->written == 0) {
     cost.forward = cost.backward = {};  // parameters that a neighbouring kernel uses
+  } else if (operation.routed()) {
+    // A rank sends the same number of tokens each time, so only what it receives changes shape.
+    (pass != nullptr && !pass->split ? cost.issue : cost.routed_issue) += speed_.routed_operation;
   } else {
-    cost.issue += operation.routed() ? speed_.routed_operation : speed_.operation;
+    cost.issue += speed_.operation;
   }
   if (operation.routed()) {
     cost.saved = cost.saved * widening_;
@@ -159,8 +137,9 @@ Cost OperationEstimator::eager_attention(const model::CoreAttention& work) const
   const Seconds gemms = gemm(queries, keys, key_dim) + gemm(queries, value_dim, keys);
   const Bytes scores = heads * queries * keys * value_;
   const Bytes dropout = work.dropout ? 2.5 * scores : Bytes(0);
-  Cost cost = computing(gemms + memory_time(2 * scores + dropout, speed_.score_passes),
-                        2 * gemms + memory_time(3 * scores + dropout, speed_.score_passes));
+  const Bytes touched = design_.causal_softmax ? scores / 2 : scores;
+  Cost cost = computing(gemms + memory_time(2 * touched + dropout, speed_.score_passes),
+                        2 * gemms + memory_time(3 * touched + dropout, speed_.score_passes));
   cost.saved = work.dropout ? 2.5 * scores : scores;
   cost.workspace = 2 * scores;
   cost.issue = 3 * speed_.operation;
@@ -191,7 +170,8 @@ Cost OperationEstimator::cost_of(const model::CoreAttention& work, const Operati
     const double width = static_cast<double>(work.key_dim + work.value_dim) / 2;
     // PyTorch's way to cuDNN takes neither a window nor fp32.
     const bool for_cudnn = precision_ != cluster::Precision::Fp32 && (work.window == 0 || work.window >= seq);
-    const bool native = design_.native_attention && (for_cudnn || !own_gpu_kernels_);
+    const bool native = design_.native_attention && software_.has(&framework::Since::native_attention) &&
+                        (for_cudnn || !own_gpu_kernels_);
     const auto time = [&](Flops part) {
       return device_.attention_time(part, keys, width, precision_, native) * slowdown_;
     };
@@ -273,7 +253,7 @@ Cost OperationEstimator::cost_of(const model::MemoryBound& work, const Operation
   if (permutes && gathers_in_place()) return {};
   const auto values = [&](std::int64_t width) { return size(width, operation, work.split); };
   double passes = permutes || work.kind == Kind::Route ? speed_.permute_passes : speed_.stream_passes;
-  if (permutes) passes *= copied_share(work.read, operation);
+  if (permutes) passes *= copied_share(work.read, operation) * (layout_.ep > 1 ? dispatcher_.permutations : 1);
   if (operation.routed() && cluster::is_quantized(software_.precision)) passes *= speed_.fp8_expert_passes;
   // The backward pass reads the saved values and one gradient, and writes the other.
   Cost cost = computing(memory_time(values(work.read + work.written), passes),
@@ -294,7 +274,7 @@ Cost OperationEstimator::cost_of(const model::MemoryBound& work, const Operation
 Cost OperationEstimator::cost_of(const model::Exchange& work, const Operation& operation) const {
   const Bytes routed_tokens = size(work.width, operation, true);
   Cost cost;
-  cost.forward[Phase::AllToAll] = all_to_all(work, operation, deduplicates(work, operation));
+  cost.forward[Phase::AllToAll] = all_to_all(work, operation, deduplicates(work, operation)) * speed_.learnt_all_to_all;
   // The ranks that share an expert each need all of its tokens.
   if (!design_.hop_plans)
     cost.forward[Phase::TensorParallel] = fabric_.all_gather(grid_.expert_tensor(), routed_tokens * layout_.etp);
@@ -308,7 +288,8 @@ Cost OperationEstimator::cost_of(const model::Exchange& work, const Operation& o
     // A GPU holds no idle buffers: only three of those at a time, beside the experts' own copy and its result.
     cost.workspace = (own_gpu_kernels_ ? 3 * share + 2 : kBuffers * share) * routed_tokens * layout_.etp;
   }
-  cost.issue = speed_.collective * ((layout_.ep > 1 ? 1 : 0) + (layout_.etp > 1 ? 1 : 0));
+  cost.routed_issue = speed_.collective * ((layout_.ep > 1 ? 1 : 0) + (layout_.etp > 1 ? 1 : 0));
+  if (layout_.ep > 1) cost.routed_issue += (dispatcher_.operations - 1) * speed_.routed_operation;
   return cost;
 }
 
@@ -333,8 +314,7 @@ Cost OperationEstimator::cost_of(const model::Lookup& work, const Operation& ope
 Cost OperationEstimator::cost_of(const model::CrossEntropy& work, const Operation& operation) const {
   const Bytes logits = size(work.vocabulary, operation, true);
   const double by_tokens = chunks_loss(problem_, layout_) ? tokens_ / design_.loss_chunk_tokens_on(device_.kind) : 1;
-  const double chunks =
-      software_.loss_chunks.value_or(0) > 0 ? *software_.loss_chunks : std::max<double>(design_.loss_chunks, by_tokens);
+  const double chunks = std::max<double>(software_.logit_chunks(), software_.loss_chunks ? 1 : by_tokens);
   if (own_gpu_kernels_) {
     // One kernel reads the logits, and the other overwrites them.
     Cost cost = computing(memory_time(logits, 1), memory_time(2 * logits, 1));
@@ -367,7 +347,8 @@ Seconds OperationEstimator::all_to_all(const model::Exchange& work, const model:
         .dispatch({routed_tokens / top_k, static_cast<int>(operation.experts), top_k, layout_.etp}, deduplicated);
   }
   if (dispatch_ == Dispatch::AllGather) return fabric_.all_gather(grid_.expert(), all_tokens(work, operation));
-  cluster::Routes routes{.kernel_efficiency = speed_.dispatch};
+  const framework::Dispatcher used = deduplicated ? dispatcher_ : dispatcher_of(problem_, Dispatch::AllToAll);
+  cluster::Routes routes{.direct_efficiency = used.direct, .network_efficiency = used.network};
   if (deduplicated) {
     routes.copies = top_k;
     routes.groups = static_cast<int>(work.groups.count);

@@ -113,6 +113,7 @@ class OperationEstimator {
   double tokens_;
   double skew_;
   framework::Dispatch dispatch_;
+  framework::Dispatcher dispatcher_;
   bool overlaps_tensor_;
   bool own_gpu_kernels_;
   /// The listed peak over the one that the software can reach.

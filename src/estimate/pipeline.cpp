@@ -3,9 +3,10 @@
 #include <algorithm>
 #include <cmath>
 
-#include "estimate/evidence.h"
 #include "estimate/layer.h"
+#include "estimate/lessons.h"
 #include "estimate/operation_estimator.h"
+#include "estimate/uncertainty.h"
 #include "schedule/generators.h"
 
 namespace caravan::estimate {
@@ -15,6 +16,11 @@ using layout::Layout;
 using layout::ScheduleKind;
 using schedule::Phase;
 
+Seconds with_overheads(const Problem& problem, Seconds work) {
+  const double nodes = std::max(1.0, static_cast<double>(problem.job.gpus) / problem.cluster.gpus_per_node);
+  return work * (1 + problem.cluster.straggling * std::log2(nodes)) + problem.software.framework.speed.step;
+}
+
 void add_step_overheads(const Problem& problem, Plan& plan) {
   const Seconds work = std::exchange(plan.step_time, with_overheads(problem, plan.step_time));
   const Seconds host = problem.software.framework.speed.step;
@@ -22,6 +28,9 @@ void add_step_overheads(const Problem& problem, Plan& plan) {
   plan.phases[Phase::Stragglers] = problem.job.gpus > problem.cluster.gpus_per_node
                                        ? std::max(Seconds(0), plan.step_time - work - host)
                                        : Seconds(0);
+  const double correction = time_correction(problem, plan.layout);
+  plan.step_time = plan.step_time * correction;
+  plan.phases = plan.phases * correction;
   if (!problem.cluster.storage_bandwidth) return;
   // Data is read ahead, so it stalls the job only if it is the slower of the two.
   const Bytes data = static_cast<double>(problem.job.tokens_per_step()) * problem.software.token_size;
@@ -37,9 +46,8 @@ Bytes shortfall(const Problem& problem, const StageMemory& memory) {
          std::max(Bytes(0), memory.host - cluster.host_memory / cluster.gpus_per_node);
 }
 
-Seconds with_overheads(const Problem& problem, Seconds work) {
-  const double nodes = std::max(1.0, static_cast<double>(problem.job.gpus) / problem.cluster.gpus_per_node);
-  return work * (1 + problem.cluster.straggling * std::log2(nodes)) + problem.software.framework.speed.step;
+Seconds least_step_time(const Problem& problem, Seconds work) {
+  return with_overheads(problem, work) * least_time_correction(problem);
 }
 
 Message pipeline_message(const Problem& problem, const Layout& layout, int from, int to) {
@@ -132,7 +140,7 @@ Score PipelineEstimator::floor() const {
   }
   const Update update = estimate_update(problem_, layout_, returns ? ranks_.front() : ranks_.back());
   const Seconds reduced = std::max(score.time, (returns ? score.time : finish) + update.reduce);
-  score.time = with_overheads(problem_, reduced + update.after_norm());
+  score.time = with_overheads(problem_, reduced + update.after_norm()) * time_correction(problem_, layout_);
   return score;
 }
 
@@ -176,7 +184,7 @@ Timeline PipelineEstimator::timeline(int most_micro_batches) const {
 }
 
 Plan PipelineEstimator::finish() const {
-  const auto& [model, cluster, job, software, limits] = problem_;
+  const auto& [model, cluster, job, software, limits, lessons] = problem_;
   Plan plan{.job = job, .layout = layout_, .layers_per_chunk = layers_per_chunk_, .host_headroom = cluster.host_memory};
   plan.stages.resize(layout_.pp);
   for (std::size_t i = 0; i < loads_.size(); ++i) plan.stages[rank_of_chunk_[i]].layers += layers_per_chunk_[i];
@@ -205,6 +213,12 @@ Plan PipelineEstimator::finish() const {
     const Bytes routed = routed_memory(problem_, cost, held);
     if (routed > Bytes(0)) growth = std::min(growth, 1 + (cluster.accelerator.memory - stage.memory.total()) / routed);
     plan.host_headroom = std::min(plan.host_headroom, cluster.host_memory / cluster.gpus_per_node - stage.memory.host);
+  }
+  if (has_run_out_of_memory(problem_, layout_)) {
+    constexpr double kLeastOver = 1.01;
+    StageMemory& fullest =
+        std::ranges::max_element(plan.stages, {}, [](const Stage& each) { return each.memory.total(); })->memory;
+    fullest.slack += std::max(Bytes(0), kLeastOver * cluster.accelerator.memory - fullest.total());
   }
   plan.headroom = cluster.accelerator.memory - plan.peak(&StageMemory::total);
   plan.kept_free = problem_.kept_free();

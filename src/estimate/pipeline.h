@@ -42,8 +42,8 @@ struct Score {
 /// What one GPU's memory is over, on the device and on its host together.
 Bytes shortfall(const Problem& problem, const StageMemory& memory);
 
-/// The time of a step whose own work takes `work`, with the slowest node and the host's work between steps.
-Seconds with_overheads(const Problem& problem, Seconds work);
+/// Under any layout, of a step whose own work takes `work`: with the slowest node and the host's work between steps.
+Seconds least_step_time(const Problem& problem, Seconds work);
 
 /// The cost of one message between two pipeline ranks.
 struct Message {

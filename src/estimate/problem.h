@@ -1,5 +1,6 @@
 #pragma once
 
+#include <memory>
 #include <optional>
 #include <string_view>
 
@@ -10,6 +11,7 @@
 
 namespace caravan::estimate {
 
+struct Lessons;
 struct Problem;
 
 /// Something that a launch cannot express. Both are literals.
@@ -39,6 +41,8 @@ struct Problem {
   layout::Job job;
   framework::Software software;
   Limits limits;
+  /// Null without runs of the user's.
+  std::shared_ptr<const Lessons> lessons;
 
   Bytes kept_free() const { return limits.headroom * cluster.accelerator.memory; }
   Bytes usable_memory() const { return cluster.accelerator.memory - kept_free(); }

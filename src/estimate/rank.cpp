@@ -1,9 +1,12 @@
 #include "estimate/rank.h"
 
 #include <array>
+#include <cmath>
 
 #include "cluster/collectives.h"
+#include "estimate/dispatchers.h"
 #include "estimate/layer.h"
+#include "estimate/lessons.h"
 #include "estimate/torch_memory.h"
 #include "layout/grid.h"
 
@@ -36,10 +39,30 @@ Seconds orthogonalize(const Problem& problem, double parameters) {
   return problem.cluster.accelerator.gemm_time(shape, cluster::outside_gemms(problem.software.precision));
 }
 
+/// Weights that are gathered for each pass are quantized there and then.
+bool keeps_quantized_copies(const Problem& problem, const layout::Layout& layout) {
+  const framework::Software& software = problem.software;
+  if (!cluster::is_quantized(software.precision) || layout.zero == 3 || uses_fsdp2(problem, layout)) return false;
+  return layout.zero == 0 || !software.framework.design.gathers_quantized;
+}
+
+void apply_lessons(const Problem& problem, const layout::Layout& layout, StageMemory& memory) {
+  const ByFactor& factors = problem.lessons->factors;
+  const double correction = memory_correction(problem, layout);
+  const auto scale = [&](Factor factor, std::initializer_list<Bytes*> parts) {
+    const double times = std::exp(factors[factor]) * correction;
+    for (Bytes* part : parts) *part = *part * times;
+  };
+  scale(Factor::State, {&memory.weights, &memory.gradients, &memory.optimizer, &memory.gathered, &memory.buffers});
+  scale(Factor::Activations, {&memory.activations, &memory.workspace});
+  scale(Factor::Logits, {&memory.logits});
+  scale(Factor::Slack, {&memory.slack});
+}
+
 }  // namespace
 
 Update estimate_update(const Problem& problem, const layout::Layout& layout, const Cost& rank) {
-  const auto& [model, cluster, job, software, limits] = problem;
+  const auto& [model, cluster, job, software, limits, lessons] = problem;
   const cluster::Fabric fabric(cluster, job.gpus);
   const framework::StateBytes state = framework::state_bytes(software);
   const Bytes value = cluster::value_size(cluster::outside_gemms(software.precision));
@@ -98,7 +121,7 @@ StageMemory estimate_memory(const Problem& problem, const layout::Layout& layout
                      .logits = rank.logits,
                      .workspace = std::max(rank.workspace - rank.logits, rank.workspace / 2),
                      .buffers = footprint.buffers + footprint.buffer_layers * rank.largest_dense,
-                     .runtime = problem.cluster.accelerator.runtime_overhead,
+                     .runtime = problem.cluster.accelerator.runtime_overhead + dispatcher_buffers(problem, layout),
                      .host = held * rank.offloaded};
   const bool fsdp2 = uses_fsdp2(problem, layout);
   const double frozen_copies = software.framework.design.widens_frozen_weights
@@ -107,8 +130,7 @@ StageMemory estimate_memory(const Problem& problem, const layout::Layout& layout
   for (const Copies& copies : copies_of(problem, layout, rank)) {
     const auto [trained, frozen] = copies.local;
     memory.weights += (trained * state.weight + frozen * frozen_copies) * copies.share(layout, fsdp2 ? 2 : 3);
-    if (layout.zero == 0 && cluster::is_quantized(software.precision))
-      memory.weights += trained * state.quantized_copies;
+    if (keeps_quantized_copies(problem, layout)) memory.weights += trained * state.quantized_copies;
     memory.gradients += trained * state.gradient * copies.share(layout, 2);
     memory.optimizer += trained * (state.master + state.moments) * copies.share(layout, 1);
     const Bytes weights = working_weights(copies.local, software);
@@ -129,8 +151,12 @@ StageMemory estimate_memory(const Problem& problem, const layout::Layout& layout
   if (layout.offloads(Offload::Optimizer)) memory.host += std::exchange(memory.optimizer, {});
   if (offloads_gradients(layout, software)) memory.host += std::exchange(memory.gradients, {});
   if (offloads_weights(layout, software)) memory.host += std::exchange(memory.weights, {});
-  if (layout.pp == 1 && (fsdp2 || uses_ddp(problem, layout))) return at_peak_of_step(problem, layout, rank, memory);
-  memory.slack = allocator_slack(footprint, memory);
+  if (layout.pp == 1 && (fsdp2 || uses_ddp(problem, layout))) {
+    memory = at_peak_of_step(problem, layout, rank, memory);
+  } else {
+    memory.slack = allocator_slack(footprint, memory);
+  }
+  if (problem.lessons) apply_lessons(problem, layout, memory);
   return memory;
 }
 

@@ -28,8 +28,10 @@ RecomputedModules::RecomputedModules(const framework::Software& software, Recomp
 std::vector<RecomputeScope> recompute_scopes(const framework::Software& software, layout::Recompute recompute) {
   if (recompute == layout::Recompute::None) return {RecomputeScope::Nothing};
   if (recompute == layout::Recompute::Full) return {RecomputeScope::Everything};
-  if (const framework::Design& design = software.framework.design; design.selective_by_operation)
-    return {design.selective_saves_gemms ? RecomputeScope::BetweenGemms : RecomputeScope::AlternateGemms};
+  if (const framework::Design& design = software.framework.design; design.selective_by_operation) {
+    const bool saves_all = design.selective_saves_gemms && software.has(&framework::Since::selective_saves_gemms);
+    return {saves_all ? RecomputeScope::BetweenGemms : RecomputeScope::AlternateGemms};
+  }
   if (!software.recompute_modules.empty()) {
     const RecomputedModules named(software, RecomputeScope::CheapParts);
     return {named.has(Module::Mlp) || named.has(Module::Moe) ? RecomputeScope::FeedForward

@@ -14,6 +14,7 @@ using cluster::Precision;
 using framework::Dispatch;
 using framework::Fp8Recipe;
 using framework::Module;
+using framework::Since;
 using framework::Software;
 using layout::Layout;
 
@@ -69,8 +70,10 @@ Dispatch dispatch_of(const Problem& problem, const Layout& layout) {
   if (layout.ep == 1 || !(device.is_hopper() || device.is_blackwell()) ||
       software.routing == framework::Routing::Capacity)
     return Dispatch::AllToAll;
-  const Dispatch fused = problem.cluster.has_nvlink_racks() ? Dispatch::HybridEp : Dispatch::DeepEp;
-  return dispatcher_refusal(problem, layout, fused) ? Dispatch::AllToAll : fused;
+  const bool has_racks = problem.cluster.has_nvlink_racks();
+  const Dispatch fused = has_racks ? Dispatch::HybridEp : Dispatch::DeepEp;
+  const bool exists = software.has(has_racks ? &Since::hybridep : &Since::deepep);
+  return exists && !dispatcher_refusal(problem, layout, fused) ? fused : Dispatch::AllToAll;
 }
 
 bool overlaps_tensor(const Problem& problem, const Layout& layout) {
@@ -111,14 +114,18 @@ bool compiles(const Problem& problem) {
   return problem.software.compile.value_or(problem.software.framework.design.compiles);
 }
 
+bool groups_gemms(const Problem& problem) {
+  return problem.software.grouped_gemm.value_or(problem.software.has(&Since::grouped_gemm));
+}
+
 bool fuses_loss(const Problem& problem) {
   return problem.software.fused_loss.value_or(problem.software.framework.design.fuses_loss);
 }
 
 bool overlaps_experts(const Problem& problem, const Layout& layout, RecomputeScope scope) {
   const Software& software = problem.software;
-  if (!software.ep_overlap.value_or(software.overlap) || software.framework.overlap.expert == 0 || layout.ep == 1)
-    return false;
+  const bool wanted = software.ep_overlap.value_or(software.overlap && software.has(&Since::expert_overlap));
+  if (!wanted || software.framework.overlap.expert == 0 || layout.ep == 1) return false;
   // Megatron-LM's pairing needs a forward and a backward pass of different micro-batches side by side, and experts that
   // are not recomputed.
   return (layout.pp == 1 || layout.schedule == layout::ScheduleKind::Interleaved) &&
@@ -131,7 +138,7 @@ bool uses_cuda_graphs(const Problem& problem, const Layout& layout) {
   const Software& software = problem.software;
   // The hosts of such racks cannot keep up with their GPUs, so NVIDIA's recipes for them all use graphs.
   return software.framework.speed.graphed_issue < 1 &&
-         software.cuda_graphs.value_or(problem.cluster.has_nvlink_racks()) &&
+         software.cuda_graphs.value_or(problem.cluster.has_nvlink_racks() && software.has(&Since::cuda_graphs)) &&
          layout.recompute != layout::Recompute::Full && !layout.offloads(layout::Offload::Activations) &&
          (!is_megatron(problem) || suits_layer_graphs(problem, layout));
 }

@@ -15,6 +15,7 @@ bool overlaps_tensor(const Problem& problem, const layout::Layout& layout);
 framework::Fp8Recipe fp8_recipe_of(const Problem& problem);
 framework::ContextComm context_comm_of(const Problem& problem);
 bool compiles(const Problem& problem);
+bool groups_gemms(const Problem& problem);
 bool fuses_loss(const Problem& problem);
 
 /// Whether the all-to-all of one micro-batch runs beside the compute of another, outside a schedule that pairs passes.

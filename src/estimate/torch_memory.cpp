@@ -76,7 +76,7 @@ Moments under_fsdp2(const Problem& problem, const layout::Layout& layout, const 
 
   // A loss in parts sums the head's gradient in fp32 while logits exist. One in chunks is a backward pass of its own.
   const bool is_tiled = design.loss_tile > Bytes(0) && fuses_loss(problem);
-  const bool is_chunked = software.loss_chunks.value_or(design.loss_chunks) > 1;
+  const bool is_chunked = software.logit_chunks() > 1;
   const Bytes summed = is_tiled ? sizes.trained_table * (kFloat + sizes.value) : is_chunked ? table_gradient : Bytes(0);
   const Bytes head_message = sizes.is_tied ? Bytes(0) : table_message;
   const Bytes earlier_message = std::max(layer_message, is_chunked ? Bytes(0) : head_message);

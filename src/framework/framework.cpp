@@ -31,6 +31,10 @@ struct Reader {
   void amount(std::string_view key, double& value) const { value = table[key].number(0, 100, value); }
   void time(std::string_view key, Seconds& value) const { value = table[key].seconds(value); }
   void size(std::string_view key, Bytes& value) const { value = table[key].bytes(value); }
+  template <typename MaybeMonth>
+  void month(std::string_view key, MaybeMonth& value) const {
+    if (const Field field = table[key]; field.present()) value = Month::parse(field.text(), field.where());
+  }
   void count(std::string_view key, int& value, Range range) const {
     value = static_cast<int>(table[key].integer(range, value));
   }
@@ -106,6 +110,9 @@ Design read_design(const Reader& in) {
   in.flag("hop_plans", design.hop_plans);
   in.flag("adapts_experts", design.adapts_experts);
   in.flag("offloads_shards", design.offloads_shards);
+  in.flag("gathers_quantized", design.gathers_quantized);
+  in.flag("fuses_casts", design.fuses_casts);
+  in.flag("causal_softmax", design.causal_softmax);
   in.flag("saves_fp8_inputs", design.saves_fp8_inputs);
   in.flag("saves_gathered_inputs", design.saves_gathered_inputs);
   in.flag("overlapped_gemms_regather", design.overlapped_gemms_regather);
@@ -129,7 +136,7 @@ Speed read_speed(const Reader& in) {
   in.factor("expert_gemm", speed.expert_gemm);
   in.factor("attention", speed.attention);
   in.factor("ring_attention", speed.ring_attention);
-  in.factor("dispatch", speed.dispatch);
+  if (const Field share = in.table["dispatch"]; share.present()) speed.dispatch = share.number(1e-3, 100);
   speed.lockstep = in.table["lockstep"].number(0, 10, speed.lockstep);
   speed.balanced_skew = in.table["balanced_skew"].number(1, 100, speed.balanced_skew);
   in.factor("stream_passes", speed.stream_passes);
@@ -147,6 +154,7 @@ Speed read_speed(const Reader& in) {
   in.time("operation", speed.operation);
   speed.routed_operation = speed.operation;
   in.time("routed_operation", speed.routed_operation);
+  in.time("expert", speed.expert);
   in.time("collective", speed.collective);
   in.time("pipeline_pass", speed.pipeline_pass);
   in.time("step", speed.step);
@@ -190,16 +198,33 @@ Footprint read_footprint(const Reader& in) {
   return footprint;
 }
 
+Since read_since(const Reader& in) {
+  Since since;
+  in.month("deepep", since.deepep);
+  in.month("hybridep", since.hybridep);
+  in.month("expert_overlap", since.expert_overlap);
+  in.month("cuda_graphs", since.cuda_graphs);
+  in.month("grouped_gemm", since.grouped_gemm);
+  in.month("native_attention", since.native_attention);
+  in.month("selective_saves_gemms", since.selective_saves_gemms);
+  in.month("loss_chunks", since.loss_chunks);
+  return since;
+}
+
 Framework read_framework(const LayeredToml& layered) {
   const auto& [file, name, own_text] = layered;
   Framework framework{.name = name, .rules = read_rules({file["rules"]}), .state = read_state({file["state"]}, {})};
   framework.fp16_state = read_state({file["fp16_state"]}, framework.state);
+  Reader{file}.month("released", framework.released);
+  framework.since = read_since({file["since"]});
+  framework.libraries = load_libraries();
   framework.design = read_design({file["design"]});
   framework.speed = read_speed({file["speed"]});
   framework.overlap = read_overlap({file["overlap"]});
   framework.footprint = read_footprint({file["footprint"]});
   framework.evidence = {read_zero_stages(file["evidence"]["zero"]),
-                        read_choices<layout::ScheduleKind>(file["evidence"]["schedules"])};
+                        read_choices<layout::ScheduleKind>(file["evidence"]["schedules"]),
+                        file["evidence"]["whole_experts"].flag(false)};
   framework.base = own_text ? to_lower(trim(Field::parse_toml(*own_text, name)["base"].text(""))) : name;
   framework.profile = own_text;
   framework.note = printable(file["note"].text(""));

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "cluster/accelerator.h"
+#include "framework/libraries.h"
 #include "layout/layout.h"
 
 namespace caravan::framework {
@@ -111,8 +112,8 @@ struct StateBytes {
   Bytes moments{8};
   /// On the wire, at most.
   Bytes reduced{4};
-  /// In fp8 and NVFP4 without ZeRO, which cannot gather weights in that form: their copies for the GEMMs.
-  Bytes quantized_copies;
+  /// In fp8 and NVFP4: the copies of weights that the GEMMs read, one each way round.
+  Bytes quantized_copies{2};
 
   Bytes gradient_message() const { return std::min(gradient, reduced); }
 };
@@ -155,6 +156,12 @@ struct Design {
   bool hop_plans = false;
   /// ZeRO's shards of gradients and weights can follow the optimizer to the host.
   bool offloads_shards = true;
+  /// ZeRO gathers weights in the form that the GEMMs read, so they need no copies.
+  bool gathers_quantized = false;
+  /// Norms and activations write their results in fp8 themselves, so a cast need not read them again.
+  bool fuses_casts = false;
+  /// Eager attention's softmax skips the scores under the mask.
+  bool causal_softmax = false;
   /// In fp8, GEMMs save their input in fp8.
   bool saves_fp8_inputs = true;
   /// Under sequence parallelism, GEMMs save their gathered input instead of gathering it again.
@@ -193,7 +200,8 @@ struct Speed {
   double expert_gemm = 1;
   double attention = 1;
   double ring_attention = 1;
-  double dispatch = 1;
+  /// In the place of the dispatcher's own share of a link within the node.
+  std::optional<double> dispatch;
   // Passes over memory, as multiples of what one fused kernel needs.
   double stream_passes = 1;
   double permute_passes = 1;
@@ -208,11 +216,13 @@ struct Speed {
   // Those passes without torch.compile, and the logits' without a fused loss, as multiples. 1 if there is no choice.
   double eager_passes = 1;
   double unfused_loss_passes = 1;
-  /// The share of the host's time that is left under CUDA graphs; 1 if it has none.
+  /// The share of the host's time that is left for what a CUDA graph holds; 1 if it has none.
   double graphed_issue = 1;
   // The host's time to issue one operation, one collective, one pass of a pipeline, and the rest of a step.
   Seconds operation;
   Seconds routed_operation;
+  /// What each of a rank's experts adds to a grouped GEMM, where that is a loop over them.
+  Seconds expert;
   Seconds collective;
   Seconds pipeline_pass;
   Seconds step;
@@ -225,6 +235,8 @@ struct Speed {
   double balanced_skew = 1;
   /// Half the width of the range of a step time, as a logarithm, for the best-known kind of job.
   double uncertainty = 0.1;
+  /// What the user's runs have shown of the all-to-all's time, as a multiple. No profile sets it.
+  double learnt_all_to_all = 1;
 };
 
 /// The share of each kind of communication that hides behind compute, where there is enough of it.
@@ -273,10 +285,24 @@ struct Footprint {
   double uncertainty = 0.1;
 };
 
+/// The first release with each of these. What the profile has not, no release has.
+struct Since {
+  Month deepep;
+  Month hybridep;
+  Month expert_overlap;
+  Month cuda_graphs;
+  Month grouped_gemm;
+  Month native_attention;
+  Month selective_saves_gemms;
+  Month loss_chunks;
+};
+
 /// What the published runs behind a profile have used.
 struct Evidence {
   std::vector<int> zero_stages;
   std::vector<layout::ScheduleKind> schedules;
+  /// Experts on several GPUs without expert parallelism.
+  bool whole_experts = false;
 };
 
 /// A training framework, as data. Each is a file in presets/frameworks/.
@@ -284,6 +310,9 @@ struct Framework {
   std::string name;
   /// The preset that it is or starts from; empty for none.
   std::string base;
+  /// The newest release that it describes; nothing if that is today's.
+  std::optional<Month> released;
+  Since since;
   Rules rules;
   StateBytes state;
   StateBytes fp16_state;
@@ -292,6 +321,7 @@ struct Framework {
   Overlap overlap;
   Footprint footprint;
   Evidence evidence;
+  Libraries libraries;
   /// Something that its users should read with every plan.
   std::string note;
   /// The text of the user's own profile; nothing for a preset.

@@ -102,6 +102,8 @@ void refuse_fixed_settings(const Partial<Software>& given, const Framework& fram
 }  // namespace
 
 void list_settings(Settings& settings, Software& software) {
+  settings.add("--released", software.released, "YYYY-MM", "When the framework and its libraries came out")
+      .by_default("the newest");
   settings.add("--precision", software.precision, "TYPE", "{}").by_default("the first that the chip has");
   settings.add("--fp8-recipe", software.fp8_recipe, "NAME", "{}")
       .by_default("mxfp8 on Blackwell, else mostly tensorwise");

@@ -54,6 +54,8 @@ constexpr auto names(StatePrecision /*tag*/) { return std::to_array<std::string_
 /// that is left out comes to.
 struct Software {
   Framework framework;
+  /// The newest, if left out.
+  std::optional<Month> released;
   cluster::Precision precision = cluster::Precision::Bf16;
   std::optional<Fp8Recipe> fp8_recipe;
   AttentionKernel attention = AttentionKernel::Flash;
@@ -88,6 +90,15 @@ struct Software {
   std::optional<int> loss_chunks;
   /// Read from storage for each token.
   Bytes token_size{4};
+
+  /// No later than the newest runs in the fit.
+  Month release() const {
+    const Month newest = framework.libraries.ageing.newest;
+    return std::min(newest, released.value_or(framework.released.value_or(newest)));
+  }
+  /// Whether this release is as new as one of `Since`.
+  bool has(Month Since::*feature) const { return !released || *released >= framework.since.*feature; }
+  int logit_chunks() const { return loss_chunks.value_or(has(&Since::loss_chunks) ? framework.design.loss_chunks : 1); }
 };
 
 /// Refuses a precision that the framework or the accelerator lacks; without one, takes the first that both have.

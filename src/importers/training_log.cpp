@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <filesystem>
+#include <span>
 
 #include "base/error.h"
 #include "base/line_reader.h"
@@ -36,6 +37,18 @@ void check_size(importers::logs::Recorder& recorder, const LineReader& reader) {
                    reader.where(), with_commas(kMostReports), with_commas(kMostReadings));
 }
 
+/// With the settings of the run that had begun, if one had.
+TrainingLog without_steps(std::span<Candidate> candidates) {
+  TrainingLog log;
+  const auto begun = std::ranges::find_if(candidates, [](const Candidate& each) { return each.recorder.has_begun(); });
+  if (begun != candidates.end()) {
+    log = begun->recorder.finish();
+    begun->interpret(begun->recorder.pending(), log);
+  }
+  log.ran_out_of_memory = true;
+  return log;
+}
+
 }  // namespace
 
 model::Model LoggedModel::load() const {
@@ -44,7 +57,13 @@ model::Model LoggedModel::load() const {
   return model::read_model({.fields = Field::parse_toml(description, kName), .name = kName, .is_description = true});
 }
 
-TrainingLog read_training_log(const std::string& path) {
+bool says_gpu_is_full(std::string_view text) {
+  if (text.find("out of memory") == std::string_view::npos) return false;
+  return std::ranges::any_of(std::array{"CUDA", "HIP", "Cuda", "OutOfMemoryError"},
+                             [&](std::string_view name) { return text.find(name) != std::string_view::npos; });
+}
+
+TrainingLog read_training_log(const std::string& path, Failures failures) {
   std::array<Candidate, 4> candidates{
       {{importers::logs::read_megatron_line,
         importers::logs::interpret_megatron,
@@ -60,6 +79,8 @@ TrainingLog read_training_log(const std::string& path) {
   Candidate* found = nullptr;
   bool empty = true;
   std::string unreadable;
+  // How many steps there were when a GPU last ran out of memory.
+  std::optional<std::size_t> full_after;
   LineReader reader(file_of(path));
   while (const auto line = reader.next()) {
     empty = empty && trim(*line).empty();
@@ -71,16 +92,21 @@ TrainingLog read_training_log(const std::string& path) {
         unreadable = fmt::format("{} looks like a step, but {}", reader.where(), candidate.lack);
     }
     if (found != nullptr) check_size(found->recorder, reader);
+    if (says_gpu_is_full(*line)) full_after = found == nullptr ? 0 : found->recorder.log().steps.size();
   }
   if (found != nullptr) {
     TrainingLog log = found->recorder.finish();
     found->interpret(found->recorder.statements(), log);
+    log.ran_out_of_memory = full_after == log.steps.size();
     return log;
   }
+  if (full_after && failures == Failures::Wanted) return without_steps(candidates);
   if (empty) throw InputError("{} is empty", reader.name());
   if (std::ranges::any_of(candidates, [](const Candidate& candidate) { return candidate.recorder.has_begun(); })) {
     throw InputError("{} holds the start of a run but no finished step; {}", reader.name(),
-                     unreadable.empty() ? "Megatron prints its steps on the last rank" : unreadable);
+                     full_after           ? "it ran out of memory, which diagnose --add-to can keep"
+                     : unreadable.empty() ? "Megatron prints its steps on the last rank"
+                                          : unreadable);
   }
   throw InputError(
       "{} holds no step of Megatron-LM, Megatron-DeepSpeed, Primus, NeMo, Megatron-Bridge, torchtitan, transformers or "

@@ -63,12 +63,18 @@ struct TrainingLog {
   std::map<std::string, std::vector<Seconds>, std::less<>> timers;
   std::optional<Bytes> peak_allocated;
   std::optional<Bytes> peak_reserved;
+  /// A GPU did, after the last step if there is one.
+  bool ran_out_of_memory = false;
   /// What was skipped, or has no setting.
   std::vector<std::string> notes;
 };
 
 /// Recognises the format by content. `path` is a file, a pipe, "-", or the folder of a run of Caravan or transformers.
-/// A log without a single step is refused.
-TrainingLog read_training_log(const std::string& path);
+/// A log without a single step is refused, unless it ran out of memory and `failures` are wanted.
+enum class Failures { Refused, Wanted };
+TrainingLog read_training_log(const std::string& path, Failures failures = Failures::Refused);
+
+/// Whether PyTorch or a GPU's driver says so in this text.
+bool says_gpu_is_full(std::string_view text);
 
 }  // namespace caravan::importers

@@ -61,6 +61,7 @@ std::string Export::assumed_flags() const {
   framework::Software assumed;
   if (software.routing == framework::Routing::Balanced && model.experts() > 0) assumed.routing = software.routing;
   assumed.routing_skew = software.routing_skew;
+  assumed.released = software.released;
   assumed.token_size = software.token_size;
   std::vector<std::string> flags;
   for_each_difference(assumed, {}, [&](const Setting& setting) { flags.push_back(join(setting.words(), " ")); });

@@ -31,6 +31,17 @@ struct Launch {
   std::optional<std::string> framework;
 };
 
+/// A few steps that are only timed. Its paths are absolute.
+struct TrialRun {
+  /// Takes the job's files. Its steps are logged to run/metrics.jsonl in there, or else on the job's output.
+  std::string folder;
+  int steps = 0;
+  /// Empty for the framework's own mock data.
+  std::vector<std::string> data;
+  /// The user's shell words, which come last.
+  std::string arguments;
+};
+
 /// What a job needs beyond the plan.
 struct Submission {
   /// The runner. By default the plan's framework, or else the first that can run it.
@@ -57,6 +68,8 @@ struct Submission {
   /// The plan file, which the job carries.
   std::string plan_text;
   std::string program;
+
+  std::optional<TrialRun> trial;
 
   bool has_train_flags() const { return !data.empty() || out || steps; }
 };

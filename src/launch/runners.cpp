@@ -87,6 +87,14 @@ CloudSetup caravan_on_cloud(const CloudRun& run) {
       .loads_weights = true};
 }
 
+std::string caravan_trial(const Export& planned, JobStep& /*step*/) {
+  const TrialRun& trial = planned.submission.trial.value();
+  std::vector<std::string> words{
+      "--out", trial.folder + "/run", "--steps", std::to_string(trial.steps), "--checkpoint-every", "0"};
+  for (const std::string& path : trial.data) words.push_back("--data=" + path);
+  return shell_words(words);
+}
+
 JobStep generic_step(const Export& planned, const std::string& /*launch*/) {
   JobStep step = script_step(planned);
   step.notes.push_back(fmt::format("your script must set up the layout ({}), and save and resume by itself",
@@ -117,7 +125,7 @@ bool lacks_only_a_software_setting(Target target, const Export& planned) {
 Target caravan_target() {
   return {.name = kOwnTrainer,
           .help = "Caravan's trainer",
-          .runner = Runner{caravan_step, caravan_on_cloud},
+          .runner = Runner{caravan_step, caravan_on_cloud, caravan_trial},
           .handles = std::vector<Handled>{{"--tp"},
                                           {"--pp"},
                                           {"--vpp"},

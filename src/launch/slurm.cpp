@@ -51,7 +51,7 @@ supervise() {
 }
 
 # Every node reads these, so the job must be submitted from a shared folder.
-files=slurm-$SLURM_JOB_ID.files
+files=${CARAVAN_JOB_FILES:-slurm-$SLURM_JOB_ID.files}
 mkdir -p "$files"
 ((${SLURM_RESTART_COUNT:-0} > 0)) || rm -f "$files/requeues"
 touch "$files/requeues"

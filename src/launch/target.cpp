@@ -11,9 +11,11 @@
 namespace caravan::launch {
 namespace {
 
-/// These say what the prediction assumes of the data and the routers. No launch has anything to set for them.
+/// These say what the prediction assumes of the data, the routers and what is installed. No launch has anything to set
+/// for them.
 const std::vector<Handled>& assumptions() {
-  static const std::vector<Handled> kAssumptions{{"--routing", {"balanced"}}, {"--routing-skew"}, {"--token-size"}};
+  static const std::vector<Handled> kAssumptions{
+      {"--routing", {"balanced"}}, {"--routing-skew"}, {"--token-size"}, {"--released"}};
   return kAssumptions;
 }
 
@@ -173,6 +175,11 @@ JobStep make_step(const Target& target, const Export& planned) {
   if (target.write == nullptr) {
     refuse_unhandled(target, planned);
     add_plan_notes(planned, step.notes);
+  }
+  if (const std::optional<TrialRun>& trial = planned.submission.trial) {
+    const std::string words = target.runner->for_trial(planned, step);
+    step.preparation = fmt::format("set -- {} {} \"$@\"\n{}", words, trial->arguments, step.preparation);
+    step.resumes.clear();
   }
   return step;
 }

@@ -49,6 +49,8 @@ struct Runner {
   /// `launch` is the text that the target has written, if it writes one.
   JobStep (*step)(const Export& planned, const std::string& launch);
   CloudSetup (*on_cloud)(const CloudRun& run);
+  /// Turns the step into `planned.submission.trial`, and returns the shell words to call it with. Null if it cannot.
+  std::string (*for_trial)(const Export& planned, JobStep& step) = nullptr;
   /// It is tried for a plan that was made for no framework in particular.
   bool takes_generic_plans = true;
 };

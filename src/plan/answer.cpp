@@ -2,8 +2,10 @@
 
 #include "base/report/csv.h"
 #include "estimate/estimator.h"
+#include "estimate/evidence.h"
 #include "estimate/settled.h"
 #include "plan/findings.h"
+#include "plan/lessons.h"
 
 namespace caravan {
 namespace {
@@ -194,7 +196,10 @@ static void list_columns(Columns<Answer>& columns) {
   columns.add("model", [](const Answer& answer) { return answer.problem.model.name; });
   columns.add("cluster", [](const Answer& answer) { return answer.problem.cluster.name; });
   columns.add("job", [](const Answer& answer) { return answer.problem.job; });
-  columns.add("hardware_backed", [](const Answer& answer) { return answer.problem.cluster.backed(); });
+  columns.add("hardware_backed", [](const Answer& answer) { return estimate::is_hardware_backed(answer.problem); });
+  columns.add("unmeasured", [](const Answer& answer) { return unmeasured(answer.problem, answer.best().layout); });
+  columns.add("best_measured", [](const Answer& answer) { return row_of(answer.explanation.best_measured); });
+  columns.add("learnt", [](const Answer& answer) { return answer.problem.lessons.get(); }).omit_null();
   columns.add("assumptions", [](const Answer& answer) { return assumptions(answer.problem); });
   columns.add("warnings", [](const Answer& answer) { return plan_warnings(answer.problem); });
   columns.add("remedies", &Answer::remedies);

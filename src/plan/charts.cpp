@@ -122,7 +122,7 @@ Html headline_figures(const estimate::Problem& problem, const estimate::Plan& pl
 }
 
 Html job_section(const estimate::Problem& problem) {
-  const auto& [model, cluster, job, software, limits] = problem;
+  const auto& [model, cluster, job, software, limits, lessons] = problem;
   const model::ParameterCount parameters = model::count_parameters(model);
   std::string size = short_count(static_cast<double>(parameters.total)) + " parameters";
   if (model.experts() > 0) size += fmt::format(" ({} active)", short_count(static_cast<double>(parameters.active)));

@@ -36,7 +36,30 @@ std::string lead_sentence(const Problem& problem, const Plan& best, const Plan& 
                            !estimate::resembles_measured_runs(problem, fastest.layout);
   return fmt::format("Plan 2 is predicted to be {} faster, but plan 1 {}.",
                      percent(1 - fastest.step_time / best.step_time),
-                     by_evidence ? "is of a kind that published runs have measured" : "has more memory to spare");
+                     by_evidence ? "is of a kind that runs have measured" : "has more memory to spare");
+}
+
+std::string novelty_sentence(const Problem& problem, const Plan& best, const std::optional<Plan>& measured) {
+  const std::string text =
+      fmt::format("No measured run of {} has {}, so the range is wide.", problem.software.framework.name,
+                  join(unmeasured(problem, best.layout), ", or "));
+  if (!measured) return text;
+  return fmt::format("{} The best plan of a measured kind takes {} a step (likely {} to {}): {}.", text,
+                     to_string(measured->step_time), to_string(measured->fastest_likely),
+                     to_string(measured->slowest_likely), as_flags(measured->layout));
+}
+
+/// Empty unless a run of the user's was faster, and is passed over for its memory.
+std::string faster_run_sentence(const Problem& problem, const Plan& best) {
+  if (!problem.lessons) return "";
+  for (const estimate::Reckoning& run : problem.lessons->runs) {
+    if (!run.is_of_job || !run.fits_after || run.headroom >= best.kept_free ||
+        run.measured.value_or(best.step_time) >= best.step_time)
+      continue;
+    return fmt::format("Your run in {} took {} a step, but leaves only {} free; --headroom 0 allows that.", run.where,
+                       to_string(run.measured.value()), to_string(run.headroom));
+  }
+  return "";
 }
 
 std::string bottleneck_sentence(const Plan& plan, const search::Bottleneck& worst) {
@@ -118,6 +141,15 @@ std::string versus_sentence(const Problem& problem, const Plan& best, const sear
 
 }  // namespace
 
+std::vector<std::string> unmeasured(const Problem& problem, const layout::Layout& layout) {
+  const estimate::Novelties novelties = estimate::untried_novelties(problem, layout);
+  std::vector<std::string> phrases;
+  for (const auto novelty : all_values<estimate::Novelty>()) {
+    if (novelties.test(static_cast<std::size_t>(novelty))) phrases.emplace_back(describe(novelty));
+  }
+  return phrases;
+}
+
 std::vector<std::string> findings(const Problem& problem, const std::vector<Plan>& plans,
                                   const search::Explanation& explanation) {
   const Plan& best = plans.front();
@@ -126,8 +158,8 @@ std::vector<std::string> findings(const Problem& problem, const std::vector<Plan
   if (best.fits() && plans.size() > 1 && plans[1].step_time < best.step_time)
     sentences.push_back(lead_sentence(problem, best, plans[1]));
   if (!estimate::resembles_measured_runs(problem, best.layout))
-    sentences.push_back(fmt::format("No published run of {} has a layout of this kind, so its range is wide.",
-                                    problem.software.framework.name));
+    sentences.push_back(novelty_sentence(problem, best, explanation.best_measured));
+  if (const std::string faster = faster_run_sentence(problem, best); !faster.empty()) sentences.push_back(faster);
   sentences.push_back(bottleneck_sentence(best, explanation.bottleneck));
   if (best.stages.size() > 1) sentences.push_back(stages_sentence(best, explanation.bottleneck));
   const std::size_t before = sentences.size();
@@ -151,12 +183,13 @@ std::vector<std::string> plan_warnings(const estimate::Problem& problem) {
 }
 
 std::vector<std::string> assumptions(const estimate::Problem& problem) {
-  const auto& [model, cluster, job, software, limits] = problem;
+  const auto& [model, cluster, job, software, limits, lessons] = problem;
   const framework::StateBytes state = framework::state_bytes(software);
   std::vector<std::string> lines{
       fmt::format("{} attention, overlap {}, {} with {:g} + {:g} + {:g} bytes of weight, gradient and optimizer state",
                   name_of(software.attention), software.overlap ? "on" : "off", name_of(software.optimizer),
                   state.weight.value(), state.gradient.value(), (state.master + state.moments).value())};
+  if (software.released) lines.push_back("software of " + software.released->text());
   const bool adapts = software.method != framework::Method::Full;
   if (adapts) {
     lines.push_back(fmt::format("{} of rank {} on {}", name_of(software.method), software.lora_rank,
@@ -184,7 +217,7 @@ std::vector<std::string> assumptions(const estimate::Problem& problem) {
   }
   for (std::string& warning : plan_warnings(problem)) lines.push_back(std::move(warning));
   if (!software.framework.note.empty()) lines.push_back(software.framework.note);
-  if (!cluster.backed()) {
+  if (!estimate::is_hardware_backed(problem)) {
     lines.push_back(
         fmt::format("no published run backs the figures for {}, so the range is wide", cluster.accelerator.name));
   }

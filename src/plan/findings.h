@@ -17,4 +17,7 @@ std::vector<std::string> assumptions(const estimate::Problem& problem);
 /// Those of the assumptions that stand in the way of running the plan.
 std::vector<std::string> plan_warnings(const estimate::Problem& problem);
 
+/// What the layout has that no measured run has.
+std::vector<std::string> unmeasured(const estimate::Problem& problem, const layout::Layout& layout);
+
 }  // namespace caravan::plan

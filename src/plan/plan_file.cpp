@@ -15,6 +15,7 @@
 #include "framework/rules.h"
 #include "framework/settings.h"
 #include "layout/settings.h"
+#include "plan/lessons.h"
 #include "plan/plan_row.h"
 
 namespace caravan::plan {
@@ -70,7 +71,7 @@ PlanFile read_plan_file(const std::string& path) {
     throw InputError("{} is not a plan file; write one with plan -o or estimate -o", quote(path));
   }
   require_version(file, kVersion);
-  file.refuse_keys_but({"written_by", "model", "cluster", "job", "software", "layout", "prediction"});
+  file.refuse_keys_but({"written_by", "model", "cluster", "job", "software", "layout", "learnt", "prediction"});
   PlanFile saved{path, config_from(file["model"])};
   saved.text = text;
   estimate::Problem& problem = saved.problem;
@@ -86,6 +87,7 @@ PlanFile read_plan_file(const std::string& path) {
           framework::Rulebook(problem.job, problem.model, problem.software.framework).broken_by(saved.layout)) {
     throw InputError("{}: impossible layout: {}", printable(path), *rule);
   }
+  if (file["learnt"].present()) restore_lessons(file["learnt"], saved.layout, problem);
   return saved;
 }
 
@@ -118,7 +120,7 @@ std::string plan_file_text(const model::Config& config, const estimate::Problem&
                                    {"is_description", config.is_description},
                                    {"config", config.fields.to_json()},
                                    {"predictors", !problem.model.mtp_layers.empty()}});
-  const Json file = Json::object(
+  Json file = Json::object(
       {{"format", kFormat},
        {"version", kVersion},
        {"written_by", fmt::format("caravan {}", version())},
@@ -128,6 +130,7 @@ std::string plan_file_text(const model::Config& config, const estimate::Problem&
        {"software", to_json(estimate::settled(problem, plan)).set("profile", problem.software.framework.profile)},
        {"layout", layout_json(plan.layout)},
        {"prediction", to_json(PlanRow(plan))}});
+  if (problem.lessons) file.set("learnt", stored_lessons(problem, plan));
   return file.indented() + '\n';
 }
 

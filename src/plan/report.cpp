@@ -9,6 +9,7 @@
 #include "plan/answer.h"
 #include "plan/charts.h"
 #include "plan/findings.h"
+#include "plan/lessons.h"
 
 namespace caravan::plan {
 namespace {
@@ -22,7 +23,7 @@ using Form = Document::Form;
 
 /// `lead` is a line that stands right above it in text.
 void add_heading(Document& document, std::string kind, const Problem& problem, std::string lead = "") {
-  const auto& [model, cluster, job, software, limits] = problem;
+  const auto& [model, cluster, job, software, limits, lessons] = problem;
   const std::string title = fmt::format("{} on {} x {}", model.name, with_commas(job.gpus), cluster.accelerator.name);
   const std::string step =
       fmt::format("{} of {} tokens a step", counted(job.global_batch, "sequence"), with_commas(job.seq));
@@ -272,7 +273,7 @@ void add_scaling(Document& document, const Ranking& ranking) {
 }
 
 std::string fewest_text(const Ranking& ranking) {
-  const auto& [model, cluster, job, software, limits] = ranking.problem;
+  const auto& [model, cluster, job, software, limits, lessons] = ranking.problem;
   const std::string size = counted(job.gpus, cluster.accelerator.noun());
   const layout::Offload offload = ranking.fixed->offload;
   const std::string how =
@@ -335,6 +336,7 @@ void compose(Document& document, const Estimate& estimate) {
     document.drawn(scaling_section(problem, scale_around(problem, estimate.fixed), "this layout"));
     document.drawn(job_section(problem)).half_width();
   }
+  add_lessons(document, problem);
   add_assumptions(document, problem, plan);
   if (estimate.terms) compose(document, goodput::Run{plan, *estimate.terms});
 }
@@ -370,6 +372,7 @@ void compose(Document& document, const Ranking& ranking) {
         .half_width();
     document.drawn(job_section(problem)).half_width();
   }
+  add_lessons(document, problem);
   if (!is_explained) return;
   add_assumptions(document, problem, best);
   if (ranking.terms) compose(document, goodput::Run{best, *ranking.terms});

@@ -7,6 +7,7 @@
 #include "base/math.h"
 #include "cluster/cluster_file.h"
 #include "launch/launchable.h"
+#include "learn/experience.h"
 #include "search/limits.h"
 #include "search/pick.h"
 #include "search/remedies.h"
@@ -73,7 +74,8 @@ class Chooser {
         cluster_(cluster::load_cluster(request.problem->cluster.value())),
         sizes_(sizes_in_range(request, cluster_)),
         is_fewest_(!request.gpus && !request.nodes && !plan::is_one_machine(cluster_)),
-        gpus_(first_size()) {}
+        gpus_(first_size()),
+        experience_(learn::read_experience(request.measured, job_as_typed())) {}
 
   Choice choose() const {
     if (const std::optional<std::string>& named = request_.problem->software.framework) return under_named(*named);
@@ -92,6 +94,12 @@ class Chooser {
                             : batch_multiple(sizes_);
   }
 
+  plan::ProblemRequest job_as_typed() const {
+    plan::ProblemRequest job = *request_.problem;
+    if (!is_fewest_ && sizes_.empty()) job.gpus = gpus_;
+    return job;
+  }
+
   bool has_typed_degrees() const {
     return std::ranges::any_of(std::array{&Layout::tp, &Layout::cp, &Layout::pp, &Layout::ep, &Layout::etp},
                                [&](auto degree) { return request_.layout.has(degree); });
@@ -108,6 +116,7 @@ class Chooser {
     posed.software.framework = framework;
     Choice choice{make_problem(posed, model_, cluster_, gpus_), request_.layout, {}, is_fewest_};
     Problem& problem = choice.problem;
+    if (experience_) experience_->teach(problem);
     problem.limits.headroom = request_.headroom.value_or(search::default_headroom(problem));
     if (launched == Launched::Yes) launch::limit_to_launches(config_, problem);
     if (is_fewest_) {
@@ -175,6 +184,8 @@ class Chooser {
   Choice among(const std::vector<std::string>& frameworks) const {
     std::vector<plan::Contender> contenders;
     std::vector<Choice> choices;
+    // A fault in the user's runs is no reason for a framework to refuse.
+    if (experience_) experience_->check(model_, frameworks.front());
     for (const std::string& framework : frameworks) {
       try {
         Choice choice = pose(framework, Launched::Yes);
@@ -233,6 +244,7 @@ class Chooser {
   bool is_fewest_;
   /// The size that the default batch is made for.
   int gpus_;
+  std::shared_ptr<const learn::Experience> experience_;
 };
 
 }  // namespace

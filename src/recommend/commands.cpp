@@ -6,10 +6,12 @@
 #include "framework/rules.h"
 #include "launch/advice.h"
 #include "launch/launchable.h"
+#include "learn/experience.h"
 #include "plan/plan_file.h"
 #include "plan/trace.h"
 #include "recommend/choice.h"
 #include "recommend/from_launch.h"
+#include "search/pick.h"
 
 namespace caravan::recommend {
 namespace {
@@ -28,6 +30,7 @@ void list_from(Settings& settings, Request& request) {
       .add("--from", request.from, "LAUNCH",
            "Your Megatron-LM script, torchtitan config, DeepSpeed JSON or TRL arguments; typed flags win")
       .input();
+  learn::list_measured(settings, request.measured);
 }
 
 void list_outputs(Settings& settings, Request& request) {
@@ -54,6 +57,7 @@ std::vector<std::string> problem_words(const Request& asked, const Problem& prob
   const Settings unset(defaults);
   std::vector<std::string> words;
   if (asked.from) words = {"--from", *asked.from};
+  if (asked.measured) words.insert(words.end(), {"--measured", *asked.measured});
   for (const Setting& setting : Settings(request)) {
     if (setting.is_given() || setting.value() != unset.find(setting.name)->value())
       std::ranges::copy(setting.words(), std::back_inserter(words));
@@ -83,8 +87,9 @@ estimate::Plan estimate_layout(const Problem& problem, const layout::LayoutChoic
 
 /// A default batch gives each of the layout's data-parallel ranks whole micro-batches.
 Problem problem_for_layout(const ProblemRequest& request, const model::Config& config,
-                           const layout::LayoutChoices& choices) {
+                           const layout::LayoutChoices& choices, const std::optional<std::string>& measured) {
   Problem problem = make_problem(request, model::read_model(config));
+  if (const auto experience = learn::read_experience(measured, request)) experience->teach(problem);
   const std::int64_t unit = std::int64_t{std::max(choices->dp(problem.job), 1)} * choices->micro_batch;
   if (!request.global_batch && unit <= layout::kMaxGlobalBatch / 2)
     problem.job.global_batch = round_up(problem.job.global_batch, static_cast<int>(unit));
@@ -92,8 +97,9 @@ Problem problem_for_layout(const ProblemRequest& request, const model::Config& c
 }
 
 /// The job as its launch has it, in the form that a plan of the same job has.
-std::pair<Problem, estimate::Plan> estimate_launched(const LaunchedJob& job) {
-  Problem problem = problem_for_layout(*job.problem, job.config, job.layout);
+std::pair<Problem, estimate::Plan> estimate_launched(const LaunchedJob& job,
+                                                     const std::optional<std::string>& measured) {
+  Problem problem = problem_for_layout(*job.problem, job.config, job.layout, measured);
   layout::LayoutChoices choices = job.layout;
   if (choices->shard_degree == choices->dp(problem.job)) choices.clear(&Layout::shard_degree);
   estimate::Plan plan = estimate_layout(problem, choices);
@@ -123,6 +129,7 @@ Ranking answer_plan(const PlanRequest& request, const model::Config& config) {
     any.limits.launch = nullptr;
     ranking.explanation.versus = search::attempt(any, request.versus->choices);
   }
+  ranking.explanation.best_measured = search::measured_alternative(ranking.problem, choice.fixed, ranking.best());
   ranking.terms = terms;
   ranking.problem_words = problem_words(request, ranking.problem);
   ranking.scaling = std::move(choice.scaling);
@@ -161,7 +168,7 @@ Ranking plan_from_launch(PlanRequest request) {
   const bool is_same = ranking.problem.software.framework.base == written.problem->software.framework;
   const launch::Dialect dialect = is_same ? job.dialect : launch::Dialect();
   try {
-    const auto [problem, plan] = estimate_launched(written);
+    const auto [problem, plan] = estimate_launched(written, request.measured);
     given.plan = plan;
     const bool asks_for_more = !request.layout.empty() || has_typed_software(typed) || !written.given.unread.empty();
     if (asks_for_more || !is_as_good(plan, ranking.best()))
@@ -204,14 +211,14 @@ Estimate run_estimate(const EstimateRequest& request) {
     const LaunchedJob job = read_job(*request.from, request.problem, request.layout);
     if (!job.layout.has(&Layout::micro_batch) && job.given.unread.empty())
       throw InputError("{} does not say all of the job; give --micro-batch", quote(*request.from));
-    const auto [problem, plan] = estimate_launched(job);
+    const auto [problem, plan] = estimate_launched(job, request.measured);
     Estimate answer = answer_estimate(request, job.config, problem, plan);
     answer.given = job.given;
     answer.given->faster = launch::faster_settings({problem, plan}, job.dialect);
     return answer;
   }
   const model::Config config = model::find_config(*request.problem->model);
-  const Problem problem = problem_for_layout(*request.problem, config, request.layout);
+  const Problem problem = problem_for_layout(*request.problem, config, request.layout, request.measured);
   return answer_estimate(request, config, problem, estimate_layout(problem, request.layout));
 }
 

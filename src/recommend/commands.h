@@ -13,6 +13,7 @@ struct Request {
   Partial<plan::ProblemRequest> problem;
   /// A launch that gives what the flags leave out.
   std::optional<std::string> from;
+  std::optional<std::string> measured;
   layout::LayoutChoices layout;
   Partial<goodput::RunRequest> run;
   Output output;

@@ -24,6 +24,8 @@ struct Explanation {
   /// None if it does not fit.
   std::vector<WhatIf> what_ifs;
   Effort effort = Effort::Nearby;
+  /// If no measured run resembles it: the fastest plan under the same choices that one does resemble.
+  std::optional<estimate::Plan> best_measured;
   /// The best that can be made of a layout that the user names.
   std::optional<Attempt> versus;
 };

@@ -11,6 +11,7 @@ double default_headroom(const estimate::Problem& problem) {
   // Few measurements of memory have experts.
   constexpr double kExperts = 1.5;
   constexpr double kMost = 0.5;
+  if (problem.lessons && problem.lessons->knows_memory) return kLeast;
   const double error = problem.software.framework.footprint.uncertainty * (problem.model.experts() > 0 ? kExperts : 1);
   return std::clamp(error / (1 + error), kLeast, kMost);
 }

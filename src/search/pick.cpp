@@ -1,6 +1,7 @@
 #include "search/pick.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "estimate/evidence.h"
 #include "search/explanation.h"
@@ -50,6 +51,14 @@ Ranking rank_for_launch(const estimate::Problem& problem, const layout::LayoutCh
   }
   plans.resize(std::min<std::size_t>(plans.size(), top));
   return {plans};
+}
+
+std::optional<Plan> measured_alternative(const estimate::Problem& problem, const layout::LayoutChoices& fixed,
+                                         const Plan& best) {
+  if (!best.fits() || resembles_measured_runs(problem, best.layout)) return std::nullopt;
+  estimate::Problem narrowed = problem;
+  narrowed.limits.measured_only = true;
+  return fastest_within(narrowed, fixed, Seconds(INFINITY));
 }
 
 }  // namespace caravan::search

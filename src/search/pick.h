@@ -10,4 +10,8 @@ namespace caravan::search {
 Ranking rank_for_launch(const estimate::Problem& problem, const layout::LayoutChoices& fixed, int top,
                         Mode mode = Mode::Pruned);
 
+/// Nothing if measured runs resemble `best` itself, or no plan that fits. Otherwise the fastest that they resemble.
+std::optional<estimate::Plan> measured_alternative(const estimate::Problem& problem, const layout::LayoutChoices& fixed,
+                                                   const estimate::Plan& best);
+
 }  // namespace caravan::search

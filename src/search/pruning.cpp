@@ -71,7 +71,7 @@ Seconds Bounds::time(const Layout& layout) const {
   if (returns) reduced = std::max(reduced, m * work / p + chunks_before * layer_work_);
   // With one chunk a rank, T >= m W(r) + the sum of W before r. The best that any split can do is a geometric series.
   if (returns && layout.vpp == 1) reduced = std::max(reduced, work / (1 - std::pow(1 - 1 / m, p)));
-  return with_overheads(problem_, reduced + update.after_norm());
+  return least_step_time(problem_, reduced + update.after_norm());
 }
 
 Bytes Bounds::shortfall(const Layout& layout) const {

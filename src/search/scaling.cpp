@@ -67,7 +67,7 @@ std::string largest_growth(const Sized& before, const Sized& now) {
 }
 
 std::string cause_of_drop(const Sized& before, const Sized& now) {
-  const auto& [model, cluster, job, software, limits] = now.problem;
+  const auto& [model, cluster, job, software, limits, lessons] = now.problem;
   const layout::Layout& old = before.plan.layout;
   const framework::Rulebook rulebook(job, model, software.framework);
   std::string text = largest_growth(before, now);

@@ -89,7 +89,7 @@ class Search {
   Seconds busy_time(const Layout& mesh, Seconds work, Seconds extra = {}) const {
     const double turns =
         static_cast<double>(problem_.job.global_batch) / mesh.micro_batch * mesh.tp * mesh.cp / problem_.job.gpus;
-    return with_overheads(problem_, work * turns + extra);
+    return least_step_time(problem_, work * turns + extra);
   }
 
   Branch branch_of(const Layout& mesh, layout::Recompute recompute, RecomputeScope scope) const {

@@ -34,8 +34,11 @@ def test_the_fit_recovers_a_known_network_and_plans_change(save, tmp_path):
     out = tmp_path / "ours.toml"
     got = answer("calibrate", save(nccl_log(bus=8e9)), "--cluster dgx-h100 -o", out)
     assert got["cluster"]["links"][1]["efficiency"] == pytest.approx(1 / 50, rel=1e-3)
-    for point in got["collectives"][0]["points"]:
-        assert point["predicted_time_s"] == pytest.approx(point["time_s"], rel=1e-3)
+    # The log has one protocol for every size, and the prediction NCCL's three.
+    *smaller, peak = got["collectives"][0]["points"]
+    assert peak["predicted_time_s"] == pytest.approx(peak["time_s"], rel=1e-3)
+    for point in smaller:
+        assert point["predicted_time_s"] == pytest.approx(point["time_s"], rel=0.1)
     values = [line for line in out.read_text().splitlines()[2:] if " = " in line]
     assert {line.split("  # ")[1].split(":")[0] for line in values} == {"nominal", "measured", "assumed"}
     job = "estimate llama-2-7b --gpus 32 --seq 4096 --global-batch 32 --zero 3 --cluster"

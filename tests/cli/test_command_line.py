@@ -13,7 +13,7 @@ SECTIONS = {
     "Plan": {"model", "estimate", "plan", "export", "diagnose", "balance"},
     "Price": {"rent", "offers", "own", "inference"},
     "Check": {"probe", "calibrate", "accept", "monitor", "bench alltoall", "bench dispatch"},
-    "Run": {"tokenize", "train", "checkpoint verify"},
+    "Run": {"tokenize", "train", "tune", "checkpoint verify"},
 }
 CONFIG = '{"model_type": "llama"}'
 

@@ -55,11 +55,12 @@ CHANGES = {
     "--state-precision": (DENSE, ["--state-precision bf16", "--state-precision int8"]),
     "--gradient-precision": (f"{DENSE} --gradient-precision fp32", ["--gradient-precision bf16"]),
     "--loss-chunks": (DENSE, ["--loss-chunks 4"]),
+    "--released": (DENSE, ["--released 2026-12"]),
     "--token-size": (DENSE, ["--token-size 2B"]),
 }
 CASES = [(flag, plan, change) for flag, (plan, changes) in CHANGES.items() for change in changes]
 CASES += [("--selective", f"{DENSE} --recompute selective", "--selective feed-forward")]
-ASSUMPTIONS = {"--routing balanced", "--routing-skew 1.5", "--token-size 2B"}
+ASSUMPTIONS = {"--routing balanced", "--routing-skew 1.5", "--token-size 2B", "--released 2026-12"}
 # What these do without being told.
 ALREADY_SO = {
     (target, f"--dispatch {kind}")

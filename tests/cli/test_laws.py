@@ -15,7 +15,7 @@ SHARES = [0.001, 1, 1]
 MAY_BE_NULL = {"routing", "skew_limit", "mtbf_s", "link", "phase", "obstacle"}
 MAY_BE_NULL |= {"dispatch", "routing_skew", "state_precision", "gradient_precision", "loss_chunks"}
 MAY_BE_NULL |= {"fp8_recipe", "tp_overlap", "ep_overlap", "cp_comm", "cuda_graphs", "compile", "fused_loss"}
-MAY_BE_NULL |= {"grouped_gemm", "permute_fusion", "launch_refusal"}
+MAY_BE_NULL |= {"grouped_gemm", "permute_fusion", "launch_refusal", "released", "best_measured"}
 MAY_BE_NEGATIVE = {"headroom_bytes"}
 
 

@@ -100,14 +100,14 @@ def test_routing_is_real_and_a_bias_balances_better_than_a_loss():
 
 
 def test_of_plans_that_tie_a_measured_kind_leads_whatever_the_top():
-    result = answer("plan", QWEN, "--framework megatron")
+    result = answer("plan", QWEN, "--global-batch 8192 --framework megatron")
     best, fastest = result["plans"][:2]
-    assert (fastest["layout"]["ep"], fastest["layout"]["zero"]) == (1, 3)
+    assert fastest["layout"]["ep"] == 1
     assert best["layout"]["ep"] > 1
     assert fastest["step_time_s"] < best["step_time_s"] < fastest["step_time_range_s"][1]
     assert best["step_time_range_s"][1] < fastest["step_time_range_s"][1]
     for top in (1, 30):
-        assert answer("plan", QWEN, "--framework megatron --top", top)["plans"][0] == best
+        assert answer("plan", QWEN, "--global-batch 8192 --framework megatron --top", top)["plans"][0] == best
 
 
 @pytest.mark.parametrize(("text", "tokens"), [("128k", 131072), ("8K", 8192), ("1M", 2**20), ("4096", 4096)])

@@ -55,6 +55,31 @@ TEST(Fabric, AllToAllPaysTheNetworkOnlyForWhatLeavesTheNode) {
   EXPECT_EQ(fabric.all_to_all({1, 1}, Bytes(1e9)).value(), 0);
 }
 
+// The figures are worked out by hand from NCCL's graph/tuning.cc, for nodes of 8 and its 14 us across the network.
+TEST(Fabric, ARingsLatencyGrowsWithItsRanksAndATreesWithTheirLogarithm) {
+  const Cluster cluster = with("links.network = { latency = '14 us', efficiency = 1 }");
+  const Fabric fabric(cluster, 16'384);
+  const GroupShape all{16'384, 1};
+  // LL: 14,336 hops of 1 us within nodes, and 2,047 of 2.7 us between them.
+  EXPECT_NEAR(fabric.all_gather(all, Bytes(0)).value(), 14e-6 + 14'336e-6 + 2047 * 2.7e-6, 1e-9);
+  // 10 GB take LL128: 1.9 and 4 us a hop, and 92% of NVLink's rate, which is below that of a node's 8 ports.
+  const Link& nvlink = cluster.links.front();
+  const double transfer = 1e10 * (1 - 1.0 / 16'384) / (nvlink.bandwidth.value() * nvlink.efficiency);
+  EXPECT_NEAR(fabric.all_gather(all, Bytes(1e10)).value(), 14e-6 + 14'336 * 1.9e-6 + 2047 * 4e-6 + transfer / 0.92,
+              1e-9);
+  // Up and down a chain of 8 and a tree of 11 levels.
+  EXPECT_NEAR(fabric.all_reduce(all, Bytes(0)).value(), 14e-6 + 2 * (7 * 0.6e-6 + 11 * 5e-6), 1e-9);
+  // PAT, with one rank on each of 256 nodes.
+  EXPECT_NEAR(fabric.all_gather({256, 8}, Bytes(0)).value(), 14e-6 + 8 * 4e-6 + 256 * 2.8e-6, 1e-9);
+}
+
+TEST(Fabric, AnAllToAllsLatencyGrowsWithItsPeers) {
+  const Cluster cluster = with("links.network = { latency = '10 us', gap = '1 us' }");
+  const Fabric fabric(cluster, 256);
+  EXPECT_NEAR(fabric.all_to_all({256, 1}, Bytes(0)).value(), 10e-6 + 247e-6, 1e-12);
+  EXPECT_NEAR(fabric.all_to_all({256, 1}, Bytes(0), {.copies = 8}).value(), 10e-6 + 30e-6, 1e-12);
+}
+
 TEST(Fabric, AGroupsLinkFollowsFromItsPlaceNotItsSize) {
   const Cluster cluster = round_numbers();
   const Fabric fabric(cluster, 24);
@@ -79,7 +104,7 @@ TEST(Fabric, AnOversubscribedSpineSlowsOnlyWhatCrossesIt) {
            Fabric(flat, 1024).all_to_all({size, 1}, Bytes(1e10));
   };
   EXPECT_DOUBLE_EQ(slowdown(256), 1);
-  EXPECT_NEAR(slowdown(1024), 4 * 768.0 / 1016, 1e-3);
+  EXPECT_NEAR(slowdown(1024), 4 * 768.0 / 1016, 0.02);  // but for the latencies
 }
 
 TEST(Fabric, ARackOf72KeepsGroupsOf64OnNvlink) {

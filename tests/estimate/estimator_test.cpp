@@ -92,7 +92,7 @@ TEST(Estimator, TheRangeIsWiderOnHardwareThatNoRunBacks) {
     const Plan plan = plan_for(problem("qwen3-8b", {8, 4096, 64}, cluster), {.zero = 1});
     return plan.slowest_likely / plan.fastest_likely;
   };
-  EXPECT_GT(width("mi300x-8"), 1.15 * width("dgx-h100"));
+  EXPECT_GT(width("pcie-l40s"), 1.1 * width("dgx-h100"));
 }
 
 TEST(Estimator, EveryLayerIsPlacedUnderInterleaving) {

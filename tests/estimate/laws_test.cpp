@@ -67,7 +67,9 @@ void require_whole_state(const Problem& problem, const Plan& plan) {
     require_ordered(dense_part / layout.tp + routed_part / layout.etp, over_stages(plan, part), as_flags(layout));
     require_ordered(over_stages(plan, part), dense_part + routed_part, as_flags(layout));
   };
-  const Bytes copies = layout.zero == 0 && is_quantized(problem.software.precision) ? each.quantized_copies : Bytes(0);
+  const framework::Design& design = problem.software.framework.design;
+  const bool is_whole = layout.zero < (design.fsdp2 ? 0 : design.gathers_quantized ? 1 : 3);
+  const Bytes copies = is_whole && is_quantized(problem.software.precision) ? each.quantized_copies : Bytes(0);
   require(&StageMemory::optimizer, each.master + each.moments, 1);
   require(&StageMemory::gradients, each.gradient, 2);
   require(&StageMemory::weights, each.weight + copies, problem.software.framework.design.fsdp2 ? 2 : 3);

@@ -15,7 +15,7 @@ import torch
 import transformers
 from deepspeed.runtime.zero.config import DeepSpeedZeroConfig
 from driver import answer
-from plans import changed_preset, export
+from plans import changed_preset, cpu_cluster, export
 
 SEQ = 16
 JOB = f"--cluster dgx-h100 --seq {SEQ} --global-batch 4 --framework trl"
@@ -236,3 +236,12 @@ def test_a_model_beyond_the_hosts_memory_is_loaded_in_parts(tmp_path, preset, fl
     assert max(report["loaded"] for report in reports) < sum(report["held"] for report in reports)
     assert (tmp_path / "run/output/checkpoint-2/trainer_state.json").exists()
     assert_learns_as_one_rank(tmp_path, model, flags, reports[0])
+
+
+def test_tune_times_its_trials_on_a_cpu(tmp_path, monkeypatch):
+    monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}:{os.environ['PATH']}")
+    model = small_model(tmp_path / "model", "llama-3.1-8b")
+    job = f"--gpus 2 --seq {SEQ} --global-batch 8 --framework trl --trials 2 --steps 4"
+    tuned = answer("tune", model, job, "--cluster", cpu_cluster(tmp_path), "--out", tmp_path / "tuned")
+    assert [trial["status"] for trial in tuned["trials"]] == ["ran", "ran"]
+    assert not list((tmp_path / "tuned").rglob("*.safetensors"))

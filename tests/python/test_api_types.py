@@ -102,6 +102,12 @@ def answers(folder):
     log = file("train.log", "".join(map(line.format, range(1, 6))))
     yield caravan.diagnose(log, model=SMALL, **JOB, seq=4096, tp=4, recompute="full", output=folder / "fitted.toml")
     yield caravan.diagnose(step_time=2)
+    yield caravan.diagnose(log, model=SMALL, **JOB, seq=4096, tp=4, add_to=folder / "runs.csv")
+    measured = {"seq": 4096, "measured": folder / "runs.csv"}
+    yield caravan.estimate(SMALL, **JOB, **measured)
+    yield caravan.plan(SMALL, **JOB, **measured)
+    yield caravan.rent(SMALL, tokens="1B", global_batch=64, top=1, **measured)
+    yield caravan.tune(SMALL, **JOB, out=folder / "tuned", trials=1, shortlist=True)
     yield caravan.balance(file("loads.csv", "9,1,1,1\n"), ep=2, spare_slots=1)
 
 

@@ -8,7 +8,7 @@ import tempfile
 from pathlib import Path
 
 import pytest
-from driver import ROOT, read_lines, run
+from driver import CARAVAN, ROOT, read_lines, run
 from one_node import obstacle, running_slurm
 from plans import HOSTILE, TWO_CPUS, cpu_cluster, save
 
@@ -167,3 +167,11 @@ def test_sbatch_takes_a_job_for_many_gpus(slurm, tmp_path):
     job = slurm.submit("--hold", "job.sh", cwd=tmp_path)
     assert [slurm.field(job, name) for name in ("NumNodes", "TimeLimit", "ReqSwitch")] == ["8", "1-12:00:00", "1"]
     assert slurm.field(job, "tres-per-node").endswith("gpu:8")
+
+
+def test_tune_submits_each_trial_and_learns_from_it(slurm, tmp_path):
+    job = ["tiny-moe", "--cluster", cpu_cluster(tmp_path), *TWO_CPUS.split()]
+    slurm.run(CARAVAN, "tune", *job, "--slurm", "--trials", 2, "--steps", 4, "--out", "tuned", cwd=tmp_path)
+    assert (tmp_path / "tuned/runs.csv").read_text().count(",ran,") == 2
+    assert (tmp_path / "tuned/plan.json").exists()
+    assert not list(tmp_path.glob("slurm-*"))

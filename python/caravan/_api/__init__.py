@@ -1,6 +1,6 @@
 """The functions that `caravan` exports. Each runs the program with `--json`, so the two never disagree."""
 
-from caravan._api.commands import balance, diagnose, estimate, export, inference, model, offers, own, plan, rent
+from caravan._api.commands import balance, diagnose, estimate, export, inference, model, offers, own, plan, rent, tune
 from caravan._api.errors import CaravanError, CaravanWarning, InputError, NothingFitsWarning, RunError
 from caravan._api.results import (
     Balance,
@@ -19,6 +19,7 @@ from caravan._api.results import (
     Rental,
     RentOption,
     Serving,
+    Tuning,
 )
 
 __all__ = [
@@ -43,6 +44,7 @@ __all__ = [
     "Rental",
     "RunError",
     "Serving",
+    "Tuning",
     "balance",
     "diagnose",
     "estimate",
@@ -53,6 +55,7 @@ __all__ = [
     "own",
     "plan",
     "rent",
+    "tune",
 ]
 
 # Tracebacks and help() then show the names that users type.

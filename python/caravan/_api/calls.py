@@ -19,6 +19,7 @@ _NOTHING_FITS_TEXT = {
     "estimate": "the layout does not fit; see `headroom_bytes` and `remedies`",
     "plan": "no layout fits, so the plans are the nearest misses; see `remedies`",
     "rent": "no offer is feasible; see `rejected`",
+    "tune": "no trial fits; see `trials`",
     "inference": "no deployment fits and meets the targets; see `obstacle`",
 }
 #: What `rent` says of the plan file that every call asks for.
@@ -90,6 +91,8 @@ def ask(
         answer, fits, messages = run_json([command, *first, *flags], scratch)
         context = {"plan_file": plan_file.read_bytes() if plan_file and plan_file.is_file() else None}
 
+    if command == "tune":
+        messages = []  # its progress, which the answer repeats
     for message in dict.fromkeys(messages + answer.get("warnings", []) + answer.get("sources", {}).get("warnings", [])):
         if writes_files or _NO_PLAN_FILE not in message:
             warnings.warn(message, CaravanWarning, stacklevel=3)

@@ -15,6 +15,7 @@ from caravan._api.flags import (
     PlanFlags,
     RentFlags,
     Target,
+    TuneFlags,
 )
 from caravan._api.results import (
     Balance,
@@ -27,6 +28,7 @@ from caravan._api.results import (
     Ranking,
     Rental,
     Serving,
+    Tuning,
 )
 from caravan._api.values import File, Files, Model, SavedPlan
 
@@ -74,6 +76,12 @@ def export(plan: SavedPlan, *, to: Target, **flags: "Unpack[ExportFlags]") -> La
 def diagnose(log: File | None = None, **flags: "Unpack[DiagnoseFlags]") -> Diagnosis:
     """Sets a run's log, or its `step_time`, beside the prediction, as `caravan diagnose` does."""
     return ask(diagnose, Diagnosis, {"log": log, **flags}, positional="log")
+
+
+@takes(TuneFlags)
+def tune(model: Model, *, cluster: File, out: File, **flags: "Unpack[TuneFlags]") -> Tuning:
+    """Finds the fastest layout by short trials, as `caravan tune` does. `out` gets `runs.csv` and `plan.json`."""
+    return ask(tune, Tuning, {"model": model, "cluster": cluster, "out": out, **flags}, positional="model")
 
 
 @takes(BalanceFlags)

@@ -50,6 +50,7 @@ class EstimateFlags(TypedDict, total=False):
         | File
         | None
     )
+    released: str | None
     precision: Literal["bf16", "fp16", "fp8", "fp32", "nvfp4"] | None
     fp8_recipe: Literal["tensorwise", "delayed", "blockwise", "mxfp8"] | None
     attention: Literal["flash", "eager"] | None
@@ -77,6 +78,7 @@ class EstimateFlags(TypedDict, total=False):
     token_size: Number
     no_mtp: Switch
     from_: File | None
+    measured: File | None
     plan: SavedPlan | None
     tp: Number
     cp: Number
@@ -135,6 +137,7 @@ class PlanFlags(TypedDict, total=False):
         | File
         | None
     )
+    released: str | None
     precision: Literal["bf16", "fp16", "fp8", "fp32", "nvfp4"] | None
     fp8_recipe: Literal["tensorwise", "delayed", "blockwise", "mxfp8"] | None
     attention: Literal["flash", "eager"] | None
@@ -162,6 +165,7 @@ class PlanFlags(TypedDict, total=False):
     token_size: Number
     no_mtp: Switch
     from_: File | None
+    measured: File | None
     headroom: Number
     tp: Number
     cp: Number
@@ -244,6 +248,7 @@ class DiagnoseFlags(TypedDict, total=False):
         | File
         | None
     )
+    released: str | None
     precision: Literal["bf16", "fp16", "fp8", "fp32", "nvfp4"] | None
     fp8_recipe: Literal["tensorwise", "delayed", "blockwise", "mxfp8"] | None
     attention: Literal["flash", "eager"] | None
@@ -288,6 +293,88 @@ class DiagnoseFlags(TypedDict, total=False):
     recomputed_per_chunk: Counts
     output: File | None
     save_model: File | None
+    add_to: File | None
+
+
+class TuneFlags(TypedDict, total=False):
+    gpus: Number
+    nodes: Number
+    seq: Number
+    global_batch: Number
+    framework: (
+        Literal[
+            "automodel",
+            "caravan",
+            "deepspeed",
+            "generic",
+            "llm-foundry",
+            "megatron",
+            "nanotron",
+            "torchtitan",
+            "torchtune",
+            "trl",
+        ]
+        | File
+        | None
+    )
+    released: str | None
+    precision: Literal["bf16", "fp16", "fp8", "fp32", "nvfp4"] | None
+    fp8_recipe: Literal["tensorwise", "delayed", "blockwise", "mxfp8"] | None
+    attention: Literal["flash", "eager"] | None
+    dispatch: Literal["flat", "dedup", "as-routed", "auto", "alltoall", "deepep", "hybridep", "allgather"] | None
+    overlap: Toggle
+    tp_overlap: Toggle
+    ep_overlap: Toggle
+    cp_comm: Literal["ring", "all-gather", "all-to-all"] | None
+    cuda_graphs: Toggle
+    compile: Toggle
+    fused_loss: Toggle
+    grouped_gemm: Toggle
+    permute_fusion: Toggle
+    selective: Literal["as-needed", "cheap", "feed-forward"] | None
+    recompute_modules: Names
+    method: Literal["full", "lora", "qlora"] | None
+    lora_rank: Number
+    lora_targets: Names
+    routing: Literal["balanced", "dropless", "capacity"] | None
+    routing_skew: Number
+    optimizer: Literal["adamw", "muon", "sgd"] | None
+    state_precision: Literal["fp32", "bf16", "int8"] | None
+    gradient_precision: Literal["fp32", "bf16", "fp16"] | None
+    loss_chunks: Number
+    token_size: Number
+    no_mtp: Switch
+    ranks: Number
+    measured: File | None
+    headroom: Number
+    trials: Number
+    steps: Number
+    data: Files
+    arguments: str | None
+    trial_time: Time
+    gpu_price: Number
+    shortlist: Switch
+    launcher: str | None
+    slurm: Switch
+    account: str | None
+    partition: str | None
+    qos: str | None
+    tp: Number
+    cp: Number
+    pp: Number
+    vpp: Number
+    ep: Number
+    etp: Number
+    micro_batch: Number
+    zero: Number
+    shard_degree: Number
+    recompute: Literal["none", "selective", "full"] | None
+    offload: Literal["none", "optimizer", "activations", "all"] | None
+    sequence_parallel: Toggle
+    schedule: Literal["gpipe", "1f1b", "interleaved", "zb-h1", "zb-v", "dualpipe-v"] | None
+    order: Literal["tp-dp-pp", "tp-pp-dp"] | None
+    layers_per_chunk: Counts
+    recomputed_per_chunk: Counts
 
 
 class BalanceFlags(TypedDict, total=False):
@@ -304,6 +391,7 @@ class RentFlags(TypedDict, total=False):
     teacher: Model | None
     experiments: Number
     headroom: Number
+    measured: File | None
     compare: Changes
     offers: Files
     refresh: Switch
@@ -339,6 +427,7 @@ class RentFlags(TypedDict, total=False):
         | File
         | None
     )
+    released: str | None
     precision: Literal["bf16", "fp16", "fp8", "fp32", "nvfp4"] | None
     fp8_recipe: Literal["tensorwise", "delayed", "blockwise", "mxfp8"] | None
     attention: Literal["flash", "eager"] | None

@@ -135,6 +135,7 @@ class Run(Record):
 
 class Software(Record):
     framework: str
+    released: str | None
     precision: Literal["bf16", "fp16", "fp8", "fp32", "nvfp4"]
     fp8_recipe: Literal["tensorwise", "delayed", "blockwise", "mxfp8"] | None
     attention: Literal["flash", "eager"]
@@ -241,6 +242,28 @@ class Plan(behaviour.Plan):
     _lifts: ClassVar[tuple[str, ...]] = ("layout", "run")
 
 
+class MeasuredRun(Record):
+    """A run of the user's, as it was predicted without those runs and with them."""
+
+    where: str
+    layout: str
+    step_time_s: float | None
+    oom: bool
+    before_s: float
+    after_s: float
+    fitted_before: bool
+    fits_after: bool
+
+
+class Learnt(Record):
+    """What the user's runs taught. Each factor multiplies a time or a size."""
+
+    factors = Part[dict[str, float]]()
+    findings = Part[list[str]]()
+    runs = Part[list[MeasuredRun]]()
+    notes = Part[list[str]]()
+
+
 class Remedy(behaviour.Remedy):
     """A change that lets the job fit."""
 
@@ -322,6 +345,9 @@ class Ranking(behaviour.Ranking, Table[Plan]):
     what_ifs = Part[list[WhatIf]]()
     findings = Part[list[str]]()
     job = Part[Job]()
+    unmeasured = Part[list[str]]()
+    best_measured = Part[Plan | None]()
+    learnt = Part[Learnt | None]()
     assumptions = Part[list[str]]()
     warnings = Part[list[str]]()
     remedies = Part[list[Remedy]]()
@@ -399,12 +425,14 @@ class Diagnosis(Record):
         ]
         | None
     )
-    step_time_s: float
+    step_time_s: float | None
     tokens_per_s: float | None
     mfu: float | None
+    oom: bool
     within_range: bool | None
     unexplained_s: float | None
-    measured = Part[Measured]()
+    added_to: str | None
+    measured = Part[Measured | None]()
     predicted = Part[Plan | None]()
     findings = Part[list[str]]()
     better = Part[Better | None]()
@@ -416,6 +444,42 @@ class Diagnosis(Record):
     notes = Part[list[str]]()
     assumptions = Part[list[str]]()
     _lifts: ClassVar[tuple[str, ...]] = ("measured",)
+
+
+class Trial(Record):
+    """A layout that was run for a few steps."""
+
+    number: int
+    layout: str
+    flags: str
+    predicted_s: float | None
+    step_time_s: float | None
+    peak_reserved_bytes: int | None
+    status: Literal["ran", "out of memory", "crashed", "hung", "planned"]
+    script: str
+
+
+class TrialsCost(Record):
+    """What the trials that were still to run were predicted to take, and at most."""
+
+    trials: int
+    gpu_hours: float
+    most_gpu_hours: float
+    cost_usd: float | None
+    most_cost_usd: float | None
+
+
+class Tuning(Table[Trial]):
+    """The trials, and the best of them."""
+
+    best_trial: int | None
+    ended_by: Literal["trials", "gain", "layouts", "failures", "shortlist"]
+    trials = Part[list[Trial]]()
+    plan = Part[Plan | None]()
+    cost = Part[TrialsCost]()
+    learnt = Part[Learnt | None]()
+    notes = Part[list[str]]()
+    _rows = "trials"
 
 
 class BalancedLayer(Record):
@@ -572,6 +636,7 @@ class Rental(behaviour.Rental, Table[RentOption]):
     rejected = Part[list[Rejection]]()
     comparison = Part[list[Comparison]]()
     sources = Part[Sources]()
+    learnt = Part[Learnt | None]()
     options = Part[list[RentOption]]()
     _rows = "options"
 
@@ -785,6 +850,9 @@ class Estimate(behaviour.Estimate, Plan):
     what_ifs = Part[list[WhatIf]]()
     findings = Part[list[str]]()
     job = Part[Job]()
+    unmeasured = Part[list[str]]()
+    best_measured = Part[Plan | None]()
+    learnt = Part[Learnt | None]()
     assumptions = Part[list[str]]()
     warnings = Part[list[str]]()
     remedies = Part[list[Remedy]]()

@@ -15,6 +15,7 @@
 #include "cost/rent/skypilot.h"
 #include "estimate/evidence.h"
 #include "launch/target.h"
+#include "plan/lessons.h"
 #include "plan/plan_row.h"
 
 namespace caravan::rent {
@@ -169,6 +170,12 @@ static void list_columns(Columns<RentCase>& columns) {
   best("On", describe).blank("no offer is feasible");
 }
 
+static std::optional<estimate::Problem> chosen_problem(const RentAnswer& answer) {
+  if (!answer.choice) return std::nullopt;
+  const SizedPlan& sized = *answer.choice->sized;
+  return problem_on(answer.first().workload, *sized.candidate, *answer.choice->offer->machine, sized.nodes);
+}
+
 void list_columns(Columns<RentAnswer>& columns) {
   columns.name("Rental", "The feasible options, cheapest first. If there is none, `rejected` says why.");
   columns.include(&RentAnswer::first, kInJson);
@@ -185,6 +192,13 @@ void list_columns(Columns<RentAnswer>& columns) {
   columns.add("rejected", [](const RentAnswer& answer) { return answer.first().ranking.rejections; });
   columns.add("comparison", [](const RentAnswer& answer) { return std::span(answer.cases).subspan(1); });
   columns.add("sources", [](const RentAnswer& answer) { return offers::Sources{*answer.catalog}; });
+  columns
+      .add("learnt",
+           [](const RentAnswer& answer) {
+             const auto problem = chosen_problem(answer);
+             return problem && problem->lessons ? std::optional(*problem->lessons) : std::nullopt;
+           })
+      .omit_null();
   // Last, for `print_json`.
   columns.add("options", options_in_json);
 }
@@ -306,14 +320,15 @@ std::vector<std::string> notes_on(const Option& choice, const RentAnswer& answer
                           preemptions, preemptions < 1 ? 2 : 1, to_string(usage.waiting), to_string(lifetime)));
   }
   const offers::Machine& machine = *choice.offer->machine;
-  if (!resembles_measured_runs(problem_on(workload, *sized.candidate, machine, sized.nodes), sized.plan.layout))
-    notes.push_back(fmt::format("No published run of {} has a layout of this kind; try it first.", framework.name));
+  const estimate::Problem problem = problem_on(workload, *sized.candidate, machine, sized.nodes);
+  if (!resembles_measured_runs(problem, sized.plan.layout))
+    notes.push_back(fmt::format("No measured run of {} has a layout of this kind; try it first.", framework.name));
   if (const launch::Target* const target = launch::target_of(framework);
       target != nullptr && target->is_chosen_on_gpus && !target->loads_weights)
     notes.push_back(fmt::format(
         "The launch of {} starts from random weights. To fine-tune, name a folder with weights, or an id and --data.",
         framework.name));
-  if (!choice.offer->machine->cluster.backed())
+  if (!is_hardware_backed(problem))
     notes.push_back(fmt::format("No published run stands behind the speed of {}.", choice.offer->machine->chip));
   for (const std::string& assumed : choice.offer->machine->assumed)
     notes.push_back(fmt::format("Assumed: {}.", assumed));
@@ -467,6 +482,7 @@ void compose(Document& document, const RentAnswer& answer) {
     document.section("choice", "The choice: " + describe(*choice))
         .table(bill_table(*choice))
         .list(notes_on(*choice, answer), "");
+  if (const auto problem = chosen_problem(answer)) plan::add_lessons(document, *problem);
   document.section("rejected", "Rejected").table(rejections_table(ranking.rejections));
   const offers::Sources sources{*answer.catalog};
   document.section("sources", "Prices")

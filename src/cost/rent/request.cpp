@@ -91,6 +91,7 @@ void list_job(Settings& settings, WorkloadRequest& request) {
   settings.add("--experiments", request.experiments, "N", "Runs of this size, one after another, each started anew")
       .range(1, 1'000'000);
   plan::list_headroom(settings, request.headroom);
+  learn::list_measured(settings, request.measured);
 }
 
 void list_software_and_layout(Settings& settings, WorkloadRequest& request) {
@@ -142,6 +143,7 @@ Workload make_workload(const WorkloadRequest& request, model::Config config) {
                     .is_fine_tune = is_fine_tune,
                     .fixed = request.layout,
                     .headroom = request.headroom,
+                    .experience = learn::read_experience(request.measured, request.problem),
                     .tokens = request.tokens.value_or(0),
                     .experiments = request.experiments};
   workload.frameworks = able_frameworks(

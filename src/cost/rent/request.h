@@ -19,6 +19,7 @@ struct WorkloadRequest {
   std::optional<std::string> teacher;
   int experiments = 1;
   std::optional<double> headroom;
+  std::optional<std::string> measured;
   layout::LayoutChoices layout;
 };
 void list_settings(Settings& settings, WorkloadRequest& request);

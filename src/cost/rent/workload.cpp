@@ -58,6 +58,10 @@ estimate::Problem problem_on(const Workload& workload, const Candidate& candidat
   const estimate::Problem& posed = candidate.problem;
   const layout::Job job{nodes * machine.cluster.gpus_per_node, workload.seq, workload.global_batch};
   estimate::Problem problem{posed.model, machine.cluster, job, posed.software, posed.limits};
+  if (workload.experience) {
+    workload.experience->teach(problem);
+    problem.limits.headroom = workload.headroom.value_or(search::default_headroom(problem));
+  }
   if (workload.teacher) problem.cluster.accelerator.memory -= weights_of(*workload.teacher, 2) / job.gpus;
   return problem;
 }

@@ -11,6 +11,7 @@
 #include "estimate/plan.h"
 #include "estimate/problem.h"
 #include "framework/settings.h"
+#include "learn/experience.h"
 #include "model/config.h"
 
 namespace caravan::rent {
@@ -32,6 +33,8 @@ struct Workload {
   layout::LayoutChoices fixed;
   /// The share of each GPU's memory that plans leave free, if not each framework's default.
   std::optional<double> headroom;
+  /// Null without --measured.
+  std::shared_ptr<const learn::Experience> experience;
 
   /// Of one experiment.
   std::int64_t tokens = 0;

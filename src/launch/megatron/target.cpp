@@ -23,13 +23,21 @@ CloudSetup megatron_on_cloud(const CloudRun& run) {
           .note = "the task starts from random weights; to fine-tune, give --framework trl"};
 }
 
+std::string megatron_trial(const Export& planned, JobStep& /*step*/) {
+  const TrialRun& trial = planned.submission.trial.value();
+  return fmt::format(
+      "{} --tokenizer-type NullTokenizer --train-iters {} --lr 1e-5 --log-interval 1 --eval-iters 0 --eval-interval {}",
+      trial.data.empty() ? "--mock-data" : "--split 100,0,0 --data-path " + shell_words(trial.data), trial.steps,
+      trial.steps + 1);
+}
+
 }  // namespace
 
 Target megatron_target() {
   return {.name = "megatron",
           .help = "a shell script",
           .write = megatron::write_script,
-          .runner = Runner{megatron_step, megatron_on_cloud},
+          .runner = Runner{megatron_step, megatron_on_cloud, megatron_trial},
           .profile = "megatron",
           .handles = std::vector<Handled>{{"--tp"},
                                           {"--cp"},

@@ -175,9 +175,7 @@ const std::vector<FusedModule>& fused_modules() {
   return kModules;
 }
 
-int loss_chunks(const framework::Software& software) {
-  return software.loss_chunks.value_or(software.framework.design.loss_chunks);
-}
+int loss_chunks(const framework::Software& software) { return software.logit_chunks(); }
 
 std::vector<Argument> arguments(const Problem& problem, const estimate::Plan& plan) {
   constexpr std::string_view kRecomputation[] = {"None", "activation_remat.DefaultActivationRematConfig()",

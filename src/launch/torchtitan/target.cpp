@@ -1,3 +1,6 @@
+#include <utility>
+
+#include "launch/deepspeed/config.h"
 #include "launch/target.h"
 
 #include <algorithm>
@@ -40,13 +43,36 @@ CloudSetup on_cloud(const CloudRun& run) {
           .loads_weights = true};
 }
 
+constexpr std::string_view kTrialModule = R"py("""The planned config, which logs every step and saves nothing."""
+import planned
+
+
+def plan():
+    config = planned.plan()
+    config.metrics.log_freq = 1
+    if config.checkpointer is not None:
+        config.checkpointer.load_only = True
+    return config
+)py";
+
+std::string for_trial(const Export& planned, JobStep& step) {
+  const TrialRun& trial = planned.submission.trial.value();
+  if (trial.data.size() > 1) throw InputError("torchtitan takes one --data, which may be a pattern in quotes");
+  step.files.emplace_back("planned.py", std::exchange(step.files.front().second, kTrialModule));
+  std::vector<std::string> words{fmt::format("RUN_STEPS={}", trial.steps), "RUN_DATA=" + trial.data.at(0)};
+  if (const std::string assets = deepspeed::weights_of(planned.config); !assets.empty())
+    words.push_back("RUN_ASSETS=" + assets);
+  step.command += " --output-dir " + bash_text(trial.folder + "/run");
+  return shell_words(words);
+}
+
 }  // namespace
 
 Target torchtitan_target() {
   return {.name = "torchtitan",
           .help = "a config module",
           .write = torchtitan::write_module,
-          .runner = Runner{step, on_cloud},
+          .runner = Runner{step, on_cloud, for_trial},
           .profile = "torchtitan",
           .handles = std::vector<Handled>{{"--tp"},
                                           {"--cp"},

@@ -18,18 +18,21 @@ from runs import HERE, Prediction, Run, read_runs, score, show
 Pairs = list[tuple[Run, Prediction]]
 
 
-def without(program: Path, runs: list[Run], held: set[str]) -> tuple[dict[str, float], Pairs]:
+def without(program: Path, runs: list[Run], with_notes: bool, held: set[str]) -> tuple[dict[str, float], Pairs]:
     """The constants of a fit without the runs of these ids, and its predictions for them."""
     fit = Fit(program, runs)
     logs = fit.solve([index for index, case in enumerate(fit.cases) if case.run["id"] not in held])
-    chosen = [index for index, run in enumerate(runs) if run["id"] in held]
-    return fit.values(logs), list(zip((runs[index] for index in chosen), fit.predict(logs, chosen, True), strict=True))
+    cases = fit.cases if with_notes else fit.cases[: len(runs)]
+    chosen = list({case.run["id"]: index for index, case in enumerate(cases) if case.run["id"] in held}.values())
+    held_runs = [cases[index].run for index in chosen]
+    return fit.values(logs), list(zip(held_runs, fit.predict(logs, chosen, True), strict=True))
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--program", type=Path, default=HERE.parents[1] / "build/bin/predict-runs")
     parser.add_argument("--sweeps", action="store_true", help="write nothing; score each fifth of the sweeps left out")
+    parser.add_argument("--with-notes", action="store_true", help="score the runs with their further settings")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch, ProcessPoolExecutor() as pool:
         runs = read_runs(Path(scratch))
@@ -37,7 +40,7 @@ def main() -> None:
         names = sorted(set(groups.values()))
         folds = [names[start::5] for start in range(5)] if options.sweeps else [[name] for name in [ALL, *names]]
         held = [{run for run, group in groups.items() if group in fold} for fold in folds]
-        fits = list(pool.map(partial(without, options.program, runs), held))
+        fits = list(pool.map(partial(without, options.program, runs, options.with_notes), held))
     pairs = [pair for _, predicted in fits for pair in predicted]
     for table in ("studies", "field"):
         show(table, score([pair for pair in pairs if pair[0]["table"] == table]))

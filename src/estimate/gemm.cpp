@@ -141,12 +141,14 @@ Cost OperationEstimator::cost_of(const model::Matmul& work, const Operation& ope
                                       : precision_;
   const bool quantized = cluster::is_quantized(precision);
   const Quantizing recipe = quantized ? quantizing(problem_) : Quantizing();
-  const double speed = speed_.gemm * recipe.gemm_speed * (operation.routed() ? speed_.expert_gemm : 1);
   // Without a grouped GEMM, each expert has a kernel of its own. With one, its result is in bf16 and has to be added.
   const bool own_experts = own_gpu_kernels_ && operation.routed();
   const bool grouped = own_experts && device_.grouped_gemm && precision == Precision::Bf16;
   const bool one_by_one = operation.routed() && !groups_gemms(problem_);
   const double kernels = one_by_one || (own_experts && !grouped) ? shape.count : 1;
+  double speed = speed_.gemm * recipe.gemm_speed * (operation.routed() ? speed_.expert_gemm : 1);
+  if (operation.routed() && shape.count > kernels && device_.is_amd())
+    speed *= software_.framework.libraries.rocm_grouped_gemm;
   const bool accumulates = design_.fused_accumulation && !grouped;
   const auto gemm = [&](double m, double n, double k) {
     return kernels * gemm_time({m, n, k, shape.count / kernels}, precision) / speed;

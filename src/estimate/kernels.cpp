@@ -20,6 +20,7 @@ void add_age(const Problem& problem, framework::Speed& speed) {
     speed.attention /= 1 + ageing.new_attention * newness;
   }
   const double years = std::clamp(newest.years_since(released), 0.0, ageing.most_years);
+  if (problem.cluster.accelerator.is_amd()) speed.gemm /= std::exp(ageing.rocm_gemm * years);
   for (double* passes : {&speed.stream_passes, &speed.cast_passes}) *passes *= std::exp(ageing.elementwise * years);
   for (double* passes : {&speed.permute_passes, &speed.expert_bias_passes}) *passes *= std::exp(ageing.routed * years);
   speed.routed_operation = speed.routed_operation * std::exp(ageing.routed_host * years);
@@ -38,10 +39,7 @@ framework::Speed speed_of(const Problem& problem) {
   if (!fuses_loss(problem)) speed.logit_passes *= speed.unfused_loss_passes;
   // An index and a gather take the place of each fused kernel. This is assumed: no published run has them.
   if (problem.software.permute_fusion == false) speed.permute_passes *= 2;
-  const cluster::Accelerator& device = problem.cluster.accelerator;
-  if (device.kind == cluster::DeviceKind::Cpu) return speed;
-  add_age(problem, speed);
-  if (device.is_amd()) speed.expert_gemm *= problem.software.framework.libraries.rocm_grouped_gemm;
+  if (problem.cluster.accelerator.kind != cluster::DeviceKind::Cpu) add_age(problem, speed);
   return speed;
 }
 

@@ -19,6 +19,7 @@ Ageing read_ageing(const Field& table) {
           .elementwise = figure("elementwise"),
           .routed = figure("routed"),
           .routed_host = figure("routed_host"),
+          .rocm_gemm = figure("rocm_gemm"),
           .most_years = figure("most_years")};
 }
 

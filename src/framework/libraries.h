@@ -29,10 +29,11 @@ struct Ageing {
   double new_attention = 0;
   double halving_years = 1;
   /// For each year before the newest release, up to `most_years`, as logarithms: what memory-bound kernels take more;
-  /// those around the experts; and the host's time for the experts.
+  /// those around the experts; the host's time for the experts; and GEMMs under ROCm.
   double elementwise = 0;
   double routed = 0;
   double routed_host = 0;
+  double rocm_gemm = 0;
   double most_years = 0;
 };
 

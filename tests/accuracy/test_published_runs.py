@@ -13,6 +13,7 @@ import presets
 import runs
 
 PROGRAM = CARAVAN.with_name("caravan-with-presets")
+NANOTRON = "frameworks/nanotron.speed.gemm"
 
 
 @pytest.fixture(scope="module")
@@ -37,12 +38,9 @@ def test_the_fits_that_leave_a_source_out_belong_to_these_presets(published):
     assert set(fits) == {left_out.ALL} | {run["source"] for run in published}
     assert set(fits[left_out.ALL]) == {unknown.name for unknown in presets.find_unknowns(texts)}
     assert presets.texts_with(texts, fits[left_out.ALL], digits=3) == texts
-    # One source alone has runs on Frontier's chip, so without it that is at its prior.
-    assert (
-        fits["lumi"]["accelerators/mi250x-gcd.gemm.sustained"]
-        == 0.9
-        != fits["llmq"]["accelerators/mi250x-gcd.gemm.sustained"]
-    )
+    # One source alone has runs under nanotron, so without it that is at its prior.
+    prior = next(unknown.prior for unknown in presets.find_unknowns(texts) if unknown.name == NANOTRON)
+    assert fits["ultrascale-playbook"][NANOTRON] == prior != fits["llmq"][NANOTRON]
 
 
 @pytest.mark.slow

@@ -102,8 +102,8 @@ def test_routing_is_real_and_a_bias_balances_better_than_a_loss():
 def test_of_plans_that_tie_a_measured_kind_leads_whatever_the_top():
     result = answer("plan", QWEN, "--global-batch 8192 --framework megatron")
     best, fastest = result["plans"][:2]
-    assert fastest["layout"]["ep"] == 1
-    assert best["layout"]["ep"] > 1
+    assert fastest["unmeasured"]
+    assert not best["unmeasured"]
     assert fastest["step_time_s"] < best["step_time_s"] < fastest["step_time_range_s"][1]
     assert best["step_time_range_s"][1] < fastest["step_time_range_s"][1]
     for top in (1, 30):

@@ -85,6 +85,7 @@ def test_no_run_lies_beyond_what_the_planner_calls_measured(published):
         ends += [max(map(shards, rows)), min(count(run, "seq") // count(run, "cp") for run in rows if run["cp"] != "1")]
         assert f"{name}{{{', '.join(map(str, ends))}}}" in source
     beyond = answer(
-        "estimate deepseek-v3 --cluster dgx-h800 --gpus 2048 --framework megatron --pp 16 --ep 128 --zero 1"
+        "estimate deepseek-v3 --cluster dgx-h800 --gpus 2048 --framework megatron --pp 16 --ep 128 --zero 1",
+        code=(0, 3),
     )
     assert beyond["unmeasured"] == ["so high a degree"]

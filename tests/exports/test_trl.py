@@ -239,7 +239,11 @@ def test_a_model_beyond_the_hosts_memory_is_loaded_in_parts(tmp_path, preset, fl
 
 
 def test_tune_times_its_trials_on_a_cpu(tmp_path, monkeypatch):
-    monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}:{os.environ['PATH']}")
+    # This environment borrows PyTorch, and so lacks its scripts.
+    torchrun = tmp_path / "torchrun"
+    torchrun.write_text(f'#!/bin/sh\nexec "{sys.executable}" -m torch.distributed.run "$@"\n')
+    torchrun.chmod(0o755)
+    monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
     model = small_model(tmp_path / "model", "llama-3.1-8b")
     job = f"--gpus 2 --seq {SEQ} --global-batch 8 --framework trl --trials 2 --steps 4"
     tuned = answer("tune", model, job, "--cluster", cpu_cluster(tmp_path), "--out", tmp_path / "tuned")

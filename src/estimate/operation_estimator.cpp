@@ -294,6 +294,14 @@ Cost OperationEstimator::cost_of(const model::Exchange& work, const Operation& o
 }
 
 Cost OperationEstimator::cost_of(const model::Lookup& work, const Operation& operation) const {
+  if (work.hashes > 0) {
+    // Each rank holds a share of the rows, sends those that the others ask for, and adds to their gradients alone.
+    const Bytes rows = size(work.hashes * work.width, operation, false);
+    Cost cost = computing(memory_time(2 * rows, 1), memory_time(3 * rows, 1));
+    cost.expert = local_parameters(static_cast<double>(work.entries * work.width) / layout_.ep / layout_.etp);
+    cost.backward[Phase::AllToAll] = cost.forward[Phase::AllToAll] = fabric_.all_to_all(grid_.expert_slices(), rows);
+    return cost;
+  }
   const double parameters = static_cast<double>(work.entries * work.width) / (work.split ? layout_.tp : 1);
   const Bytes routed_tokens = size(work.width, operation, false);
   Cost cost = computing(memory_time(2 * routed_tokens, 1), memory_time(3 * routed_tokens, 1));

@@ -55,7 +55,7 @@ Message pipeline_message(const Problem& problem, const Layout& layout, int from,
   const bool scattered = layout.sequence_parallel || software.framework.design.scatters_pipeline_messages;
   const double tokens =
       static_cast<double>(layout.micro_batch) * problem.job.seq / layout.cp / (scattered ? layout.tp : 1);
-  const Bytes size = tokens * static_cast<double>(problem.model.residual_width()) *
+  const Bytes size = tokens * static_cast<double>(problem.model.message_width()) *
                      cluster::value_size(cluster::outside_gemms(software.precision));
   const int stride = layout::Grid(layout, problem.job).pipeline().stride;
   const cluster::Fabric fabric(problem.cluster, problem.job.gpus);

@@ -34,7 +34,8 @@ Rulebook::Rulebook(const layout::Job& job, const model::Model& model, const Fram
     if (has(seen, layer)) continue;
     seen.push_back(layer);
     for (const model::Operation& operation : model::layer_operations(model, layer)) {
-      if (const auto* core = std::get_if<model::CoreAttention>(&operation.work))
+      if (const auto* core = std::get_if<model::CoreAttention>(&operation.work);
+          core != nullptr && !core->splits_queries)
         heads_.push_back({core->heads, core->kv_heads});
       if (const auto* scan = std::get_if<model::Scan>(&operation.work)) heads_.push_back({scan->heads, scan->heads});
       const auto* matmul = std::get_if<model::Matmul>(&operation.work);

@@ -22,6 +22,10 @@ void add_layer(const Export& planned, const model::Layer& layer, Attentions know
   const Overloaded add{
       [&](model::Attention block) {
         planned.refuse_model_if(common && block.chunk > 0, "chunked attention");
+        planned.refuse_model_if(block.separate_gate, "a gate on attention with a projection of its own");
+        planned.refuse_model_if(block.indexer.top_k > 0, "sparse attention with an indexer");
+        planned.refuse_model_if(block.value_dim > 0 && block.value_dim != block.head_dim,
+                                "keys and values of two sizes");
         planned.refuse_model_if(block.qk_norm && block.qk_weights == model::NormWeights::None,
                                 "a norm on the queries and keys of only the layers with positions");
         planned.refuse_if(block.chunk > 0 && block.chunk < planned.job.seq, "attention in chunks of the sequence",
@@ -58,6 +62,7 @@ void add_layer(const Export& planned, const model::Layer& layer, Attentions know
         found.linear.back() = 1;
         keep(planned, found.delta_net, block);
       },
+      [&](const model::NgramEmbedding&) { planned.refuse_model_if(true, "n-gram embeddings"); },
       [&](const model::Mamba&) { planned.refuse_model_if(true, "Mamba layers"); },
       [&](const model::LayerInput&) { planned.refuse_model_if(true, "per-layer embeddings"); }};
   for (const model::Block& block : layer) std::visit(add, block);

@@ -23,6 +23,20 @@ enum class NormWeights { OneHead, AllHeads, None };
 /// Where the keys and values of attention come from.
 enum class KeySource { TwoProjections, OneProjection, EarlierLayer };
 
+/// Makes attention sparse: a small attention without values scores every key, and the best `top_k` are attended to.
+struct Indexer {
+  /// 0 if the layer reuses the choice of an earlier one.
+  std::int64_t heads = 0;
+  std::int64_t head_dim = 0;
+  /// 0 if attention is not sparse.
+  std::int64_t top_k = 0;
+  /// It scores one pooled key for every so many tokens, and picks them together; 0 for a key to each token.
+  std::int64_t pool = 0;
+  /// It scores only so many keys, which an earlier indexer has picked; 0 for all.
+  std::int64_t candidates = 0;
+  bool operator==(const Indexer&) const = default;
+};
+
 /// Multi-head attention, with grouped keys and values if `kv_heads` is below `heads`.
 struct Attention {
   std::int64_t heads = 0;
@@ -43,17 +57,12 @@ struct Attention {
   /// The query projection is twice as wide, and its other half gates the output.
   bool output_gate = false;
   KeySource keys = KeySource::TwoProjections;
+  /// The size of a head's values; 0 for `head_dim`.
+  std::int64_t value_dim = 0;
+  /// The output's gate has a projection of its own, without a bias.
+  bool separate_gate = false;
+  Indexer indexer;
   bool operator==(const Attention&) const = default;
-};
-
-/// Makes attention sparse: a small attention without values scores every key, and the best `top_k` are attended to.
-struct Indexer {
-  /// 0 if the layer reuses the choice of an earlier one.
-  std::int64_t heads = 0;
-  std::int64_t head_dim = 0;
-  /// 0 if attention is not sparse.
-  std::int64_t top_k = 0;
-  bool operator==(const Indexer&) const = default;
 };
 
 /// DeepSeek's attention, whose keys and values expand from one short vector per token.
@@ -68,8 +77,16 @@ struct LatentAttention {
   bool bias = false;
   bool dropout = false;
   Indexer indexer;
+  /// Otherwise the values of `rotary_dim` are only shared by the heads, and carry no position.
+  bool rotary = true;
+  /// A projection of the block's input gates the output.
+  bool output_gate = false;
   bool operator==(const LatentAttention&) const = default;
 };
+
+/// Where the summaries of compressed attention come from. In DeepSeek-V4 the attention and its indexer each pool their
+/// own. In V4.1 a few layers pool one set, which serves their indexer and the layers that follow.
+enum class SummarySource { Separate, Shared, EarlierLayer };
 
 /// DeepSeek-V4's attention: one vector per token is key and value to all heads, within a short window. The rest of the
 /// past is seen through summaries.
@@ -85,6 +102,9 @@ struct CompressedAttention {
   std::int64_t stride = 0;
   Indexer indexer;
   bool dropout = false;
+  SummarySource summaries = SummarySource::Separate;
+  /// On the queries of each head.
+  bool head_norm = true;
   bool operator==(const CompressedAttention&) const = default;
 };
 
@@ -96,6 +116,10 @@ struct DeltaNet {
   std::int64_t value_dim = 0;
   /// Taps of the convolution over the sequence.
   std::int64_t kernel = 0;
+  /// Above 0 for Kimi's KDA, where each channel of a key decays at its own rate, from a projection of this rank.
+  std::int64_t decay_rank = 0;
+  /// Of the projection that gates the output; 0 for full rank.
+  std::int64_t gate_rank = 0;
   bool operator==(const DeltaNet&) const = default;
 };
 
@@ -118,6 +142,19 @@ struct LayerInput {
   std::int64_t width = 0;
   std::int64_t vocabulary = 0;
   bool operator==(const LayerInput&) const = default;
+};
+
+/// Hashes of the last few tokens pick rows of a table, which the residual streams gate and take in: DeepSeek's Engram,
+/// and Qwen4's PLE. It has neither a norm before it nor hyper-connections.
+struct NgramEmbedding {
+  /// Of all hashes together.
+  std::int64_t entries = 0;
+  /// Each picks one row of `width` for a token.
+  std::int64_t hashes = 0;
+  std::int64_t width = 0;
+  /// Taps of a convolution over the result; 0 for none.
+  std::int64_t kernel = 0;
+  bool operator==(const NgramEmbedding&) const = default;
 };
 
 struct Mlp {
@@ -153,11 +190,14 @@ struct Moe {
   /// The router, the routed experts and the shared ones have norms of their own, and each expert a learned scale.
   bool branch_norms = false;
   ExpertGroups groups;
+  /// On the sum of the routed experts, before it leaves the latent space.
+  bool latent_norm = false;
   bool operator==(const Moe&) const = default;
 };
 
 /// A branch that normalises the residual stream, works on it and adds the result back.
-using Block = std::variant<Attention, LatentAttention, Mlp, Moe, CompressedAttention, DeltaNet, Mamba, LayerInput>;
+using Block = std::variant<Attention, LatentAttention, Mlp, Moe, CompressedAttention, DeltaNet, Mamba, LayerInput,
+                           NgramEmbedding>;
 using Layer = std::vector<Block>;
 
 /// The shape of a decoder-only language model: all that decides its size and its cost.
@@ -190,10 +230,24 @@ struct Model {
   std::int64_t streams = 0;
   /// A bias for each expert steers the routers towards even loads, as in DeepSeek-V3. Otherwise only a loss does.
   bool balanced_by_bias = false;
+  /// If above 0, gates from a projection of this rank mix the streams channel by channel, as in Qwen4. Their norm
+  /// takes the place of the blocks' and of the final one.
+  std::int64_t stream_gate_rank = 0;
+  /// The sum of the streams after the last layer has weights of its own.
+  bool weighs_last_streams = true;
+  /// If above 0, the outputs of every so many layers are summed apart, and each block reads a softmax over those sums:
+  /// Kimi's attention residuals.
+  std::int64_t layers_per_residual = 0;
 
   int layer_count() const { return static_cast<int>(layers.size()); }
   /// Values per token that pass from one layer to the next.
   std::int64_t residual_width() const { return streams > 0 ? streams * hidden : hidden; }
+  /// The finished sums of attention residuals that a layer reads, the embedding included, on average over the layers.
+  std::int64_t earlier_residuals() const {
+    return layers_per_residual > 0 ? (layer_count() - 1) / layers_per_residual / 2 + 1 : 0;
+  }
+  /// Values per token that pass from one pipeline stage to the next.
+  std::int64_t message_width() const { return residual_width() + earlier_residuals() * hidden; }
   /// The first block of a type, or null.
   template <typename Kind>
   const Kind* find() const {

@@ -17,26 +17,36 @@ std::string if_any(fmt::format_string<std::int64_t&> text, std::int64_t number) 
 
 std::string describe(const Indexer& b) {
   if (b.top_k == 0) return "";
-  return fmt::format(", the best {} by {}", b.top_k, b.heads > 0 ? "an indexer" : "an earlier layer's indexer");
+  return fmt::format(", the best {}{}{} by {}", b.top_k, b.pool > 1 ? if_any(" in groups of {}", b.pool) : "",
+                     if_any(" of {} candidates", b.candidates),
+                     b.heads > 0 ? "an indexer" : "an earlier layer's indexer");
 }
 
 std::string describe(const Attention& b) {
   const std::string keys = b.keys == KeySource::EarlierLayer ? "an earlier layer's" : fmt::format("{} for", b.kv_heads);
-  return fmt::format("{}attention, {} heads of {} with {} keys and values{}{}", b.output_gate ? "gated " : "", b.heads,
-                     b.head_dim, keys, if_any(", window {}", b.window), if_any(", chunks of {}", b.chunk));
+  return fmt::format("{}attention, {} heads of {} with {} keys and values{}{}{}{}", b.output_gate ? "gated " : "",
+                     b.heads, b.head_dim, keys, if_any(", values of {}", b.value_dim), if_any(", window {}", b.window),
+                     if_any(", chunks of {}", b.chunk), describe(b.indexer));
 }
 
 std::string describe(const LatentAttention& b) {
-  return fmt::format("latent attention, {} heads from a latent of {}{}", b.heads, b.kv_rank, describe(b.indexer));
+  return fmt::format("{}latent attention, {} heads from a latent of {}{}", b.output_gate ? "gated " : "", b.heads,
+                     b.kv_rank, describe(b.indexer));
 }
 
 std::string describe(const CompressedAttention& b) {
+  const std::string summaries =
+      b.stride == 0
+          ? ""
+          : fmt::format(", {}summaries of {}", b.summaries == SummarySource::EarlierLayer ? "an earlier layer's " : "",
+                        counted(b.stride, "token"));
   return fmt::format("attention, {} heads of {} with 1 for keys and values, window {}{}{}", b.heads, b.head_dim,
-                     b.window, if_any(", summaries of {} tokens", b.stride), describe(b.indexer));
+                     b.window, summaries, describe(b.indexer));
 }
 
 std::string describe(const DeltaNet& b) {
-  return fmt::format("linear attention, {} heads with a state of {} x {}", b.value_heads, b.key_dim, b.value_dim);
+  return fmt::format("linear attention, {} heads with a state of {} x {}{}", b.value_heads, b.key_dim, b.value_dim,
+                     b.decay_rank > 0 ? ", a decay for each channel" : "");
 }
 
 std::string describe(const Mamba& b) {
@@ -44,6 +54,11 @@ std::string describe(const Mamba& b) {
 }
 
 std::string describe(const LayerInput& b) { return fmt::format("per-layer embedding, width {}", b.width); }
+
+std::string describe(const NgramEmbedding& b) {
+  return fmt::format("n-gram embedding, {} of {} rows of width {}", b.hashes,
+                     short_count(static_cast<double>(b.entries)), b.width);
+}
 
 std::string describe(const Mlp& b) { return fmt::format("{}MLP, width {}", b.gated ? "" : "two-matrix ", b.width); }
 
@@ -117,10 +132,11 @@ void list_columns(Columns<ModelCounts>& columns) {
 
 void compose(Document& document, const ModelCounts& counts) {
   const Model& model = counts.model;
-  document.section().say(fmt::format("{} ({}): {}, hidden size {}, vocabulary {}{}{}", model.name, model.family,
+  document.section().say(fmt::format("{} ({}): {}, hidden size {}, vocabulary {}{}{}{}", model.name, model.family,
                                      counted(model.layer_count(), "layer"), model.hidden, model.vocabulary,
                                      model.tied_embeddings ? ", tied" : "",
-                                     if_any(", {} residual streams", model.streams)));
+                                     if_any(", {} residual streams", model.streams),
+                                     if_any(", attention residuals in blocks of {}", model.layers_per_residual)));
   document.section().table(blocks_table(model.layers));
   document.section().facts(facts_of(counts));
   if (model.mtp_layers.empty()) return;

@@ -24,8 +24,33 @@ void collapse_streams(OperationList& list, const Model& model, std::int64_t mixe
   list.add("stream sum", MemoryBound{Kind::Residual, all, model.hidden, mixes, scales});
 }
 
+/// Averages the normalised streams through a gate for each channel. `returns` weights bring a block's output back.
+void gate_streams(OperationList& list, const Model& model, std::int64_t returns) {
+  const std::int64_t all = model.residual_width();
+  const std::int64_t rank = model.stream_gate_rank;
+  std::vector<Projection> parts{{"input_mix_weight_down", rank}};
+  if (returns > 0) parts.push_back({"block_inject_weight", returns});
+  list.norm("stream norm", all, all);
+  list.linear("stream gate down", all, std::move(parts), Split::None);
+  list.linear("stream gate up", rank, {{"input_mix_weight_up", all}}, Split::None);
+  list.add("stream sum", MemoryBound{Kind::Residual, 2 * all, model.hidden, all + rank + returns});
+}
+
+/// A norm's weights and a learned query score each sum. All layers read the same finished sums, so each saves only the
+/// running one.
+void attend_to_residuals(OperationList& list, const Model& model) {
+  list.add("residual attention",
+           MemoryBound{Kind::Residual, model.message_width(), model.hidden, model.hidden, 2 * model.hidden});
+}
+
 void append_block(OperationList& list, const Model& model, const Block& block) {
-  if (model.streams > 0) collapse_streams(list, model, (2 + model.streams) * model.streams, 3);
+  if (const auto* ngrams = std::get_if<NgramEmbedding>(&block)) return blocks::append(list, *ngrams);
+  if (model.stream_gate_rank > 0) {
+    gate_streams(list, model, model.streams);
+  } else if (model.streams > 0) {
+    collapse_streams(list, model, (2 + model.streams) * model.streams, 3);
+  }
+  if (model.layers_per_residual > 0) attend_to_residuals(list, model);
   if (model.norm_before && !std::holds_alternative<LayerInput>(block)) list.hidden_norm("norm");
   std::visit([&](const auto& shape) { blocks::append(list, shape); }, block);
   if (model.norm_after) list.hidden_norm("output norm");
@@ -35,8 +60,15 @@ void append_block(OperationList& list, const Model& model, const Block& block) {
 }
 
 void append_head(OperationList& list, const Model& model, bool borrowed) {
-  if (model.streams > 0) collapse_streams(list, model, model.streams, 1);
-  list.hidden_norm("final norm");
+  if (model.stream_gate_rank > 0) {
+    gate_streams(list, model, 0);
+  } else if (model.streams > 0 && model.weighs_last_streams) {
+    collapse_streams(list, model, model.streams, 1);
+  } else if (model.streams > 0) {
+    list.add("stream sum", MemoryBound{Kind::Residual, model.residual_width(), model.hidden});
+  }
+  if (model.layers_per_residual > 0) attend_to_residuals(list, model);
+  if (model.stream_gate_rank == 0) list.hidden_norm("final norm");
   list.add("logits", Matmul{.in = model.hidden, .out = model.vocabulary, .split = Split::Output, .tied = borrowed});
   list.add("loss", CrossEntropy{model.vocabulary});
 }

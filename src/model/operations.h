@@ -54,6 +54,8 @@ struct CoreAttention {
   std::int64_t selected = 0;
   /// Values per summary that inference caches.
   std::int64_t cached_per_summary = 0;
+  /// An indexer with too few heads to split: tensor parallelism splits its queries instead.
+  bool splits_queries = false;
 };
 
 /// A recurrence over the sequence, computed in chunks: linear attention or a state-space layer. Tensor parallelism
@@ -91,6 +93,9 @@ struct Lookup {
   std::int64_t width = 0;
   /// Tensor parallelism splits the vocabulary, but not a table of positions.
   bool split = true;
+  /// Above 0 for a table of n-grams, of which a token reads so many rows. Such a table is too large to copy, so
+  /// training spreads it over the ranks that share the experts.
+  std::int64_t hashes = 0;
 };
 
 struct CrossEntropy {

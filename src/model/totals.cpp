@@ -20,7 +20,8 @@ void add(ParameterCount& count, const Operation& operation, const Model& model) 
   if (matmul != nullptr && matmul->tied) return;
   const std::int64_t each = parameters(operation);
   count.total += each * std::max<std::int64_t>(operation.experts, 1);
-  count.active += each * operation.top_k;
+  const auto* table = std::get_if<Lookup>(&operation.work);
+  count.active += table != nullptr && table->hashes > 0 ? table->hashes * table->width : each * operation.top_k;
   count.routed += each * operation.experts;
   if (count.total > kMaxParameters) throw InputError("{} has more than 1e15 parameters, the limit", model.name);
 }

@@ -10,7 +10,7 @@ namespace caravan::model {
 struct ParameterCount {
   /// As transformers counts the text model: a tied weight counts once.
   std::int64_t total = 0;
-  /// All but the experts that a token is not routed to.
+  /// All but the experts that a token is not routed to, and the rows of n-gram tables that it does not read.
   std::int64_t active = 0;
   /// In routed experts.
   std::int64_t routed = 0;

@@ -111,7 +111,7 @@ double ReplicaEstimator::fullest_share(int pp) const {
 bool ReplicaEstimator::suits(int tp) const {
   const auto misfit = [&](const Operation& operation) {
     if (const auto* work = std::get_if<CoreAttention>(&operation.work))
-      return work->heads % tp != 0 || (work->kv_heads % tp != 0 && tp % work->kv_heads != 0);
+      return !work->splits_queries && (work->heads % tp != 0 || (work->kv_heads % tp != 0 && tp % work->kv_heads != 0));
     const auto* scan = std::get_if<model::Scan>(&operation.work);
     return scan != nullptr && scan->heads % tp != 0;
   };
@@ -193,7 +193,7 @@ Seconds ReplicaEstimator::time(const Operation& operation, const Pass& pass) con
   } else if (const auto* scan = std::get_if<model::Scan>(&operation.work)) {
     width = static_cast<double>(scan->read + scan->written) / pass.replica.tp;
   } else if (const auto* table = std::get_if<model::Lookup>(&operation.work)) {
-    width = 2 * static_cast<double>(table->width);
+    width = 2 * static_cast<double>(std::max<std::int64_t>(table->hashes, 1) * table->width);
   } else if (const auto* sampling = std::get_if<model::CrossEntropy>(&operation.work)) {
     width = static_cast<double>(sampling->vocabulary);
   }
@@ -209,7 +209,7 @@ Seconds ReplicaEstimator::time(const Pass& pass) const {
   for (const Operation& operation : inventory_.head) sum += time(operation, {pass.replica, pass.sequences});
   if (state_ > Bytes(0)) sum += cluster_.accelerator.memory_time(2 * pass.sequences * state_ / tp);
   const cluster::Fabric fabric(cluster_, pass.replica.gpus());
-  const Bytes hidden = pass.tokens() * static_cast<double>(model_.residual_width()) * kValue / tp;
+  const Bytes hidden = pass.tokens() * static_cast<double>(model_.message_width()) * kValue / tp;
   for (int stage = 1; stage < pp; ++stage) sum += fabric.send((stage - 1) * tp, stage * tp, hidden);
   return sum;
 }

@@ -53,6 +53,7 @@ void append(OperationList& list, const Moe& block) {
         true;
   }
   routed_experts(list, block);
+  if (block.latent_norm) list.norm("latent norm", block.latent, block.latent);
   if (block.latent > 0)
     list.linear("latent out", block.latent, {{"fc2_latent_proj", hidden}}, Split::None, block.shared_bias);
   if (block.branch_norms) list.hidden_norm("expert out norm");
@@ -62,6 +63,21 @@ void append(OperationList& list, const LayerInput& block) {
   list.linear("input gate", list.hidden(), {{"per_layer_input_gate", block.width}}, Split::None);
   list.gate("input activation", block.width, false);
   list.linear("input out", block.width, {{"per_layer_projection", list.hidden()}}, Split::None);
+}
+
+void append(OperationList& list, const NgramEmbedding& block) {
+  const std::int64_t hidden = list.hidden();
+  const std::int64_t all = list.residual_width();
+  const std::int64_t row = block.hashes * block.width;
+  list.add("n-gram table", Lookup{.entries = block.entries, .width = block.width, .hashes = block.hashes});
+  list.linear("n-gram kv", row, {{"key_proj", all}, {"value_proj", hidden}}, Split::None);
+  list.norm("n-gram norms", 2 * all, 2 * all);
+  if (block.kernel > 0) {
+    list.norm("n-gram output norm", all, all);
+    list.add("n-gram convolution", MemoryBound{Kind::Convolution, all, all, all, all * block.kernel});
+  }
+  // Each stream takes the value through a gate, which is the product of that stream and its key.
+  list.add("n-gram gate", MemoryBound{Kind::Residual, 3 * all + hidden, all, hidden});
 }
 
 }  // namespace caravan::model::blocks

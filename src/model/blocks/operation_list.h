@@ -12,6 +12,7 @@ class OperationList {
   explicit OperationList(const Model& model) : model_(model) {}
 
   std::int64_t hidden() const { return model_.hidden; }
+  std::int64_t residual_width() const { return model_.residual_width(); }
   std::size_t size() const { return list_.size(); }
   Operations take() { return std::move(list_); }
 
@@ -45,5 +46,7 @@ void append(OperationList& list, const Mamba& block);
 void append(OperationList& list, const Mlp& block);
 void append(OperationList& list, const Moe& block);
 void append(OperationList& list, const LayerInput& block);
+/// With its residual.
+void append(OperationList& list, const NgramEmbedding& block);
 
 }  // namespace caravan::model::blocks

@@ -45,6 +45,8 @@ struct Family {
   /// The text model is under `text_config`, beside encoders for other media.
   bool multimodal = false;
   bool balanced_by_bias = false;
+  /// Only the multimodal model has a head, so `tie_word_embeddings` under `text_config` means nothing.
+  bool ties_at_top = false;
 
   bool is_trainable() const { return numerics && tensors; }
 };

@@ -66,6 +66,30 @@ Indexer read_indexer(const Field& config, std::int64_t default_heads, std::int64
           config["index_topk"].integer({1, kMaxSequence}, default_top_k)};
 }
 
+LatentAttention latent_attention(const Field& config, const LatentDefaults& defaults) {
+  const Field q_rank = config["q_lora_rank"];
+  const std::int64_t plain_dim = config["qk_nope_head_dim"].integer({0, kMaxHeadDim}, defaults.plain_dim);
+  const Field rotary_dim = config["qk_rope_head_dim"];
+  const std::int64_t least = defaults.rotary || plain_dim == 0 ? 1 : 0;
+  if (!rotary_dim.present() && defaults.rotary_dim < least) config["qk_nope_head_dim"].refuse("a key needs a size");
+  return {.heads = head_count(config["num_attention_heads"], defaults.heads),
+          .q_rank = q_rank.is_null() ? 0 : width(q_rank, defaults.q_rank),
+          .kv_rank = width(config["kv_lora_rank"], defaults.kv_rank),
+          .plain_dim = plain_dim,
+          .rotary_dim = rotary_dim.integer({least, kMaxHeadDim}, defaults.rotary_dim),
+          .value_dim = head_size(config["v_head_dim"], defaults.value_dim),
+          .bias = config["attention_bias"].flag(false),
+          .dropout = drops(config["attention_dropout"]),
+          .rotary = defaults.rotary};
+}
+
+Attention normed_attention(const Field& config, const Defaults& defaults) {
+  Attention attention = attention_heads(config, defaults);
+  attention.qkv_bias = attention.out_bias = config["attention_bias"].flag(false);
+  attention.qk_norm = true;
+  return attention;
+}
+
 Moe routed_experts(const Field& experts, const Field& top_k, const Field& expert_width,
                    const ExpertDefaults& defaults) {
   const Moe moe{experts.integer({1, kMaxExperts}, defaults.experts), top_k.integer({1, kMaxExperts}, defaults.top_k),
@@ -85,6 +109,13 @@ Moe experts_or_none(const Field& config, const ExpertDefaults& defaults) {
   return experts_only(config, "moe_intermediate_size", defaults);
 }
 
+Moe with_shared_experts(Moe moe, const Field& config, std::int64_t count) {
+  moe.shared_width = count * moe.width;
+  moe.groups.count = config.any_of({"num_expert_group", "n_group"}).integer({1, kMaxExperts}, 1);
+  moe.groups.chosen = config["topk_group"].integer({1, kMaxExperts}, 1);
+  return moe;
+}
+
 std::string one_of(const Field& field, const std::vector<std::string>& allowed) {
   if (std::ranges::count(allowed, field.text()) == 0) field.refuse("must be one of: " + join(allowed));
   return field.text();
@@ -99,6 +130,57 @@ std::vector<bool> layers_marked(const Field& list, const Model& model, const std
   for (int i = 0; i < model.layer_count(); ++i)
     marked[i] = list.present() ? one_of(items[i], {yes, no}) == yes : rule(i);
   return marked;
+}
+
+std::vector<bool> indexed_layers(const Field& config, const Model& model, const std::string& other,
+                                 const std::function<bool(int)>& rule) {
+  const Field list = config["layer_types"];
+  const std::vector<Field> items = list.items();
+  if (list.present() && items.size() != model.layers.size())
+    list.refuse("the model has " + counted(model.layer_count(), "layer"));
+  std::vector<std::string> names{"full_attention", "indexed_attention", "deepseek_sparse_attention",
+                                 "minimax_m3_sparse", "qwen_sparse_attention"};
+  if (other != names.front()) names.insert(names.begin(), other);
+  std::vector<bool> indexed(model.layers.size());
+  for (int i = 0; i < model.layer_count(); ++i)
+    indexed[i] = list.present() ? one_of(items[i], names) != other : rule(i);
+  return indexed;
+}
+
+std::vector<bool> layers_flagged(const Field& list, const Model& model, const std::function<bool(int)>& rule) {
+  const std::vector<Field> items = list.items();
+  if (list.present() && items.size() < model.layers.size())
+    list.refuse("the model has " + counted(model.layer_count(), "layer"));
+  std::vector<bool> flagged(model.layers.size());
+  for (int i = 0; i < model.layer_count(); ++i) flagged[i] = list.present() ? items[i].number(0, 1e18) != 0 : rule(i);
+  return flagged;
+}
+
+std::vector<bool> rotary_layers(const Field& config, int layers) {
+  const Field listed = config["no_rope_layers"];
+  const std::vector<Field> items = listed.items();
+  if (!items.empty() && std::ssize(items) < layers) listed.refuse("the model has " + counted(layers, "layer"));
+  const std::int64_t interval = config["no_rope_layer_interval"].integer({1, kMaxLayers}, 4);
+  std::vector<bool> rotary(layers);
+  for (int i = 0; i < layers; ++i) rotary[i] = items.empty() ? (i + 1) % interval != 0 : items[i].integer({0, 1}) == 1;
+  return rotary;
+}
+
+void add_mlp_or_experts(Model& model, const Field& config, const Mlp& mlp, const Moe& moe,
+                        const std::function<bool(int)>& sparse) {
+  const auto marked = layers_marked(config["mlp_layer_types"], model, "sparse", "dense", sparse);
+  for (int i = 0; i < model.layer_count(); ++i)
+    model.layers[i].push_back(marked[i] && moe.experts > 0 ? Block(moe) : Block(mlp));
+}
+
+void note_ignored(Model& model, std::string_view key, bool differs) {
+  if (differs) model.left_out.push_back(fmt::format("{} (transformers ignores it)", key));
+}
+
+void require_keys(const Field& config, std::initializer_list<std::string_view> keys) {
+  for (const std::string_view key : keys) {
+    if (!config[key].present()) throw InputError("{} is missing, and this family has no default", config[key].where());
+  }
 }
 
 void add_attention(Model& model, const Field& config, const Attention& attention,

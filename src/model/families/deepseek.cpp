@@ -1,3 +1,5 @@
+#include "model/families/deepseek.h"
+
 #include <algorithm>
 #include <utility>
 
@@ -17,21 +19,9 @@ struct FeedForwardDefaults {
 
 constexpr Defaults kV3{.vocabulary = 129280, .hidden = 7168, .layers = 61, .heads = 128};
 constexpr FeedForwardDefaults kV3FeedForward{{256, 8, 2048}, 1, 3, 18432};
-constexpr LatentAttention kV3Attention{.heads = 128, .q_rank = 1536, .plain_dim = 128, .value_dim = 128};
+constexpr LatentDefaults kV3Attention{.heads = 128, .q_rank = 1536, .plain_dim = 128, .value_dim = 128};
 
-LatentAttention latent_attention(const Field& config, const LatentAttention& defaults) {
-  const Field q_rank = config["q_lora_rank"];
-  return {.heads = head_count(config["num_attention_heads"], defaults.heads),
-          .q_rank = q_rank.is_null() ? 0 : width(q_rank, defaults.q_rank),
-          .kv_rank = width(config["kv_lora_rank"], 512),
-          .plain_dim = config["qk_nope_head_dim"].integer({0, kMaxHeadDim}, defaults.plain_dim),
-          .rotary_dim = head_size(config["qk_rope_head_dim"], 64),
-          .value_dim = head_size(config["v_head_dim"], defaults.value_dim),
-          .bias = config["attention_bias"].flag(false),
-          .dropout = drops(config["attention_dropout"])};
-}
-
-LatentAttention sparse_attention(const Field& config, const LatentAttention& defaults, std::int64_t index_heads) {
+LatentAttention sparse_attention(const Field& config, const LatentDefaults& defaults, std::int64_t index_heads) {
   LatentAttention attention = latent_attention(config, defaults);
   if (attention.q_rank == 0)
     throw InputError("{} is null, but the indexer reads the queries' latent", config["q_lora_rank"].where());
@@ -63,7 +53,8 @@ Model dense_then_sparse(const Field& config, const Defaults& defaults, const Blo
   return model;
 }
 
-/// The layers that reuse an earlier layer's choice of keys.
+}  // namespace
+
 std::vector<bool> layers_without_indexer(const Field& config, const Model& model) {
   const Field pattern = config["index_topk_pattern"];
   const std::string letters = pattern.is_text() ? pattern.text() : "";
@@ -79,9 +70,11 @@ std::vector<bool> layers_without_indexer(const Field& config, const Model& model
   });
 }
 
+namespace {
+
 Model deepseek_v2(const Field& config) {
   constexpr Defaults kDefaults{.vocabulary = 102400, .hidden = 4096, .layers = 32, .heads = 32};
-  constexpr LatentAttention kAttention{.heads = 32, .q_rank = 1536, .plain_dim = 128, .value_dim = 128};
+  constexpr LatentDefaults kAttention{.heads = 32, .q_rank = 1536, .plain_dim = 128, .value_dim = 128};
   // transformers has no default for top-k; 6 is that of every published DeepSeek-V2.
   return dense_then_sparse(config, kDefaults, latent_attention(config, kAttention), {{64, 6, 1407}, 2, 0, 11008},
                            config["mlp_bias"].flag(false));
@@ -105,7 +98,7 @@ Model glm4_moe(const Field& config) {
 
 Model glm_moe_dsa(const Field& config) {
   constexpr Defaults kDefaults{.vocabulary = 154880, .hidden = 6144, .layers = 78, .heads = 64};
-  constexpr LatentAttention kAttention{.heads = 64, .q_rank = 2048, .plain_dim = 192, .value_dim = 256};
+  constexpr LatentDefaults kAttention{.heads = 64, .q_rank = 2048, .plain_dim = 192, .value_dim = 256};
   Model model =
       dense_then_sparse(config, kDefaults, sparse_attention(config, kAttention, 32), {{256, 8, 2048}, 1, 3, 12288});
   const auto reuses = layers_without_indexer(config, model);
@@ -139,7 +132,9 @@ std::vector<std::string> attention_types(const Field& config, int layers) {
   return types;
 }
 
-CompressedAttention compressed_attention(const Field& config, const std::string& type) {
+}  // namespace
+
+CompressedAttention windowed_compressed_attention(const Field& config) {
   CompressedAttention attention{.heads = head_count(config["num_attention_heads"], 64),
                                 .head_dim = head_size(config["head_dim"], 512),
                                 .q_rank = width(config["q_lora_rank"], 1024),
@@ -150,6 +145,13 @@ CompressedAttention compressed_attention(const Field& config, const std::string&
   if (const std::int64_t queries = attention.heads * attention.head_dim; queries % attention.out_groups != 0) {
     config["o_groups"].refuse(fmt::format("must divide the {} values of all heads", queries));
   }
+  return attention;
+}
+
+namespace {
+
+CompressedAttention compressed_attention(const Field& config, const std::string& type) {
+  CompressedAttention attention = windowed_compressed_attention(config);
   if (type == kSliding) return attention;
   const bool sparse = type == kSparse;
   const std::int64_t stride = config["compress_rates"][type].integer({1, kMaxSequence}, sparse ? 4 : 128);
@@ -197,6 +199,8 @@ ExpertGroups scored_groups(const Field& config, const Moe& moe, ExpertGroups def
   return numerics.unsupported.size() == before ? groups : moe.groups;
 }
 
+}  // namespace
+
 void read_biased_router(const Field& config, const Model& model, double scale, ExpertGroups groups,
                         Numerics& numerics) {
   const Moe* const moe = model.find<Moe>();
@@ -207,6 +211,8 @@ void read_biased_router(const Field& config, const Model& model, double scale, E
   router.scale = config["routed_scaling_factor"].number(0, 1e6, scale);
   router.groups = scored_groups(config, *moe, groups, numerics);
 }
+
+namespace {
 
 void deepseek_v2_keys(const Field& config, const Model& model, Numerics& numerics) {
   Router& router = numerics.router;

@@ -68,6 +68,12 @@ Model text_model(const Field& config, const Family& family) {
   }
   const Field type = text["model_type"];
   Model model = read_as_spelt(text, type.present() ? find_family(type) : family);
+  const Field tied = config["tie_word_embeddings"];
+  if (family.ties_at_top) {
+    model.tied_embeddings = tied.flag(false);
+  } else if (!text["tie_word_embeddings"].present()) {
+    model.tied_embeddings = tied.flag(model.tied_embeddings);
+  }
   if (!config["vision_config"].is_null()) model.left_out.emplace_back("the vision encoder");
   if (config["audio_config"].present()) model.left_out.emplace_back("the audio encoder");
   return model;

@@ -41,17 +41,6 @@ std::vector<bool> llama4_sparse_layers(const Field& config, int layers) {
   return sparse;
 }
 
-/// Despite its name, `no_rope_layers` holds 1 for the layers that do rotate.
-std::vector<bool> llama4_rotary_layers(const Field& config, int layers) {
-  const Field listed = config["no_rope_layers"];
-  const std::vector<Field> items = listed.items();
-  if (!items.empty() && std::ssize(items) < layers) listed.refuse("the model has " + counted(layers, "layer"));
-  const std::int64_t interval = config["no_rope_layer_interval"].integer({1, kMaxLayers}, 4);
-  std::vector<bool> rotary(layers);
-  for (int i = 0; i < layers; ++i) rotary[i] = items.empty() ? (i + 1) % interval != 0 : items[i].integer({0, 1}) == 1;
-  return rotary;
-}
-
 Model llama(const Field& config) {
   constexpr Defaults kDefaults{.vocabulary = 32000, .hidden = 4096, .layers = 32, .heads = 32};
   const Mlp mlp{width(config["intermediate_size"], 11008), config["mlp_bias"].flag(false)};
@@ -132,7 +121,7 @@ Model llama4_text(const Field& config) {
   moe.shared_width = moe.width;
 
   const auto sparse = llama4_sparse_layers(config, model.layer_count());
-  const auto rotary = llama4_rotary_layers(config, model.layer_count());
+  const auto rotary = rotary_layers(config, model.layer_count());
   const auto chunked = layers_marked(config["layer_types"], model, "chunked_attention", "full_attention",
                                      [&](int i) { return rotary[i]; });
   for (int i = 0; i < model.layer_count(); ++i) {

@@ -1,3 +1,5 @@
+#include "model/families/qwen.h"
+
 #include <set>
 
 #include "model/families/common.h"
@@ -33,13 +35,14 @@ Model dense(const Field& config, const Defaults& defaults, const Attention& atte
   return model;
 }
 
+}  // namespace
+
 Moe with_gated_shared_expert(Moe moe, const Field& config, std::int64_t default_width) {
   moe.shared_width = config["shared_expert_intermediate_size"].integer({0, kMaxWidth}, default_width);
   moe.shared_gate = true;
   return moe;
 }
 
-/// Ends each layer with the experts, or with an MLP where the config asks for one.
 void add_feed_forward(Model& model, const Field& config, const Moe& moe, std::int64_t default_mlp_width) {
   const Mlp mlp{width(config["intermediate_size"], default_mlp_width)};
   const std::int64_t step = config["decoder_sparse_step"].integer({1, kMaxLayers}, 1);
@@ -63,6 +66,8 @@ DeltaNet delta_net(const Field& config) {
   }
   return block;
 }
+
+namespace {
 
 /// Linear attention with full attention now and then. `finish` adds the feed-forward blocks.
 Model hybrid(const Field& config, const Defaults& defaults, const std::function<void(Model&)>& finish) {

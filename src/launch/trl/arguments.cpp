@@ -112,13 +112,13 @@ std::string_view fused_attention(const model::Model& model) {
   const auto is_any = [&](std::initializer_list<std::string_view> families) {
     return std::ranges::count(families, model.family) > 0;
   };
-  if (is_any({"bloom", "deepseek_v4", "mpt"})) return "";
+  if (is_any({"bloom", "deepseek_v4", "mimo_v2_flash", "mpt"})) return "";
   const auto* const plain = model.find<model::Attention>();
   const auto* const latent = model.find<model::LatentAttention>();
   // FlexAttention skips the blocks between packed documents, where SDPA needs a whole mask. But it has no dropout.
-  const bool has_flex = !is_any({"deepseek_v32", "gemma4", "gemma4_text", "glm_moe_dsa", "gpt2", "olmoe"}) &&
-                        !is_recurrent(model) && (plain == nullptr || !plain->dropout) &&
-                        (latent == nullptr || !latent->dropout);
+  const bool has_flex =
+      !is_any({"deepseek_v32", "gemma4", "gemma4_text", "glm_moe_dsa", "gpt2", "minimax_m3_vl_text", "olmoe"}) &&
+      !is_recurrent(model) && (plain == nullptr || !plain->dropout) && (latent == nullptr || !latent->dropout);
   return has_flex ? "flex_attention" : is_any({"gemma2", "gpt_oss"}) ? "" : "sdpa";
 }
 

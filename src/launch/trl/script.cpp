@@ -329,11 +329,27 @@ std::string planned_model(const model::Config& config) {
   return lines;
 }
 
+/// transformers reads a config with these as plain Kimi Linear, which is another model.
+bool has_kimi_k3_keys(const model::Model& model) {
+  if (model.family != "kimi_linear") return false;
+  const auto* const moe = model.find<model::Moe>();
+  const auto* const latent = model.find<model::LatentAttention>();
+  const auto* const delta = model.find<model::DeltaNet>();
+  return model.layers_per_residual > 0 || (moe != nullptr && moe->latent > 0) ||
+         (latent != nullptr && latent->output_gate) || (delta != nullptr && delta->gate_rank == 0);
+}
+
 void require_model(const Export& planned) {
   const model::Model& model = planned.model;
   if (planned.config.is_description) planned.refuse("a model described in TOML", "plan again from a config.json");
-  if (model.family.starts_with("kimi_"))
+  if (model.family.starts_with("kimi_k") || has_kimi_k3_keys(model))
     planned.refuse("Kimi, which transformers trains only with its repository's code",
+                   "plan again with another --framework");
+  constexpr auto kUnloadable = std::to_array<std::string_view>(
+      {"bailing_moe", "deepseek_v41", "glm5_next", "mistral3", "mistral4", "muse_glimmer", "qwen3_vl"});
+  const auto is_of = [&](std::string_view prefix) { return model.family.starts_with(prefix); };
+  if (model.family == "minimax_m3_vl" || std::ranges::any_of(kUnloadable, is_of))
+    planned.refuse(fmt::format("{}, which transformers' AutoModelForCausalLM does not load", model.family),
                    "plan again with another --framework");
   if (model.family.starts_with("llama4") && model.experts() > 0)
     planned.refuse("Llama 4, whose every expert transformers runs on every token",

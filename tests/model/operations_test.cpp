@@ -61,11 +61,9 @@ TEST(Operations, TensorParallelismGathersAndScattersAsMegatronDoes) {
     }
     return order;
   };
-  const std::pair<const char*, const char*> expected[] = {{"llama", "GSGS"},
-                                                          {"qwen3_next", "GSGSGS"},
-                                                          {"deepseek_v2", "GGSGSGS"},
-                                                          {"deepseek_v4", "GSGSGS"},
-                                                          {"nemotron_h", "GS"}};
+  const std::pair<const char*, const char*> expected[] = {
+      {"llama", "GSGS"},         {"qwen3_next", "GSGSGS"},      {"deepseek_v2", "GGSGSGS"}, {"deepseek_v4", "GSGSGS"},
+      {"kimi_linear", "GGGSGS"}, {"muse_glimmer_text", "GSGS"}, {"nemotron_h", "GS"}};
   for (const auto& [family, order] : expected) {
     const Model model = from_json(fmt::format(R"({{"model_type": "{}"}})", family));
     EXPECT_EQ(collectives(model, model.layers.front()), order) << family;

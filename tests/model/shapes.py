@@ -93,6 +93,75 @@ LLAMA4 = {
     "use_qk_norm": EITHER,
 }
 
+INDEXED_TYPE = "indexed_attention"
+MIXED = {"mlp_layer_types": [["sparse", "dense", "sparse", "dense", "dense"], LEFT_OUT]}
+ANY_QUERIES = {"q_lora_rank": [None, 7, LEFT_OUT]}
+KDA = sizes("linear_head_dim", "linear_num_heads", "linear_conv_kernel_dim") | {
+    "layer_types": [[FULL, LINEAR, LINEAR, FULL, LINEAR], LEFT_OUT],
+    "linear_attn_config": [
+        {"num_heads": 3, "head_dim": 8},
+        {"short_conv_kernel_size": 3, "kda_layers": [1, 3, 4], "full_attn_layers": [2, 5]},
+        LEFT_OUT,
+    ],
+}
+KIMI = {
+    "moe_intermediate_size": [11, 23],
+    "num_experts": [8, 24, LEFT_OUT],
+    "num_experts_per_token": [1, 3, LEFT_OUT],
+    "num_shared_experts": [0, 3, LEFT_OUT],
+    "first_k_dense_replace": [0, 2, 9, LEFT_OUT],
+}
+GLM5 = {
+    "hidden_size": [48, 72],
+    "num_attention_heads": [6],
+    "num_key_value_heads": [6],
+    "qk_rope_head_dim": [0, LEFT_OUT],
+    "hc_mult": [1, 3, LEFT_OUT],
+    "index_topk": [16, 48, LEFT_OUT],
+    "index_kpool": [1, 2, 4, LEFT_OUT],
+    "index_topk_freq": [2, 3, LEFT_OUT],
+    "indexer_types": [["full", "full", "shared", "shared", "full"], LEFT_OUT, LEFT_OUT],
+    "layer_types": [["deepseek_sparse_attention", LINEAR, INDEXED_TYPE, FULL, LINEAR], LEFT_OUT],
+}
+QWEN4 = sizes("hc_lowrank", "indexer_n_heads") | {
+    "head_dim": [8, 16],
+    "hc_count": [2, 3, LEFT_OUT],
+    "indexer_head_dim": [16, 22, LEFT_OUT],
+    "indexer_budget": [8, 24, LEFT_OUT],
+    "indexer_compress_ratio": [1, 2, LEFT_OUT],
+    "full_attention_interval": [3, LEFT_OUT],
+    "layer_types": [[LINEAR, LINEAR, INDEXED_TYPE, FULL, LINEAR], LEFT_OUT],
+    "ple_layer_ids": [[], [2], [5, 1], LEFT_OUT],
+    "ple_embed_dim": [48, 96],
+    "ple_conv_kernel_size": [2, LEFT_OUT],
+    "ngram_size": [2, 4, LEFT_OUT],
+    "heads_per_ngram": [1, 2, LEFT_OUT],
+    "ngram_vocab_size_base": [1, 97, 1000],
+    "make_ngram_vocab_size_divisible_by": [1, 7, LEFT_OUT],
+    "eos_token_id": [1],
+}
+MINIMAX_M3 = widths("dense_intermediate_size", "shared_intermediate_size") | {
+    "head_dim": [8, 16],
+    "index_head_dim": [16, 22, LEFT_OUT],
+    "index_n_heads": [1, 3, LEFT_OUT],
+    "index_block_size": [2, 6, LEFT_OUT],
+    "index_topk_blocks": [2, 5, LEFT_OUT],
+    "moe_layer_freq": [[0, 1, 0, 1, 1], LEFT_OUT],
+    "layer_types": [[INDEXED_TYPE, FULL, "minimax_m3_sparse", FULL, FULL], LEFT_OUT],
+    "sparse_attention_config": [
+        {"sparse_attention_freq": [0, 1, 1, 0, 1], "sparse_index_dim": 18, "sparse_topk_blocks": 3},
+        {"sparse_num_index_heads": 6, "sparse_block_size": 4},
+        LEFT_OUT,
+    ],
+}
+MIMO = sizes("v_head_dim") | {"head_dim": [12, 24, LEFT_OUT], "num_key_value_heads": [1, 3]}
+SMOLLM3 = {
+    "sliding_window": [8],
+    "use_sliding_window": EITHER,
+    "no_rope_layers": [[0, 1, 1, 0, 1], LEFT_OUT],
+    "no_rope_layer_interval": [2, LEFT_OUT],
+}
+
 CHOICES = {
     "bloom": TEXT | {"n_embed": [48, LEFT_OUT], "n_layer": [3, LEFT_OUT], "n_head": [2, 4]},
     "deepseek_v2": LATENT | {"q_lora_rank": [None, 7, LEFT_OUT]},
@@ -103,18 +172,32 @@ CHOICES = {
     "gemma3_text": GROUPED | WINDOWS,
     "gemma4_text": GROUPED | GEMMA4,
     "glm4_moe": GROUPED | SHARED_EXPERTS | {"use_qk_norm": EITHER},
+    "glm4_moe_lite": LATENT | MIXED | ANY_QUERIES,
+    "glm5_next_text": INDEXED | KDA | GLM5,
     "glm_moe_dsa": INDEXED | {"index_topk_freq": [2, 3, LEFT_OUT], "index_topk_pattern": ["FSSFS", LEFT_OUT, LEFT_OUT]},
     "gpt2": TEXT | {"n_embd": [48], "n_layer": [3], "n_head": [6], "n_inner": [None, 77], "n_positions": [9, LEFT_OUT]},
     "gpt_neox": DENSE,
     "gpt_oss": GROUPED | WINDOWS | LOCAL_EXPERTS,
+    "kimi_linear": DENSE
+    | sizes("kv_lora_rank", "qk_nope_head_dim", "qk_rope_head_dim", "v_head_dim")
+    | ANY_QUERIES
+    | MIXED
+    | KDA
+    | KIMI,
     "llama": GROUPED | {"num_key_value_heads": [2, None, LEFT_OUT]},
     "llama4_text": GROUPED | LOCAL_EXPERTS | LLAMA4,
+    "mimo_v2_flash": GROUPED | WINDOWS | SHARED_EXPERTS | MIXED | MIMO,
     "minimax_m2": GROUPED | LOCAL_EXPERTS,
+    "minimax_m3_vl_text": GROUPED | LOCAL_EXPERTS | MIXED | MINIMAX_M3,
     "mistral": GROUPED | {"sliding_window": [8, None, LEFT_OUT]},
+    "mistral4": LATENT | MIXED | ANY_QUERIES,
+    "ministral3": GROUPED | {"sliding_window": [8, None, LEFT_OUT]},
     "mixtral": GROUPED | LOCAL_EXPERTS,
     "mpt": TEXT | {"d_model": [48], "n_layers": [3], "n_heads": [6], "no_bias": EITHER, "expansion_ratio": [2, 4]},
+    "muse_glimmer_text": GROUPED | WINDOWS | {"layer_rope_theta": [[0, 1e4, 1e4, 0, 1e4], LEFT_OUT]},
     "nemotron_h": GROUPED | SHARED_EXPERTS | NEMOTRON,
     "olmo2": GROUPED,
+    "olmo3": GROUPED | WINDOWS,
     "olmoe": DENSE | TOP_K | {"num_key_value_heads": [2, LEFT_OUT], "num_experts": [3, 7]},
     "phi3": GROUPED,
     "qwen2": GROUPED | WINDOWS | {"use_sliding_window": [True]},
@@ -124,6 +207,11 @@ CHOICES = {
     "qwen3_5_text": GROUPED | DELTA,
     "qwen3_moe": GROUPED | QWEN_MIXED,
     "qwen3_next": GROUPED | DELTA | QWEN_MIXED,
+    "qwen3_vl_moe_text": GROUPED | QWEN_MIXED,
+    "qwen3_vl_text": GROUPED,
+    "qwen4_moe_text": GROUPED | DELTA | QWEN_EXPERTS | QWEN4,
+    "qwen4_text": GROUPED | DELTA | QWEN4,
+    "smollm3": GROUPED | WINDOWS | SMOLLM3,
 }
 
 

@@ -12,7 +12,7 @@ from plans import export
 from transformers.modeling_rope_utils import ROPE_INIT_FUNCTIONS
 
 ROTARY = ["deepseek_v2", "deepseek_v3", "glm4_moe", "gpt_oss", "llama", "mistral", "mixtral", "phi3"]
-ROTARY += ["qwen2", "qwen2_moe", "qwen3", "qwen3_moe"]
+ROTARY += ["qwen2", "qwen2_moe", "qwen3", "qwen3_moe", "glm4_moe_lite", "qwen3_vl_text", "qwen3_vl_moe_text"]
 
 
 def launched(folder: Path, config: dict[str, Any]) -> tuple[dict[str, str], str]:

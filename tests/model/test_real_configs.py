@@ -5,8 +5,9 @@ from driver import SHARED, answer, needs_shared, run
 
 
 @needs_shared
-def test_real_configs_have_the_parameters_that_transformers_counts():
-    folder = SHARED / "data/models"
+@pytest.mark.parametrize("subfolder", ["models", "new-models"])
+def test_real_configs_have_the_parameters_that_transformers_counts(subfolder):
+    folder = SHARED / "data" / subfolder
     with (folder / "parameters.csv").open() as file:
         expected = {row["file"]: int(row["parameters"]) for row in csv.DictReader(file)}
     assert expected

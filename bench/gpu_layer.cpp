@@ -71,6 +71,7 @@ class Part {
       : gpu_(gpu), problem_(std::move(problem)), is_head_(blocks.empty()) {
     const auto& [model, cluster, job, software, limits, lessons] = problem_;
     if (!is_head_) problem_.model.layers = {blocks};
+    problem_.model.mtp_layers.clear();
     chunk_ = nn::build_chunk({.model = model,
                               .model_args = model_args,
                               .parameters = parameters_,
@@ -155,10 +156,11 @@ class Part {
 };
 
 std::string kind_of(const model::Block& block) {
-  return std::visit(Overloaded{[](const model::LatentAttention&) { return "latent attention"; },
-                               [](const model::Mlp&) { return "mlp"; }, [](const model::Moe&) { return "moe"; },
-                               [](const auto&) { return "attention"; }},
-                    block);
+  return std::visit(
+      Overloaded{[](const model::LatentAttention&) { return "latent attention"; },
+                 [](const model::Mlp&) { return "mlp"; }, [](const model::Moe&) { return "moe"; },
+                 [](const model::DeltaNet&) { return "linear attention"; }, [](const auto&) { return "attention"; }},
+      block);
 }
 
 Json measure_all(const std::vector<std::string>& words) {

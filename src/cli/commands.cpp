@@ -16,7 +16,8 @@
 #include "placement/balance.h"
 #include "probe/request.h"
 #include "recommend/commands.h"
-#include "run/request.h"
+#include "run/conversion.h"
+#include "run/evaluation.h"
 #include "run/verify.h"
 #include "serving/command.h"
 #include "tune/command.h"
@@ -132,6 +133,12 @@ Section running() {
            "train", "Train a model, and compare the run with its prediction",
            "caravan train tiny-moe --data book.txt --out runs/first --steps 200 --seq 128 --global-batch 16 --ranks 2"),
        tune,
+       in_worker<run::EvaluateRequest>("evaluate", "Measure the loss of a model or a checkpoint on some data",
+                                       "caravan evaluate runs/first/final --data held-out.txt"),
+       in_worker<run::UpcycleRequest>("upcycle", "Turn a dense model into a Mixture-of-Experts that computes the same",
+                                      "caravan upcycle Qwen/Qwen3-0.6B --experts 8 --top-k 2 --out models/moe"),
+       in_worker<run::ExportRequest>("checkpoint export", "Write a checkpoint as a Hugging Face folder",
+                                     "caravan checkpoint export runs/first --out models/first"),
        in_worker<run::VerifyRequest>("checkpoint verify",
                                      "Check checkpoints against their checksums, and restore every tensor",
                                      "caravan checkpoint verify runs/first")}};

@@ -19,6 +19,9 @@ int main(int argc, char** argv) {
   add({"bench", "alltoall"}, cli::runner(bench::run_alltoall));
   add({"bench", "dispatch"}, cli::runner(bench::run_dispatch));
   add({"train"}, cli::runner(run::run_train));
+  add({"evaluate"}, cli::runner(run::run_evaluate));
+  add({"upcycle"}, cli::runner(run::run_upcycle));
+  add({"checkpoint", "export"}, cli::runner(run::run_checkpoint_export));
   add({"checkpoint", "verify"}, cli::runner(run::run_checkpoint_verify));
   for (cli::Command& command : commands.commands) command.activity.clear();
   return cli::run_program({commands}, argc, argv);

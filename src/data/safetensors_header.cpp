@@ -13,9 +13,10 @@ namespace {
 constexpr std::uint64_t kMaxHeaderBytes = 100'000'000;
 
 /// 0 for a type that the trainer does not read.
-int float_bytes(std::string_view type) {
+int value_bytes(std::string_view type) {
   if (type == "F64") return 8;
   if (type == "F32") return 4;
+  if (type == "U8" || type.starts_with("F8_")) return 1;
   return type == "BF16" || type == "F16" ? 2 : 0;
 }
 
@@ -34,7 +35,7 @@ TensorEntry read_entry(const Field& entry, const InputFile& file, std::int64_t d
     throw InputError("{} ends at byte {} of the data, but there are only {}: the file is cut short", entry.where(), end,
                      file.size() - data_start);
   }
-  const int width = float_bytes(tensor.type);
+  const int width = value_bytes(tensor.type);
   if (width > 0 && count * width != static_cast<double>(end - start)) {
     throw InputError("{} has {} bytes, which do not match its shape and type", entry.where(), end - start);
   }

@@ -25,8 +25,10 @@ PartCosts Estimator::estimate_parts(const Layout& layout, RecomputeScope scope, 
       parts.kept_layers.push_back(cost_of(kind, RecomputeScope::Nothing));
   }
   if (!inventory_.mtp_layers.empty()) {
-    Cost mtp_layers =
-        cost_of(inventory_.mtp_layers, scope == RecomputeScope::Everything ? RecomputeScope::FeedForward : scope);
+    const RecomputeScope most = problem_.software.framework.design.selective_feed_forward ? RecomputeScope::Nothing
+                                : scope == RecomputeScope::Everything                     ? RecomputeScope::FeedForward
+                                                                                          : scope;
+    Cost mtp_layers = cost_of(inventory_.mtp_layers, most);
     mtp_layers.logits += parts.head.logits;
     parts.head.add(mtp_layers);
   }

@@ -49,12 +49,17 @@ int OperationEstimator::add_adapters(const model::Matmul& work, const Operation&
                                      LocalParameters& local) const {
   const GemmShape shape = local_shape(work, operation);
   const std::vector<std::string>& targets = software_.lora_targets;
+  const auto is_named = [&](std::string_view name) { return std::ranges::count(targets, name) > 0; };
+  const auto is_adapted = [&](const model::Projection& projection) {
+    if (operation.routed() && !design_.adapts_experts) return is_named(framework::kExpertsTarget);
+    return targets.empty() || is_named(framework::kAllTargets) || is_named(projection.name);
+  };
   const double rank = software_.lora_rank;
   const auto gemm = [&](double n, double k) { return gemm_time({shape.m, n, k, shape.count}, precision_); };
   int adapters = 0;
   double out = 0;
   for (const model::Projection& projection : work.projections) {
-    if (!targets.empty() && std::ranges::find(targets, projection.name) == targets.end()) continue;
+    if (!is_adapted(projection)) continue;
     ++adapters;
     out += shape.n * static_cast<double>(projection.out) / static_cast<double>(work.out);
   }
@@ -69,7 +74,7 @@ int OperationEstimator::add_adapters(const model::Matmul& work, const Operation&
     cost.saved += weights;
     cost.workspace += weights;
     cost.issue += speed_.operation;
-    local.trained += adapters * rank * (shape.k + shape.n);
+    local.trained += (design_.adapts_experts ? adapters : 1) * rank * (shape.k + shape.n);
     return adapters;
   }
   // The adapters of one fused GEMM run together.
@@ -187,8 +192,7 @@ Cost OperationEstimator::cost_of(const model::Matmul& work, const Operation& ope
     backward += unpack;
     cost.workspace = weights * value_;
   }
-  const bool adapts = software_.method != framework::Method::Full && (design_.adapts_experts || !operation.routed());
-  const int adapters = adapts ? add_adapters(work, operation, cost, own) : 0;
+  const int adapters = software_.method != framework::Method::Full ? add_adapters(work, operation, cost, own) : 0;
 
   // Attention's backward pass needs its output, whether or not the next GEMM is trained.
   if (own.trained > 0 || (inner && work.projections.front().name == "o_proj"))

@@ -183,6 +183,9 @@ Cost OperationEstimator::cost_of(const model::CoreAttention& work, const Operati
   const Bytes inputs = size(work.heads * work.key_dim, operation, true) + keys;
   cost.saved += inputs + std::max(Bytes(0), gathered_keys(work, operation) - keys);
   cost.workspace += 2 * inputs;
+  // Attention keeps its output by head, and the next GEMM by token.
+  if (trades_heads && software_.framework.rules.trades_heads)
+    cost.saved += size(work.heads * work.value_dim, operation, true);
   if (layout_.cp > 1)
     add_context_parallelism(keys, size(work.heads * (work.key_dim + work.value_dim), operation, true), cost);
   return cost;
@@ -219,10 +222,25 @@ Cost OperationEstimator::cost_of(const model::Scan& work, const Operation& opera
   cost.saved = size(work.saved, operation, true);
   cost.workspace = 2 * size(work.read + work.written, operation, true);
   cost.issue = kKernels * speed_.operation;
+  if (design_.recomputes_scans) cost = scan_in_fp32(flops, size(work.read + work.written, operation, true));
   // A scan needs whole sequences, so context-parallel ranks trade tokens for heads around it.
   cost.forward[Phase::ContextParallel] =
       fabric_.all_to_all(grid_.context(), size(work.read + work.written, operation, true));
   cost.backward[Phase::ContextParallel] = cost.forward[Phase::ContextParallel];
+  return cost;
+}
+
+/// A GPU's passes are counted by bench/gpu_budget.py, and its workspace is what the backward pass holds at once. A CPU
+/// takes a few heads at a time, in its cache.
+Cost OperationEstimator::scan_in_fp32(Flops flops, Bytes operands) const {
+  constexpr double kSide = 64;
+  const Bytes wide = operands * (kFloat / value_);
+  const double products = flops.value() / (2 * kSide * kSide * kSide);
+  const Seconds forward = gemm_time({kSide, kSide, kSide, products}, cluster::Precision::Fp32) +
+                          memory_time(wide, own_gpu_kernels_ ? 9.3 : 4);
+  Cost cost = computing(forward, 3.3 * forward);
+  cost.workspace = own_gpu_kernels_ ? 7.5 * wide : operands;
+  if (own_gpu_kernels_) cost.issue = 3 * problem_.job.seq / kSide * speed_.operation;
   return cost;
 }
 

@@ -81,6 +81,7 @@ class OperationEstimator {
   void add_tensor_collectives(const model::Matmul& work, bool input_gathered, Cost& cost) const;
   Cost eager_attention(const model::CoreAttention& work) const;
   void add_context_parallelism(Bytes keys_and_values, Bytes queries_and_outputs, Cost& cost) const;
+  Cost scan_in_fp32(Flops flops, Bytes operands) const;
   Cost copy_routed_tokens(const model::MemoryBound& work, const model::Operation& operation) const;
 
   /// At the rate of the arithmetic that the software uses.

@@ -39,6 +39,28 @@ Seconds orthogonalize(const Problem& problem, double parameters) {
   return problem.cluster.accelerator.gemm_time(shape, cluster::outside_gemms(problem.software.precision));
 }
 
+/// The embedding's and the head's parameters, at most.
+double vocabulary_parameters(const Problem& problem, const layout::Layout& layout, const Cost& rank) {
+  const model::Model& model = problem.model;
+  const double tables = layout.pp == 1 && !model.tied_embeddings ? 2 : 1;
+  return std::min(rank.dense.trained, tables * static_cast<double>(model.vocabulary * model.hidden) / layout.tp);
+}
+
+/// Caravan's trainer gathers each layer's updates, deals its whole matrices out to their holders, and sums the results.
+void add_gathered_muon(const Problem& problem, const layout::Layout& layout, const Cost& rank, Update& update) {
+  constexpr int kDenseMatrices = 4;
+  const cluster::Fabric fabric(problem.cluster, problem.job.gpus);
+  const Bytes value = cluster::value_size(cluster::outside_gemms(problem.software.precision));
+  const auto [dense, experts] = copies_of(problem, layout, rank);
+  const double matrices = rank.dense.trained - (layout.pp == 1 ? vocabulary_parameters(problem, layout, rank) : 0);
+  const int own_experts = std::max(problem.model.experts() / layout.ep, 1);
+  update.optimizer +=
+      orthogonalize(problem, matrices * layout.tp / std::min(dense.group.size, kDenseMatrices) +
+                                 rank.expert.trained * layout.etp / std::min(experts.group.size, own_experts));
+  update.reduce += 2 * (fabric.all_gather(dense.group, matrices * value) +
+                        fabric.all_gather(experts.group, rank.expert.trained * value));
+}
+
 /// Weights that are gathered for each pass are quantized there and then.
 bool keeps_quantized_copies(const Problem& problem, const layout::Layout& layout) {
   const framework::Software& software = problem.software;
@@ -109,7 +131,12 @@ Update estimate_update(const Problem& problem, const layout::Layout& layout, con
   } else {
     update.optimizer = cluster.accelerator.memory_time(traffic * software.framework.speed.optimizer_passes);
   }
-  if (software.optimizer == framework::Optimizer::Muon) update.optimizer += orthogonalize(problem, owned);
+  if (software.optimizer != framework::Optimizer::Muon) return update;
+  if (software.framework.design.hop_plans) {
+    add_gathered_muon(problem, layout, rank, update);
+  } else {
+    update.optimizer += orthogonalize(problem, owned);
+  }
   return update;
 }
 
@@ -123,6 +150,11 @@ StageMemory estimate_memory(const Problem& problem, const layout::Layout& layout
                      .buffers = footprint.buffers + footprint.buffer_layers * rank.largest_dense,
                      .runtime = problem.cluster.accelerator.runtime_overhead + dispatcher_buffers(problem, layout),
                      .host = held * rank.offloaded};
+  if (software.optimizer == framework::Optimizer::Muon && software.framework.design.hop_plans) {
+    // The vocabulary keeps both of AdamW's moments.
+    const double share = copies_of(problem, layout, rank).front().share(layout, 1);
+    memory.optimizer += vocabulary_parameters(problem, layout, rank) * state.moments * share;
+  }
   const bool fsdp2 = uses_fsdp2(problem, layout);
   const double frozen_copies = software.framework.design.widens_frozen_weights
                                    ? state.weight / cluster::value_size(cluster::outside_gemms(software.precision))

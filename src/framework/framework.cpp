@@ -75,6 +75,7 @@ Rules read_rules(const Reader& in) {
   in.flag("pytorch_schedules", rules.pytorch_schedules);
   in.flag("hybrid_shards", rules.hybrid_shards);
   in.flag("trains_mtp_layers", rules.trains_mtp_layers);
+  in.flag("trades_heads", rules.trades_heads);
   return rules;
 }
 
@@ -109,6 +110,7 @@ Design read_design(const Reader& in) {
   in.flag("fuses_loss", design.fuses_loss);
   in.flag("hop_plans", design.hop_plans);
   in.flag("adapts_experts", design.adapts_experts);
+  in.flag("recomputes_scans", design.recomputes_scans);
   in.flag("offloads_shards", design.offloads_shards);
   in.flag("gathers_quantized", design.gathers_quantized);
   in.flag("fuses_casts", design.fuses_casts);

@@ -69,7 +69,7 @@ struct Rules {
   std::vector<Method> methods;
   /// The model families that it implements; empty for all.
   std::vector<std::string> families;
-  /// It has no choice of optimizer, of the state's types, of the loss's chunks or of what selective recomputation
+  /// It has no SGD, and no choice of the state's types, of the loss's chunks or of what selective recomputation
   /// takes.
   bool fixed_settings = false;
   int highest_zero_with_pipeline = 3;
@@ -101,6 +101,8 @@ struct Rules {
   bool hybrid_shards = false;
   /// Off, it leaves out the config's MTP layers.
   bool trains_mtp_layers = true;
+  /// Context parallelism can only trade tokens for heads, so it must divide those.
+  bool trades_heads = false;
 };
 
 /// For each parameter.
@@ -186,8 +188,10 @@ struct Design {
   int loss_chunks = 1;
   /// The projections that LoRA adapts unless told otherwise; empty for all.
   std::vector<std::string> lora_targets;
-  /// Off, routed experts take no adapter.
+  /// Off, routed experts take an adapter only if `experts` is among the targets.
   bool adapts_experts = true;
+  /// Linear attention saves only its projections, and takes its chunks in fp32 with the libraries' GEMMs.
+  bool recomputes_scans = false;
 
   int loss_chunk_tokens_on(cluster::DeviceKind kind) const {
     return kind == cluster::DeviceKind::Gpu ? gpu_loss_chunk_tokens : loss_chunk_tokens;

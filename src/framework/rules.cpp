@@ -44,6 +44,20 @@ Rulebook::Rulebook(const layout::Job& job, const model::Model& model, const Fram
       width = std::gcd(width, matmul->in);
     }
   }
+  if (const auto* delta = model.find<model::DeltaNet>()) heads_.push_back({delta->key_heads, delta->key_heads});
+}
+
+Verdict Rulebook::broken_by_context(const layout::Layout& layout) const {
+  if (layout.cp == 1) return std::nullopt;
+  // Each rank takes one early and one late piece, which evens out the work under a causal mask.
+  if (job_.seq % (2 * layout.cp) != 0)
+    return fmt::format("--seq {} is not a multiple of 2 x --cp {}", job_.seq, layout.cp);
+  for (const Heads& heads : heads_) {
+    if (!framework_.rules.trades_heads || heads.queries % (std::int64_t{layout.tp} * layout.cp) == 0) continue;
+    return fmt::format("--tp {} x --cp {} does not divide a block's {} heads, which {} deals out to those ranks",
+                       layout.tp, layout.cp, heads.queries, framework_.name);
+  }
+  return std::nullopt;
 }
 
 bool Rulebook::suits_heads(int tp) const {
@@ -78,10 +92,7 @@ Verdict Rulebook::broken_by_degrees(const layout::Layout& layout) const {
   if (stage % (std::int64_t{layout.tp} * layout.cp) != 0) {
     return fmt::format("--tp {} x --cp {} does not divide {}", layout.tp, layout.cp, ranks());
   }
-  // Each rank takes one early and one late piece, which evens out the work under a causal mask.
-  if (layout.cp > 1 && job_.seq % (2 * layout.cp) != 0) {
-    return fmt::format("--seq {} is not a multiple of 2 x --cp {}", job_.seq, layout.cp);
-  }
+  if (auto verdict = broken_by_context(layout)) return verdict;
   if (experts_ == 0 && (layout.ep > 1 || layout.etp > 1)) {
     return fmt::format("--{} needs experts, but the model has none", layout.ep > 1 ? "ep" : "etp");
   }

@@ -32,6 +32,7 @@ class Rulebook {
   bool suits_heads(int tp) const;
 
  private:
+  std::optional<std::string> broken_by_context(const layout::Layout& layout) const;
   std::optional<std::string> broken_by_shard_degree(const layout::Layout& layout) const;
 
   struct Heads {

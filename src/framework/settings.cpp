@@ -4,6 +4,7 @@
 #include <set>
 
 #include "base/presets.h"
+#include "model/family.h"
 #include "model/operations.h"
 
 namespace caravan::framework {
@@ -21,16 +22,30 @@ std::vector<std::string> projection_names(const model::Model& model) {
   return {names.begin(), names.end()};
 }
 
+/// Whether only routed experts have the three matrices of an MLP.
+bool lacks_dense_mlps(const model::Model& model) {
+  return model.experts() > 0 && model.find<model::Mlp>() == nullptr && model.find<model::Moe>()->shared_width == 0;
+}
+
 /// Empty for all.
-std::vector<std::string> choose_lora_targets(const std::vector<std::string>& typed, const model::Model& model) {
-  if (typed.size() == 1 && (typed.front() == "all" || typed.front() == "all-linear")) return {};
-  const std::vector<std::string> known = projection_names(model);
+std::vector<std::string> choose_lora_targets(const std::vector<std::string>& typed, const model::Model& model,
+                                             const Design& design) {
+  std::vector<std::string> known = projection_names(model);
+  if (!design.adapts_experts && model.experts() > 0) known.insert(known.end(), {kAllTargets, kExpertsTarget});
   std::vector<std::string> targets;
   for (const std::string& name : typed) {
-    targets.push_back(std::ranges::count(known, name + "_proj") > 0 ? name + "_proj" : name);
+    targets.push_back(name == "all-linear"                            ? kAllTargets
+                      : std::ranges::count(known, name + "_proj") > 0 ? name + "_proj"
+                                                                      : name);
+    if (typed.size() == 1 && targets.back() == kAllTargets) return {};
     if (std::ranges::count(known, targets.back()) > 0) continue;
     throw InputError("--lora-targets names {}, but the model's projections are {}", quote(name), join(known));
   }
+  const auto is_named = [&](std::string_view name) { return std::ranges::count(targets, name) > 0; };
+  if (design.adapts_experts || !lacks_dense_mlps(model) || !std::ranges::all_of(model::kLlamaGatedNames, is_named))
+    return targets;
+  for (const std::string_view name : model::kLlamaGatedNames) std::erase(targets, name);
+  if (!is_named(kExpertsTarget)) targets.emplace_back(kExpertsTarget);
   return targets;
 }
 
@@ -41,8 +56,12 @@ void choose_method(const Partial<Software>& given, const model::Model& model, So
                      join_names(framework.rules.methods));
   }
   if (software.method != Method::Full) {
-    software.lora_targets = given.has(&Software::lora_targets) ? choose_lora_targets(given->lora_targets, model)
-                                                               : framework.design.lora_targets;
+    software.lora_targets = given.has(&Software::lora_targets)
+                                ? choose_lora_targets(given->lora_targets, model, framework.design)
+                                : framework.design.lora_targets;
+    // The ranks that cut an expert would each hold one of its adapter's matrices whole.
+    if (std::ranges::count(software.lora_targets, kExpertsTarget) > 0)
+      std::erase(software.framework.rules.axes, Axis::Etp);
   } else if (given.has(&Software::lora_rank) || given.has(&Software::lora_targets)) {
     throw InputError("{} needs --method lora or qlora",
                      given.has(&Software::lora_rank) ? "--lora-rank" : "--lora-targets");
@@ -90,11 +109,13 @@ void check_recipe(const Software& software, const cluster::Accelerator& device) 
 }
 
 void refuse_fixed_settings(const Partial<Software>& given, const Framework& framework) {
-  for (const auto& [flag, is_chosen] : {std::pair{"--optimizer", given->optimizer != Optimizer::AdamW},
-                                        {"--state-precision", given.has(&Software::state_precision)},
-                                        {"--gradient-precision", given.has(&Software::gradient_precision)},
-                                        {"--loss-chunks", given.has(&Software::loss_chunks)},
-                                        {"--selective", given.has(&Software::selective)}}) {
+  for (const auto& [flag, is_chosen] :
+       {std::pair{"--optimizer sgd", given->optimizer == Optimizer::Sgd},
+        {"--cp-comm", given->cp_comm && given->cp_comm != framework.design.context_comm},
+        {"--state-precision", given.has(&Software::state_precision)},
+        {"--gradient-precision", given.has(&Software::gradient_precision)},
+        {"--loss-chunks", given.has(&Software::loss_chunks)},
+        {"--selective", given.has(&Software::selective)}}) {
     if (is_chosen) throw InputError("{} has no choice of {}", framework.name, flag);
   }
 }

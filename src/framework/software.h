@@ -24,6 +24,10 @@ enum class Routing {
 };
 constexpr auto names(Routing /*tag*/) { return std::to_array<std::string_view>({"balanced", "dropless", "capacity"}); }
 
+// Among LoRA's targets, for a framework that adapts routed experts only if it is told to: those, and all the rest.
+inline constexpr const char* kExpertsTarget = "experts";
+inline constexpr const char* kAllTargets = "all";
+
 enum class Optimizer { AdamW, Muon, Sgd };
 constexpr auto names(Optimizer /*tag*/) { return std::to_array<std::string_view>({"adamw", "muon", "sgd"}); }
 

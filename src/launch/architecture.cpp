@@ -79,6 +79,7 @@ void require_plain_numerics(const Export& planned, const Architecture& found) {
   planned.refuse_model_if(numerics.rope.attention_factor.has_value(), "RoPE's attention_factor");
   planned.refuse_model_if(numerics.rope.factor < 1, "a RoPE scaling factor below 1");
   planned.refuse_model_if(numerics.clip_qkv.has_value(), "clip_qkv");
+  planned.refuse_model_if(numerics.multipliers != model::Multipliers(), "constant multipliers");
 }
 
 }  // namespace

@@ -31,6 +31,10 @@ void require_caravan(const Export& planned) {
             fmt::format("--precision {}", name_of(software.precision)));
   refuse_if(std::ranges::count(profile.rules.methods, software.method) == 0,
             fmt::format("--method {}", name_of(software.method)));
+  refuse_if(software.optimizer == framework::Optimizer::Sgd, "--optimizer sgd");
+  refuse_if(planned.layout.cp > 1 &&
+                software.cp_comm.value_or(software.framework.design.context_comm) != profile.design.context_comm,
+            "context parallelism that does not trade heads");
   if (planned.config.is_description) planned.refuse("a model described in TOML", "plan again from a config.json");
   if (const model::Family& family = model::family_of(planned.model); !family.is_trainable()) {
     planned.refuse(fmt::format("a model of type {} with Caravan's trainer", family.type),
@@ -66,6 +70,8 @@ JobStep caravan_step(const Export& planned, const std::string& /*launch*/) {
       step.command += " --lora-targets " + bash_text(join(software.lora_targets, ","));
   }
   // The trainer takes these from the plan only if that was made for it.
+  if (software.optimizer != framework::Optimizer::AdamW)
+    step.command += fmt::format(" --optimizer {}", name_of(software.optimizer));
   if (!software.overlap) step.command += " --no-overlap";
   if (software.dispatch) step.command += fmt::format(" --dispatch {}", name_of(*software.dispatch));
   if (software.routing == framework::Routing::Capacity && planned.model.experts() > 0)
@@ -127,6 +133,9 @@ Target caravan_target() {
           .help = "Caravan's trainer",
           .runner = Runner{caravan_step, caravan_on_cloud, caravan_trial},
           .handles = std::vector<Handled>{{"--tp"},
+                                          {"--cp"},
+                                          {"--cp-comm"},
+                                          {"--optimizer"},
                                           {"--pp"},
                                           {"--vpp"},
                                           {"--ep"},

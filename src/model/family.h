@@ -27,10 +27,34 @@ struct NumericsReader {
 using GatedNames = std::array<std::string_view, 3>;
 inline constexpr GatedNames kLlamaGatedNames{"gate_proj", "up_proj", "down_proj"};
 
+/// How checkpoints hold a layer's experts.
+enum class ExpertStorage {
+  /// Each matrix is a tensor.
+  Apart,
+  /// In two stacks, `input_linear` and `output_linear`.
+  Stacked,
+  /// In two stacks of transposed matrices, with the columns of gate and up projection in turn.
+  Interleaved
+};
+
 /// Where a family's checkpoints depart from Llama's names, and for latent attention from DeepSeek's.
 struct TensorNames {
   std::string_view moe_block = "mlp";
   GatedNames expert = kLlamaGatedNames;
+  ExpertStorage experts = ExpertStorage::Apart;
+  // Within the block.
+  std::string_view router = "gate";
+  std::string_view router_bias = "gate.e_score_correction_bias";
+  std::string_view shared_experts = "shared_experts";
+  /// What transformers calls the block and its router once they are loaded.
+  std::string_view loaded_block = "mlp";
+  std::string_view loaded_router = "gate";
+  /// Linear attention has two input projections whose rows go by head of keys, and not four.
+  bool delta_rows_by_head = false;
+  /// The MTP layers lie under `mtp`, and share what is around them. Otherwise they follow the other layers.
+  bool mtp_apart = false;
+  /// The `model_type` under which transformers opens it, if not its own.
+  std::string_view saved_type;
 };
 
 /// All that Caravan knows of one `model_type`. With a shape it can be planned, with numerics also exported to a

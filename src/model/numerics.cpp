@@ -54,6 +54,7 @@ void read_rope(const Field& config, const Model& model, const NumericsReader& de
   rope.width = static_cast<std::int64_t>(static_cast<double>(head) * rope.share);
   numerics.unsupported_if(rope.width % 2 != 0, config[latent != nullptr ? "qk_rope_head_dim" : "head_dim"],
                           fmt::format("rotary positions need an even size, not {}", rope.width));
+  numerics.unsupported_if(rope.width < head && head % 2 != 0, config["head_dim"], "a head needs an even size");
 
   rope.scaling = keys.any_of({"rope_type", "type"}).choice<RopeScaling>(RopeScaling::None);
   if (rope.scaling == RopeScaling::None) return;

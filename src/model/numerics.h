@@ -60,6 +60,19 @@ struct Router {
   /// `router_aux_loss_coef`, which transformers applies, and `aux_loss_alpha`, which records DeepSeek's pretraining.
   std::optional<double> aux_loss_coef;
   std::optional<double> aux_loss_alpha;
+  /// A group's score is that of its best expert, and not the sum of its best two.
+  bool groups_by_best = false;
+};
+
+/// Granite's constant factors.
+struct Multipliers {
+  double embedding = 1;
+  /// Of the scores, beside the usual one over the root of a head's size.
+  double attention = 1;
+  /// Of each block's output.
+  double residual = 1;
+  double logits = 1;
+  bool operator==(const Multipliers&) const = default;
 };
 
 /// A key that asks for something that `Numerics` cannot describe. The trainer refuses it, and an export warns of it.
@@ -82,6 +95,11 @@ struct Numerics {
   Rope rope;
   Router router;
   std::vector<Unsupported> unsupported;
+  /// Of that quick GELU.
+  double swiglu_alpha = 1.702;
+  /// Norms multiply by this plus their weight.
+  double norm_offset = 0;
+  Multipliers multipliers;
 
   void unsupported_if(bool asked, const Field& key, std::string rule = "Caravan does not implement it");
 };

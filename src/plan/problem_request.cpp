@@ -67,7 +67,10 @@ estimate::Problem make_problem(const ProblemRequest& request, model::Model model
   const int seq = model::choose_seq(request.seq, problem.model);
   problem.job = {gpus, seq, request.global_batch.value_or(layout::default_batch(seq, gpus))};
   problem.software = choose_software(request.software, problem.cluster.accelerator, problem.model);
-  if (!request.software.mtp || !problem.software.framework.rules.trains_mtp_layers) problem.model.mtp_layers.clear();
+  const framework::Framework& framework = problem.software.framework;
+  // The adapters of Caravan's trainer are PEFT's, which knows no MTP layers.
+  const bool adapts = framework.design.hop_plans && problem.software.method != framework::Method::Full;
+  if (!request.software.mtp || !framework.rules.trains_mtp_layers || adapts) problem.model.mtp_layers.clear();
   return problem;
 }
 

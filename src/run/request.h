@@ -19,6 +19,12 @@ constexpr auto names(Reaction /*tag*/) { return std::to_array<std::string_view>(
 enum class Balance { Auto, Off };
 constexpr auto names(Balance /*tag*/) { return std::to_array<std::string_view>({"auto", "off"}); }
 
+/// Of the weights of a model that is written.
+enum class SaveType { Fp32, Bf16, Fp16, Quantised };
+constexpr auto names(SaveType /*tag*/) {
+  return std::to_array<std::string_view>({"fp32", "bf16", "fp16", "quantised"});
+}
+
 /// A number of steps, or else a time.
 struct SaveInterval {
   static constexpr std::string_view kTypeName = "SaveInterval";
@@ -60,11 +66,13 @@ struct MachineSettings : RankSettings {
 struct EndSettings {
   std::optional<int> steps;
   std::optional<double> epochs;
+  std::optional<std::int64_t> tokens;
   std::optional<double> target_loss;
   Reaction on_worsening = Reaction::Warn;
   int patience = 3;
   int max_rollbacks = 3;
   std::optional<cluster::Precision> precision;
+  std::optional<SaveType> save_type;
 };
 
 /// They act only on steps that are yet to be made.
@@ -73,6 +81,8 @@ struct StepSettings : data::TokenizerSettings {
   std::optional<int> global_batch;
   std::int64_t seed = 0;
   bool from_scratch = false;
+  bool mtp = true;
+  std::vector<double> blend;
   std::vector<std::string> validation;
   bool shuffle = true;
   std::optional<bool> separate_documents;
@@ -82,11 +92,26 @@ struct StepSettings : data::TokenizerSettings {
   std::optional<int> warmup;
   std::optional<double> weight_decay;
   double clip = 1;
+  std::optional<double> min_lr;
+  std::optional<int> decay_steps;
+  framework::Optimizer optimizer = framework::Optimizer::AdamW;
+  double adam_beta1 = 0.9;
+  double adam_beta2 = 0.95;
+  double adam_eps = 1e-8;
+  double muon_momentum = 0.95;
+
+  double z_loss = 0;
+  double router_z_loss = 0;
+  double mtp_loss = 0.1;
+  std::optional<std::string> teacher;
+  double distill_weight = 0.5;
+  double distill_temperature = 1;
 
   framework::Method method = framework::Method::Full;
   int lora_rank = framework::Software().lora_rank;
   std::optional<double> lora_alpha;
   std::vector<std::string> lora_targets;
+  bool freeze_router = false;
 
   std::optional<double> aux_loss;
   double bias_rate = 0;
@@ -94,6 +119,7 @@ struct StepSettings : data::TokenizerSettings {
 
   std::optional<SaveInterval> checkpoint_every;
   int keep_checkpoints = 3;
+  std::optional<int> milestone_every;
   double failure_rate = goodput::kDefaultFailureRate;
 
   std::optional<int> eval_every;
@@ -109,5 +135,9 @@ struct TrainRequest : Partial<TrainSettings> {
   std::vector<std::string> command_line;
 };
 void list_settings(Settings& settings, TrainRequest& request);
+
+/// `evaluate` lists some of them.
+struct EvaluateSettings : TrainSettings {};
+void list_settings(Settings& settings, EvaluateSettings& request);
 
 }  // namespace caravan::run

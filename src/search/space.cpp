@@ -142,6 +142,9 @@ Space::Layouts Space::savers(const Layout& layout) const {
   Layouts layouts;
   Layout next = layout;
   for (const layout::Offload offload : options(fixed_[&Layout::offload], rules_.offload)) {
+    // A CPU is its own host.
+    const bool on_host = problem_.cluster.accelerator.kind == cluster::DeviceKind::Cpu;
+    if (on_host && offload != layout::Offload::None && !fixed_.has(&Layout::offload)) continue;
     const bool shares = copies || offload == layout::Offload::Optimizer || offload == layout::Offload::All;
     for (const int zero : options(fixed_[&Layout::zero], rules_.zero_stages)) {
       // A pipeline keeps its stage gathered, so the higher stages take as long as ZeRO-1, in more memory.

@@ -88,12 +88,38 @@ TEST(Twins, ExpertsWithIdleOnesWithDroppedRoutesAndWithNoRows) {
   }
 }
 
+TEST(Twins, ExpertsWithBiasesAndAClamp) {
+  for (const Index width : {21, 24}) {
+    const auto kernel = [=](Trial& trial) {
+      const Routes routes{trial.routes(150, 2, 4, 9), 5};
+      const ExpertMatrices matrices{trial({5, 2 * width, 48}, 0.1), trial({5, 48, width}), trial({5, 2 * width})};
+      const at::Tensor weights = trial.fp32({150, 2});
+      const auto pass = ExpertPass::make(
+          trial.path, {Activation::Silu, matrices, routes, trial({150, 48}), weights, Clamp{1.5F, 1.702F}});
+      const OutputBias bias(trial.path, trial({5, 48}), routes, weights);
+      const at::Tensor out = pass->forward();
+      bias.add_to(out);
+      const at::Tensor dout = trial({150, 48});
+      const auto [dx, dweights] = pass->backward(dout);
+      bias.add_weights_gradient(dweights, dout);
+      const ExpertMatrices sums{trial.fp32({5, 2 * width, 48}), trial.fp32({5, 48, width}), trial.fp32({5, 2 * width})};
+      pass->add_weight_gradients(sums);
+      const at::Tensor dbias = trial.fp32({5, 48});
+      bias.add_gradient(dbias, dout);
+      return Tensors{out, dx, dweights, sums.gate_up_E2FD, sums.down_EDF, sums.gate_up_bias_E2F, dbias};
+    };
+    // Rounding decides on which side of the limit some values lie.
+    expect_twins(kernel, {.bf16_error = 0.15});
+  }
+}
+
 TEST(Twins, EveryKindOfRouter) {
   const std::pair<Index, Router> routers[] = {
       {8, {.top_k = 2}},
       {128, {.top_k = 8, .normalize = true}},
       {70, {.top_k = 40, .sigmoid = true, .scale = 1.5F}},
       {256, {.top_k = 8, .sigmoid = true, .normalize = true, .scale = 2.5F, .groups = 8, .open_groups = 4}},
+      {24, {.top_k = 4, .groups = 6, .open_groups = 2, .groups_by_best = true}},
       {80, {.top_k = 3, .sigmoid = true, .groups = 40, .open_groups = 2}}};
   for (const auto& each : routers) {
     expect_twins([&](Trial& trial) {

@@ -61,7 +61,7 @@ TEST(Twins, NormWithAResidual) {
   // The last has more rows than a GPU's blocks take at once.
   for (const auto& shape : {std::array<Index, 2>{150, 38}, {21, 2568}, {8300, 8}}) {
     expect_twins([&](Trial& trial) {
-      const RmsNorm norm{trial.path, trial({shape[1]}), 1e-6F, trial.fp32({shape[1]})};
+      const RmsNorm norm{trial.path, trial({shape[1]}), 1e-6F, trial.fp32({shape[1]}), shape[0] == 150 ? 1.0F : 0.0F};
       const at::Tensor x = trial({shape[0], shape[1] + 8}).slice(1, 8);
       const at::Tensor y = norm.forward(x, trial(shape));
       const at::Tensor dy = trial(shape);
@@ -74,12 +74,16 @@ TEST(Twins, NormWithAResidual) {
 }
 
 TEST(Twins, QkNormAndRopeOnAProjectionsHeads) {
-  for (const Index width : {38, 128, 96, 100}) {
+  // The width of a head, and how much of it turns.
+  for (const auto& sizes :
+       {std::array<Index, 2>{38, 38}, {128, 128}, {96, 96}, {100, 100}, {256, 64}, {24, 16}, {14, 4}}) {
     for (const int kind : {0, 1, 2, 3}) {
-      expect_twins([=](Trial& trial) {
-        const at::Tensor angles = trial.fp32({11, width / 2}).cpu();
+      expect_twins([=, width = sizes[0]](Trial& trial) {
+        const at::Tensor angles = trial.fp32({11, sizes[1] / 2}).cpu();
         QkNormRope kernel{{trial.path, angles.cos().to(trial.device), angles.sin().to(trial.device), kind % 2 == 1}};
-        const auto norm = [&] { return RmsNorm{trial.path, trial({width}), 1e-6F, trial.fp32({width})}; };
+        const auto norm = [&] {
+          return RmsNorm{trial.path, trial({width}), 1e-6F, trial.fp32({width}), sizes[1] < width ? 1.0F : 0.0F};
+        };
         const std::array norms{norm(), norm()};
         if (kind >= 2) kernel.norms = norms;
         const auto split = [](const at::Tensor& x) { return Qkv{x.slice(1, 0, 3), x.slice(1, 3, 4), x.slice(1, 4)}; };
@@ -132,8 +136,7 @@ TEST(Twins, EachDocumentAttendsAsIfItWereAlone) {
   for (const Index window : {0, 40}) {
     const auto kernel = [&](Trial& trial) {
       const Qkv in{trial({2 * kSeq, 4, 64}), trial({2 * kSeq, 2, 64}), trial({2 * kSeq, 2, 64})};
-      Documents documents = Documents::of(positions);
-      documents.starts = upload(documents.starts, trial.device);
+      const Documents documents = Documents::of(positions).on(trial.device);
       Tensors results = both_passes(trial, in, {.seq = kSeq, .window = window, .documents = documents});
       for (Index first = 0; const int length : trial.path == Path::Plain ? lengths : std::vector<int>{}) {
         const auto part = [&](const at::Tensor& x) { return x.narrow(0, first, length); };
@@ -144,6 +147,28 @@ TEST(Twins, EachDocumentAttendsAsIfItWereAlone) {
       return results;
     };
     expect_twins(kernel, kAttention);
+  }
+}
+
+TEST(Twins, AttentionWithSinks) {
+  constexpr Index kSeq = 70;
+  std::vector<int> positions;
+  for (const int length : {1, 69, 30, 40}) {
+    for (int i = 0; i < length; ++i) positions.push_back(i);
+  }
+  for (const int kind : {0, 1, 2}) {
+    const auto kernel = [&](Trial& trial) {
+      const AttentionOptions options{.seq = kSeq,
+                                     .window = kind == 1 ? 9 : 0,
+                                     .documents = kind == 2 ? Documents::of(positions).on(trial.device) : Documents(),
+                                     .sinks_H = trial({4}, 2),
+                                     .dsinks_H = trial.fp32({4})};
+      Tensors results =
+          both_passes(trial, {trial({2 * kSeq, 4, 64}), trial({2 * kSeq, 2, 64}), trial({2 * kSeq, 2, 64})}, options);
+      results.push_back(options.dsinks_H);
+      return results;
+    };
+    expect_twins(kernel, {.bf16_error = 0.03, .repeats = false});
   }
 }
 
@@ -166,7 +191,7 @@ TEST(Twins, CrossEntropyInChunksWithLargeLogitsAndTokensWithoutLoss) {
       const at::Tensor weight = trial({vocabulary, 24});
       const at::Tensor dweight = trial.fp32({vocabulary, 24}, 0.1);
       const at::Tensor targets = trial.between(-vocabulary / 4, vocabulary, {70});
-      const Loss loss = cross_entropy(trial.path, x.mul(4), weight, targets, 0.5F, 32, dweight);
+      const Loss loss = cross_entropy(trial.path, x.mul(4), weight, targets, {0.5F, 0.01F}, 32, dweight);
       return Tensors{loss.sum, loss.dx_TD, dweight, cross_entropy_sum(trial.path, x, weight, targets, 32)};
     };
     expect_twins(kernel, {.bf16_error = 0.06});  // a logit of 60 is rounded to a quarter
@@ -178,7 +203,7 @@ TEST(Twins, CrossEntropyOnAShareOfTheVocabulary) {
     const Logits logits{trial.path, trial({50, 40}, 30), trial.between(-20, 120, {50}), 40};
     const at::Tensor sums = trial.fp32({2, 50});
     logits.summarize(sums[0], sums[1]);
-    logits.to_gradient(sums[0].add(1), 0.5F);
+    logits.to_gradient(sums[0].add(1), {0.5F, 0.01F});
     return Tensors{sums, logits.values_TV};
   });
 }

@@ -192,6 +192,8 @@ CHOICES = {
     "mistral": GROUPED | {"sliding_window": [8, None, LEFT_OUT]},
     "mistral4": LATENT | MIXED | ANY_QUERIES,
     "ministral3": GROUPED | {"sliding_window": [8, None, LEFT_OUT]},
+    "granitemoe": GROUPED | LOCAL_EXPERTS | {"attention_bias": EITHER},
+    "ministral": GROUPED | WINDOWS | {"head_dim": [6, 10]},
     "mixtral": GROUPED | LOCAL_EXPERTS,
     "mpt": TEXT | {"d_model": [48], "n_layers": [3], "n_heads": [6], "no_bias": EITHER, "expansion_ratio": [2, 4]},
     "muse_glimmer_text": GROUPED | WINDOWS | {"layer_rope_theta": [[0, 1e4, 1e4, 0, 1e4], LEFT_OUT]},

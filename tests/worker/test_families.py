@@ -7,7 +7,7 @@ import oracle
 import pytest
 import torch
 import transformers
-from driver import answer, read_lines, refusal, run
+from driver import read_lines, refusal, run
 from jobs import SHORT, TEXT
 
 BASE = {
@@ -128,18 +128,6 @@ def write_config(folder, name, **keys):
     path = folder / "model.json"
     path.write_text(json.dumps(config_of(name) | keys))
     return path
-
-
-def test_prediction_layers_are_neither_trained_nor_priced(train, tmp_path, any_cpu):
-    def predicted(layers):
-        config = write_config(tmp_path, "deepseek_v3", num_nextn_predict_layers=layers)
-        warnings = run(*train(config, SHORT, "--micro-batch 4")).stderr
-        assert ("multi-token-prediction layers are left out" in warnings) == (layers > 0)
-        plan = answer("estimate", config, "--gpus 1 --seq 32 --global-batch 4 --framework caravan --cluster", any_cpu)
-        return read_lines(tmp_path / "out/metrics.jsonl")[0]["predicted_step_time_s"], plan
-
-    assert predicted(0) == predicted(2)
-    assert json.loads((tmp_path / "out/final/config.json").read_text())["num_nextn_predict_layers"] == 0
 
 
 @pytest.mark.parametrize(

@@ -336,7 +336,7 @@ bool loads_weights(const launch::Target& target) {
 
 void require_task(const Workload& workload) {
   if (workload.teacher)
-    throw InputError("--skypilot cannot write a task with --teacher, since no launch distils; -o saves the plan");
+    throw InputError("--skypilot cannot write a task with --teacher; -o saves the plan, and train --teacher distils");
   for (const std::string& name : workload.frameworks) {
     const framework::Framework profile = framework::load_framework(name);
     const launch::Target* const target = launch::target_of(profile);

@@ -214,21 +214,10 @@ void read_biased_router(const Field& config, const Model& model, double scale, E
 
 namespace {
 
-void deepseek_v2_keys(const Field& config, const Model& model, Numerics& numerics) {
-  Router& router = numerics.router;
-  numerics.unsupported_if(router.normalize, config["norm_topk_prob"], "transformers ignores it in this family");
-  router.normalize = false;
-  router.scale = config["routed_scaling_factor"].number(0, 1e6, 1);
-  // Its configs list groups even where the router ignores them.
-  const Moe* const moe = model.find<Moe>();
-  if (moe != nullptr && config["topk_method"].text("greedy") != "greedy") router.groups = moe->groups;
-}
-
-void deepseek_v3_keys(const Field& config, const Model& model, Numerics& numerics) {
-  for (const auto& [key, only] : {std::pair{"scoring_func", "sigmoid"}, {"topk_method", "noaux_tc"}}) {
-    numerics.unsupported_if(config[key].text(only) != only, config[key],
-                            fmt::format("Caravan implements only {}", only));
-  }
+/// What DeepSeek's own code honours, and transformers does not.
+void note_ignored_keys(const Field& config, const Model& model, std::string_view scoring, Numerics& numerics) {
+  numerics.unsupported_if(config["scoring_func"].text(std::string(scoring)) != scoring, config["scoring_func"],
+                          fmt::format("Caravan implements only {}", scoring));
   const Field every = config["moe_layer_freq"];
   numerics.unsupported_if(every.is_list() || every.integer({0, kMaxLayers}, 1) != 1, every);
   numerics.unsupported_if(config["mlp_layer_types"].present(), config["mlp_layer_types"],
@@ -238,6 +227,28 @@ void deepseek_v3_keys(const Field& config, const Model& model, Numerics& numeric
   numerics.unsupported_if(
       head_count(kv_heads, heads) != heads, kv_heads,
       fmt::format("latent attention has keys and values for each of its {}", counted(heads, "head")));
+}
+
+void deepseek_v2_keys(const Field& config, const Model& model, Numerics& numerics) {
+  note_ignored_keys(config, model, "softmax", numerics);
+  numerics.rope.interleaved = true;
+  Router& router = numerics.router;
+  numerics.unsupported_if(router.normalize, config["norm_topk_prob"], "transformers ignores it in this family");
+  router.normalize = false;
+  router.scale = config["routed_scaling_factor"].number(0, 1e6, 1);
+  // Its configs list groups even where the router ignores them.
+  const Field method = config["topk_method"];
+  const Moe* const moe = model.find<Moe>();
+  if (moe == nullptr || method.text("greedy") == "greedy") return;
+  numerics.unsupported_if(method.text() != "group_limited_greedy", method, "must be greedy or group_limited_greedy");
+  router.groups = scored_groups(config, *moe, moe->groups, numerics);
+  router.groups_by_best = true;
+}
+
+void deepseek_v3_keys(const Field& config, const Model& model, Numerics& numerics) {
+  note_ignored_keys(config, model, "sigmoid", numerics);
+  numerics.unsupported_if(config["topk_method"].text("noaux_tc") != "noaux_tc", config["topk_method"],
+                          "Caravan implements only noaux_tc");
   numerics.rope.interleaved = truthy(config["rope_interleave"], true);
   read_biased_router(config, model, 2.5, {8, 4}, numerics);
 }
@@ -261,7 +272,8 @@ std::vector<Family> deepseek_rows() {
   return {
       {.type = "deepseek_v2",
        .shape = deepseek_v2,
-       .numerics = NumericsReader{.context = 2048, .own_keys = deepseek_v2_keys}},
+       .numerics = NumericsReader{.context = 2048, .own_keys = deepseek_v2_keys},
+       .tensors = TensorNames{}},
       {.type = "deepseek_v3",
        .shape = deepseek_v3,
        .numerics = kV3Numerics,
@@ -276,12 +288,17 @@ std::vector<Family> deepseek_rows() {
        .shape = glm4_moe,
        .numerics =
            NumericsReader{.norm_epsilon = 1e-5, .context = 131072, .rotary_share = 0.5, .own_keys = glm4_moe_keys},
+       .tensors = TensorNames{},
        .balanced_by_bias = true},
       {.type = "glm_moe_dsa",
        .shape = glm_moe_dsa,
        .numerics = NumericsReader{.norm_epsilon = 1e-5, .context = 202752, .own_keys = glm_moe_dsa_keys},
        .balanced_by_bias = true},
-      {.type = "kimi_k2", .shape = deepseek_v3, .numerics = kV3Numerics, .balanced_by_bias = true},
+      {.type = "kimi_k2",
+       .shape = deepseek_v3,
+       .numerics = kV3Numerics,
+       .tensors = TensorNames{.saved_type = "deepseek_v3"},
+       .balanced_by_bias = true},
       {.type = "kimi_k25", .shape = deepseek_v3, .numerics = kV3Numerics, .multimodal = true, .balanced_by_bias = true},
   };
 }

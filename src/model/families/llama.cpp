@@ -1,3 +1,5 @@
+#include <cmath>
+
 #include "model/families/common.h"
 #include "model/families/families.h"
 
@@ -94,6 +96,12 @@ Model minimax_m2(const Field& config) {
   return model;
 }
 
+Model granitemoe(const Field& config) {
+  constexpr Defaults kDefaults{.vocabulary = 32000, .hidden = 4096, .layers = 32, .heads = 32};
+  const Moe moe = experts_only(config, "intermediate_size", {8, 2, 11008});
+  return uniform(config, kDefaults, {biased_attention(config, kDefaults), moe});
+}
+
 Model gpt_oss(const Field& config) {
   constexpr Defaults kDefaults{
       .vocabulary = 201088, .hidden = 2880, .layers = 36, .heads = 64, .kv_heads = 8, .head_dim = 64};
@@ -138,6 +146,28 @@ void mixtral_keys(const Field& config, const Model& /*model*/, Numerics& numeric
   numerics.unsupported_if(config["router_jitter_noise"].number(0, 1, 0) != 0, config["router_jitter_noise"]);
 }
 
+void minimax_keys(const Field& config, const Model& model, Numerics& numerics) {
+  mixtral_keys(config, model, numerics);
+  numerics.router.sigmoid = numerics.router.biased = true;
+  const Field turned = config["rotary_dim"];
+  const Field rope = config.any_of({"rope_scaling", "rope_parameters"});
+  if (!turned.present() || config["partial_rotary_factor"].present() || rope["partial_rotary_factor"].present()) return;
+  const std::int64_t head = model.find<Attention>()->head_dim;
+  numerics.rope.width = turned.integer({2, head});
+  numerics.rope.share = static_cast<double>(numerics.rope.width) / static_cast<double>(head);
+  numerics.unsupported_if(numerics.rope.width % 2 != 0 || head % 2 != 0, turned, "it and head_dim must be even");
+}
+
+void granite_keys(const Field& config, const Model& model, Numerics& numerics) {
+  const auto factor = [&](std::string_view key) { return config[key].number(1e-9, 1e9, 1); };
+  numerics.router.normalize = true;
+  numerics.multipliers = {
+      .embedding = factor("embedding_multiplier"),
+      .attention = factor("attention_multiplier") * std::sqrt(static_cast<double>(model.find<Attention>()->head_dim)),
+      .residual = factor("residual_multiplier"),
+      .logits = 1 / factor("logits_scaling")};
+}
+
 void llama4_keys(const Field& config, const Model& model, Numerics& numerics) {
   numerics.router.sigmoid = true;
   numerics.router.normalize = false;
@@ -167,7 +197,9 @@ void olmoe_keys(const Field& config, const Model& model, Numerics& numerics) {
 
 void gpt_oss_keys(const Field& config, const Model& /*model*/, Numerics& numerics) {
   numerics.router.normalize = true;
-  numerics.swiglu_limit = config["swiglu_limit"].number(0, 1e9, 7);
+  numerics.swiglu_limit = config["swiglu_limit"].number(1e-9, 1e9, 7);
+  numerics.swiglu_alpha = config["swiglu_alpha"].number(1e-9, 1e9, numerics.swiglu_alpha);
+  numerics.activation = "silu";
   if (config.any_of({"rope_scaling", "rope_parameters"}).present()) return;
   Rope& rope = numerics.rope;
   rope.scaling = RopeScaling::Yarn;
@@ -188,11 +220,31 @@ std::vector<Family> llama_rows() {
                                   .rope_theta = 1.5e5,
                                   .context = 131072,
                                   .aux_loss_coef = 1e-3,
-                                  .own_keys = gpt_oss_keys}},
+                                  .own_keys = gpt_oss_keys},
+       .tensors = TensorNames{.experts = ExpertStorage::Interleaved, .router = "router", .loaded_router = "router"}},
+      {.type = "granitemoe",
+       .shape = granitemoe,
+       .numerics = NumericsReader{.context = 2048, .aux_loss_coef = 1e-3, .own_keys = granite_keys},
+       .tensors = TensorNames{.moe_block = "block_sparse_moe",
+                              .experts = ExpertStorage::Stacked,
+                              .router = "router.layer",
+                              .loaded_block = "block_sparse_moe",
+                              .loaded_router = "router"}},
       {.type = "llama", .shape = llama, .numerics = NumericsReader{.context = 2048}, .tensors = TensorNames{}},
       {.type = "llama4", .shape = llama4_text, .numerics = kLlama4, .multimodal = true},
       {.type = "llama4_text", .shape = llama4_text, .numerics = kLlama4},
-      {.type = "minimax_m2", .shape = minimax_m2, .balanced_by_bias = true},
+      {.type = "minimax_m2",
+       .shape = minimax_m2,
+       .numerics = NumericsReader{.rope_theta = 5e6,
+                                  .context = 196608,
+                                  .rotary_share = 1,
+                                  .aux_loss_coef = 1e-3,
+                                  .own_keys = minimax_keys},
+       .tensors =
+           TensorNames{
+               .moe_block = "block_sparse_moe", .expert = {"w1", "w3", "w2"}, .router_bias = "e_score_correction_bias"},
+       .balanced_by_bias = true},
+      {.type = "ministral", .shape = mistral, .numerics = NumericsReader{.context = 131072}, .tensors = TensorNames{}},
       {.type = "mistral", .shape = mistral, .numerics = NumericsReader{.context = 131072}, .tensors = TensorNames{}},
       {.type = "mixtral",
        .shape = mixtral,

@@ -136,10 +136,12 @@ Model qwen3_5_moe_text(const Field& config) {
 
 void qwen3_next_keys(const Field& config, const Model& /*model*/, Numerics& numerics) {
   numerics.router.normalize = config["norm_topk_prob"].flag(true);
+  numerics.norm_offset = 1;
 }
 
 void qwen3_5_keys(const Field& /*config*/, const Model& /*model*/, Numerics& numerics) {
   numerics.router.normalize = true;
+  numerics.norm_offset = 1;
 }
 
 }  // namespace
@@ -151,16 +153,18 @@ std::vector<Family> qwen_rows() {
       .context = 32768, .rotary_share = 0.25, .aux_loss_coef = 1e-3, .own_keys = qwen3_next_keys};
   constexpr NumericsReader kHybrid{
       .context = 32768, .rotary_share = 0.25, .aux_loss_coef = 1e-3, .own_keys = qwen3_5_keys};
+  constexpr TensorNames kNames{.shared_experts = "shared_expert", .mtp_apart = true};
+  constexpr TensorNames kNextNames{.shared_experts = "shared_expert", .delta_rows_by_head = true, .mtp_apart = true};
   return {
       {.type = "qwen2", .shape = qwen2, .numerics = kDense, .tensors = TensorNames{}},
-      {.type = "qwen2_moe", .shape = qwen2_moe, .numerics = kSparse},
+      {.type = "qwen2_moe", .shape = qwen2_moe, .numerics = kSparse, .tensors = kNames},
       {.type = "qwen3", .shape = qwen3, .numerics = kDense, .tensors = TensorNames{}},
-      {.type = "qwen3_5", .shape = qwen3_5_text, .numerics = kHybrid, .multimodal = true},
-      {.type = "qwen3_5_moe", .shape = qwen3_5_moe_text, .numerics = kHybrid, .multimodal = true},
-      {.type = "qwen3_5_moe_text", .shape = qwen3_5_moe_text, .numerics = kHybrid},
-      {.type = "qwen3_5_text", .shape = qwen3_5_text, .numerics = kHybrid},
+      {.type = "qwen3_5", .shape = qwen3_5_text, .numerics = kHybrid, .tensors = kNames, .multimodal = true},
+      {.type = "qwen3_5_moe", .shape = qwen3_5_moe_text, .numerics = kHybrid, .tensors = kNames, .multimodal = true},
+      {.type = "qwen3_5_moe_text", .shape = qwen3_5_moe_text, .numerics = kHybrid, .tensors = kNames},
+      {.type = "qwen3_5_text", .shape = qwen3_5_text, .numerics = kHybrid, .tensors = kNames},
       {.type = "qwen3_moe", .shape = qwen3_moe, .numerics = kSparse, .tensors = TensorNames{}},
-      {.type = "qwen3_next", .shape = qwen3_next, .numerics = kNext},
+      {.type = "qwen3_next", .shape = qwen3_next, .numerics = kNext, .tensors = kNextNames},
   };
 }
 

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "accept/command.h"
+#include "base/scratch_folder.h"
 #include "importers/nvml.h"
 #include "runtime/comm/group.h"
 #include "runtime/train/backend.h"
@@ -13,20 +14,6 @@
 namespace caravan::accept {
 
 using Checks = std::vector<Check>;
-
-/// A new folder in `parent`, which goes with this object.
-class ScratchFolder {
- public:
-  explicit ScratchFolder(const std::filesystem::path& parent = std::filesystem::temp_directory_path());
-  ScratchFolder(const ScratchFolder&) = delete;
-  ScratchFolder& operator=(const ScratchFolder&) = delete;
-  ~ScratchFolder();
-
-  const std::filesystem::path& path() const { return path_; }
-
- private:
-  std::filesystem::path path_;
-};
 
 /// Each `round` has other patterns and matrices. Faults are injected in the first.
 Checks check_hardware(train::Backend& backend, int threads, const LiveSettings& live, int round);

@@ -82,7 +82,7 @@ class Trial {
     const run::Resumption found = run::find_checkpoint(comm::Group::world(backend_.transport()), input_);
     if (!found.checkpoint) return std::nullopt;
     train::Trainer trainer(backend_, planned_.run, *input_.data);
-    trainer.restore(*found.checkpoint, std::nullopt, nullptr);
+    trainer.restore(*found.checkpoint, std::nullopt, {});
     double largest = 0;
     for (int step = kSavedStep + 1; step <= kSteps; ++step) {
       const double change = std::abs(trainer.step(step).loss / losses_[step - 1] - 1);
@@ -227,18 +227,6 @@ Check check_scaling(train::Backend& backend, int threads, const Trial& together,
 }
 
 }  // namespace
-
-ScratchFolder::ScratchFolder(const fs::path& parent) {
-  std::string name = parent / "caravan-accept-XXXXXX";
-  if (mkdtemp(name.data()) == nullptr)
-    throw RunError("cannot make a folder in {}: {}", parent.string(), std::strerror(errno));
-  path_ = name;
-}
-
-ScratchFolder::~ScratchFolder() {
-  std::error_code ignored;
-  fs::remove_all(path_, ignored);
-}
 
 std::string write_sample_text(const fs::path& folder, std::size_t bytes) {
   std::string text;

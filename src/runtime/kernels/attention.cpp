@@ -1,5 +1,7 @@
 #include "runtime/kernels/attention.h"
 
+#include <ATen/ops/arange.h>
+#include <ATen/ops/cat.h>
 #include <ATen/ops/scaled_dot_product_attention.h>
 
 #include <cmath>
@@ -18,22 +20,12 @@ double score_scale(const Qkv& inputs, const AttentionOptions& options) {
   return options.gain / std::sqrt(static_cast<double>(inputs.q.size(-1)));
 }
 
-/// Each token's place in its document; empty if every sequence is one.
-std::vector<Index> positions_of(const Documents& documents) {
-  std::vector<Index> positions;
-  if (!documents.starts.defined()) return positions;
-  for (const int end : download<int>(documents.starts)) {
-    for (Index place = 0; std::ssize(positions) < end; ++place) positions.push_back(place);
-  }
-  return positions;
-}
-
 /// Whether each query sees each key, for all heads.
 at::Tensor visible_keys(const at::Tensor& like, const AttentionOptions& options) {
   at::Tensor visible = like.new_ones({options.seq, options.seq}, at::kBool).tril_();
   if (options.window > 0) visible.triu_(1 - options.window);
   if (!options.documents.starts.defined()) return visible;
-  const at::Tensor document = upload(positions_of(options.documents), like.device()).eq(0).cumsum(0);
+  const at::Tensor document = options.documents.positions.eq(0).cumsum(0);
   return document.view({-1, 1, options.seq, 1}).eq(document.view({-1, 1, 1, options.seq})).logical_and_(visible);
 }
 
@@ -47,17 +39,24 @@ Attended plain_attention(const Qkv& inputs, const AttentionOptions& options) {
   const at::Tensor k = by_head(leaves.k);
   const at::Tensor v = by_head(leaves.v);
 
+  const bool has_sinks = options.sinks_H.defined();
+  const at::Tensor sinks = has_sinks ? options.sinks_H.detach().requires_grad_() : at::Tensor();
+
   at::Tensor out_BHSK;
-  if (options.window == 0 && !options.dropout.defined() && !options.documents.starts.defined()) {
+  if (options.window == 0 && !has_sinks && !options.dropout.defined() && !options.documents.starts.defined()) {
     out_BHSK = at::scaled_dot_product_attention(q, k, v, {}, 0, /*is_causal=*/true, score_scale(inputs, options));
   } else {
-    const at::Tensor scores = q.matmul(k.transpose(-1, -2)).mul(score_scale(inputs, options));
-    const at::Tensor weights = scores.masked_fill(visible_keys(q, options).logical_not(), -INFINITY).softmax(-1);
+    at::Tensor scores = q.matmul(k.transpose(-1, -2))
+                            .mul(score_scale(inputs, options))
+                            .masked_fill(visible_keys(q, options).logical_not(), -INFINITY);
+    if (has_sinks) scores = at::cat({scores, sinks.view({1, -1, 1, 1}).expand({q.size(0), -1, options.seq, 1})}, -1);
+    const at::Tensor weights = scores.softmax(-1).narrow(-1, 0, options.seq);
     out_BHSK = (options.dropout.defined() ? weights.mul(options.dropout) : weights).matmul(v);
   }
   const at::Tensor out = out_BHSK.transpose(1, 2).flatten(0, 1).contiguous();
-  return {out.detach(), [leaves, out](const at::Tensor& dout) -> Qkv {
+  return {out.detach(), [leaves, out, sinks, dsinks = options.dsinks_H](const at::Tensor& dout) -> Qkv {
             out.backward(dout);
+            if (dsinks.defined()) dsinks.add_(sinks.grad());
             return {leaves.q.grad().contiguous(), leaves.k.grad().contiguous(), leaves.v.grad().contiguous()};
           }};
 }
@@ -75,7 +74,7 @@ struct Block {
   Index keys;
   Index window;
   /// Of the queries in their documents, or null.
-  const Index* positions;
+  const int* positions;
 
   simd::Output at(const at::Tensor& x_THK, Index position, Index which_head) const {
     return {tuned::values(x_THK) + (sequence_start + position) * x_THK.stride(0) + which_head * x_THK.stride(1),
@@ -87,7 +86,8 @@ struct Block {
   /// Zeroes the columns of a row of scores that query i does not see. Returns the first it sees, and how many.
   std::pair<Index, Index> mask(Index i, float* row) const {
     const Index end = first_query + i + 1 - first_key;
-    const Index first = std::max<Index>(end - (positions != nullptr ? std::min(window, positions[i] + 1) : window), 0);
+    const Index first =
+        std::max<Index>(end - (positions != nullptr ? std::min<Index>(window, positions[i] + 1) : window), 0);
     std::fill(row, row + first, 0.0F);
     std::fill(row + end, row + keys, 0.0F);
     return {first, end - first};
@@ -104,7 +104,7 @@ void for_each_block(const Qkv& inputs, const AttentionOptions& options, Body bod
   const Index window = options.window > 0 ? std::min(options.window, seq) : seq;
   const Index kv_heads = inputs.k.size(1);
   const Index sharing = inputs.q.size(1) / kv_heads;
-  const std::vector<Index> positions = positions_of(options.documents);
+  const at::Tensor& positions = options.documents.positions;
   tuned::parallel(inputs.q.size(0) / seq * kv_heads, 1, [&](Index first, Index end) {
     const Index stride = (std::min(seq, window + kQueryBlock) + 15) / 16 * 16 + 16;
     thread_local std::vector<float> scratch;
@@ -115,7 +115,7 @@ void for_each_block(const Qkv& inputs, const AttentionOptions& options, Body bod
         for (Index query = 0; query < seq; query += kQueryBlock) {
           const Index queries = std::min(kQueryBlock, seq - query);
           const Index start = pair / kv_heads * seq;
-          const Index* const places = positions.empty() ? nullptr : &positions[start + query];
+          const int* const places = positions.defined() ? positions.const_data_ptr<int>() + start + query : nullptr;
           const Index key = std::max<Index>(query + 1 - window, places != nullptr ? query - *places : 0);
           body(Block{start, head, pair % kv_heads, query, queries, key, query + queries - key, window, places}, scores,
                scores.from(kQueryBlock, 0));
@@ -175,9 +175,11 @@ Attended tuned_attention(const Qkv& inputs, const AttentionOptions& options) {
     simd::gemm(b.queries, value_width, b.keys, read(scores), read(b.key_rows(in.v)), b.query_rows(out),
                Store::Overwrite);
   });
+  const Sinks sinks(options, out, [&] { return log_sums.squeeze(2); });
   const at::Tensor result = out.to(inputs.q.scalar_type());
-  return {result, [=](const at::Tensor& dout) {
-            return converted(tuned_backward(converted(inputs, at::kFloat), options, result.to(at::kFloat), log_sums,
+  return {result, [=, joined = sinks.joined(log_sums, 1)](const at::Tensor& dout) {
+            sinks.add_gradient(result, dout);
+            return converted(tuned_backward(converted(inputs, at::kFloat), options, result.to(at::kFloat), joined,
                                             dout.to(at::kFloat)),
                              dout.scalar_type());
           }};
@@ -191,7 +193,36 @@ Documents Documents::of(std::span<const std::int32_t> positions) {
     if (positions[token] == 0) starts.push_back(token);
   }
   starts.push_back(static_cast<int>(positions.size()));
-  return {upload(starts, at::kCPU), std::ranges::max(positions) + 1};
+  return {upload(starts, at::kCPU), std::ranges::max(positions) + 1,
+          upload(std::vector(positions.begin(), positions.end()), at::kCPU)};
+}
+
+Documents Documents::on(at::Device device) const {
+  return starts.defined() ? Documents{upload(starts, device), longest, upload(positions, device)} : *this;
+}
+
+at::Tensor Documents::positions_among(const at::Tensor& rows, Index seq) const {
+  return positions.defined() ? positions : at::arange(rows.size(0), rows.options().dtype(at::kInt)).remainder_(seq);
+}
+
+Sinks::Sinks(const AttentionOptions& options, const at::Tensor& out_THK, const std::function<at::Tensor()>& log_sums_TH)
+    : dsinks_H_(options.dsinks_H) {
+  if (!options.sinks_H.defined()) return;
+  sinks_H_ = options.sinks_H.to(at::kFloat);
+  const at::Tensor lead_TH = log_sums_TH().sub(sinks_H_);
+  out_THK.mul_(lead_TH.sigmoid().unsqueeze(2));
+  taken_TH_ = lead_TH.neg_().sigmoid_();
+}
+
+at::Tensor Sinks::joined(const at::Tensor& log_sums, Index heads) const {
+  if (!sinks_H_.defined()) return log_sums;
+  std::vector<Index> shape(log_sums.dim(), 1);
+  shape[heads] = -1;
+  return log_sums.logaddexp(sinks_H_.view(shape));
+}
+
+void Sinks::add_gradient(const at::Tensor& out_THK, const at::Tensor& dout_THK) const {
+  if (dsinks_H_.defined()) dsinks_H_.sub_(out_THK.mul(dout_THK).sum(2, false, at::kFloat).mul_(taken_TH_).sum(0));
 }
 
 Attended attention(Path path, const Qkv& inputs, const AttentionOptions& options) {

@@ -23,9 +23,14 @@ struct Documents {
   /// int32, on the tokens' device: where each starts, and then where the last ends. Undefined if every sequence is one.
   at::Tensor starts;
   std::int64_t longest = 0;
+  /// int32, on that device too: each token's place in its document.
+  at::Tensor positions;
 
   /// From each token's place in its document. They are on the host.
   static Documents of(std::span<const std::int32_t> positions);
+  Documents on(at::Device device) const;
+  /// The positions of these rows' tokens, also if every sequence is one document.
+  at::Tensor positions_among(const at::Tensor& rows, std::int64_t seq) const;
 };
 
 struct AttentionOptions {
@@ -38,6 +43,10 @@ struct AttentionOptions {
   /// Multiplies the scores, beside the usual 1 / sqrt(K).
   double gain = 1;
   Documents documents;
+  /// If defined, one more score for each head, which joins the softmax but has no value.
+  at::Tensor sinks_H;
+  /// What the backward pass adds to, in fp32. Undefined if they are frozen.
+  at::Tensor dsinks_H;
 };
 
 struct Attended {
@@ -48,5 +57,23 @@ struct Attended {
 
 /// Causal attention. Only the plain path may store all scores; the others compute them again backward.
 Attended attention(Path path, const Qkv& inputs, const AttentionOptions& options);
+
+/// Gives sinks to a kernel that has none. With the sinks in its log-sum-exps, and its output scaled to match, its own
+/// backward pass is right.
+class Sinks {
+ public:
+  /// Scales the output. Without sinks, nothing happens here or later.
+  Sinks(const AttentionOptions& options, const at::Tensor& out_THK, const std::function<at::Tensor()>& log_sums_TH);
+
+  /// `heads` is the dimension that counts them.
+  at::Tensor joined(const at::Tensor& log_sums, std::int64_t heads) const;
+  void add_gradient(const at::Tensor& out_THK, const at::Tensor& dout_THK) const;
+
+ private:
+  at::Tensor sinks_H_;
+  at::Tensor dsinks_H_;
+  /// The sink's probability.
+  at::Tensor taken_TH_;
+};
 
 }  // namespace caravan::kernels

@@ -4,8 +4,8 @@
 
 #include <memory>
 
-#include "runtime/kernels/path.h"
 #include "runtime/kernels/routes.h"
+#include "runtime/kernels/swiglu.h"
 
 namespace caravan::kernels {
 
@@ -13,6 +13,8 @@ namespace caravan::kernels {
 struct ExpertMatrices {
   at::Tensor gate_up_E2FD;
   at::Tensor down_EDF;
+  /// Undefined for experts without biases.
+  at::Tensor gate_up_bias_E2F;
 };
 
 struct ExpertInputs {
@@ -22,6 +24,7 @@ struct ExpertInputs {
   at::Tensor x_RD;
   /// In fp32.
   at::Tensor weights_RW;
+  std::optional<Clamp> clamp;
 };
 
 /// One pass of gated experts over their rows. For each route,
@@ -54,6 +57,25 @@ class ExpertPass {
   // Kept from the backward pass for the weight gradients.
   at::Tensor activated_;
   at::Tensor dout_RD_;
+};
+
+/// The bias of the experts' down projections. It is one small GEMM for all of them: the rows' weights by slot, times
+/// the biases.
+class OutputBias {
+ public:
+  OutputBias(Path path, at::Tensor bias_ED, const Routes& routes, const at::Tensor& weights_RW);
+
+  void add_to(const at::Tensor& out_RD) const;
+  void add_weights_gradient(const at::Tensor& dweights_RW, const at::Tensor& dout_RD) const;
+  void add_gradient(const at::Tensor& sums_ED, const at::Tensor& dout_RD) const;
+
+ private:
+  Path path_;
+  at::Tensor bias_ED_;
+  /// A dropped route has slot 0, and is not kept.
+  at::Tensor slots_RW_;
+  at::Tensor kept_RW_;
+  at::Tensor weights_RE_;
 };
 
 std::shared_ptr<ExpertPass> tuned_experts(ExpertInputs inputs);

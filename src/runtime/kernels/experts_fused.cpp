@@ -2,7 +2,6 @@
 
 #include "runtime/kernels/experts.h"
 #include "runtime/kernels/grouped.h"
-#include "runtime/kernels/swiglu.h"
 
 namespace caravan::kernels {
 namespace {
@@ -18,7 +17,10 @@ class FusedExperts : public ExpertPass {
  public:
   explicit FusedExperts(ExpertInputs inputs)
       : ExpertPass(std::move(inputs)),
-        swiglu_{Path::Fused, in_.activation, in_.weights_RW, sort_by_slot(in_.routes)},
+        swiglu_{Path::Fused,        in_.activation,
+                in_.weights_RW,     sort_by_slot(in_.routes),
+                in_.clamp,          in_.matrices.gate_up_bias_E2F,
+                in_.routes.slots_RW},
         gemm_(swiglu_.routed.ends, in_.routes.counts, in_.matrices.down_EDF) {}
 
   at::Tensor forward() override {
@@ -36,6 +38,7 @@ class FusedExperts : public ExpertPass {
   void add_weight_gradients(const ExpertMatrices& sums) const override {
     gemm_.add_products(sums.gate_up_E2FD, gate_up_, copies_of(in_.x_RD));
     gemm_.add_products(sums.down_EDF, copies_of(dout_RD_), activated_);
+    if (sums.gate_up_bias_E2F.defined()) gemm_.add_rows(sums.gate_up_bias_E2F, gate_up_);
   }
 
  private:

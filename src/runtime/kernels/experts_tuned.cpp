@@ -55,6 +55,8 @@ class TunedExperts : public ExpertPass {
   void add_weight_gradients(const ExpertMatrices& sums) const override;
 
  private:
+  const Clamp* clamp() const { return in_.clamp ? &*in_.clamp : nullptr; }
+
   placement::Assignment sorted_;
 };
 
@@ -68,6 +70,7 @@ at::Tensor TunedExperts::forward() {
   const simd::Output result = output(activated);
   const float* const weights = tuned::values(in_.weights_RW);
   const auto swiglu = simd::rows().swiglu;
+  const tuned::Heads bias(in_.matrices.gate_up_bias_E2F);
 
   const auto prepare = [&](int slot) {
     const Index start = sorted_.offsets[slot];
@@ -75,7 +78,8 @@ at::Tensor TunedExperts::forward() {
                 matrix_of<simd::Input>(in_.matrices.gate_up_E2FD, slot).t(), gate_up.from(start, 0), Store::Overwrite);
     tuned::parallel(sorted_.count(slot), tuned::row_grain(width), [&](Index first, Index end) {
       for (Index i = start + first; i < start + end; ++i) {
-        swiglu(gate_up.stored_row(i), weights[sorted_.weights[i]], result.stored_row(i), width);
+        if (bias.data != nullptr) simd::rows().add(gate_up.stored_row(i), bias.at(slot, 0), 2 * width);
+        swiglu(gate_up.stored_row(i), weights[sorted_.weights[i]], clamp(), result.stored_row(i), width);
       }
     });
   };
@@ -106,7 +110,8 @@ ExpertPass::Gradients TunedExperts::backward(const at::Tensor& dout_RD) {
     tuned::parallel(sorted_.count(slot), tuned::row_grain(width), [&](Index first, Index end) {
       for (Index i = start + first; i < start + end; ++i) {
         const Index weight = sorted_.weights[i];
-        dweights[weight] = swiglu_backward(gate_up.stored_row(i), weights[weight], activated.stored_row(i), width);
+        dweights[weight] =
+            swiglu_backward(gate_up.stored_row(i), weights[weight], clamp(), activated.stored_row(i), width);
       }
     });
   };
@@ -121,6 +126,7 @@ ExpertPass::Gradients TunedExperts::backward(const at::Tensor& dout_RD) {
 void TunedExperts::add_weight_gradients(const ExpertMatrices& sums) const {
   const Index hidden = in_.x_RD.size(1);
   const Index width = in_.matrices.down_EDF.size(2);
+  const tuned::Heads bias(sums.gate_up_bias_E2F);
   tuned::parallel(sorted_.slots(), 1, [&](Index first, Index end) {
     for (auto slot = static_cast<int>(first); slot < end; ++slot) {
       const Index start = sorted_.offsets[slot];
@@ -129,6 +135,8 @@ void TunedExperts::add_weight_gradients(const ExpertMatrices& sums) const {
                   Store::Add);
       tuned::gemm(hidden, width, sorted_.count(slot), rows_of(input(dout_RD_), sorted_, slot).t(),
                   input(activated_).from(start, 0), matrix_of<simd::Output>(sums.down_EDF, slot), Store::Add);
+      for (Index i = start; bias.data != nullptr && i < start + sorted_.count(slot); ++i)
+        simd::rows().add(bias.at(slot, 0), input(gate_up_).stored_row(i), 2 * width);
     }
   });
 }

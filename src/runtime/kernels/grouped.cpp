@@ -2,6 +2,7 @@
 
 #include <numeric>
 
+#include "base/math.h"
 #include "runtime/kernels/gpu/launch.h"
 #include "runtime/kernels/linear.h"
 #include "runtime/kernels/torch_version.h"
@@ -68,6 +69,20 @@ void GroupedGemm::add_products(const at::Tensor& sums, const at::Tensor& a, cons
                                  .ends = launch.values<int>(ends_, gpu::Access::Read),
                                  .width = products.size(1)};
   launch(arguments, {gpu::a_thread_each(launch.packs(products.size(1))).x, products.size(0)});
+}
+
+void GroupedGemm::add_rows(const at::Tensor& sums, const at::Tensor& rows) const {
+  if (rows.is_cpu()) {
+    for (std::int64_t group = 0; group < sums.size(0); ++group)
+      sums[group].add_(part(rows, group).sum(0, false, at::kFloat));
+    return;
+  }
+  gpu::Launch launch(rows);
+  const gpu::SumGroups arguments{.rows = launch.matrix(rows, gpu::Access::Read),
+                                 .sums = launch.matrix(sums, gpu::Access::Update),
+                                 .ends = launch.values<int>(ends_, gpu::Access::Read),
+                                 .width = static_cast<int>(sums.size(1))};
+  launch(arguments, {ceil_div<gpu::Index>(launch.packs(sums.size(1)), gpu::kLanes), sums.size(0)});
 }
 
 }  // namespace caravan::kernels

@@ -20,6 +20,8 @@ class GroupedGemm {
   at::Tensor multiply(const at::Tensor& rows, const at::Tensor& matrices) const;
   /// sums[g] += the transpose of a's group g, times b's. The sums are in fp32.
   void add_products(const at::Tensor& sums, const at::Tensor& a, const at::Tensor& b) const;
+  /// sums[g] += the rows of group g.
+  void add_rows(const at::Tensor& sums, const at::Tensor& rows) const;
 
  private:
   bool in_one_kernel() const { return offsets_.empty(); }

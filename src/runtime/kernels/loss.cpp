@@ -1,5 +1,7 @@
 #include "runtime/kernels/loss.h"
 
+#include <ATen/ops/stack.h>
+
 #include "runtime/kernels/gpu/launch.h"
 #include "runtime/kernels/linear.h"
 #include "runtime/kernels/tuned.h"
@@ -10,32 +12,42 @@ namespace {
 using Index = std::int64_t;
 using enum gpu::Access;
 
-Loss plain_cross_entropy(const at::Tensor& x_TD, const at::Tensor& weight_VD, const at::Tensor& targets_T, float scale,
-                         const at::Tensor& dweight_VD) {
+Loss plain_cross_entropy(const at::Tensor& x_TD, const at::Tensor& weight_VD, const at::Tensor& targets_T,
+                         LossScales scales, const at::Tensor& dweight_VD) {
   const at::Tensor logits = matmul(Path::Plain, x_TD, weight_VD.t()).requires_grad_();
   const at::Tensor logs = logits.log_softmax(1, at::kFloat).gather(1, targets_T.clamp_min(0).unsqueeze(1));
   const at::Tensor sum = logs.squeeze(1).masked_fill(targets_T.lt(0), 0).sum(at::kDouble).neg();
-  sum.mul(scale).backward();
+  const at::Tensor squares = logits.to(at::kFloat).logsumexp(1).square().masked_fill(targets_T.lt(0), 0);
+  sum.mul(scales.cross_entropy).add(squares.sum(at::kDouble), scales.z).backward();
   if (dweight_VD.defined()) add_matmul(Path::Plain, dweight_VD, logits.grad().t(), x_TD);
   return {sum.detach(), matmul(Path::Plain, logits.grad(), weight_VD)};
 }
 
 /// With an undefined `dx_TD` there is no way back.
-at::Tensor cross_entropy_in_place(Path path, const at::Tensor& x_TD, const at::Tensor& weight_VD,
-                                  const at::Tensor& targets_T, float scale, Index chunk, const at::Tensor& dweight_VD,
-                                  const at::Tensor& dx_TD) {
+Loss cross_entropy_in_place(Path path, const at::Tensor& x_TD, const at::Tensor& weight_VD, const at::Tensor& targets_T,
+                            LossScales scales, Index chunk, const at::Tensor& dweight_VD, const at::Tensor& dx_TD,
+                            const Teacher* teacher) {
   const at::Tensor log_sums_T = x_TD.new_empty({x_TD.size(0)}, at::kFloat);
   const at::Tensor target_logits_T = log_sums_T.new_empty(log_sums_T.sizes());
+  const at::Tensor divergences = teacher != nullptr ? x_TD.new_zeros({}, at::kDouble) : at::Tensor();
   for (Index start = 0; start < x_TD.size(0); start += chunk) {
     const auto part = [&](const at::Tensor& all) { return all.slice(0, start, start + chunk); };
     const Logits logits{path, matmul(path, part(x_TD), weight_VD.t()), part(targets_T)};
     logits.summarize(part(log_sums_T), part(target_logits_T));
     if (!dx_TD.defined()) continue;
-    logits.to_gradient(part(log_sums_T), scale);
+    Divergence::Result taught;
+    if (teacher != nullptr) {
+      const Divergence divergence(logits.values_TV, matmul(path, part(teacher->x_TD), teacher->weight_VD.t()),
+                                  teacher->temperature);
+      taught = divergence.finish(divergence.log_sums(), logits.targets_T);
+      divergences.add_(taught.sum);
+    }
+    logits.to_gradient(part(log_sums_T), scales);
+    if (teacher != nullptr) logits.values_TV.add_(taught.gradient_TV, teacher->scale);
     matmul_into(path, part(dx_TD), logits.values_TV, weight_VD);
     if (dweight_VD.defined()) add_matmul(path, dweight_VD, logits.values_TV.t(), part(x_TD));
   }
-  return sum_of_losses(log_sums_T, target_logits_T, targets_T);
+  return {sum_of_losses(log_sums_T, target_logits_T, targets_T), dx_TD, divergences};
 }
 
 /// Each token's column among the logits, and whether it is there at all.
@@ -68,18 +80,31 @@ void Logits::summarize(const at::Tensor& log_sums_T, const at::Tensor& target_lo
   launch(arguments, {values_TV.size(0)});
 }
 
-void Logits::to_gradient(const at::Tensor& log_sums_T, float scale) const {
+void Logits::to_gradient(const at::Tensor& log_sums_T, LossScales scales) const {
   if (!gpu::runs(path, values_TV)) {
     const auto [columns, here] = target_columns(*this);
+    const at::Tensor per_probability = log_sums_T.mul(2 * scales.z).add_(scales.cross_entropy).mul_(targets_T.ge(0));
     values_TV.copy_(values_TV.to(at::kFloat)
                         .sub_(log_sums_T.unsqueeze(1))
                         .exp_()
-                        .scatter_add_(1, columns, here.to(at::kFloat).neg_())
-                        .mul_(targets_T.ge(0).to(at::kFloat).mul_(scale).unsqueeze(1)));
+                        .mul_(per_probability.unsqueeze(1))
+                        .scatter_add_(1, columns, here.to(at::kFloat).mul_(-scales.cross_entropy)));
     return;
   }
   gpu::Launch launch(values_TV);
-  launch(gpu::SoftmaxGradient{arguments_for(launch, *this, log_sums_T, true), scale}, {values_TV.size(0)});
+  launch(gpu::SoftmaxGradient{arguments_for(launch, *this, log_sums_T, true), scales.cross_entropy, scales.z},
+         {values_TV.size(0)});
+}
+
+Divergence::Divergence(const at::Tensor& student_TV, const at::Tensor& teacher_TV, double temperature)
+    : softened_(at::stack({student_TV, teacher_TV}).to(at::kFloat).div_(temperature)), temperature_(temperature) {}
+
+Divergence::Result Divergence::finish(const at::Tensor& log_sums, const at::Tensor& targets_T) const {
+  const at::Tensor logs = softened_.sub_(log_sums.unsqueeze(2));
+  const at::Tensor counts = targets_T.ge(0).unsqueeze(1);
+  const at::Tensor taught = logs[1].exp().mul_(counts);
+  return {logs[1].sub_(logs[0]).mul_(taught).sum(1).sum(at::kDouble).mul_(temperature_ * temperature_),
+          logs[0].exp_().mul_(counts).sub_(taught).mul_(temperature_)};
 }
 
 at::Tensor sum_of_losses(const at::Tensor& log_sums_T, const at::Tensor& target_logits_T, const at::Tensor& targets_T) {
@@ -88,15 +113,17 @@ at::Tensor sum_of_losses(const at::Tensor& log_sums_T, const at::Tensor& target_
 
 at::Tensor cross_entropy_sum(Path path, const at::Tensor& x_TD, const at::Tensor& weight_VD,
                              const at::Tensor& targets_T, Index chunk) {
-  return cross_entropy_in_place(path, x_TD, weight_VD, targets_T, 0, chunk, {}, {});
+  return cross_entropy_in_place(path, x_TD, weight_VD, targets_T, {}, chunk, {}, {}, nullptr).sum;
 }
 
 Loss cross_entropy(Path path, const at::Tensor& x_TD, const at::Tensor& weight_VD, const at::Tensor& targets_T,
-                   float scale, Index chunk, const at::Tensor& dweight_VD) {
-  if (path == Path::Plain) return plain_cross_entropy(x_TD, weight_VD, targets_T, scale, dweight_VD);
+                   LossScales scales, Index chunk, const at::Tensor& dweight_VD, const Teacher* teacher) {
+  if (path == Path::Plain && teacher == nullptr)
+    return plain_cross_entropy(x_TD, weight_VD, targets_T, scales, dweight_VD);
   const at::Tensor dx_TD = x_TD.new_empty(x_TD.sizes());
-  if (path == Path::Fused)
-    return {cross_entropy_in_place(path, x_TD, weight_VD, targets_T, scale, chunk, dweight_VD, dx_TD), dx_TD};
+  if (path == Path::Fused || teacher != nullptr)
+    return cross_entropy_in_place(path, x_TD, weight_VD, targets_T, scales, chunk, dweight_VD, dx_TD, teacher);
+  const float scale = scales.cross_entropy;
   const Index tokens = x_TD.size(0);
   const Index hidden = x_TD.size(1);
   const Index vocabulary = weight_VD.size(0);
@@ -121,7 +148,12 @@ Loss cross_entropy(Path path, const at::Tensor& x_TD, const at::Tensor& weight_V
           continue;
         }
         const float correct = row[targets[start + i]];
-        loss[start + i] = softmax(row, 1, scale, vocabulary) - correct;
+        const float log_sum = softmax(row, 1, scale, vocabulary);
+        loss[start + i] = log_sum - correct;
+        if (scales.z > 0) {
+          const float factor = 1 + 2 * scales.z / scale * log_sum;
+          std::transform(row, row + vocabulary, row, [factor](float value) { return value * factor; });
+        }
         row[targets[start + i]] -= scale;
       }
     });

@@ -15,6 +15,8 @@ at::Tensor plain_norm(const at::Tensor& x, const at::Tensor& weight, float epsil
   return wide.mul(wide.square().mean(-1, true).add(epsilon).rsqrt()).mul(weight).to(x.scalar_type());
 }
 
+at::Tensor factors_of(const RmsNorm& norm) { return norm.weight.to(at::kFloat).add(norm.offset); }
+
 std::int64_t head_count(const at::Tensor& x) { return x.dim() == 3 ? x.size(1) : 1; }
 
 void backward_on_gpu(const RmsNorm& norm, const at::Tensor& dy, const at::Tensor& x, const at::Tensor& residual,
@@ -24,7 +26,7 @@ void backward_on_gpu(const RmsNorm& norm, const at::Tensor& dy, const at::Tensor
   gpu::Launch launch(x);
   launch(gpu::NormBackward{launch.matrix(dy, Read), launch.matrix(x, Read), launch.matrix(residual, Read),
                            launch.matrix(norm.weight, Read), launch.matrix(dx, Write), launch.matrix(partials, Write),
-                           x.size(0), static_cast<int>(x.size(1)), norm.epsilon},
+                           x.size(0), static_cast<int>(x.size(1)), norm.epsilon, norm.offset},
          {blocks});
   if (partials.defined()) add_partial_sums(norm.dweight, partials);
 }
@@ -37,18 +39,19 @@ at::Tensor RmsNorm::forward(const at::Tensor& x, const at::Tensor& residual) con
     gpu::Launch launch(x);
     launch(gpu::Norm{launch.matrix(x, residual.defined() ? Update : Read), launch.matrix(residual, Read),
                      launch.matrix(weight, Read), launch.matrix(y, Write), x.size(0), static_cast<int>(x.size(1)),
-                     epsilon},
+                     epsilon, offset},
            gpu::a_warp_each(x.size(0)));
     return y;
   }
   if (residual.defined()) x.add_(residual);
-  if (path != Path::Tuned) return plain_norm(x, weight, epsilon);
+  const at::Tensor factors = factors_of(*this);
+  if (path != Path::Tuned) return plain_norm(x, factors, epsilon);
   at::Tensor y = x.new_empty(x.sizes());
   const Heads in(x);
   const Heads out(y);
   const std::int64_t heads = head_count(x);
   const std::int64_t width = x.size(-1);
-  const float* const scale = tuned::values(weight);
+  const float* const scale = tuned::values(factors);
   const auto kernel = simd::rows().rms_norm;
   tuned::parallel(x.size(0), tuned::row_grain(heads * width), [&](std::int64_t first, std::int64_t end) {
     for (std::int64_t t = first; t < end; ++t) {
@@ -61,9 +64,10 @@ at::Tensor RmsNorm::forward(const at::Tensor& x, const at::Tensor& residual) con
 void RmsNorm::backward(const at::Tensor& dy, const at::Tensor& x, const at::Tensor& residual,
                        const at::Tensor& dx) const {
   if (gpu::runs(path, x)) return backward_on_gpu(*this, dy, x, residual, dx);
+  const at::Tensor factors = factors_of(*this);
   if (path != Path::Tuned) {
     const at::Tensor input = x.detach().requires_grad_();
-    const at::Tensor scale = weight.detach().to(at::kFloat).requires_grad_(dweight.defined());
+    const at::Tensor scale = factors.detach().requires_grad_(dweight.defined());
     plain_norm(input, scale, epsilon).backward(dy);
     dx.copy_(residual.defined() ? input.grad().add(residual) : input.grad());
     if (dweight.defined()) dweight.add_(scale.grad());
@@ -76,7 +80,7 @@ void RmsNorm::backward(const at::Tensor& dy, const at::Tensor& x, const at::Tens
   const std::int64_t tokens = x.size(0);
   const std::int64_t heads = head_count(x);
   const std::int64_t width = x.size(-1);
-  const float* const scale = tuned::values(weight);
+  const float* const scale = tuned::values(factors);
   const auto kernel = simd::rows().rms_norm_backward;
 
   // Each block of tokens sums its own weight gradient, so the result does not depend on the number of threads.

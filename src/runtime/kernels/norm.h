@@ -13,6 +13,8 @@ struct RmsNorm {
   float epsilon = 0;
   /// What the backward pass adds to, in fp32. Undefined if the weight is frozen.
   at::Tensor dweight;
+  /// Is added to the weight.
+  float offset = 0;
 
   /// A `residual` is first added to x, in place.
   at::Tensor forward(const at::Tensor& x, const at::Tensor& residual = {}) const;

@@ -14,10 +14,10 @@ namespace caravan::kernels {
 
 using Path = framework::KernelPath;
 
-enum class Activation { Silu, Gelu, GeluTanh, Relu, ReluSquared };
+enum class Activation { Silu, Gelu, GeluTanh, Relu, ReluSquared, Sigmoid };
 /// As transformers spells them.
 constexpr auto names(Activation /*tag*/) {
-  return std::to_array<std::string_view>({"silu", "gelu", "gelu_pytorch_tanh", "relu", "relu2"});
+  return std::to_array<std::string_view>({"silu", "gelu", "gelu_pytorch_tanh", "relu", "relu2", "sigmoid"});
 }
 
 }  // namespace caravan::kernels

@@ -58,7 +58,8 @@ void on_gpu(const Rope& rope, const std::vector<Part>& parts, float direction) {
                             .parts = static_cast<int>(parts.size()),
                             .tokens = static_cast<int>(first.size(0)),
                             .seq = static_cast<int>(rope.cos.size(0)),
-                            .pairs = static_cast<int>(rope.cos.size(1)),
+                            .pairs = static_cast<int>(first.size(2) / 2),
+                            .turned = static_cast<int>(rope.cos.size(1)),
                             .interleaved = rope.interleaved,
                             .direction = direction};
   std::vector<std::pair<at::Tensor, at::Tensor>> sums;
@@ -71,12 +72,14 @@ void on_gpu(const Rope& rope, const std::vector<Part>& parts, float direction) {
              .turns = part.turns};
     if (part.norm == nullptr) continue;
     arguments.epsilon = part.norm->epsilon;
+    arguments.offset = part.norm->offset;
     named.weight = launch.matrix(part.norm->weight, Read);
     named.x = launch.heads(part.x_THK, Read);
     if (!part.x_THK.defined() || !part.norm->dweight.defined()) continue;
     sums.emplace_back(part.norm->dweight, first.new_empty({blocks, first.size(2)}, at::kFloat));
     named.partials = launch.matrix(sums.back().second, Write);
   }
+  launch.keep_within(arguments.pairs);
   const gpu::Index packs = launch.packs(arguments.pairs);
   arguments.lanes = std::min(static_cast<int>(std::bit_ceil(static_cast<unsigned>(packs))), gpu::kLanes);
   launch(Kernel{arguments}, {blocks, arguments.parts * ceil_div<gpu::Index>(packs, arguments.lanes)});
@@ -88,8 +91,9 @@ void on_gpu(const Rope& rope, const std::vector<Part>& parts, float direction) {
 void Rope::rotate(const at::Tensor& x_THK, float direction) const {
   if (gpu::runs(path, x_THK)) return on_gpu<gpu::QkNormRope>(*this, {{x_THK, x_THK}}, direction);
   const auto by_halves = path == Path::Tuned ? tuned_rotate : plain_rotate;
-  if (!interleaved) return by_halves(*this, x_THK, direction);
-  const at::Tensor pairs = x_THK.unflatten(2, {-1, 2}).transpose(2, 3);
+  const at::Tensor turning = x_THK.narrow(2, 0, 2 * cos.size(1));
+  if (!interleaved) return by_halves(*this, turning, direction);
+  const at::Tensor pairs = turning.unflatten(2, {-1, 2}).transpose(2, 3);
   const at::Tensor halves = x_THK.new_empty(pairs.sizes()).copy_(pairs);
   by_halves(*this, halves.flatten(2), direction);
   pairs.copy_(halves);

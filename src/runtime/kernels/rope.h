@@ -12,7 +12,7 @@ namespace caravan::kernels {
 /// Rotary positions. Row t is at position t modulo the tables' length.
 struct Rope {
   Path path;
-  /// S x K/2, in fp32.
+  /// In fp32, with a row for each position and a column for each pair. Only so many pairs turn, at a head's start.
   at::Tensor cos;
   at::Tensor sin;
   /// A pair is two neighbours, rather than one value from each half.
@@ -25,7 +25,7 @@ struct Rope {
 /// What lies between the projection and attention: a norm of each head of queries and keys, if they have one, and RoPE.
 struct QkNormRope {
   Rope rope;
-  /// For queries and for keys, with one epsilon.
+  /// For queries and for keys, with one epsilon and one offset.
   std::optional<std::array<RmsNorm, 2>> norms;
 
   /// Without norms it works in place.

@@ -26,7 +26,7 @@ at::Tensor through_division(const at::Tensor& dshares, const at::Tensor& shares,
 at::Tensor choose(const Router& router, at::Tensor merits_TE) {
   if (router.open_groups < router.groups) {
     const at::Tensor grouped = merits_TE.unflatten(1, {router.groups, -1});
-    const at::Tensor of_group = std::get<0>(grouped.topk(2, 2)).sum(2);
+    const at::Tensor of_group = std::get<0>(grouped.topk(router.groups_by_best ? 1 : 2, 2)).sum(2);
     const at::Tensor best = std::get<1>(of_group.topk(router.open_groups, 1, true, false));
     const at::Tensor closed = of_group.new_ones(of_group.sizes(), at::kBool).scatter_(1, best, false);
     merits_TE = grouped.masked_fill(closed.unsqueeze(2), -INFINITY).flatten(1);
@@ -87,6 +87,7 @@ gpu::Route arguments_for(gpu::Launch& launch, const Router& router, const Router
           .open_groups = router.open_groups,
           .sigmoid = router.sigmoid,
           .normalize = router.normalize,
+          .groups_by_best = router.groups_by_best,
           .scale = router.scale};
 }
 

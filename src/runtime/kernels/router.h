@@ -22,6 +22,8 @@ struct Router {
   int seq = 1;
   std::int64_t sequences = 1;
   std::int64_t first_token = 0;
+  /// A group's score is that of its best expert alone.
+  bool groups_by_best = false;
 
   struct Routed {
     at::Tensor scores_TE;

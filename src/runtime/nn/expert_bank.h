@@ -1,23 +1,14 @@
 #pragma once
 
-#include <array>
+#include <map>
 
 #include "placement/placement.h"
+#include "runtime/nn/expert_pieces.h"
 #include "runtime/nn/layers.h"
 
 namespace caravan::nn {
 
-/// The matrices of some gated feed-forward networks, in the order of the stacks that the kernel reads.
-struct GatedPieces {
-  /// `names` are those of the gate, the up and the down projection. Tensor parallelism cuts the width.
-  void add(const std::string& prefix, const model::GatedNames& names, std::int64_t hidden, std::int64_t width,
-           Share share);
-  /// Declares both stacks, with room for `redundant` more experts.
-  std::array<Parameter*, 2> declare(Parameters& parameters, Sharing sharing, int redundant = 0) const;
-
-  std::vector<Piece> gate_up;
-  std::vector<Piece> down;
-};
+using Stacks = std::map<Stack, Parameter*>;
 
 /// One layer's experts on this rank, and where the others are.
 class ExpertBank {
@@ -29,8 +20,7 @@ class ExpertBank {
   int member() const { return member_; }
   const placement::Placement& placement() const { return placement_; }
   const kernels::SlotTable& slot_table() const { return slot_table_; }
-  /// The gate and up projections, and the down projections: one matrix for each slot.
-  const std::array<Parameter*, 2>& stacks() const { return stacks_; }
+  const Stacks& stacks() const { return stacks_; }
   /// Added to the scores only for choosing experts. Null if the router has none.
   const Parameter* bias() const { return bias_; }
 
@@ -38,18 +28,15 @@ class ExpertBank {
   void place(placement::Placement placement);
 
  private:
-  GatedPieces owned_pieces() const;
+  std::vector<Piece> owned_pieces(Stack stack) const;
 
   int layer_;
   int member_;
-  Share slice_;
-  std::int64_t hidden_;
-  std::int64_t width_;
-  model::TensorNames names_;
+  ExpertPieces pieces_;
   at::Device device_;
   placement::Placement placement_;
   kernels::SlotTable slot_table_;
-  std::array<Parameter*, 2> stacks_;
+  Stacks stacks_;
   const Parameter* bias_ = nullptr;
 };
 

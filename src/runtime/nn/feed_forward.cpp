@@ -1,30 +1,9 @@
-#include "runtime/kernels/experts.h"
 #include "runtime/kernels/swiglu.h"
-#include "runtime/nn/expert_bank.h"
+#include "runtime/nn/experts.h"
 #include "runtime/nn/router.h"
 
 namespace caravan::nn {
 namespace {
-
-/// Without routes in the flow, every row goes to the one network that there is.
-Segment experts(const Context& context, const std::array<Parameter*, 2>& stacks) {
-  return {[gate_up = stacks[0], down = stacks[1], path = context.path, activation = context.model_args.activation](
-              Flow& flow, const MicroBatch& /*batch*/) -> Backward {
-    if (!flow.routes.defined()) {
-      flow.weights = flow.rows.new_ones({flow.rows.size(0), 1}, at::kFloat);
-      flow.routes = {flow.rows.new_zeros({flow.rows.size(0), 1}, at::kInt), 1};
-    }
-    const auto pass = kernels::ExpertPass::make(
-        path, {activation, {gate_up->value, down->value}, flow.routes, flow.rows, flow.weights});
-    flow.rows = pass->forward();
-    return [=](Flow& gradient, WeightQueue& later) {
-      const auto [dx, dweights] = pass->backward(gradient.rows);
-      gradient.rows = dx;
-      gradient.weights = dweights;
-      if (!down->frozen) later.add([=] { pass->add_weight_gradients({gate_up->gradient, down->gradient}); });
-    };
-  }};
-}
 
 /// Gate and up projection lie side by side in the rows.
 Segment gate(const kernels::Swiglu& swiglu) {
@@ -47,13 +26,52 @@ Segments network(const Context& context, const std::string& name, const model::M
     const Linear up(context, {{name + ".gate_proj", block.width}, {name + ".up_proj", block.width}}, hidden, block.bias,
                     Linear::Cut::Output);
     const Linear down(context, {{name + ".down_proj", hidden}}, block.width, block.bias, Linear::Cut::Input);
-    return {context.exchanges.gather, project(up), gate({context.path, context.model_args.activation}), project(down),
-            context.exchanges.scatter};
+    return {
+        context.exchanges.gather, project(up),
+        gate({.path = context.path, .activation = context.model_args.activation, .clamp = context.model_args.clamp}),
+        project(down), context.exchanges.scatter};
   }
-  GatedPieces pieces;
-  pieces.add(name, model::kLlamaGatedNames, hidden, block.width, context.tensor);
-  return {context.exchanges.gather, experts(context, pieces.declare(context.parameters, Sharing::Split)),
-          context.exchanges.scatter};
+  const auto matrix = [&](std::string_view part, Shape shape, int cut) {
+    return Piece{.name = fmt::format("{}.{}.weight", name, part),
+                 .shape = std::move(shape),
+                 .share = context.tensor,
+                 .cut_dimension = cut,
+                 .is_projection = true};
+  };
+  const std::int64_t width = context.tensor.count(block.width);
+  const Stacks stacks{
+      {Stack::GateUp, &context.parameters.declare(
+                          {1, 2 * width, hidden},
+                          {matrix("gate_proj", {block.width, hidden}, 0), matrix("up_proj", {block.width, hidden}, 0)},
+                          Sharing::Split)},
+      {Stack::Down, &context.parameters.declare({1, hidden, width}, {matrix("down_proj", {hidden, block.width}, 1)},
+                                                Sharing::Split)}};
+  return {context.exchanges.gather, experts(context, stacks), context.exchanges.scatter};
+}
+
+/// Scales each of the rows by the sigmoid of a projection of what lies aside.
+Segment gate_rows(const Linear& gate) {
+  return {[gate](Flow& flow, const MicroBatch& /*batch*/) -> Backward {
+    const at::Tensor x = flow.aside;
+    const at::Tensor open = gate.forward_to_fp32(x).sigmoid_();
+    const at::Tensor rows = std::exchange(flow.rows, flow.rows.mul(open.to(x.scalar_type())));
+    return [=](Flow& gradient, WeightQueue& later) {
+      const at::Tensor dopen = gradient.rows.mul(rows).sum(1, true, at::kFloat);
+      gate.backward(dopen.mul_(open).mul_(open.neg().add_(1)).to(x.scalar_type()), x, later, gradient.aside);
+      gradient.rows = gradient.rows.mul(open.to(x.scalar_type()));
+    };
+  }};
+}
+
+Segments shared_experts(const Context& context, int layer, const model::Moe& block) {
+  const std::string name = context.in_layer(layer, fmt::format("mlp.{}", context.model_args.tensors.shared_experts));
+  Segments segments = network(context, name, {block.shared_width, block.shared_bias});
+  if (block.shared_gate) {
+    segments.push_back(gate_rows(
+        {context, {{name + "_gate", 1}}, context.model.hidden, false, Linear::Cut::Nothing, Linear::Role::Gate}));
+  }
+  segments.push_back(scale(context.model_args.multipliers.residual));
+  return segments;
 }
 
 /// Adds the result of `branch` to the hidden states, and leaves the rows as they were.
@@ -73,23 +91,22 @@ Segments beside(Segments branch) {
 }
 
 Segments as_block(const Context& context, int layer, Segments inside) {
-  inside.insert(inside.begin(), normalize(context, in_layer(layer, "post_attention_layernorm")));
+  inside.insert(inside.begin(), normalize(context, context.in_layer(layer, "post_attention_layernorm")));
   return inside;
 }
 
 }  // namespace
 
 Segments feed_forward(const Context& context, int layer, const model::Mlp& block) {
-  return as_block(context, layer, network(context, in_layer(layer, "mlp"), block));
+  return as_block(context, layer, network(context, context.in_layer(layer, "mlp"), block));
 }
 
 Segments feed_forward(const Context& context, int layer, const model::Moe& block) {
   const ExpertBank& bank = context.banks.emplace_back(context, layer, block);
   Segments inside;
-  if (block.shared_width > 0)
-    inside = beside(network(context, in_layer(layer, "mlp.shared_experts"), {block.shared_width}));
-  inside.insert(inside.end(), {router(context, bank, block), context.exchanges.sum, context.exchanges.dispatch,
-                               experts(context, bank.stacks()), context.exchanges.combine});
+  if (block.shared_width > 0) inside = beside(shared_experts(context, layer, block));
+  extend(inside, {router(context, bank, block), context.exchanges.sum, context.exchanges.sum_sequences,
+                  context.exchanges.dispatch, experts(context, bank.stacks()), context.exchanges.combine});
   return as_block(context, layer, std::move(inside));
 }
 

@@ -1,131 +1,129 @@
 #include "runtime/nn/heads.h"
 
 #include <ATen/CPUGeneratorImpl.h>
+#include <ATen/ops/cat.h>
+
+#include <numeric>
 
 #include "base/math.h"
 
 namespace caravan::nn {
 namespace {
 
-/// The queries or the keys among this rank's projected rows.
-struct Span {
-  /// Its row of the flow's sums.
-  int index;
-  std::int64_t first;
-  /// Over all ranks.
-  double whole;
-  const Parameter* weight;
+using Tensors = std::vector<at::Tensor>;
 
-  at::Tensor of(const at::Tensor& rows) const { return rows.narrow(1, first, weight->shape[0]); }
-};
-using Spans = std::array<Span, 2>;
-
-/// The queries and keys alone, which is all that the norms have to save.
-at::Tensor copy_of_spans(const Spans& spans, const at::Tensor& rows) {
-  return rows.narrow(1, 0, spans.back().first + spans.back().weight->shape[0]).clone(at::MemoryFormat::Contiguous);
+/// Rows that have the first member's share of every tensor's heads, then the second's, and so on.
+at::Tensor joined(Tensors heads, std::int64_t members) {
+  for (at::Tensor& x_THK : heads) x_THK = x_THK.reshape({x_THK.size(0), members, -1});
+  return at::cat(heads, 2).flatten(1);
 }
 
-/// For a rank that has all the heads.
-Segment norm_spans(const Spans& spans, kernels::Path path, float epsilon) {
-  return {[=](Flow& flow, const MicroBatch& /*batch*/) -> Backward {
-    const auto norm = [=](const Span& span) {
-      return kernels::RmsNorm{path, span.weight->value, epsilon, span.weight->gradient};
-    };
-    const at::Tensor x = copy_of_spans(spans, flow.rows);
-    for (const Span& span : spans) span.of(flow.rows).copy_(norm(span).forward(span.of(x)));
-    return [=](Flow& gradient, WeightQueue& /*later*/) {
-      for (const Span& span : spans)
-        norm(span).backward(span.of(gradient.rows), span.of(x), {}, span.of(gradient.rows));
-    };
-  }};
+/// The inverse, as copies. `shapes` are those of one member's share.
+Tensors parted(const at::Tensor& rows, const std::vector<HeadShape>& shapes, std::int64_t members) {
+  Tensors heads;
+  std::int64_t first = 0;
+  for (const auto [count, width] : shapes) {
+    const at::Tensor part = rows.unflatten(1, {members, -1}).narrow(2, first, count * width);
+    heads.push_back(part.clone(at::MemoryFormat::Contiguous).view({rows.size(0), -1, width}));
+    first += count * width;
+  }
+  return heads;
 }
 
-/// Leaves each token's sums of squares in the flow, and its queries and keys aside.
-Segment sum_squares(const Spans& spans) {
-  return {[spans](Flow& flow, const MicroBatch& /*batch*/) -> Backward {
-    const at::Tensor x = flow.aside = copy_of_spans(spans, flow.rows);
-    flow.sums = x.new_empty({std::ssize(spans), x.size(0), 1}, at::kFloat);
-    for (const Span& span : spans) flow.sums[span.index].copy_(span.of(x).square().sum(1, true, at::kFloat));
-    return [=](Flow& gradient, WeightQueue& /*later*/) {
-      for (const Span& span : spans) span.of(gradient.rows).addcmul_(span.of(x), gradient.sums[span.index], 2);
-    };
-  }};
-}
+class Attend {
+ public:
+  Attend(const Context& context, int layer, const CoreAttention& shape)
+      : heads_(shape.heads),
+        share_{context.tensor.index * context.sequence.of + context.sequence.index,
+               context.tensor.of * context.sequence.of},
+        sequence_(context.sequence),
+        path_(context.path),
+        options_{
+            .seq = context.seq, .window = shape.window, .gain = shape.gain * context.model_args.multipliers.attention},
+        dropout_(context.model_args.attention_dropout),
+        seed_(mix(mix(0, context.seed), context.in_layer(layer, "dropout"))) {
+    if (!shape.has_sinks) return;
+    const Piece sinks{context.in_layer(layer, "self_attn.sinks"), {shape.heads}, Init::Normal, context.tensor};
+    sinks_ = &context.parameters.declare(sinks, Sharing::Split);
+  }
 
-/// Every rank uses the total, so the gradient of each one's part is a sum over the ranks too.
-Segment both_ways(const Segment& sum) {
-  if (!sum.forward) return {};
-  return {[add = sum.forward](Flow& flow, const MicroBatch& batch) -> Backward {
-            add(flow, batch);
-            return [=](Flow& gradient, WeightQueue& /*later*/) { add(gradient, batch); };
-          },
-          sum.traffic};
-}
-
-Segment divide_by_root_mean(const Spans& spans, float epsilon) {
-  return {[=](Flow& flow, const MicroBatch& /*batch*/) -> Backward {
-    const at::Tensor x = std::exchange(flow.aside, {});
-    const at::Tensor scales = std::exchange(flow.sums, {});
-    for (const Span& span : spans) {
-      span.of(flow.rows).mul_(scales[span.index].div_(span.whole).add_(epsilon).rsqrt_()).mul_(span.weight->value);
+  Backward operator()(Flow& flow, const MicroBatch& batch) const {
+    const Tensors in = std::exchange(flow.heads, {});
+    kernels::AttentionOptions options = options_;
+    if (dropout_ > 0 && batch.training) options.dropout = dropout_mask(in[0], batch);
+    // Rotary scores depend only on the distance between two tokens, so a document need not start at position 0.
+    options.documents = batch.documents;
+    if (sinks_ != nullptr) {
+      options.sinks_H = sequence_.part_of(sinks_->value);
+      options.dsinks_H = sequence_.part_of(sinks_->gradient);
     }
-    return [=](Flow& gradient, WeightQueue& /*later*/) {
-      gradient.sums = scales.new_empty(scales.sizes());
-      for (const Span& span : spans) {
-        const at::Tensor scale = scales[span.index];
-        const at::Tensor d = span.of(gradient.rows).mul_(scale);
-        const at::Tensor products = d.mul(span.of(x));
-        if (!span.weight->frozen) span.weight->gradient.add_(products.sum(0, false, at::kFloat));
-        gradient.sums[span.index].copy_(
-            scale.square().mul_(products.mul_(span.weight->value).sum(1, true)).mul_(-0.5 / span.whole));
-        d.mul_(span.weight->value);
-      }
+    const kernels::Attended attended = kernels::attention(path_, {in[0], in[1], in[2]}, options);
+    flow.rows = attended.out_THK.flatten(1);
+    return [attended](Flow& gradient, WeightQueue& /*later*/) {
+      const auto [q, k, v] = attended.backward(std::exchange(gradient.rows, {}).view(attended.out_THK.sizes()));
+      gradient.heads = {q, k, v};
     };
-  }};
-}
+  }
+
+ private:
+  /// Each sequence draws from its own generator, so the mask is the same under every layout and when recomputed.
+  at::Tensor dropout_mask(const at::Tensor& q_THK, const MicroBatch& batch) const {
+    const std::int64_t seq = options_.seq;
+    const at::Tensor mask =
+        q_THK.new_empty({q_THK.size(0) / seq, heads_, seq, seq}, at::TensorOptions(at::kFloat).device(at::kCPU));
+    for (std::int64_t i = 0; i < mask.size(0); ++i) {
+      mask[i].bernoulli_(mask.new_full({}, 1 - dropout_),
+                         at::detail::createCPUGenerator(mix(seed_, batch.first_sample + i)));
+    }
+    return mask.narrow(1, share_.first(heads_), share_.count(heads_)).div(1 - dropout_).to(q_THK.options());
+  }
+
+  std::int64_t heads_;
+  Share share_;
+  Share sequence_;
+  kernels::Path path_;
+  kernels::AttentionOptions options_;
+  double dropout_;
+  std::uint64_t seed_;
+  const Parameter* sinks_ = nullptr;
+};
 
 }  // namespace
 
-Heads::Heads(const Context& context, int layer, std::int64_t heads, std::int64_t window, double gain)
-    : heads_(heads),
-      share_(context.tensor),
-      path_(context.path),
-      options_{.seq = context.seq, .window = window, .gain = gain},
-      rope_(context.rope),
-      dropout_(context.model_args.attention_dropout),
-      seed_(mix(mix(0, context.seed), in_layer(layer, "dropout"))) {}
-
-kernels::Attended Heads::attend(const kernels::Qkv& inputs, const MicroBatch& batch) const {
-  kernels::AttentionOptions options = options_;
-  if (dropout_ > 0 && batch.training) options.dropout = dropout_mask(inputs.q, batch);
-  // Rotary scores depend only on the distance between two tokens, so a document need not start at position 0.
-  options.documents = batch.documents;
-  return kernels::attention(path_, inputs, options);
-}
-
-/// Each sequence draws from its own generator, so the mask is the same under every layout and when recomputed.
-at::Tensor Heads::dropout_mask(const at::Tensor& q_THK, const MicroBatch& batch) const {
-  const std::int64_t seq = options_.seq;
-  const at::Tensor mask =
-      q_THK.new_empty({q_THK.size(0) / seq, heads_, seq, seq}, at::TensorOptions(at::kFloat).device(at::kCPU));
-  for (std::int64_t i = 0; i < mask.size(0); ++i) {
-    mask[i].bernoulli_(mask.new_full({}, 1 - dropout_),
-                       at::detail::createCPUGenerator(mix(seed_, batch.first_sample + i)));
+Segments trade_tokens_for_heads(const Context& context, const std::vector<HeadShape>& shapes) {
+  const std::int64_t ranks = context.sequence.of;
+  if (ranks == 1) return {};
+  Shape copies;
+  std::vector<HeadShape> shares;
+  for (const auto [count, width] : shapes) {
+    copies.push_back(ranks / std::gcd(count, ranks));
+    shares.push_back({count * copies.back() / ranks, width});
   }
-  return mask.narrow(1, share_.first(heads_), share_.count(heads_)).div(1 - dropout_).to(q_THK.options());
+  const Segment pack{[=](Flow& flow, const MicroBatch& /*batch*/) -> Backward {
+    Tensors heads = std::exchange(flow.heads, {});
+    for (std::size_t i = 0; i < heads.size(); ++i) heads[i] = heads[i].unsqueeze(2).expand({-1, -1, copies[i], -1});
+    flow.rows = joined(heads, ranks);
+    return [=](Flow& gradient, WeightQueue& /*later*/) {
+      gradient.heads = parted(std::exchange(gradient.rows, {}), shares, ranks);
+      for (std::size_t i = 0; i < copies.size(); ++i) {
+        if (copies[i] > 1) gradient.heads[i] = gradient.heads[i].unflatten(1, {-1, copies[i]}).sum(2);
+      }
+    };
+  }};
+  const Segment unpack{[shares](Flow& flow, const MicroBatch& /*batch*/) -> Backward {
+    flow.heads = parted(std::exchange(flow.rows, {}), shares, 1);
+    return [](Flow& gradient, WeightQueue& /*later*/) { gradient.rows = joined(std::exchange(gradient.heads, {}), 1); };
+  }};
+  return {pack, context.exchanges.to_heads, unpack};
 }
 
-Segments norm_across_heads(const Context& context, int layer, const model::Attention& block) {
-  const auto span = [&](int index, std::int64_t first, std::string_view name, std::int64_t heads) {
-    const Piece weight{in_layer(layer, name), {heads * block.head_dim}, Init::Ones, context.tensor};
-    return Span{index, first, static_cast<double>(weight.shape[0]),
-                &context.parameters.declare(weight, Sharing::Split)};
-  };
-  const Span queries = span(0, 0, "self_attn.q_norm.weight", block.heads);
-  const Spans spans{queries, span(1, queries.weight->shape[0], "self_attn.k_norm.weight", block.kv_heads)};
-  if (context.tensor.of == 1) return {norm_spans(spans, context.path, context.model_args.norm_epsilon)};
-  return {sum_squares(spans), both_ways(context.exchanges.sum),
-          divide_by_root_mean(spans, context.model_args.norm_epsilon)};
+Segments attend(const Context& context, int layer, const CoreAttention& shape) {
+  const std::int64_t kv_heads = context.tensor.count(shape.kv_heads);
+  Segments segments = trade_tokens_for_heads(
+      context,
+      {{context.tensor.count(shape.heads), shape.key_dim}, {kv_heads, shape.key_dim}, {kv_heads, shape.value_dim}});
+  extend(segments, {{Attend(context, layer, shape)}, context.exchanges.to_tokens});
+  return segments;
 }
 
 }  // namespace caravan::nn

@@ -1,30 +1,33 @@
 #pragma once
 
-#include "runtime/kernels/attention.h"
 #include "runtime/nn/layers.h"
 
 namespace caravan::nn {
 
-/// What every kind of attention does with this rank's heads: it turns them, and it attends.
-class Heads {
- public:
-  /// `heads` counts those of all ranks. `gain` multiplies the scores.
-  Heads(const Context& context, int layer, std::int64_t heads, std::int64_t window, double gain = 1);
-
-  const kernels::Rope& rope() const { return rope_; }
-  kernels::Attended attend(const kernels::Qkv& inputs, const MicroBatch& batch) const;
-
- private:
-  at::Tensor dropout_mask(const at::Tensor& q_THK, const MicroBatch& batch) const;
-
-  std::int64_t heads_;
-  Share share_;
-  kernels::Path path_;
-  kernels::AttentionOptions options_;
-  kernels::Rope rope_;
-  double dropout_;
-  std::uint64_t seed_;
+/// Of one of the flow's heads, on a tensor-parallel rank.
+struct HeadShape {
+  std::int64_t count;
+  std::int64_t width;
 };
+
+/// Under context parallelism: the flow's heads become this rank's share of them, for whole sequences. Heads that do not
+/// divide among the ranks are copied until they do.
+Segments trade_tokens_for_heads(const Context& context, const std::vector<HeadShape>& shapes);
+
+/// What every kind of attention does between its projections.
+struct CoreAttention {
+  /// Of all ranks.
+  std::int64_t heads;
+  std::int64_t kv_heads;
+  std::int64_t key_dim;
+  std::int64_t value_dim;
+  std::int64_t window = 0;
+  /// Multiplies the scores.
+  double gain = 1;
+  bool has_sinks = false;
+};
+/// From queries, keys and values in the flow's heads, to the output in its rows.
+Segments attend(const Context& context, int layer, const CoreAttention& shape);
 
 /// Between the projection and the heads: an RMS norm over all of a token's queries, and one over all its keys.
 Segments norm_across_heads(const Context& context, int layer, const model::Attention& block);

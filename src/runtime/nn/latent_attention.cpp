@@ -12,7 +12,9 @@ using model::LatentAttention;
 /// transformers gives the latents' norms this, whatever the config says.
 constexpr float kLatentEpsilon = 1e-6F;
 
-std::string named(int layer, std::string_view part) { return in_layer(layer, fmt::format("self_attn.{}", part)); }
+std::string named(const Context& context, int layer, std::string_view part) {
+  return context.in_layer(layer, fmt::format("self_attn.{}", part));
+}
 
 /// What queries are made from: their latent, or without one the block's input.
 std::int64_t query_source_width(const Context& context, const LatentAttention& shape) {
@@ -20,8 +22,8 @@ std::int64_t query_source_width(const Context& context, const LatentAttention& s
 }
 
 Linear down_projection(const Context& context, int layer, const LatentAttention& shape) {
-  std::vector<Linear::Part> parts{{named(layer, "kv_a_proj_with_mqa"), shape.kv_rank + shape.rotary_dim}};
-  if (shape.q_rank > 0) parts.insert(parts.begin(), {named(layer, "q_a_proj"), shape.q_rank});
+  std::vector<Linear::Part> parts{{named(context, layer, "kv_a_proj_with_mqa"), shape.kv_rank + shape.rotary_dim}};
+  if (shape.q_rank > 0) parts.insert(parts.begin(), {named(context, layer, "q_a_proj"), shape.q_rank});
   return {context, parts, context.model.hidden, shape.bias, Linear::Cut::Nothing};
 }
 
@@ -43,8 +45,9 @@ class Compress {
   Compress(const Context& context, int layer, const LatentAttention& shape)
       : shape_(shape),
         down_(down_projection(context, layer, shape)),
-        kv_norm_(context, named(layer, "kv_a_layernorm"), shape.kv_rank, kLatentEpsilon) {
-    if (shape.q_rank > 0) q_norm_.emplace(context, named(layer, "q_a_layernorm"), shape.q_rank, kLatentEpsilon);
+        kv_norm_(context, named(context, layer, "kv_a_layernorm"), shape.kv_rank, kLatentEpsilon) {
+    if (shape.q_rank > 0)
+      q_norm_.emplace(context, named(context, layer, "q_a_layernorm"), shape.q_rank, kLatentEpsilon);
   }
 
   Backward operator()(Flow& flow, const MicroBatch& /*batch*/) const {
@@ -70,38 +73,38 @@ class Compress {
   std::optional<Norm> q_norm_;
 };
 
-/// From the compressed rows to the heads' outputs.
+/// From the compressed rows to heads that are ready to attend.
 class Expand {
  public:
   Expand(const Context& context, int layer, const LatentAttention& shape)
       : shape_(shape),
         own_heads_(context.tensor.count(shape.heads)),
         q_up_(context,
-              {{named(layer, shape.q_rank > 0 ? "q_b_proj" : "q_proj"),
+              {{named(context, layer, shape.q_rank > 0 ? "q_b_proj" : "q_proj"),
                 shape.heads * (shape.plain_dim + shape.rotary_dim)}},
               query_source_width(context, shape), false, Linear::Cut::Output),
-        kv_up_(context, {{named(layer, "kv_b_proj"), shape.heads * (shape.plain_dim + shape.value_dim)}}, shape.kv_rank,
-               false, Linear::Cut::Output),
-        heads_(context, layer, shape.heads, 0, context.model_args.rotary.score_gain) {}
+        kv_up_(context, {{named(context, layer, "kv_b_proj"), shape.heads * (shape.plain_dim + shape.value_dim)}},
+               shape.kv_rank, false, Linear::Cut::Output),
+        rope_(context.rope) {}
 
-  Backward operator()(Flow& flow, const MicroBatch& batch) const {
-    const Latents in(flow.rows, shape_);
+  Backward operator()(Flow& flow, const MicroBatch& /*batch*/) const {
+    const Latents in(std::exchange(flow.rows, {}), shape_);
     const at::Tensor q = q_up_.forward(in.q).unflatten(1, {own_heads_, -1});
     const at::Tensor kv = kv_up_.forward(in.kv).unflatten(1, {own_heads_, -1});
     const at::Tensor shared_key = in.rotary.unsqueeze(1);
-    heads_.rope().rotate(tail(q), 1);
-    heads_.rope().rotate(shared_key, 1);
+    rope_.rotate(tail(q), 1);
+    rope_.rotate(shared_key, 1);
     const at::Tensor k = at::cat({plain(kv), shared_key.expand({-1, own_heads_, -1})}, 2);
     // A copy of the values lets the expanded rows go.
-    const kernels::Attended attended = heads_.attend({q, k, tail(kv).contiguous()}, batch);
-    flow.rows = attended.out_THK.flatten(1);
+    flow.heads = {q, k, tail(kv).contiguous()};
 
-    return [in, attended, this](Flow& gradient, WeightQueue& later) {
-      const kernels::Qkv d = attended.backward(gradient.rows.view(attended.out_THK.sizes()));
+    return [in, this](Flow& gradient, WeightQueue& later) {
+      const kernels::Qkv d{gradient.heads[0], gradient.heads[1], gradient.heads[2]};
+      gradient.heads.clear();
       const at::Tensor dkv = at::cat({plain(d.k), d.v}, 2);
       const at::Tensor dshared_key = tail(d.k).sum(1, true);
-      heads_.rope().rotate(tail(d.q), -1);
-      heads_.rope().rotate(dshared_key, -1);
+      rope_.rotate(tail(d.q), -1);
+      rope_.rotate(dshared_key, -1);
       gradient.rows = at::cat({q_up_.backward(d.q.flatten(1), in.q, later),
                                kv_up_.backward(dkv.flatten(1), in.kv, later), dshared_key.flatten(1)},
                               1);
@@ -117,20 +120,23 @@ class Expand {
   std::int64_t own_heads_;
   Linear q_up_;
   Linear kv_up_;
-  Heads heads_;
+  kernels::Rope rope_;
 };
 
 }  // namespace
 
 Segments attention(const Context& context, int layer, const LatentAttention& block) {
-  const Linear out(context, {{named(layer, "o_proj"), context.model.hidden}}, block.heads * block.value_dim, block.bias,
-                   Linear::Cut::Input);
-  return {normalize(context, in_layer(layer, "input_layernorm")),
-          {Compress(context, layer, block)},
-          context.exchanges.gather,
-          {Expand(context, layer, block)},
-          project(out),
-          context.exchanges.scatter};
+  const Linear out(context, {{named(context, layer, "o_proj"), context.model.hidden}}, block.heads * block.value_dim,
+                   block.bias, Linear::Cut::Input);
+  Segments segments{normalize(context, context.in_layer(layer, "input_layernorm")),
+                    {Compress(context, layer, block)},
+                    context.exchanges.gather,
+                    {Expand(context, layer, block)}};
+  extend(segments, attend(context, layer,
+                          {block.heads, block.heads, block.plain_dim + block.rotary_dim, block.value_dim, 0,
+                           context.model_args.rotary.score_gain}));
+  extend(segments, {project(out), context.exchanges.scatter});
+  return segments;
 }
 
 }  // namespace caravan::nn

@@ -2,12 +2,17 @@
 
 namespace caravan::nn {
 
-std::string in_layer(int layer, std::string_view suffix) { return fmt::format("model.layers.{}.{}", layer, suffix); }
+std::string Context::in_layer(int layer, std::string_view suffix) const {
+  const int ahead = layer - model.layer_count();
+  return ahead >= 0 && model_args.tensors.mtp_apart ? fmt::format("mtp.layers.{}.{}", ahead, suffix)
+                                                    : fmt::format("model.layers.{}.{}", layer, suffix);
+}
 
 Norm::Norm(const Context& context, const std::string& name, std::int64_t width, std::optional<float> epsilon)
-    : weight_(&context.parameters.declare({name + ".weight", {width}, Init::Ones})),
-      path_(context.path),
-      epsilon_(epsilon.value_or(context.model_args.norm_epsilon)) {}
+    : path_(context.path),
+      epsilon_(epsilon.value_or(context.model_args.norm_epsilon)),
+      offset_(epsilon ? 0 : context.model_args.norm_offset),
+      weight_(&context.parameters.declare({name + ".weight", {width}, offset_ == 0 ? Init::Ones : Init::Zeros})) {}
 
 at::Tensor Norm::backward(const at::Tensor& dy, const at::Tensor& x, const at::Tensor& residual) const {
   kernel().backward(dy, x, residual, dy);
@@ -29,6 +34,14 @@ Segment project(const Linear& linear) {
   return {[linear](Flow& flow, const MicroBatch& /*batch*/) -> Backward {
     const at::Tensor x = std::exchange(flow.rows, linear.forward(flow.rows));
     return [=](Flow& gradient, WeightQueue& later) { gradient.rows = linear.backward(gradient.rows, x, later); };
+  }};
+}
+
+Segment scale(double factor) {
+  if (factor == 1) return {};
+  return {[factor](Flow& flow, const MicroBatch& /*batch*/) -> Backward {
+    flow.rows.mul_(factor);
+    return [=](Flow& gradient, WeightQueue& /*later*/) { gradient.rows = gradient.rows.mul(factor); };
   }};
 }
 

@@ -29,6 +29,11 @@ struct Exchanges {
   /// Rows to their experts' ranks, and back.
   Segment dispatch;
   Segment combine;
+  /// From this context-parallel rank's tokens with all heads, to all tokens with its share of each row; and back.
+  Segment to_heads;
+  Segment to_tokens;
+  /// As `sum`, over those ranks.
+  Segment sum_sequences;
 };
 
 /// What all the layers of a rank share. The parameters and the banks must outlive the segments.
@@ -55,13 +60,20 @@ struct Context {
   int redundant_experts = 0;
   Exchanges exchanges;
 
+  /// Its place among the ranks that each have a stretch of every sequence.
+  Share sequence;
+
+  /// For that stretch.
   kernels::Rope rope;
+
+  /// "model.layers.3.SUFFIX". The numbers go on into the MTP layers.
+  std::string in_layer(int layer, std::string_view suffix) const;
 };
 
 /// An RMS norm with its weight.
 class Norm {
  public:
-  /// Without an `epsilon` it takes the config's.
+  /// With an `epsilon` it is a plain one, whatever the config says of its norms.
   Norm(const Context& context, const std::string& name, std::int64_t width, std::optional<float> epsilon = {});
 
   /// A `residual` is first added to x, in place.
@@ -70,31 +82,31 @@ class Norm {
   }
   /// Replaces `dy` by the gradient of x, plus `residual` if that is given, and returns it.
   at::Tensor backward(const at::Tensor& dy, const at::Tensor& x, const at::Tensor& residual = {}) const;
-  kernels::RmsNorm kernel() const { return {path_, weight_->value, epsilon_, weight_->gradient}; }
+  kernels::RmsNorm kernel() const { return {path_, weight_->value, epsilon_, weight_->gradient, offset_}; }
 
  private:
-  const Parameter* weight_;
   kernels::Path path_;
   float epsilon_;
+  float offset_;
+  const Parameter* weight_;
 };
 
 /// Starts a block: the rows become the normalised hidden states. Rows that the block before has left are added first.
 Segment normalize(const Context& context, const std::string& name);
 /// The rows pass through `linear`.
 Segment project(const Linear& linear);
+/// Multiplies the rows. Empty for 1.
+Segment scale(double factor);
 /// Ends a block that no other follows at once: the rows are added to the hidden states.
 Segment add_to_residual();
 
-Segments embedding(const Context& context);
 // These leave their output in the rows.
 Segments attention(const Context& context, int layer, const model::Attention& block);
 Segments attention(const Context& context, int layer, const model::LatentAttention& block);
+Segments attention(const Context& context, int layer, const model::DeltaNet& block);
 Segments feed_forward(const Context& context, int layer, const model::Mlp& block);
 Segments feed_forward(const Context& context, int layer, const model::Moe& block);
-/// The final norm, the logits and the loss. Its backward pass needs no incoming gradient.
-Segments head(const Context& context);
 
-/// "model.layers.3.SUFFIX"
-std::string in_layer(int layer, std::string_view suffix);
+inline void extend(Segments& segments, Segments more) { std::ranges::move(more, std::back_inserter(segments)); }
 
 }  // namespace caravan::nn

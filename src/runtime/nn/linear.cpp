@@ -4,30 +4,40 @@
 
 namespace caravan::nn {
 
-Linear::Linear(const Context& context, const std::vector<Part>& parts, std::int64_t in, bool bias, Cut cut)
+Linear::Linear(const Context& context, const std::vector<Part>& parts, std::int64_t in, bool bias, Cut cut, Role role)
     : path_(context.path) {
   const Share rows = cut == Cut::Output ? context.tensor : Share{};
   const Share columns = cut == Cut::Input ? context.tensor : Share{};
   const std::optional<Lora>& lora = context.model_args.lora;
+  Parameters& parameters = context.parameters;
   std::vector<Piece> weights;
   std::vector<Piece> biases;
   std::int64_t out = 0;
   for (const Part& part : parts) {
-    Piece& weight = weights.emplace_back(Piece{part.name + ".weight", {part.out, in}, Init::Normal, rows});
+    Piece weight{.name = part.name + ".weight",
+                 .shape = {part.out, in},
+                 .share = rows,
+                 .is_projection = role == Role::Projection};
     if (cut == Cut::Input) weight.share = columns, weight.cut_dimension = 1;
-    if (!part.other_name.empty()) weight.stacked = {part.other_name + ".weight", weight.shape};
-    biases.push_back({part.name + ".bias", {part.out}, Init::Zeros, rows});
-    if (lora && lora->adapts(part.name)) {
+    if (!part.other_name.empty()) weight.places = {{part.other_name + ".weight", weight.shape}};
+    std::ranges::move(in_sections(weight, part.sections), std::back_inserter(weights));
+    std::ranges::move(in_sections({part.name + ".bias", {part.out}, Init::Zeros, rows}, part.sections),
+                      std::back_inserter(biases));
+    if (lora && role == Role::Projection && lora->adapts(part.name)) {
       // The matrix that is not cut gets a part of its gradient on each rank, and its holders sum those.
-      const Piece down{part.name + ".lora_A.weight", {lora->rank, in}, Init::Uniform, columns, 1};
-      const Piece up{part.name + ".lora_B.weight", {part.out, lora->rank}, Init::Zeros, rows};
-      adapters_.push_back({&context.parameters.declare_adapter(down), &context.parameters.declare_adapter(up), out});
+      const Piece down = as_adapter({part.name + ".lora_A.weight", {lora->rank, in}, Init::Uniform, columns, 1});
+      const Piece up = as_adapter({part.name + ".lora_B.weight", {part.out, lora->rank}, Init::Zeros, rows});
+      adapters_.push_back({&parameters.declare_adapter(down.held_shape(), {down}, Sharing::Split),
+                           &parameters.declare_adapter(up.held_shape(), in_sections(up, part.sections), Sharing::Split),
+                           out});
       scale_ = lora->alpha / lora->rank;
     }
     out += rows.count(part.out);
   }
-  weight_ = &context.parameters.declare({out, columns.count(in)}, weights, Sharing::Split);
-  if (bias) bias_ = &context.parameters.declare({out}, biases, Sharing::Split);
+  const Sharing sharing =
+      role == Role::Router && context.model_args.freezes_routers ? Sharing::Untrained : Sharing::Split;
+  weight_ = &parameters.declare({out, columns.count(in)}, weights, sharing);
+  if (bias) bias_ = &parameters.declare({out}, biases, sharing);
   if (columns.index > 0) bias_ = nullptr;  // partial sums need it once
 }
 
@@ -46,20 +56,21 @@ at::Tensor Linear::forward(const at::Tensor& x) const {
 }
 
 at::Tensor Linear::forward_to_fp32(const at::Tensor& x) const {
-  return kernels::matmul_to_fp32(path_, x, weight_->value.t());
+  const at::Tensor y = kernels::matmul_to_fp32(path_, x, weight_for(x).t());
+  return bias_ != nullptr ? y.add_(bias_->value) : y;
 }
 
 at::Tensor Linear::backward(const at::Tensor& dy, const at::Tensor& x, WeightQueue& later, at::Tensor dx) const {
-  if (!weight_->frozen) {
+  if (weight_->gradient.defined()) {
     later.add([path = path_, weight = weight_, bias = bias_, dy, x] {
       kernels::add_matmul(path, weight->gradient, dy.t(), x);
       if (bias != nullptr) bias->gradient.add_(dy.sum(0, false, at::kFloat));
     });
   }
   if (dx.defined()) {
-    kernels::add_matmul(path_, dx, dy, weight_->value);
+    kernels::add_matmul(path_, dx, dy, weight_for(x));
   } else {
-    dx = kernels::matmul(path_, dy, weight_->value);
+    dx = kernels::matmul(path_, dy, weight_for(x));
   }
   for (const Adapter& adapter : adapters_) {
     const at::Tensor dpart = adapter.columns_of(dy);

@@ -19,15 +19,21 @@ class Linear {
     std::int64_t out;
     /// What transformers calls it in memory, if checkpoints have another name.
     std::string other_name;
+    /// If its output is several things side by side, each of which has heads: their sizes.
+    Shape sections;
   };
   /// What tensor parallelism cuts. With the input cut, the result is a partial sum.
   enum class Cut { Nothing, Output, Input };
 
-  Linear(const Context& context, const std::vector<Part>& parts, std::int64_t in, bool bias, Cut cut);
+  /// Only a projection takes an adapter, or Muon.
+  enum class Role { Projection, Gate, Router };
+
+  Linear(const Context& context, const std::vector<Part>& parts, std::int64_t in, bool bias, Cut cut,
+         Role role = Role::Projection);
   Linear(const Context& context, const Parameter& weight);
 
   at::Tensor forward(const at::Tensor& x) const;
-  /// The GEMM alone, unrounded: for a layer with neither a bias nor an adapter.
+  /// Unrounded: for a layer without an adapter.
   at::Tensor forward_to_fp32(const at::Tensor& x) const;
   /// Returns the gradient of x. If `dx` is given, it adds the gradient to that.
   at::Tensor backward(const at::Tensor& dy, const at::Tensor& x, WeightQueue& later, at::Tensor dx = {}) const;
@@ -42,6 +48,9 @@ class Linear {
     at::Tensor columns_of(const at::Tensor& y) const { return y.narrow(1, first_column, up->shape[0]); }
   };
   at::Tensor compress(const Adapter& adapter, const at::Tensor& x) const;
+
+  /// A frozen router's is kept in fp32.
+  at::Tensor weight_for(const at::Tensor& x) const { return weight_->value.to(x.scalar_type()); }
 
   const Parameter* weight_;
   const Parameter* bias_ = nullptr;

@@ -6,6 +6,7 @@
 
 #include "model/family.h"
 #include "runtime/kernels/path.h"
+#include "runtime/kernels/simd/rows.h"
 
 namespace caravan::nn {
 
@@ -24,12 +25,27 @@ struct Lora {
   int rank = 0;
   /// An adapter's result is multiplied by alpha / rank.
   double alpha = 0;
-  /// Such as "q_proj"; empty for every projection. Routers and routed experts take no adapter.
+  /// Such as "q_proj"; empty for every projection but those of routed experts.
   std::vector<std::string> targets;
 
   /// `module` is a full name, such as "model.layers.0.self_attn.q_proj".
   bool adapts(std::string_view module) const;
+  bool adapts_experts() const;
 };
+
+/// The weights of the loss's terms beside the cross-entropy.
+struct Objective {
+  double z_loss = 0;
+  double router_z_loss = 0;
+  /// Of the MTP layers' mean cross-entropy.
+  double mtp = 0;
+  /// Of the divergence from a teacher, which the cross-entropy loses.
+  double distillation = 0;
+  double temperature = 1;
+};
+
+/// What a model is run for.
+enum class Purpose { Training, Evaluating, Teaching };
 
 /// A model's numerics and tensor names as the layers use them, with what the run changes in them.
 struct ModelArgs {
@@ -51,6 +67,12 @@ struct ModelArgs {
   std::optional<std::int64_t> pad_token;
   /// If set, the model is frozen and adapters are trained.
   std::optional<Lora> lora;
+  float norm_offset = 0;
+  std::optional<kernels::simd::Clamp> clamp;
+  model::Multipliers multipliers;
+  Objective objective;
+  bool freezes_routers = false;
+  Purpose purpose = Purpose::Training;
 };
 
 /// Refuses, by name, a family or a setting that the trainer does not implement. Some rotary scalings depend on `seq`.

@@ -21,8 +21,9 @@ constexpr std::int64_t kShardAlignment = 64;
 /// `members` share a unit and a kind of sharing.
 Bucket allocate_together(std::vector<Parameter*> members, at::Device device, at::ScalarType type, int holders) {
   const Parameter& first = *members.front();
-  Bucket bucket{.sharing = first.sharing, .unit = first.unit, .parameter = &first};
+  Bucket bucket{.sharing = first.sharing, .unit = first.unit};
   std::stable_partition(members.begin(), members.end(), std::mem_fn(&Parameter::decays));
+  bucket.parameters.assign(members.begin(), members.end());
   std::int64_t size = 0;
   for (const Parameter* parameter : members) {
     size += round_up(element_count(parameter->shape), kCacheLine);
@@ -72,6 +73,22 @@ at::Tensor Piece::slice_of(const at::Tensor& whole) const {
   return whole.view(shape).narrow(cut_dimension, share.first(length), share.count(length));
 }
 
+std::vector<Piece> in_sections(const Piece& whole, const Shape& rows) {
+  if (rows.size() <= 1) return {whole};
+  const std::int64_t width = element_count(whole.shape) / whole.shape.front();
+  std::vector<Piece> sections;
+  std::int64_t first = 0;
+  for (const std::int64_t count : rows) {
+    Piece& section = sections.emplace_back(whole);
+    section.name += '.' + std::to_string(sections.size());
+    section.shape.front() = count;
+    section.places = {{whole.name, whole.shape, first * width}};
+    section.is_saved_in_place = true;
+    first += count;
+  }
+  return sections;
+}
+
 Parameter& Parameters::declare(Shape shape, std::vector<Piece> pieces, Sharing sharing) {
   if (sharing == Sharing::Tied) {
     const auto known = std::ranges::find(all_, pieces.front().name,
@@ -82,9 +99,8 @@ Parameter& Parameters::declare(Shape shape, std::vector<Piece> pieces, Sharing s
   return all_.emplace_back(Parameter{std::move(shape), std::move(pieces), sharing, unit_, freezing_});
 }
 
-const Parameter& Parameters::declare_adapter(Piece piece) {
-  piece.required = false;
-  Parameter& parameter = declare(piece, Sharing::Split);
+Parameter& Parameters::declare_adapter(Shape shape, std::vector<Piece> pieces, Sharing sharing) {
+  Parameter& parameter = declare(std::move(shape), std::move(pieces), sharing);
   parameter.frozen = false;
   return parameter;
 }
@@ -93,17 +109,23 @@ Parameter& Parameters::declare(const Piece& piece, Sharing sharing) {
   return declare(piece.held_shape(), {piece}, sharing);
 }
 
-void Parameters::allocate(at::Device device, at::ScalarType type, const std::function<int(Sharing)>& holders) {
+void Parameters::allocate(at::Device device, at::ScalarType type, const std::function<int(Sharing)>& holders,
+                          bool muon) {
+  const auto takes_muon = [&](const Parameter& parameter) {
+    return muon && !parameter.frozen && parameter.pieces.front().is_projection;
+  };
   std::vector<std::vector<Parameter*>> groups;
-  std::map<std::tuple<int, Sharing, bool>, std::size_t> places;
+  std::map<std::tuple<int, Sharing, bool, bool>, std::size_t> places;
   for (Parameter& parameter : all_) {
     const auto [place, is_new] =
-        places.try_emplace({parameter.unit, parameter.sharing, parameter.frozen}, groups.size());
+        places.try_emplace({parameter.unit, parameter.sharing, parameter.frozen, takes_muon(parameter)}, groups.size());
     const bool joins = !is_new && parameter.sharing != Sharing::Expert;
     (joins ? groups[place->second] : groups.emplace_back()).push_back(&parameter);
   }
-  for (const auto& group : groups)
+  for (const auto& group : groups) {
     buckets_.push_back(allocate_together(group, device, type, holders(group.front()->sharing)));
+    buckets_.back().takes_muon = takes_muon(*group.front());
+  }
 }
 
 bool is_vacant(const at::Tensor& tensor) { return !tensor.storage().data_ptr(); }
@@ -125,6 +147,7 @@ at::Tensor draw(const Piece& piece, std::uint64_t seed, double standard_deviatio
     case Init::Uniform: whole.uniform_(-bound, bound, generator); break;
     case Init::Ones: whole.fill_(1); break;
     case Init::Zeros: whole.zero_(); break;
+    case Init::LogRate: whole.uniform_(0.01, 16, generator).log_(); break;
   }
   if (piece.zero_row) whole.view(piece.shape)[*piece.zero_row].zero_();
   return piece.slice_of(whole).reshape(-1);

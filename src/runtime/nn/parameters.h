@@ -14,8 +14,9 @@ namespace caravan::nn {
 using Shape = std::vector<std::int64_t>;
 std::int64_t element_count(const Shape& shape);
 
-/// `Uniform` lies within one over the root of a row's length, as PEFT starts an adapter.
-enum class Init { Normal, Ones, Zeros, Uniform };
+/// `Uniform` lies within one over the root of a row's length, as PEFT starts an adapter. `LogRate` is the logarithm of
+/// a rate of decay between 0.01 and 16.
+enum class Init { Normal, Ones, Zeros, Uniform, LogRate };
 
 /// One of some nearly equal parts.
 struct Share {
@@ -24,17 +25,23 @@ struct Share {
 
   std::int64_t first(std::int64_t whole) const { return whole * index / of; }
   std::int64_t count(std::int64_t whole) const { return whole * (index + 1) / of - first(whole); }
+  /// Along the first dimension. An undefined tensor stays so.
+  at::Tensor part_of(const at::Tensor& whole) const {
+    return whole.defined() ? whole.narrow(0, first(whole.size(0)), count(whole.size(0))) : whole;
+  }
+};
+
+/// Where a piece's values lie in a tensor of another name.
+struct Place {
+  std::string name;
+  Shape shape;
+  std::int64_t offset = 0;
+  /// For each of the piece's dimensions. Empty if it lies there in its own order.
+  Shape strides;
 };
 
 /// A tensor as Hugging Face names it, or a slice of one. Names are the same under every layout.
 struct Piece {
-  /// Where the same values lie in a checkpoint that keeps transformers' own names, and stacks a layer's experts.
-  struct Stacked {
-    std::string name;
-    Shape shape;
-    std::int64_t offset = 0;
-  };
-
   std::string name;
   /// Of the whole tensor.
   Shape shape;
@@ -43,14 +50,29 @@ struct Piece {
   Share share;
   int cut_dimension = 0;
   std::optional<std::int64_t> zero_row;
-  std::optional<Stacked> stacked;
+  /// Where else a stored model may have it.
+  std::vector<Place> places;
+  /// Its name is Caravan's own, and a model is saved with it in the first of those.
+  bool is_saved_in_place = false;
   /// Whether a stored model must have it.
   bool required = true;
+  /// It is a projection inside a layer, which is what Muon is for.
+  bool is_projection = false;
 
   Shape held_shape() const;
   /// A view of this rank's slice of the whole tensor.
   at::Tensor slice_of(const at::Tensor& whole) const;
 };
+
+/// No stored model has it, and it counts as a projection.
+inline Piece as_adapter(Piece piece) {
+  piece.required = false;
+  piece.is_projection = true;
+  return piece;
+}
+
+/// `whole` as pieces of so many rows each, which tensor parallelism then cuts one by one.
+std::vector<Piece> in_sections(const Piece& whole, const Shape& rows);
 
 /// Which ranks hold copies of a parameter, and so sum its gradient.
 enum class Sharing {
@@ -93,8 +115,9 @@ struct Bucket {
   std::int64_t decay_end = 0;
   Sharing sharing = Sharing::Whole;
   int unit = 0;
-  /// The first that it holds.
-  const Parameter* parameter = nullptr;
+  std::vector<const Parameter*> parameters;
+  /// They are projections, and Muon updates them.
+  bool takes_muon = false;
 };
 
 /// A rank's parameters. Declaring them costs no memory, so a model of any size can be checked against its files.
@@ -109,11 +132,11 @@ class Parameters {
 
   /// Those that are declared from now on are frozen, unless they are adapters.
   void freeze() { freezing_ = true; }
-  const Parameter& declare_adapter(Piece piece);
+  Parameter& declare_adapter(Shape shape, std::vector<Piece> pieces, Sharing sharing);
 
   /// Gives every parameter its value and gradient. All but the untrained ones are vacant, since under ZeRO there may
   /// be no room for them together. `holders` says how many ranks hold each kind.
-  void allocate(at::Device device, at::ScalarType type, const std::function<int(Sharing)>& holders);
+  void allocate(at::Device device, at::ScalarType type, const std::function<int(Sharing)>& holders, bool muon = false);
 
   /// In the order in which they were declared.
   const std::vector<Bucket>& buckets() const { return buckets_; }

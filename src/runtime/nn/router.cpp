@@ -8,25 +8,32 @@
 namespace caravan::nn {
 namespace {
 
-int sparse_layers(const model::Model& model) {
-  return static_cast<int>(std::ranges::count_if(
-      model.layers, [](const model::Layer& layer) { return std::holds_alternative<model::Moe>(layer.back()); }));
+double sparse_layers(const model::Model& model) {
+  const auto is_sparse = [](const model::Layer& layer) { return std::holds_alternative<model::Moe>(layer.back()); };
+  return static_cast<double>(std::ranges::count_if(model.layers, is_sparse) +
+                             std::ranges::count_if(model.mtp_layers, is_sparse));
+}
+
+Linear::Part gate_of(const Context& context, int layer, const model::Moe& shape) {
+  const model::TensorNames& names = context.model_args.tensors;
+  return {context.in_layer(layer, fmt::format("{}.{}", names.moe_block, names.router)), shape.experts,
+          context.in_layer(layer, fmt::format("{}.{}", names.loaded_block, names.loaded_router))};
 }
 
 class Router {
  public:
   Router(const Context& context, const ExpertBank& bank, const model::Moe& shape)
-      : gate_(context,
-              {{in_layer(bank.layer(), fmt::format("{}.gate", context.model_args.tensors.moe_block)), shape.experts,
-                in_layer(bank.layer(), "mlp.gate")}},
-              context.model.hidden, false, Linear::Cut::Nothing),
+      : gate_(context, {gate_of(context, bank.layer(), shape)}, context.model.hidden, shape.bias, Linear::Cut::Nothing,
+              Linear::Role::Router),
         bank_(&bank),
         tokens_(context.tensor),
         slices_(context.expert_tensor.of),
         capacity_factor_(context.model_args.capacity_factor),
         balancing_{static_cast<double>(shape.experts) / context.seq / context.seq / context.global_batch /
                        sparse_layers(context.model),
-                   context.model_args.aux_loss} {
+                   context.model_args.aux_loss},
+        z_scale_(context.model_args.objective.router_z_loss / context.seq / context.global_batch /
+                 sparse_layers(context.model)) {
     const model::Router& gating = context.model_args.gating;
     kernel_ = {.path = context.path,
                .top_k = static_cast<int>(shape.top_k),
@@ -35,7 +42,8 @@ class Router {
                .scale = static_cast<float>(gating.scale),
                .groups = static_cast<int>(gating.groups.count),
                .open_groups = static_cast<int>(gating.groups.chosen),
-               .seq = context.seq};
+               .seq = context.seq / context.sequence.of,
+               .groups_by_best = gating.groups_by_best};
   }
 
   Backward operator()(Flow& flow, const MicroBatch& batch) const {
@@ -43,8 +51,12 @@ class Router {
     kernels::Router kernel = kernel_;
     kernel.sequences = batch.tokens_T.numel() / kernel.seq;
     kernel.first_token = tokens_.first(batch.tokens_T.numel());
+    const at::Tensor logits = gate_.forward_to_fp32(x);
+    // ST-MoE's z-loss (arXiv 2202.08906) is the mean of the logits' squared log-sum-exp.
+    const at::Tensor dz =
+        z_scale_ > 0 ? logits.softmax(1).mul_(logits.logsumexp(1, true).mul_(2 * z_scale_)) : at::Tensor();
     const kernels::Router::Routed routed =
-        kernel.forward(gate_.forward_to_fp32(x), bank_->bias() != nullptr ? bank_->bias()->value : at::Tensor());
+        kernel.forward(logits, bank_->bias() != nullptr ? bank_->bias()->value : at::Tensor());
     flow.routes = bank_->slot_table().routes_of(kernel.path, within_capacity(routed));
     flow.weights =
         slices_ == 1 ? routed.weights : routed.weights.unsqueeze(2).expand({-1, -1, slices_}).contiguous().flatten(1);
@@ -56,7 +68,7 @@ class Router {
       const at::Tensor dweights = slices_ == 1 ? gradient.weights : gradient.weights.unflatten(1, {-1, slices_}).sum(2);
       const auto [dlogits, balance_T] = kernel.backward(routed, dweights, balancing_, x.scalar_type());
       tally->balance.add_(balance_T.sum());
-      gate_.backward(dlogits, x, later, gradient.rows);
+      gate_.backward(dz.defined() ? dlogits.add_(dz) : dlogits, x, later, gradient.rows);
     };
   }
 
@@ -75,6 +87,7 @@ class Router {
   int slices_;
   std::optional<double> capacity_factor_;
   kernels::Router::Balancing balancing_;
+  double z_scale_;
   kernels::Router kernel_{};
 };
 

@@ -40,6 +40,8 @@ struct Flow {
   at::Tensor sums;
   /// A block's input, while the rows pass through the first of two branches that read it.
   at::Tensor aside;
+  /// Between a block's projection and its attention, in place of the rows: THK views, such as queries, keys and values.
+  std::vector<at::Tensor> heads;
 };
 
 /// A rank's share of a step's figures. Summed over all ranks, the losses are means over the global batch.
@@ -48,10 +50,19 @@ struct Tally {
   at::Tensor balance;
   /// By layer, how often each expert was chosen.
   std::map<int, at::Tensor> loads;
+  /// The cross-entropy of the MTP layers, as a mean over them; and the divergence from a teacher.
+  at::Tensor ahead;
+  at::Tensor divergence;
+};
+
+/// What a teacher made of a micro-batch: its logits are the product of these two.
+struct Lesson {
+  at::Tensor x_TD;
+  at::Tensor weight_VD;
 };
 
 struct MicroBatch {
-  /// All of its tokens, also under sequence parallelism.
+  /// This context-parallel rank's part of each sequence. All of that, also under sequence parallelism.
   at::Tensor tokens_T;
   /// Negative where a token has no loss.
   at::Tensor targets_T;
@@ -59,10 +70,16 @@ struct MicroBatch {
   std::int64_t first_sample = 0;
   /// One over the number of targets with a loss in the global batch.
   double token_weight = 0;
+  /// Of the whole sequences.
   kernels::Documents documents;
   /// False in an evaluation, which has no dropout and no backward pass.
   bool training = true;
   Tally* tally = nullptr;
+  /// A row for each MTP layer, one token further on each time.
+  at::Tensor later_tokens_LT;
+  at::Tensor later_targets_LT;
+  /// A teacher's head fills it, and its student's reads it.
+  std::shared_ptr<Lesson> lesson;
 };
 
 /// Takes the weight gradients of a backward pass, because only the input gradients hold up the chunk before. Work that

@@ -28,6 +28,15 @@ int saves_after(int step, const TrainInput& input) {
   return every ? (steps - 1) / *every - step / *every + 1 : std::min(steps - step, 2);
 }
 
+bool is_milestone(int step, const TrainInput& input) {
+  return input.request->milestone_every && step % *input.request->milestone_every == 0;
+}
+
+int milestones_after(int step, const TrainInput& input) {
+  const std::optional<int> every = input.request->milestone_every;
+  return every ? input.run.recipe.steps / *every - step / *every : 0;
+}
+
 void require(const fs::path& folder, Bytes needed, const std::string& purpose, const std::string& remedy) {
   const std::optional<Bytes> room = train::free_room(folder);
   if (!room || needed <= *room) return;
@@ -42,13 +51,14 @@ ResultSizes result_sizes(const TrainInput& input) {
   constexpr Bytes kReport{64 << 10};
   nn::Parameters whole_model;
   nn::declare_whole_model(input.run.model, input.run.model_args, whole_model);
-  const double saved_width = input.run.model_args.lora ? 4 : static_cast<double>(c10::elementSize(input.run.type));
+  const auto saved_width = static_cast<double>(c10::elementSize(input.save_type()));
   ResultSizes sizes{kManifest, kReport};
   whole_model.for_each_piece([&](const nn::Piece& piece, const nn::Parameter& parameter, const at::Tensor& /*values*/) {
     if (parameter.frozen) return;
     const auto count = static_cast<double>(nn::element_count(piece.shape));
+    const int moments = piece.is_projection && input.run.recipe.uses_muon() ? 1 : 2;
     sizes.checkpoint +=
-        (parameter.sharing == nn::Sharing::Untrained ? 1 : 3) * (Bytes(4 * count) + train::kHeaderEntry);
+        (parameter.sharing == nn::Sharing::Untrained ? 1 : 1 + moments) * (Bytes(4 * count) + train::kHeaderEntry);
     sizes.model += Bytes(saved_width * count) + train::kHeaderEntry;
   });
   return sizes;
@@ -66,6 +76,11 @@ void require_disk_room(const TrainInput& input, int step) {
 
   const fs::path folder = RunFolder::checkpoints_path(input.out);
   const bool beside_model = on_one_disk(folder, input.out);
+  if (const int milestones = milestones_after(step, input); milestones > 0) {
+    require(folder, (milestones + (step > 0 ? 0 : 1)) * sizes.checkpoint,
+            fmt::format("{} of {}", counted(milestones, "milestone"), to_string(sizes.checkpoint)),
+            ", raise --milestone-every,");
+  }
   const Bytes most =
       std::max(at_once * sizes.checkpoint, at_the_end * sizes.checkpoint + (beside_model ? sizes.model : Bytes()));
   require(beside_model ? fs::path(input.out) : folder, most - own * sizes.checkpoint,
@@ -109,7 +124,7 @@ Checkpointer::Due Checkpointer::due(int step) {
   if (!writing) settle();
   const std::optional<int> every = input_.steps_between_saves();
   const bool periodic = every ? step % std::max(*every, 1) == 0 : all.front().late && !writing;
-  return {input_.saves() && (periodic || stop), stop};
+  return {input_.saves() && (periodic || stop || is_milestone(step, input_)), stop};
 }
 
 bool Checkpointer::settle() {
@@ -127,8 +142,10 @@ bool Checkpointer::save(train::Trainer& trainer, const Request& request, bool wa
   for (train::Fragment& fragment : state) {
     fragment.values = fragment.values.to(at::kCPU, at::kFloat, /*non_blocking=*/false, /*copy=*/!wait);
   }
-  writer_.start(state, {request.step, describe_run(input_, planned_.run, trainer.balance_to_save(), request.detector),
-                        request.retention, logger_ != nullptr ? logger_->metrics_flusher() : nullptr});
+  const int step = request.progress.step;
+  writer_.start(
+      state, {step, describe_run(input_, planned_.run, trainer.balance_to_save(), request.progress), request.retention,
+              logger_ != nullptr ? logger_->metrics_flusher() : nullptr, is_milestone(step, input_)});
   state.clear();
   if (wait) writer_.wait();
   stall_ = stopwatch.elapsed();

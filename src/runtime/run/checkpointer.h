@@ -1,7 +1,7 @@
 #pragma once
 
 #include "runtime/run/logger.h"
-#include "runtime/run/train_input.h"
+#include "runtime/run/resume.h"
 #include "runtime/train/checkpoint_writer.h"
 
 namespace caravan::run {
@@ -22,8 +22,7 @@ class Checkpointer {
   Due due(int step);
 
   struct Request {
-    int step = 0;
-    Json detector;
+    Progress progress;
     train::Retention retention;
   };
   /// Starts a checkpoint; with `wait`, also ends it. Returns whether all that it waited for was written.

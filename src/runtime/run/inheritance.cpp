@@ -131,7 +131,7 @@ GivenSettings Inheritance::still_meant() const {
   const auto differs = [&](auto field) {
     return request_.has(field) ? (*request_).*field != (*earlier_).*field : reset_.has(field);
   };
-  if (request_->steps || request_->epochs) drop(&Train::steps, &Train::epochs);
+  if (request_->steps || request_->epochs || request_->tokens) drop(&Train::steps, &Train::epochs, &Train::tokens);
   if (differs(&Train::method)) drop(&Train::lora_rank, &Train::lora_alpha, &Train::lora_targets);
   if (differs(&Train::device)) drop(&Train::kernels, &Train::cluster, &Train::threads);
   if (differs(&Train::precision)) drop(&Train::kernels);
@@ -187,8 +187,11 @@ std::vector<std::string> Inheritance::accept_changes(GivenSettings now, const Tr
   const train::Recipe recipe = stored_recipe(*checkpoint_, input);
   GivenSettings before = earlier_;
   before.fill(&Train::warmup, recipe.warmup).set(&Train::ranks, ranks_of(*checkpoint_));
-  before.set(&Train::steps, recipe.steps).clear(&Train::epochs);
-  now.set(&Train::ranks, input.run.job.gpus).set(&Train::steps, input.run.recipe.steps).clear(&Train::epochs);
+  before.set(&Train::steps, recipe.steps).clear(&Train::epochs).clear(&Train::tokens);
+  now.set(&Train::ranks, input.run.job.gpus)
+      .set(&Train::steps, input.run.recipe.steps)
+      .clear(&Train::epochs)
+      .clear(&Train::tokens);
   // Release 0.1.0 stored only what was typed, and nothing can tell the defaults that stood for these.
   if (!request_->aux_loss) before.fill(&Train::aux_loss, now->aux_loss);
   if (!request_->eval_every) before.fill(&Train::eval_every, now->eval_every);

@@ -24,6 +24,7 @@ Json settings_json(const train::Run& run, const Watching& watching, bool on_gpu)
                        {"precision", run.type == at::kBFloat16 ? "bf16" : "fp32"},
                        {"device", on_gpu ? "cuda" : "cpu"},
                        {"lora", lora_json(run.model_args.lora)},
+                       {"optimizer", name_of(recipe.optimizer)},
                        {"lr", recipe.learning_rate},
                        {"lr_schedule", name_of(recipe.schedule)},
                        {"warmup", recipe.warmup},
@@ -145,6 +146,14 @@ void Logger::add(int step, const train::StepResult& result, const Evaluation& ev
                                {"system/peak_memory_bytes", result.peak_memory.value()}};
   if (run.model.experts() > 0)
     scalars.insert(scalars.end(), {{"experts/aux_loss", result.balance_loss}, {"experts/imbalance", result.imbalance}});
+  if (!run.model.mtp_layers.empty()) {
+    line.set("mtp_loss", result.mtp_loss);
+    scalars.emplace_back("train/mtp_loss", result.mtp_loss);
+  }
+  if (run.teacher) {
+    line.set("distill_loss", result.distillation_loss);
+    scalars.emplace_back("train/distill_loss", result.distillation_loss);
+  }
   if (evaluation.loss) {
     line.set("validation_loss", evaluation.loss).set("evaluation_time_s", evaluation.time);
     scalars.emplace_back("validation/loss", *evaluation.loss);

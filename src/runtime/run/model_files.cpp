@@ -11,9 +11,10 @@
 #include "data/tokenizer.h"
 #include "model/hub.h"
 #include "runtime/nn/chunk.h"
+#include "runtime/run/model_config.h"
 #include "runtime/run/resume.h"
 #include "runtime/run/run_folder.h"
-#include "runtime/run/train_input.h"
+#include "runtime/run/stop_tokens.h"
 #include "runtime/train/checkpoint.h"
 
 namespace caravan::run {
@@ -36,7 +37,8 @@ std::string quantiser(const Field& config) {
 std::vector<std::string> check_weights(const model::Config& config, const TrainInput& input) {
   const auto refuse_quantised = [&] {
     throw InputError(
-        "{} is quantised{}, and the trainer reads only F32, BF16, F16 and F64. Name the model that it was "
+        "{} is quantised{}, and of such forms the trainer reads only FP8 in blocks and gpt-oss's MXFP4. Name the model "
+        "that it was "
         "made from",
         config.name, quantiser(config.fields));
   };
@@ -50,35 +52,83 @@ std::vector<std::string> check_weights(const model::Config& config, const TrainI
     return input.weights->check(whole_model);
   } catch (const InputError&) {
     // Weights that were converted back often keep their config, so that alone proves nothing.
-    if (config.fields["quantization_config"].present()) refuse_quantised();
+    if (config.fields["quantization_config"].present() && !input.weights->is_quantised()) refuse_quantised();
     throw;
   }
 }
 
+Field config_of(const TrainInput& input) { return Field::parse_json(input.config_json, "MODEL"); }
+
 void untie_head(TrainInput& input) {
   input.run.model.tied_embeddings = false;
-  const Field config = Field::parse_json(input.config_json, "MODEL");
-  input.config_json = Field::parse_json(R"({"tie_word_embeddings": false})", "changes").over(config).to_json();
+  input.config_json = changed(config_of(input), Json::object({{"tie_word_embeddings", false}})).to_json();
   input.warnings.emplace_back(
       "the config ties the head to the embedding, but the stored ones differ; as in transformers, they stay apart");
 }
 
-/// A run goes on as it began, and release 0.1.0 tied the head whatever was stored.
+/// The config of the run that is resumed, which goes on as it began. Release 0.1.0 tied the head whatever was stored,
+/// and left MTP layers out.
+std::optional<model::Config> earlier_config(const TrainSettings& given) {
+  const auto checkpoint = given.fresh ? std::nullopt : newest_checkpoint(given.out);
+  return checkpoint ? std::optional(SavedRun(*checkpoint).config()) : std::nullopt;
+}
+
 bool began_tied(const TrainSettings& given) {
-  if (given.fresh) return false;
-  const auto checkpoint = newest_checkpoint(given.out);
-  if (!checkpoint) return false;
-  const Field config = checkpoint->run()["config"];
-  return Field::parse_json(config.text(), config.where())["tie_word_embeddings"].flag(true);
+  const auto config = earlier_config(given);
+  return config && config->fields["tie_word_embeddings"].flag(true);
+}
+
+bool trains_mtp_layers(const TrainInput& input) {
+  const TrainSettings& given = *input.request;
+  const auto earlier = earlier_config(given);
+  // An adapter cannot hold them, and its base keeps its own.
+  return given.mtp && given.method == framework::Method::Full &&
+         input.run.model_args.purpose == nn::Purpose::Training &&
+         !(earlier && model::read_model(*earlier).mtp_layers.empty());
+}
+
+void leave_out_mtp_layers(TrainInput& input) {
+  if (!std::exchange(input.run.model.mtp_layers, {}).empty())
+    input.config_json = without_mtp_layers(config_of(input)).to_json();
+}
+
+void follow_stored_mtp_layers(TrainInput& input) {
+  train::Run& run = input.run;
+  if (!has_mtp_layers(*input.weights)) {
+    if (!run.model.mtp_layers.empty())
+      input.warnings.emplace_back(
+          "the config names multi-token-prediction layers, but the weights have none, so they are left out");
+    leave_out_mtp_layers(input);
+  } else if (run.model.mtp_layers.empty() && run.model_args.tensors.mtp_apart && trains_mtp_layers(input)) {
+    // Qwen3-Next's weights have one that its config does not name.
+    const Field config = changed(config_of(input), Json::object({{"num_nextn_predict_layers", 1}}));
+    input.config_json = config.to_json();
+    run.model.mtp_layers = model::read_model({config}).mtp_layers;
+  }
+}
+
+/// MTP layers that are left out, or their copies of the vocabulary's tables, which the model's own stand for.
+bool is_of_mtp(const std::string& name, const model::Model& model) {
+  constexpr std::string_view kLayers = "model.layers.";
+  const bool follows_layers =
+      name.starts_with(kLayers) && std::strtol(name.c_str() + kLayers.size(), nullptr, 10) >= model.layer_count();
+  const bool is_table = name.ends_with("embed_tokens.weight") || name.ends_with("shared_head.head.weight");
+  return (follows_layers || name.starts_with("mtp.")) && (model.mtp_layers.empty() || is_table);
 }
 
 void read_weights(const model::Config& config, const std::string& folder, TrainInput& input) {
-  input.weights = train::StoredWeights::open(folder);
+  input.weights = train::StoredWeights::open(folder, config.fields);
   if (!input.weights) return;
   train::Run& run = input.run;
   if (input.weights->holds("e_score_correction_bias")) run.model_args.router_bias = true;
   if (run.model.tied_embeddings && !input.weights->tie_head() && !began_tied(*input.request)) untie_head(input);
-  const std::vector<std::string> unused = check_weights(config, input);
+  follow_stored_mtp_layers(input);
+  std::vector<std::string> unused = check_weights(config, input);
+  if (has_mtp_layers(*input.weights))
+    std::erase_if(unused, [&](const std::string& name) { return is_of_mtp(name, run.model); });
+  const auto is_of_vision = [](const std::string& name) { return name.starts_with("model.visual."); };
+  if (std::erase_if(unused, is_of_vision) > 0 && run.model_args.purpose == nn::Purpose::Training)
+    input.warnings.emplace_back("the vision encoder is left out: the run trains and saves the text model alone");
   if (unused.empty()) return;
   input.warnings.push_back(fmt::format("the config has no use for {} in {}, such as {}",
                                        counted(std::ssize(unused), "tensor"), folder, quote(unused.front())));
@@ -123,10 +173,10 @@ void refuse_other_results(const fs::path& model) {
         "start from it, merge it into its base with PEFT's merge_and_unload",
         model.string());
   }
-  if (holds("checkpoint.json") || fs::exists(RunFolder::record_path(model), ignored)) {
+  if (fs::exists(RunFolder::record_path(model), ignored)) {
     throw InputError(
-        "MODEL {} is a run or a checkpoint, not a model. To resume the run, repeat its command; to start from its "
-        "result, name its final/ folder",
+        "MODEL {} is a run, not a model. To resume the run, repeat its command; to start from its result, name its "
+        "final/ folder, or one of those in checkpoints/ to take the optimizer's state too",
         model.string());
   }
 }
@@ -152,94 +202,34 @@ data::HubPart part_to_fetch(const TrainSettings& given) {
   return given.tokenizer ? data::HubPart::Weights : data::HubPart::WeightsAndTokenizer;
 }
 
-// A trained model must learn the tokens that end its data's answers, and `generate()` must stop at them.
-
-std::optional<fs::path> find_generation_config(const std::string& model_folder, const TrainInput& input) {
-  std::array folders{model_folder, input.tokenizer};
-  // Without weights, only the tokenizer gives ids their meaning.
-  if (!input.weights) std::ranges::reverse(folders);
-  for (const fs::path folder : folders) {
-    std::error_code ignored;
-    if (fs::path file = folder / "generation_config.json"; !folder.empty() && fs::exists(file, ignored)) return file;
-  }
-  return std::nullopt;
-}
-
-/// The settings that transformers takes from a config where there is no generation_config.json.
-Field special_tokens_of(const Field& config) {
-  std::vector<std::string> members;
-  for (const char* const key : {"bos_token_id", "eos_token_id", "pad_token_id"}) {
-    if (config[key].present()) members.push_back(fmt::format(R"("{}": {})", key, config[key].to_json()));
-  }
-  return Field::parse_json(fmt::format("{{{}}}", join(members)), config.source());
-}
-
-std::vector<std::int64_t> ids_in(const Field& field) {
-  std::vector<std::int64_t> ids;
-  for (const Field& id : field.is_list() || !field.present() ? field.items() : std::vector{field})
-    ids.push_back(id.integer({-1, std::numeric_limits<int>::max()}));
-  return ids;
-}
-
-/// `claimed` are those that the base is set to stop at.
-void require_trained_rows(const std::vector<std::int64_t>& claimed, const TrainInput& input) {
-  // <|im_end|> has 0.02 in SmolLM2-135M, and 0.19 in SmolLM2-135M-Instruct.
-  constexpr double kLeast = 0.03;
-  constexpr double kLeastForNewStop = 0.1;
-  const data::Contents& contents = input.data->contents();
-  if (contents.stop_tokens.empty()) return;
-  std::vector<int> tokens = contents.stop_tokens;
-  tokens.insert(tokens.end(), contents.added_tokens.begin(), contents.added_tokens.end());
-  const std::vector<double> distinctness = input.weights->distinctness(tokens);
-  for (std::size_t i = 0; i < tokens.size(); ++i) {
-    const bool stops = i < contents.stop_tokens.size();
-    if (distinctness[i] > (stops && std::ranges::count(claimed, tokens[i]) == 0 ? kLeastForNewStop : kLeast)) continue;
-    throw InputError(
-        "the answers' {} token, id {}, was never trained in {}, and LoRA leaves its rows of the embedding and the head "
-        "frozen, so the model would never {}. Use --method full, start from the instruction-tuned model, or give a "
-        "--chat-template with tokens that this model knows",
-        stops ? "stop" : "special", tokens[i], input.base.name, stops ? "stop" : "write it");
-  }
-}
-
-/// The text of the result's generation_config.json: the model's or else the tokenizer's, with the data's stop tokens
-/// added to `eos_token_id`. Empty if config.json says all that there is to say.
-///
-/// Refuses LoRA if answers have a stop token, or another special one, whose frozen row of the head was never trained.
-std::string settle_generation_config(const std::string& model_folder, TrainInput& input) {
-  const std::optional<fs::path> file = find_generation_config(model_folder, input);
-  std::string text = file ? read_text(*file) : "";
-  const Field settings =
-      file ? Field::parse_json(text, *file) : special_tokens_of(Field::parse_json(input.config_json, "MODEL"));
-  const std::vector<std::int64_t> before = ids_in(settings["eos_token_id"]);
-  if (input.run.model_args.lora) require_trained_rows(before, input);
-  std::vector<std::int64_t> stops = before;
-  for (const int token : input.data->contents().stop_tokens) {
-    if (std::ranges::count(stops, token) == 0) stops.push_back(token);
-  }
-  if (stops == before) return text;
-  if (input.run.model_args.lora) {
-    input.warnings.push_back(
-        fmt::format("the base does not stop at the data's stop token, id {}, and PEFT takes the base's settings: pass "
-                    "generate() the generation_config.json that is saved with the adapter",
-                    stops.back()));
-  }
-  // With that mark, transformers 4 would go back to the ids in config.json.
-  const Json changes = Json::object({{"eos_token_id", stops}, {"_from_model_config", false}});
-  return Field::parse_json(changes.on_one_line(), "changes").over(settings).to_json() + '\n';
-}
-
 }  // namespace
 
-ModelFiles::ModelFiles(const TrainSettings& given)
-    : model_(model::find_hub_id(given.model)),
+ModelFiles::ModelFiles(const TrainSettings& given, const std::optional<SavedRun>& parent)
+    : parent_(parent),
+      model_(model::find_hub_id(given.model)),
       tokenizer_(given.tokenizer_id()),
       from_scratch_(given.from_scratch),
       part_(part_to_fetch(given)),
-      record_(given.out, (model_ || tokenizer_) && resumes(given)),
-      config_(model_ ? config_at(*model_, record_.commit(*model_, part_)) : local_config(given.model)) {}
+      record_(given.out, (model_ || tokenizer_ || given.teacher) && resumes(given)),
+      config_(parent ? parent->config()
+                     : text_config(model_ ? config_at(*model_, record_.commit(*model_, part_))
+                                          : local_config(given.model))) {
+  if (parent && from_scratch_) throw InputError("--from-scratch cannot go with a checkpoint as MODEL; name its config");
+}
 
-std::string ModelFiles::folder() const { return model_ ? record_.fetch(*model_, part_) : config_.folder; }
+std::string ModelFiles::folder() const {
+  if (parent_) return parent_->is_adapter() ? parent_->base_folder() : parent_->companions().model;
+  return model_ ? record_.fetch(*model_, part_) : config_.folder;
+}
+
+std::string ModelFiles::teacher_folder(const TrainSettings& given) const {
+  const std::optional<model::HubId> id = model::find_hub_id(given.teacher.value());
+  return id ? record_.fetch(*id, data::HubPart::WeightsAndTokenizer) : *given.teacher;
+}
+
+void settle_mtp_layers(TrainInput& input) {
+  if (!trains_mtp_layers(input)) leave_out_mtp_layers(input);
+}
 
 std::string ModelFiles::open(TrainInput& input) const {
   const TrainSettings& given = *input.request;
@@ -247,7 +237,15 @@ std::string ModelFiles::open(TrainInput& input) const {
   if (model_) data::find_sources(given.data, {.output = input.out});
   const std::string tokenizer = tokenizer_ ? record_.fetch(*tokenizer_, data::HubPart::Tokenizer) : "";
   const std::string folder = this->folder();
+  if (parent_) {
+    if (parent_->is_adapter() && !fs::is_directory(folder))
+      throw InputError("{} is an adapter's, and its base {} is gone", given.model, printable(folder));
+    if (parent_->is_adapter()) read_weights(config_, folder, input);
+    return tokenizer;
+  }
   if (!folder.empty() && !from_scratch_) read_weights(config_, folder, input);
+  if (!input.weights && input.run.model_args.purpose != nn::Purpose::Training)
+    throw InputError("{} has no weights; name a folder with config.json and safetensors, or a checkpoint", given.model);
   if (!input.weights && !from_scratch_ && !resumes(given)) {
     refuse_unread_weights(given.model);
     if (!data::find_tokenizer({}, folder).path.empty()) {
@@ -261,10 +259,12 @@ std::string ModelFiles::open(TrainInput& input) const {
 }
 
 void ModelFiles::prepare_result(TrainInput& input) const {
-  input.base = model_ ? train::BaseModel{model_->repository, record_.commit(*model_, part_)}
-                      : train::BaseModel{input.request->model};
-  input.companions = {folder(), input.tokenizer, input.data->contents().chat_template,
-                      settle_generation_config(folder(), input)};
+  input.base = parent_  ? parent_->is_adapter() ? parent_->base() : train::BaseModel()
+                : model_ ? train::BaseModel{model_->repository, record_.commit(*model_, part_)}
+                        : train::BaseModel{input.request->model};
+  std::string chat_template = input.data->contents().chat_template;
+  if (parent_ && chat_template.empty()) chat_template = parent_->companions().chat_template;
+  input.companions = {folder(), input.tokenizer, chat_template, settle_generation_config(folder(), input)};
 }
 
 }  // namespace caravan::run

@@ -10,7 +10,7 @@ namespace caravan::run {
 class ModelFiles {
  public:
   /// Fetches no more than the config.
-  explicit ModelFiles(const TrainSettings& given);
+  ModelFiles(const TrainSettings& given, const std::optional<SavedRun>& parent);
 
   const model::Config& config() const { return config_; }
 
@@ -21,10 +21,13 @@ class ModelFiles {
   /// stop.
   void prepare_result(TrainInput& input) const;
 
+  std::string teacher_folder(const TrainSettings& given) const;
+
  private:
   /// MODEL's, if it has one.
   std::string folder() const;
 
+  const std::optional<SavedRun>& parent_;
   std::optional<model::HubId> model_;
   std::optional<model::HubId> tokenizer_;
   bool from_scratch_;
@@ -32,5 +35,8 @@ class ModelFiles {
   HubRecord record_;
   model::Config config_;
 };
+
+/// Leaves them out of a run that is not to train them. Stored weights have the last word, once they are opened.
+void settle_mtp_layers(TrainInput& input);
 
 }  // namespace caravan::run

@@ -18,14 +18,39 @@ using train::Checkpoint;
 /// All that fixes the model's start and the order of the data, by what a user would call it.
 std::vector<std::pair<std::string_view, std::string>> identity_of(const TrainInput& input) {
   const train::Run& run = input.run;
-  return {{"starting weights", input.weights ? input.weights->fingerprint() : "none"},
+  return {{"starting weights", input.parent    ? input.parent->fingerprint()
+                               : input.weights ? input.weights->fingerprint()
+                                               : "none"},
           {"--data", input.data->fingerprint()},
           {"--seq", std::to_string(run.job.seq)},
           {"--global-batch", std::to_string(run.job.global_batch)},
           {"--seed", std::to_string(run.recipe.seed)},
           {"--no-shuffle", input.data->shuffled() ? "off" : "on"},
           {"router bias (--bias-rate)", run.model_args.router_bias ? "on" : "off"},
-          {"LoRA settings", lora_json(run.model_args.lora).on_one_line()}};
+          {"LoRA settings", lora_json(run.model_args.lora).on_one_line()},
+          {"--optimizer", run.recipe.uses_muon() ? "muon" : "null"},
+          {"--freeze-router", run.model_args.freezes_routers ? "on" : "null"}};
+}
+
+std::string absolute(const std::string& path) { return path.empty() ? path : std::filesystem::absolute(path).string(); }
+
+/// What the run would save a model with.
+Json result_json(const TrainInput& input) {
+  const auto is_own = [&](SaveType type) { return scalar_type_of(type) == input.save_type(); };
+  const std::vector<SaveType> types = all_values<SaveType>();
+  return Json::object({{"type", name_of(*std::ranges::find_if(types, is_own))},
+                       {"model", absolute(input.companions.model)},
+                       {"tokenizer", absolute(input.companions.tokenizer)},
+                       {"chat_template", input.companions.chat_template},
+                       {"generation_config", input.companions.generation_config},
+                       {"base", input.base.name},
+                       {"revision", input.base.revision}});
+}
+
+Json consumed_json(const data::Consumed& consumed) {
+  Json list = Json::list();
+  for (const auto& [corpus, tokens] : consumed) list.push(Json::object({{"data", corpus}, {"tokens", tokens}}));
+  return list;
 }
 
 std::optional<std::string> difference(const Field& stored, const TrainInput& input) {
@@ -48,10 +73,13 @@ std::optional<std::string> difference(const Field& stored, const TrainInput& inp
     if (was == value) continue;
     const bool is_checksum = name == "starting weights" && was != "none" && value != "none";
     if (name == "--data")
-      return "other --data: the contents differ, or else the tokenizer, the fraction of --validation or "
+      return "other --data: the contents differ, or else the tokenizer, --blend, the fraction of --validation or "
              "--separate-documents";
     if (is_checksum) return fmt::format("other {}: the contents differ", name);
-    return fmt::format("other {}: {}, not {}", name, printable(was), value);
+    const auto said = [name = name](const std::string& text) {
+      return text != "null" || !name.starts_with("--") ? printable(text) : name == "--optimizer" ? "adamw" : "off";
+    };
+    return fmt::format("other {}: {}, not {}", name, said(was), said(value));
   }
   return std::nullopt;
 }
@@ -61,6 +89,8 @@ Json schedule_json(const train::Recipe& recipe) {
   return Json::object({{"steps", recipe.steps},
                        {"lr_schedule", name_of(recipe.schedule)},
                        {"warmup", recipe.warmup},
+                       {"floor", recipe.floor},
+                       {"decay_steps", recipe.decay_steps},
                        {"anchor", anchor ? Json::object({{"step", anchor->step}, {"share", anchor->share}}) : Json()}});
 }
 
@@ -125,9 +155,10 @@ Resumption find_checkpoint(const comm::Group& world, const TrainInput& input, in
   return found;
 }
 
-Json describe_run(const TrainInput& input, const train::Run& run, const Json& balance, const Json& detector) {
+Json describe_run(const TrainInput& input, const train::Run& run, const Json& balance, const Progress& progress) {
   Json identity = Json::object();
   for (const auto& [name, value] : identity_of(input)) identity.set(name, value);
+  const std::int64_t samples = (std::int64_t{progress.step} + progress.skipped) * run.job.global_batch;
   const auto& migration_times = run.balance.migration_times;
   return Json::object({{"command", input.request.command_line},
                        {"inheritable", input.inheritable},
@@ -141,7 +172,13 @@ Json describe_run(const TrainInput& input, const train::Run& run, const Json& ba
                        {"seq", run.job.seq},
                        {"router_bias", run.model_args.router_bias},
                        {"lora", lora_json(run.model_args.lora)},
-                       {"guard", detector},
+                       {"frozen_routers", run.model_args.freezes_routers},
+                       {"optimizer", name_of(run.recipe.optimizer)},
+                       {"earlier_updates", run.recipe.earlier_updates},
+                       {"lr", run.recipe.rate_at(progress.step)},
+                       {"consumed", consumed_json(input.data->consumed_before(samples))},
+                       {"result", result_json(input)},
+                       {"guard", progress.detector},
                        {"ranks", run.job.gpus},
                        {"layout", plan::layout_json(run.layout)},
                        {"deduplicate", run.deduplicate},
@@ -158,6 +195,8 @@ train::Recipe stored_recipe(const train::Checkpoint& checkpoint, const TrainInpu
     recipe.steps = count(stored["steps"]);
     recipe.schedule = stored["lr_schedule"].choice<train::LrSchedule>();
     recipe.warmup = count(stored["warmup"]);
+    recipe.floor = stored["floor"].number(0, 1, recipe.floor);
+    if (stored["decay_steps"].present()) recipe.decay_steps = count(stored["decay_steps"]);
     if (const Field anchor = stored["anchor"]; anchor.present())
       recipe.anchor = {count(anchor["step"]), anchor["share"].number(0, 1)};
     return recipe;

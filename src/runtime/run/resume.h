@@ -35,8 +35,15 @@ struct Resumption {
 Resumption find_checkpoint(const comm::Group& world, const TrainInput& input,
                            int last_step = std::numeric_limits<int>::max());
 
+/// How far a run has come.
+struct Progress {
+  int step = 0;
+  /// Global batches that rollbacks have passed over.
+  int skipped = 0;
+  Json detector;
+};
 /// `run` is as it is being trained.
-Json describe_run(const TrainInput& input, const train::Run& run, const Json& balance, const Json& detector);
+Json describe_run(const TrainInput& input, const train::Run& run, const Json& balance, const Progress& progress);
 
 /// The course of the rate that led to the checkpoint, as shares of its peak.
 train::Recipe stored_recipe(const train::Checkpoint& checkpoint, const TrainInput& input);

@@ -81,6 +81,14 @@ bool lock_unchanged(const comm::Group& world, const Prepared& prepared, std::opt
              world.all_gather_value(RunFolder::state(prepared.input.out) == prepared.folder_state ? 1 : 0)) == 1;
 }
 
+/// Its own run might remove it, and this one needs it at every start.
+void keep_parent(const TrainInput& input) try {
+  train::keep_for_good(input.parent.value().path(),
+                       fmt::format("The run in {} starts from here", std::filesystem::absolute(input.out).string()));
+} catch (const Error&) {
+  say("Warning: MODEL cannot be marked as needed, since it cannot be written to. Keep it until this run has ended");
+}
+
 ExitCode train_planned(train::Backend& backend, int threads, const Prepared& prepared, const PlannedRun& planned,
                        Resumption resumption) {
   const TrainInput& input = prepared.input;
@@ -89,11 +97,13 @@ ExitCode train_planned(train::Backend& backend, int threads, const Prepared& pre
   train::Checkpoint* const checkpoint = resumption.checkpoint.get();
   const int step = checkpoint != nullptr ? checkpoint->step() : 0;
   refuse_together(world, [&] {
+    if (input.parent && step == 0) train::Checkpoint(input.parent->path()).check({world.index(), world.size()});
     if (!leads) return;
     refuse_foreign_model(input.out);
     train::remove_unfinished(RunFolder::checkpoints_path(input.out));
     if (step > 0) std::filesystem::remove_all(RunFolder::draft_path(input.out));  // the checkpoint can make it again
     require_disk_room(input, step);
+    if (input.parent) keep_parent(input);
     announce(planned, input, checkpoint, threads);
     if (prepared.resume_note && checkpoint != nullptr)
       announce_resume(*prepared.resume_note, *checkpoint, planned.run.layout, input);

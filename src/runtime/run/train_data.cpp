@@ -75,14 +75,17 @@ void describe_chats(const std::string& name, const std::vector<data::Manifest>& 
   }
 }
 
+/// The corpora of a run, and what they hold together.
 struct OpenData {
-  data::Corpus corpus;
+  std::vector<data::Corpus> corpora;
   data::Contents contents;
+  std::vector<data::Manifest> manifests;
 };
 
-/// The sources end to end. Texts are tokenized into `input.out`, and shards must suit the model and its tokenizer.
-OpenData open_data(const std::string& name, const std::vector<data::Source>& sources, data::Tokenizing tokenizing,
-                   TrainInput& input) {
+/// Adds one: the sources end to end. Texts are tokenized into `input.out`, and shards must suit the model and its
+/// tokenizer.
+void add_corpus(const std::string& name, const std::vector<data::Source>& sources, data::Tokenizing tokenizing,
+                TrainInput& input, OpenData& open) {
   const std::int64_t vocabulary = input.run.model.vocabulary;
   const bool bytes_meant = input.request->names_bytes();
   const bool has_tokenizer = !tokenizing.tokenizer.path.empty();
@@ -111,24 +114,43 @@ OpenData open_data(const std::string& name, const std::vector<data::Source>& sou
     shards.insert(shards.end(), made.shards.begin(), made.shards.end());
   }
 
-  data::Contents contents{.files = std::ssize(data::files_of(sources))};
+  open.manifests.insert(open.manifests.end(), manifests.begin(), manifests.end());
+  std::int64_t tokens_with_loss = 0;
   std::size_t counted_shards = 0;
   for (const data::Manifest& manifest : manifests) {
     if (manifest.largest_id >= vocabulary) {
       throw InputError("{} has the token id {}, but the model's vocab_size is {}", name, manifest.largest_id,
                        vocabulary);
     }
-    if (!has_tokenizer && !share_tokenizer(manifest, manifests.front()))
+    if (!has_tokenizer && !share_tokenizer(manifest, open.manifests.front()))
       throw InputError("{} has the tokens of two tokenizers; tokenize all of it with one --tokenizer", name);
-    contents.tokens_with_loss += manifest.tokens_with_loss;
+    tokens_with_loss += manifest.tokens_with_loss;
     counted_shards += manifest.shards.size();
   }
-  describe_chats(name, manifests, tokenizing, contents);
-  data::Corpus corpus(name, shards, vocabulary);
-  contents.documents = corpus.documents();
-  contents.tokens = corpus.tokens();
-  if (counted_shards < shards.size()) contents.tokens_with_loss = corpus.count_tokens_with_loss();
-  return {std::move(corpus), contents};
+  data::Contents& contents = open.contents;
+  describe_chats(name, open.manifests, tokenizing, contents);
+  const data::Corpus& corpus = open.corpora.emplace_back(name, shards, vocabulary);
+  contents.files += std::ssize(data::files_of(sources));
+  contents.documents += corpus.documents();
+  contents.tokens += corpus.tokens();
+  contents.tokens_with_loss += counted_shards < shards.size() ? corpus.count_tokens_with_loss() : tokens_with_loss;
+}
+
+/// The paths of each corpus.
+std::vector<std::vector<std::string>> corpora_of(const TrainSettings& given) {
+  if (given.blend.empty()) return {given.data};
+  if (given.blend.size() != given.data.size()) {
+    throw InputError("--blend has {}, but --data has {}; put a source of several files in a folder",
+                     counted(std::ssize(given.blend), "weight"), counted(std::ssize(given.data), "path"));
+  }
+  if (given.epochs && given.blend.size() > 1)
+    throw InputError("--epochs cannot go with --blend, where each source has its own; give --tokens or --steps");
+  std::vector<std::vector<std::string>> paths;
+  for (const std::string& path : given.data) {
+    if (std::ranges::count(given.data, path) > 1) throw InputError("--data names {} twice; add its weights up", path);
+    paths.push_back({path});
+  }
+  return paths;
 }
 
 /// Nothing if --validation is left out or names paths.
@@ -148,12 +170,10 @@ std::optional<double> read_validation_fraction(const std::vector<std::string>& v
   throw InputError("--validation is {}, but must be a path, or a fraction above 0 and below 1", quote(typed));
 }
 
-void set_steps(double epochs, TrainInput& input) {
+void set_steps(std::string_view flag, double batches, TrainInput& input) {
   constexpr double kRounding = 1e-6;
-  const double batches = static_cast<double>(input.data->samples()) / input.run.job.global_batch;
-  const double steps = std::max(1.0, std::ceil(epochs * batches - kRounding));
-  if (steps > kMaxSteps)
-    throw InputError("--epochs {} makes {:g} steps, but the limit is {:g}", epochs, steps, double{kMaxSteps});
+  const double steps = std::max(1.0, std::ceil(batches - kRounding));
+  if (steps > kMaxSteps) throw InputError("{} makes {:g} steps, but the limit is {:g}", flag, steps, double{kMaxSteps});
   input.run.recipe.steps = static_cast<int>(steps);
 }
 
@@ -162,12 +182,18 @@ void set_steps(double epochs, TrainInput& input) {
 void read_data(const std::string& model_folder, TrainInput& input) {
   const train::Run& run = input.run;
   const TrainSettings& given = *input.request;
-  if (given.epochs.has_value() == given.steps.has_value()) throw InputError("give either --steps or --epochs");
+  const bool trains = run.model_args.purpose == nn::Purpose::Training;
+  const std::array lengths{given.steps.has_value(), given.epochs.has_value(), given.tokens.has_value()};
+  if (trains && std::ranges::count(lengths, true) != 1)
+    throw InputError("give either --steps or --epochs, or --tokens");
   const std::optional<double> fraction = read_validation_fraction(given.validation);
   data::Dataset::Options options{.seq = run.job.seq,
                                  .global_batch = run.job.global_batch,
                                  .separate = given.separate_documents,
-                                 .validation_fraction = fraction.value_or(0)};
+                                 .validation_fraction = fraction.value_or(0),
+                                 .weights = given.blend,
+                                 .consumed = input.parent ? input.parent->consumed() : data::Consumed(),
+                                 .holds_out_all = !trains};
   if (given.shuffle) options.shuffle_seed = run.recipe.seed;
   options.read_ahead = given.read_ahead;
   const data::Tokenizing tokenizing = data::choose_tokenizing(
@@ -175,18 +201,32 @@ void read_data(const std::string& model_folder, TrainInput& input) {
       input.weights ? std::string(input.weights->folder()) : model_folder);
   input.tokenizer = tokenizing.tokenizer.path;
 
-  const std::vector<std::string>& paths = given.data;
   const std::vector<std::string> held_paths = fraction ? std::vector<std::string>{} : given.validation;
   const auto held = data::find_sources(held_paths, {.for_validation = true, .output = input.out});
-  const auto sources = data::find_sources(paths, {.held_out = data::files_of(held), .output = input.out});
-  data::check_text_column(given, sources);
-  std::optional<data::Corpus> validation;
-  if (!held.empty()) validation = open_data(data::some_of(held_paths), held, tokenizing, input).corpus;
-  OpenData training = open_data(data::some_of(paths), sources, tokenizing, input);
+  std::vector<std::pair<std::string, std::vector<data::Source>>> corpora;
+  std::vector<data::Source> all;
+  for (const std::vector<std::string>& paths : corpora_of(given)) {
+    corpora.emplace_back(
+        data::some_of(paths),
+        data::find_sources(paths, {.for_validation = !trains, .held_out = data::files_of(held), .output = input.out}));
+    std::ranges::copy(corpora.back().second, std::back_inserter(all));
+  }
+  data::check_text_column(given, all);
+  OpenData validation;
+  if (!held.empty()) add_corpus(data::some_of(held_paths), held, tokenizing, input, validation);
+  OpenData training;
+  for (const auto& [name, sources] : corpora) add_corpus(name, sources, tokenizing, input, training);
   options.contents = training.contents;
-  input.data = std::make_unique<data::Dataset>(std::move(training.corpus), std::move(validation), options);
+  input.data = std::make_unique<data::Dataset>(
+      std::move(training.corpora), held.empty() ? std::nullopt : std::optional(std::move(validation.corpora.front())),
+      options);
   for (const std::string& warning : input.data->warnings()) input.warnings.push_back(printable(warning));
-  if (given.epochs) set_steps(*given.epochs, input);
+  if (given.epochs) {
+    set_steps(fmt::format("--epochs {}", *given.epochs),
+              *given.epochs * static_cast<double>(input.data->samples()) / run.job.global_batch, input);
+  }
+  if (given.tokens)
+    set_steps("--tokens", static_cast<double>(*given.tokens) / static_cast<double>(run.job.tokens_per_step()), input);
 }
 
 }  // namespace caravan::run

@@ -1,18 +1,20 @@
 #include "runtime/run/train_input.h"
 
-#include <cmath>
 #include <filesystem>
 
 #include "framework/rules.h"
 #include "framework/settings.h"
-#include "model/totals.h"
+#include "model/request.h"
 #include "plan/plan_file.h"
 #include "plan/replacing.h"
 #include "runtime/nn/chunk.h"
 #include "runtime/run/device.h"
 #include "runtime/run/model_files.h"
+#include "runtime/run/resume.h"
 #include "runtime/run/run_folder.h"
+#include "runtime/run/teacher.h"
 #include "runtime/run/train_data.h"
+#include "runtime/run/train_recipe.h"
 #include "search/space.h"
 
 namespace caravan::run {
@@ -22,13 +24,6 @@ namespace fs = std::filesystem;
 
 using Train = TrainSettings;
 
-void read_recipe(const Train& given, train::Recipe& recipe) {
-  recipe.steps = given.steps.value_or(recipe.steps);
-  recipe.schedule = given.lr_schedule;
-  recipe.clip = given.clip;
-  recipe.seed = given.seed;
-}
-
 void read_balance(const Train& given, train::Run& run) {
   run.model_args.aux_loss = given.aux_loss.value_or(run.model_args.aux_loss);
   run.model_args.capacity_factor = given.capacity_factor;
@@ -36,12 +31,6 @@ void read_balance(const Train& given, train::Run& run) {
   if (run.balance.bias_rate > 0 && run.model.experts() > 0) run.model_args.router_bias = true;
   if (given.balance == Balance::Off && given.redundant_experts > 0)
     throw InputError("--spare-slots needs --balance auto");
-}
-
-void leave_out_mtp_layers(const model::Config& config, TrainInput& input) {
-  if (std::exchange(input.run.model.mtp_layers, {}).empty()) return;
-  input.warnings.emplace_back("the multi-token-prediction layers are left out: they are neither trained nor saved");
-  input.config_json = Field::parse_json(R"({"num_nextn_predict_layers": 0})", "changes").over(config.fields).to_json();
 }
 
 void refuse_streams(TrainRequest request) {
@@ -80,6 +69,7 @@ void adopt_plan(const estimate::Problem& problem, TrainInput& input) {
   }
   if (planned.routing == framework::Routing::Capacity && !request->capacity_factor)
     input.warnings.emplace_back("the plan has --routing capacity, but without --capacity-factor no token is dropped");
+  if (planned.optimizer != framework::Optimizer::AdamW) request.fill(&Train::optimizer, planned.optimizer);
   if (!planned.overlap) request.fill(&Train::overlap, false);
   if (planned.dispatch) request.fill(&Train::dispatch, planned.dispatch);
   request.fill(&Train::precision, planned.precision);
@@ -89,7 +79,7 @@ framework::SoftwareRequest software_request(const TrainRequest& request) {
   using framework::Software;
   Partial<Software> given;
   given.set(&Software::method, request->method).set(&Software::overlap, request->overlap);
-  given.set(&Software::dispatch, request->dispatch);
+  given.set(&Software::dispatch, request->dispatch).set(&Software::optimizer, request->optimizer);
   if (request->precision) given.set(&Software::precision, *request->precision);
   if (request.has(&Train::lora_rank)) given.set(&Software::lora_rank, request->lora_rank);
   if (request.has(&Train::lora_targets)) given.set(&Software::lora_targets, request->lora_targets);
@@ -132,7 +122,8 @@ void read_lora(TrainInput& input) {
     return;
   }
   if (!input.weights)
-    throw InputError("--method lora adapts stored weights, so MODEL must be a folder with safetensors");
+    throw InputError("--method lora adapts stored weights, so MODEL must be a folder with safetensors{}",
+                     input.parent ? "; caravan checkpoint export writes one" : "");
   if (std::error_code ignored; fs::equivalent(input.weights->folder(), RunFolder::model_path(input.out), ignored)) {
     throw InputError("the adapter would take the place of {}, which is its base; name another --out",
                      input.weights->folder());
@@ -145,95 +136,100 @@ void read_lora(TrainInput& input) {
   nn::Parameters whole_model;
   nn::declare_whole_model(input.run.model, input.run.model_args, whole_model);
   for (const std::string& target : lora.targets) {
+    if (target == framework::kAllTargets || target == framework::kExpertsTarget) continue;
     bool found = false;
     whole_model.for_each_piece([&](const nn::Piece& piece, const nn::Parameter&, const at::Tensor&) {
-      found = found || piece.name.ends_with(fmt::format(".{}.lora_A.weight", target));
+      found = found || (piece.places.empty() && piece.name.ends_with(fmt::format(".{}.lora_A.weight", target)));
     });
     if (!found)
-      throw InputError("--lora-targets names {}, which only routed experts have; they take no adapter", target);
+      throw InputError(
+          "--lora-targets names {}, which no projection outside the routed experts has; name those as experts", target);
   }
 }
 
-struct Defaults {
-  double learning_rate;
-  int warmup;
-  double weight_decay;
-};
-
-double to_two_digits(double value) { return std::stod(fmt::format("{:.1e}", value)); }
-
-/// The rate is a fit to GPT-3's, from 6e-4 at 125M parameters to 6e-5 at 175B (arXiv 2005.14165, table 2.1). The
-/// longest warm-up and the decay are Llama 2's (arXiv 2307.09288).
-Defaults for_pretraining(const train::Run& run) {
-  const auto active = static_cast<double>(model::count_parameters(run.model).active);
-  return {to_two_digits(std::min(0.3 / std::cbrt(active), 1e-3)), std::min(run.recipe.steps / 20, 2000), 0.1};
+/// A checkpoint has the tensors of one method.
+void require_parents_method(const TrainInput& input) {
+  const SavedRun& parent = input.parent.value();
+  if (lora_json(parent.model_args(input.run.model).lora).on_one_line() ==
+      lora_json(input.run.model_args.lora).on_one_line())
+    return;
+  throw InputError(
+      "{} was trained with another --method or other LoRA settings. To start from it all the same, write it as a "
+      "folder with caravan checkpoint export{}",
+      parent.path().string(), parent.is_adapter() ? ", and merge that into its base" : "");
 }
 
-/// QLoRA's recipe (github.com/artidoro/qlora), which halves the rate beyond the models of 13B. Full tuning takes a
-/// tenth of LoRA's rate, as in TRL.
-Defaults for_fine_tuning(const train::Run& run) {
-  const bool large = model::count_parameters(run.model).total > 15'000'000'000;
-  return {(run.model_args.lora ? 2e-4 : 2e-5) / (large ? 2 : 1), static_cast<int>((run.recipe.steps * 3L + 99) / 100),
-          0};
+void check_saving(const TrainInput& input) {
+  if (input.saves_quantised() && (!input.weights || !input.weights->is_quantised() || input.run.model_args.lora))
+    throw InputError("--save-type quantised needs a MODEL in FP8 or MXFP4, and --method full");
+  if (input.request->milestone_every && !input.saves())
+    throw InputError("--milestone-every needs checkpoints, but --checkpoint-every is 0");
 }
 
-void balance_new_routers(TrainInput& input) {
+/// The model, the job and how they are run. It reads no weights.
+void read_job(const model::Config& config, int ranks, const std::optional<plan::PlanFile>& planned, TrainInput& input) {
+  const Train& given = *input.request;
   train::Run& run = input.run;
-  const model::Balancing balancing =
-      model::default_balancing(run.model_args.gating, model::Start::Seed, input.request[&TrainSettings::bias_rate]);
-  run.balance.bias_rate = balancing.bias_rate;
-  run.model_args.aux_loss = input.request->aux_loss.value_or(balancing.aux_loss);
-}
-
-/// Fills in the rate, the warm-up, the weight decay and the experts' balancing that were not given, as the job needs
-/// them. `input` has its weights, its adapters and its steps. docs/training.md has the sources.
-void choose_defaults(TrainInput& input) {
-  train::Recipe& recipe = input.run.recipe;
-  const Defaults defaults = input.weights ? for_fine_tuning(input.run) : for_pretraining(input.run);
-  recipe.learning_rate = input.request->lr.value_or(defaults.learning_rate);
-  recipe.warmup = input.request->warmup.value_or(defaults.warmup);
-  recipe.weight_decay = input.request->weight_decay.value_or(defaults.weight_decay);
-  if (!input.weights && input.run.model.experts() > 0) balance_new_routers(input);
+  input.config_json = config.fields.to_json();
+  run.job = {ranks, given.seq.value(), given.global_batch.value()};
+  run.model_args = nn::read_model_args(config, run.model, run.job.seq);
+  if (input.parent) run.model_args.router_bias = input.parent->has_router_bias();
+  // A plan that was priced without them is run without them.
+  if (planned && planned->problem.model.mtp_layers.empty() && !run.model.mtp_layers.empty())
+    input.request.fill(&Train::mtp, false);
+  read_balance(given, run);
+  read_recipe(given, run);
+  read_software(input);
 }
 
 }  // namespace
 
-TrainInput read_train_input(const TrainRequest& request, int ranks) {
+at::ScalarType TrainInput::save_type() const {
+  if (request->save_type && !saves_quantised()) return scalar_type_of(*request->save_type);
+  if (run.model_args.lora) return at::kFloat;
+  return weights ? weights->type() : parent ? parent->save_type() : run.type;
+}
+
+TrainInput read_train_input(const TrainRequest& request, int ranks, nn::Purpose purpose) {
   if (ranks > 1) refuse_streams(request);
-  TrainInput input{.request = request, .out = request->out};
+  const bool trains = purpose == nn::Purpose::Training;
+  TrainInput input{.request = request, .parent = SavedRun::at(request->model), .out = request->out};
   const Train& given = *input.request;
   const auto planned = given.plan ? std::optional(plan::read_plan_file(*given.plan)) : std::nullopt;
   if (planned) adopt_plan(planned->problem, input);
-  if (!given.seq || !given.global_batch)
+  if (input.parent) inherit_recipe(*input.parent, input.request);
+  if (trains && (!given.seq || !given.global_batch))
     throw InputError("{} is required, unless --plan gives it", given.seq ? "--global-batch" : "--seq");
 
-  const ModelFiles files(given);
-  const model::Config& config = files.config();
-  input.config_json = config.fields.to_json();
+  const ModelFiles files(given, input.parent);
   train::Run& run = input.run;
-  run.model = model::read_model(config);
-  run.job = {ranks, *given.seq, *given.global_batch};
-  run.model_args = nn::read_model_args(config, run.model, run.job.seq);
-  leave_out_mtp_layers(config, input);
-  read_balance(given, run);
-  read_recipe(given, run.recipe);
-  read_software(input);
-  read_layout(planned ? planned->layout_for(run.model, run.job) : given.layout, input);
+  run.model = model::read_model(files.config());
+  input.request.fill(&Train::seq, model::choose_seq({}, run.model));
+  read_job(files.config(), ranks, planned, input);
+  run.model_args.purpose = purpose;
+  const layout::LayoutChoices choices = planned ? planned->layout_for(run.model, run.job) : given.layout;
+  settle_mtp_layers(input);
+  read_layout(choices, input);
 
   const std::string tokenizer_folder = files.open(input);
+  read_layout(choices, input);  // the weights may have changed the model
   read_lora(input);
-  if (run.model_args.router_bias && !run.model_args.gating.biased) {
+  if (input.parent) require_parents_method(input);
+  if (trains && run.model_args.router_bias && !run.model_args.gating.biased) {
     input.warnings.push_back(
         fmt::format("the routers' biases are saved with the model, but transformers' {} ignores "
                     "them, and so will route a little differently",
                     run.model.family));
   }
   if (given.trace) RunFolder::check_trace(input.out, *given.trace);
+  check_saving(input);
   read_data(tokenizer_folder, input);
-  choose_defaults(input);
-  files.prepare_result(input);
   // Both take flash attention in place of cuDNN's.
   if (input.deterministic || input.data->separate()) input.software.framework.design.native_attention = false;
+  if (!trains) return input;
+  if (given.teacher) read_teacher(files.teacher_folder(given), input);
+  choose_defaults(input);
+  files.prepare_result(input);
   input.watching = choose_watching(input.request, run.recipe.steps, *input.data, input.saves());
   return input;
 }

@@ -8,6 +8,7 @@
 #include "data/dataset.h"
 #include "estimate/problem.h"
 #include "run/request.h"
+#include "runtime/run/saved_run.h"
 #include "runtime/run/spike_detector.h"
 #include "runtime/train/model_folder.h"
 #include "runtime/train/trainer.h"
@@ -35,8 +36,11 @@ struct TrainInput {
   train::Companions companions;
   /// MODEL, as an adapter names it.
   train::BaseModel base;
-  /// Null to start from the seed.
+  /// Null to start from the seed, or from a checkpoint that is not an adapter's.
   std::unique_ptr<train::StoredWeights> weights;
+  /// Set if MODEL is another run's checkpoint.
+  std::optional<SavedRun> parent;
+  std::unique_ptr<train::StoredWeights> teacher_weights;
   std::string out;
   Watching watching;
   /// The steps of checkpoints that an earlier start was told to keep, and that this one would not.
@@ -44,6 +48,11 @@ struct TrainInput {
   /// For later starts.
   Json inheritable;
   std::vector<std::string> warnings;
+
+  bool takes_parents_state() const { return parent && parent->optimizer() == run.recipe.optimizer; }
+  /// Of the weights that the run writes, or of those among them that are not quantised.
+  at::ScalarType save_type() const;
+  bool saves_quantised() const { return request->save_type == SaveType::Quantised; }
 
   /// Nothing if checkpoints go by the clock.
   std::optional<int> steps_between_saves() const {
@@ -55,6 +64,6 @@ struct TrainInput {
 };
 
 /// Writes nothing but tokenized text, and allocates nothing of the model's size.
-TrainInput read_train_input(const TrainRequest& request, int ranks);
+TrainInput read_train_input(const TrainRequest& request, int ranks, nn::Purpose purpose = nn::Purpose::Training);
 
 }  // namespace caravan::run

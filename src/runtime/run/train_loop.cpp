@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "runtime/nn/chunk.h"
 #include "runtime/run/checkpointer.h"
 #include "runtime/run/launch.h"
 #include "runtime/run/signals.h"
@@ -42,10 +43,14 @@ TrainLoop::TrainLoop(train::Backend& backend, const TrainInput& input, const Pla
 void TrainLoop::load(train::Checkpoint* checkpoint) {
   if (trainer_) trainer_->await_updates();
   train::Trainer& trainer = trainer_.emplace(backend_, planned_.run, *input_.data);
+  std::optional<train::Checkpoint> parent;
+  if (input_.parent && checkpoint == nullptr) parent.emplace(input_.parent->path());
+  const train::Start start{input_.weights.get(), parent ? &*parent : nullptr, input_.takes_parents_state(),
+                           input_.teacher_weights.get()};
   if (checkpoint != nullptr) {
-    trainer.restore(*checkpoint, stored_balance(*checkpoint, input_, planned_.run), input_.weights.get());
+    trainer.restore(*checkpoint, stored_balance(*checkpoint, input_, planned_.run), start);
   } else {
-    trainer.initialize(input_.weights.get());
+    trainer.initialize(start);
   }
   step_ = loaded_step_ = checkpoint != nullptr ? checkpoint->step() : 0;
   world_.barrier();
@@ -165,7 +170,7 @@ bool TrainLoop::save(bool wait) {
     warn(error.what());
   }
   rollback_unsaved_ = false;
-  return checkpointer_->save(*trainer_, {step_, detector_.to_json(), retention()}, wait);
+  return checkpointer_->save(*trainer_, {{step_, detector_.skipped(), detector_.to_json()}, retention()}, wait);
 }
 
 std::optional<ExitCode> TrainLoop::save_if_due() {
@@ -206,15 +211,28 @@ int TrainLoop::load_best() {
 }
 
 bool TrainLoop::write_model() {
-  const std::map<std::string, at::Tensor> tensors = trainer_->tensors_to_save();
+  const train::Run& run = input_.run;
+  // A tensor that came in fp32 among narrower ones stays so.
+  const bool as_stored =
+      input_.weights && !run.model_args.lora && (!input_.request->save_type || input_.saves_quantised());
+  train::NamedTensors tensors = trainer_->tensors_to_save([&](const nn::Piece& piece) {
+    return train::type_to_save(piece, as_stored ? input_.weights->type_of(piece) : input_.save_type());
+  });
   if (std::ranges::min(world_.all_gather_value(train::all_finite(tensors) ? 1 : 0)) == 0) return false;
   const std::string folder = RunFolder::draft_path(input_.out);
-  if (const auto& lora = input_.run.model_args.lora) {
-    train::save_adapter(world_, tensors, *lora, input_.base, folder);
+  nn::Parameters whole_model;
+  nn::declare_whole_model(run.model, run.model_args, whole_model);
+  const train::StoredWeights* const like = input_.saves_quantised() ? input_.weights.get() : nullptr;
+  tensors = train::in_stored_form(world_, std::move(tensors), whole_model, like);
+  if (like != nullptr) tensors = like->quantise_alike(std::move(tensors));
+  if (run.model_args.lora) {
+    train::save_adapter(world_, tensors, *run.model_args.lora, input_.base, folder);
   } else {
-    train::save_model(world_, tensors, input_.run.type, input_.config_json, folder);
+    train::save_weights(world_, tensors, folder);
   }
   if (logger_ == nullptr) return true;
+  if (!run.model_args.lora)
+    train::save_config(input_.config_json, run.model_args.tensors, input_.save_type(), like != nullptr, folder);
   train::save_companions(input_.companions, folder);
   logger_->publish_model();
   return true;

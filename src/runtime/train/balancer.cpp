@@ -79,9 +79,9 @@ void refresh_copies(ProcessGroup& group, const nn::ExpertBank& bank, const nn::P
 void migrate(ProcessGroup& group, nn::ExpertBank& bank, const Placement& next, Optimizer& optimizer) {
   optimizer.await_all_weights();
   const auto move = [&](const at::Tensor& owned) { move_owners(group, bank.placement(), next, owned); };
-  for (const nn::Parameter* stack : bank.stacks()) optimizer.state_with(stack->value).rewrite(move);
+  for (const auto& [kind, stack] : bank.stacks()) optimizer.state_with(stack->value).rewrite(move);
   bank.place(next);
-  for (const nn::Parameter* stack : bank.stacks()) optimizer.publish(stack->value);
+  for (const auto& [kind, stack] : bank.stacks()) optimizer.publish(stack->value);
 }
 
 Balancer::Balancer(std::deque<nn::ExpertBank>& banks, comm::Group stage, std::shared_ptr<ProcessGroup> expert_group,

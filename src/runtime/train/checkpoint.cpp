@@ -136,6 +136,11 @@ void Checkpoint::read_same_cut(const std::vector<Stored>& stored, const Fragment
   if (filled != wanted.values.numel()) throw Damaged("{} lacks part of {}", path_.string(), tensor_of(wanted));
 }
 
+bool Checkpoint::holds(const Fragment& wanted) {
+  if (open_.empty()) open_files();
+  return stored_.contains(tensor_of(wanted));
+}
+
 void Checkpoint::read(const Fragment& wanted) {
   if (open_.empty()) open_files();
   const auto found = stored_.find(tensor_of(wanted));

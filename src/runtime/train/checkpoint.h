@@ -51,6 +51,8 @@ class Checkpoint {
   /// Checks a share of the files against their sizes and checksums.
   void check(nn::Share share = {}) const;
 
+  /// Whether it has that kind of state for the fragment's piece.
+  bool holds(const Fragment& wanted);
   /// Fills the fragment's values, however the checkpoint was cut. Only the tensor that it is part of leaves the disk.
   void read(const Fragment& wanted);
 

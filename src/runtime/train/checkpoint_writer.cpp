@@ -102,6 +102,12 @@ bool is_unfinished(const fs::path& checkpoint) {
   return std::regex_match(checkpoint.filename().string(), kName);
 }
 
+void keep_for_good(const fs::path& checkpoint, std::string_view why) {
+  const fs::path note = checkpoint / "keep.txt";
+  if (!fs::exists(note))
+    write_text(note, fmt::format("{}. No run removes this checkpoint while this file is here.\n", why));
+}
+
 void set_aside(const fs::path& checkpoint, std::string_view why) {
   std::string name = fmt::format("{}.{}", checkpoint.string(), why);
   for (int n = 2; fs::exists(fs::symlink_status(name)); ++n)
@@ -129,7 +135,8 @@ void undo_checkpoints_after(const fs::path& folder, int step, const std::functio
 bool all_finite(const std::map<std::string, at::Tensor>& tensors) {
   // A sum needs no copy, and overflows only for values that are as good as infinite.
   return std::ranges::all_of(tensors, [](const std::pair<const std::string, at::Tensor>& entry) {
-    return std::isfinite(entry.second.sum().item<double>());
+    const at::Tensor& values = entry.second;
+    return std::isfinite((values.scalar_type() == at::kHalf ? values.sum(at::kFloat) : values.sum()).item<double>());
   });
 }
 
@@ -173,6 +180,7 @@ std::string CheckpointWriter::write(const std::map<std::string, at::Tensor>& ten
       std::vector<CheckpointFile> files(sizes.size());
       for (int rank = 0; rank < world_.size(); ++rank) files[rank] = {file_name(rank), sizes[rank], checksums[rank]};
       write_manifest(draft, order.step, order.run, files);
+      if (order.is_milestone) keep_for_good(draft, "A milestone");
       if (order.before_publishing) order.before_publishing();
       flush_to_disk(draft);
       fs::rename(draft, path);

@@ -37,6 +37,9 @@ void remove_unfinished(const std::filesystem::path& folder);
 /// aside.
 void undo_checkpoints_after(const std::filesystem::path& folder, int step, const std::function<bool(int)>& is_kept);
 
+/// Leaves a note in a checkpoint. No run removes one with a file that is not its own.
+void keep_for_good(const std::filesystem::path& checkpoint, std::string_view why);
+
 /// Adds `why` to its name, so that it is neither resumed from nor removed.
 void set_aside(const std::filesystem::path& checkpoint, std::string_view why);
 /// What a save leaves when it is killed.
@@ -66,6 +69,7 @@ class CheckpointWriter {
     Retention retention;
     /// Called on the writer's thread before the checkpoint gets its name. If it throws, the checkpoint fails.
     std::function<void()> before_publishing;
+    bool is_milestone = false;
   };
 
   CheckpointWriter(comm::Transport& transport, std::filesystem::path folder);

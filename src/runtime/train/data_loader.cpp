@@ -9,36 +9,59 @@
 
 namespace caravan::train {
 
+namespace {
+
+/// The sample as an MTP layer sees it, `depth` tokens further on. A token has no loss once that leaves its document.
+data::Sample further_on(const data::Sample& sample, std::int64_t depth) {
+  data::Sample later{sample.tokens, std::vector(sample.targets.size(), data::Sample::kNoLoss)};
+  for (std::int64_t t = 0; t + depth < std::ssize(sample.tokens); ++t) {
+    later.tokens[t] = sample.tokens[t + depth];
+    if (sample.positions.empty() || sample.positions[t + depth] >= depth) later.targets[t] = sample.targets[t + depth];
+  }
+  return later;
+}
+
+}  // namespace
+
 DataLoader::Batches DataLoader::assemble(std::int64_t first, std::int64_t counted_targets,
                                          const std::function<data::Sample(std::int64_t)>& sample_at) const {
   const std::int64_t size = share_.micro_batch;
-  const std::int64_t seq = share_.seq;
+  const std::int64_t stretch = share_.sequence.count(share_.seq);
   Batches batches;
   for (std::int64_t place = size * share_.position; place < share_.global_batch; place += size * share_.ranks) {
-    nn::MicroBatch& batch = batches.emplace_back();
-    batch.first_sample = first + place;
-    batch.token_weight = counted_targets > 0 ? 1 / static_cast<double>(counted_targets) : 0;
+    const at::Tensor tokens = at::empty({1 + share_.mtp_layers, size * stretch}, at::kLong);
+    const at::Tensor targets = tokens.new_empty(tokens.sizes());
     std::vector<std::int32_t> positions;
     for (std::int64_t i = 0; i < size; ++i) {
-      const auto put = [&](const std::vector<std::int32_t>& values, at::Tensor& tensor) {
-        if (!tensor.defined()) tensor = at::empty({size * seq}, at::kLong);
-        std::ranges::copy(values, tensor.data_ptr<std::int64_t>() + i * seq);
-      };
-      const data::Sample sample = sample_at(batch.first_sample + i);
-      put(sample.tokens, batch.tokens_T);
-      put(sample.targets, batch.targets_T);
+      const data::Sample sample = sample_at(first + place + i);
+      for (std::int64_t depth = 0; depth <= share_.mtp_layers; ++depth) {
+        const auto put = [&](const std::vector<std::int32_t>& values, const at::Tensor& all) {
+          std::copy_n(values.begin() + share_.sequence.first(share_.seq), stretch,
+                      all.data_ptr<std::int64_t>() + (depth * size + i) * stretch);
+        };
+        const data::Sample later = further_on(sample, depth);
+        put(later.tokens, tokens);
+        put(later.targets, targets);
+      }
       positions.insert(positions.end(), sample.positions.begin(), sample.positions.end());
     }
-    if (!positions.empty()) batch.documents = kernels::Documents::of(positions);
+    batches.push_back({.tokens_T = tokens[0],
+                       .targets_T = targets[0],
+                       .first_sample = first + place,
+                       .token_weight = counted_targets > 0 ? 1 / static_cast<double>(counted_targets) : 0,
+                       .documents = positions.empty() ? kernels::Documents() : kernels::Documents::of(positions),
+                       .later_tokens_LT = share_.mtp_layers > 0 ? tokens.slice(0, 1) : at::Tensor(),
+                       .later_targets_LT = share_.mtp_layers > 0 ? targets.slice(0, 1) : at::Tensor()});
   }
   return batches;
 }
 
 DataLoader::Batches DataLoader::on_device(Batches batches) const {
   for (nn::MicroBatch& batch : batches) {
-    for (at::Tensor* tensor : {&batch.tokens_T, &batch.targets_T, &batch.documents.starts}) {
+    for (at::Tensor* tensor : {&batch.tokens_T, &batch.targets_T, &batch.later_tokens_LT, &batch.later_targets_LT}) {
       if (tensor->defined()) *tensor = kernels::upload(*tensor, device_);
     }
+    batch.documents = batch.documents.on(device_);
   }
   return batches;
 }

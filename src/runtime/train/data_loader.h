@@ -4,6 +4,7 @@
 #include <future>
 
 #include "data/dataset.h"
+#include "runtime/nn/parameters.h"
 #include "runtime/nn/segment.h"
 #include "runtime/train/stream.h"
 
@@ -20,6 +21,9 @@ class DataLoader {
     /// This rank's place among the data-parallel ones.
     int position = 0;
     int ranks = 1;
+    /// Its stretch of each sequence.
+    nn::Share sequence;
+    int mtp_layers = 0;
   };
 
   DataLoader(const data::Dataset& data, Share share, at::Device device) : data_(data), share_(share), device_(device) {}

@@ -7,7 +7,7 @@
 
 namespace caravan::train {
 
-/// A weight, or one of AdamW's moments for it.
+/// A weight, or one of AdamW's moments for it. Muon's momentum is the mean.
 enum class StateKind { Weights, Mean, Variance };
 constexpr auto names(StateKind /*tag*/) { return std::to_array<std::string_view>({"weights", "mean", "variance"}); }
 

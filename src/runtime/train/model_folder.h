@@ -9,13 +9,35 @@
 
 #include "runtime/comm/group.h"
 #include "runtime/nn/model_args.h"
+#include "runtime/train/weights.h"
 
-// A run's result, as Hugging Face's libraries open it. Every rank calls these, with the tensors that are its to write.
+// A model, as Hugging Face's libraries open it.
 namespace caravan::train {
 
-/// For `from_pretrained`. `type` is that of the weights.
-void save_model(const comm::Group& world, const std::map<std::string, at::Tensor>& tensors, at::ScalarType type,
-                const std::string& config_json, const std::filesystem::path& folder);
+/// Each piece whole and on the host, by its name.
+using Pieces = NamedTensors;
+
+/// Turns pieces into the tensors that a stored model has. Over all ranks each piece stands once, and so does each of
+/// those tensors. They are arranged as in `like`, or else as transformers would. Every rank calls it.
+NamedTensors in_stored_form(const comm::Group& world, Pieces pieces, const nn::Parameters& whole_model,
+                            const StoredWeights* like = nullptr);
+
+/// The same for one piece, in one process.
+void add_in_stored_form(NamedTensors& tensors, const nn::Piece& piece, const at::Tensor& values);
+
+/// Every rank calls it, with the tensors that are its to write.
+void save_weights(const comm::Group& world, const NamedTensors& tensors, const std::filesystem::path& folder);
+
+/// The same in one process, which holds only a few layers at a time.
+void save_weights(const nn::Parameters& whole_model, const std::function<at::Tensor(const nn::Piece&)>& values_of,
+                  const std::filesystem::path& folder);
+
+/// `type` is that of the weights that are not quantised.
+void save_config(const std::string& config_json, const model::TensorNames& names, at::ScalarType type, bool quantised,
+                 const std::filesystem::path& folder);
+
+/// The type that a piece is saved in, if the model's is `type`.
+at::ScalarType type_to_save(const nn::Piece& piece, at::ScalarType type);
 
 /// The model that an adapter is for.
 struct BaseModel {
@@ -25,9 +47,12 @@ struct BaseModel {
   std::optional<std::string> revision;
 };
 
-/// For PEFT.
-void save_adapter(const comm::Group& world, const std::map<std::string, at::Tensor>& tensors, const nn::Lora& lora,
-                  const BaseModel& base, const std::filesystem::path& folder);
+/// For PEFT, which reads one file.
+void save_adapter(const NamedTensors& tensors, const nn::Lora& lora, const BaseModel& base,
+                  const std::filesystem::path& folder);
+/// The same from the tensors of every rank.
+void save_adapter(const comm::Group& world, const NamedTensors& tensors, const nn::Lora& lora, const BaseModel& base,
+                  const std::filesystem::path& folder);
 
 /// What lies beside the weights. Each is empty if there is none.
 struct Companions {

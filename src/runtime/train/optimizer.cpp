@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "runtime/kernels/adamw.h"
+#include "runtime/train/muon.h"
 
 namespace caravan::train {
 namespace {
@@ -35,7 +36,7 @@ BucketState::BucketState(Replicated replicated, int zero)
   if (!shards_gradients()) nn::occupy(bucket.gradients);
   sums_ = shards_gradients() ? zeros() : part(bucket.gradients, owned());
   mean_ = zeros();
-  variance_ = zeros();
+  if (!bucket.takes_muon) variance_ = zeros();
 }
 
 std::function<void()> BucketState::reduction() {
@@ -75,18 +76,20 @@ void BucketState::clear_others_gradients() const {
   part(bucket.gradients, {first + count, size() - first - count}).zero_();
 }
 
+at::Tensor BucketState::gathered(const at::Tensor& owned_part) const {
+  if (zero_ == 0) return owned_part;
+  at::Tensor whole = owned_part.new_empty(bucket.values.sizes());
+  part(whole, owned()).copy_(owned_part);
+  holders->all_gather(whole);
+  return whole;
+}
+
 void BucketState::rewrite(const std::function<void(const at::Tensor&)>& change) const {
   for (const at::Tensor& kept : {master_, mean_, variance_}) {
     if (!kept.defined()) continue;
-    if (zero_ == 0) {
-      change(kept.slice(0, bucket.padding));
-      continue;
-    }
-    const at::Tensor whole = kept.new_empty(bucket.values.sizes());
-    part(whole, owned()).copy_(kept);
-    holders->all_gather(whole);
+    const at::Tensor whole = gathered(kept);
     change(whole.slice(0, bucket.padding));
-    kept.copy_(part(whole, owned()));
+    if (zero_ > 0) kept.copy_(part(whole, owned()));
   }
 }
 
@@ -211,12 +214,17 @@ at::Tensor Optimizer::gradient_norm() {
 }
 
 void Optimizer::update(const State& state, int step, const at::Tensor& gradient_scale) const {
+  if (state.bucket.takes_muon) return muon_update(state, recipe_, step, gradient_scale);
   const auto first = static_cast<std::int64_t>(state.owned().first);
+  // Long before that many, the moments' bias is gone.
+  const auto updates = static_cast<int>(std::min<std::int64_t>(recipe_.earlier_updates + step, 1 << 30));
   const at::Tensor gradients = state.summed(state.owned());
   const auto apply = [&](std::int64_t from, std::int64_t to, double weight_decay) {
     if (from == to) return;
     const auto part = [&](const at::Tensor& flat) { return flat.defined() ? flat.slice(0, from, to) : flat; };
-    kernels::adamw(recipe_.path, {step, recipe_.rate_at(step), weight_decay}, gradient_scale,
+    kernels::adamw(recipe_.path,
+                   {updates, recipe_.rate_at(step), weight_decay, recipe_.beta1, recipe_.beta2, recipe_.epsilon},
+                   gradient_scale,
                    {part(state.master()), part(gradients), part(state.mean()), part(state.variance()),
                     part(state.working_copy())});
   };
@@ -230,13 +238,19 @@ void Optimizer::step(int step, const at::Tensor& norm) {
   const at::Tensor clipped =
       recipe_.clip > 0 ? norm.add(1e-6).reciprocal_().mul_(recipe_.clip).clamp_max_(1) : norm.new_ones({});
   const at::Tensor scale = clipped.add_(norm.mul(0)).to(at::kFloat);  // not a number, unless the norm is finite
+  // Muon's own collectives may not run beside those that bring new weights.
+  const bool publishes_last = recipe_.uses_muon();
+  if (publishes_last) await_all_weights();
   for (State& state : states_) {
     if (!state.trained()) continue;
     const auto local = clock_.enter(Phase::Optimizer);
     state.clear_others_gradients();
     await(state.weights_job);
     update(state, step, scale);
-    publish(state);
+    if (!publishes_last) publish(state);
+  }
+  for (State& state : states_) {
+    if (publishes_last && state.trained()) publish(state);
   }
 }
 

@@ -20,6 +20,8 @@ struct Replicated {
   /// weights.
   std::function<void()> before_reducing;
   std::function<void()> after_updating;
+  /// For Muon: the ranks that hold the other slices of its matrices.
+  std::shared_ptr<ProcessGroup> slices;
 };
 
 /// What one rank keeps of a bucket under a stage of ZeRO, and the collectives that make the rest.
@@ -42,6 +44,7 @@ class BucketState : public Replicated {
   /// The weights as they are updated and saved: in fp32 if they are trained. It may be a view of the bucket's.
   const at::Tensor& master() const { return master_; }
   const at::Tensor& mean() const { return mean_; }
+  /// Muon has none, and its momentum is the mean.
   const at::Tensor& variance() const { return variance_; }
 
   // The caller may run these two on a stream. Each is empty if there is nothing to send.
@@ -59,6 +62,11 @@ class BucketState : public Replicated {
   /// Zeroes what lies outside `owned`.
   void clear_others_gradients() const;
 
+  /// All the bucket's master weights, perhaps as a view. All holders call it.
+  at::Tensor whole_masters() const { return master_.is_alias_of(bucket.values) ? bucket.values : gathered(master_); }
+  /// From each holder's part of something as large as the bucket. All holders call it.
+  at::Tensor gathered(const at::Tensor& owned_part) const;
+
   /// Lets `change` rewrite the whole master weights, and each whole moment. All holders call it.
   void rewrite(const std::function<void(const at::Tensor&)>& change) const;
 
@@ -73,7 +81,7 @@ class BucketState : public Replicated {
   at::Tensor sums_;
 };
 
-/// AdamW over a whole job: it sums gradients over their holders, clips them by one global norm, and updates.
+/// AdamW or Muon over a whole job: it sums gradients over their holders, clips them by one global norm, and updates.
 /// All ranks of a stage make the same calls in the same order.
 class Optimizer {
  public:

@@ -3,21 +3,23 @@
 #include <algorithm>
 #include <cmath>
 #include <numbers>
+#include <tuple>
 
 namespace caravan::train {
 namespace {
 
-constexpr double kFloor = 0.1;
-
 /// How much of the way from the peak to the floor the schedule has gone.
 double fallen_at(const Recipe& recipe, int step) {
-  const auto progress_from = [&](int start) {
-    return std::max(step - start, 0) / std::max<double>(recipe.steps - start, 1);
+  const auto progress = [&](double start, double end) {
+    return std::clamp((step - start) / std::max(end - start, 1.0), 0.0, 1.0);
   };
-  if (recipe.schedule == LrSchedule::Cosine)
-    return (1 - std::cos(std::numbers::pi * progress_from(recipe.warmup + 1))) / 2;
+  const std::optional<int> length = recipe.decay_steps;
+  if (recipe.schedule == LrSchedule::Cosine) {
+    const double end = length ? static_cast<double>(recipe.warmup) + *length : recipe.steps;
+    return (1 - std::cos(std::numbers::pi * progress(recipe.warmup + 1, end))) / 2;
+  }
   if (recipe.schedule == LrSchedule::WarmupStableDecay)
-    return progress_from(std::max(recipe.steps - recipe.steps / 5, recipe.warmup));
+    return progress(std::max(recipe.steps - length.value_or(recipe.steps / 5), recipe.warmup), recipe.steps);
   return 0;
 }
 
@@ -31,9 +33,10 @@ double Recipe::rate_at(int step) const {
     return learning_rate *
            std::lerp(anchor->share, 1, (step - anchor->step) / static_cast<double>(warmup - anchor->step));
   if (step <= warmup) return learning_rate * step / warmup;
-  if (!anchor || warms_up_again) return learning_rate * std::lerp(1, kFloor, fallen_at(*this, step));
+  if (!anchor || warms_up_again) return learning_rate * std::lerp(1, floor, fallen_at(*this, step));
   const double before = fallen_at(*this, anchor->step);
-  return learning_rate * std::lerp(anchor->share, kFloor, (fallen_at(*this, step) - before) / (1 - before));
+  if (before >= 1) return learning_rate * floor;
+  return learning_rate * std::lerp(anchor->share, floor, (fallen_at(*this, step) - before) / (1 - before));
 }
 
 std::optional<int> Recipe::warmup_after_trial(const Recipe& earlier, int step) const {
@@ -48,7 +51,10 @@ std::optional<int> Recipe::warmup_after_trial(const Recipe& earlier, int step) c
 
 void Recipe::continue_from(Recipe earlier, int step) {
   anchor = earlier.anchor;
-  if (steps == earlier.steps && schedule == earlier.schedule && warmup == earlier.warmup) return;
+  const auto course = [](const Recipe& one) {
+    return std::tie(one.steps, one.schedule, one.warmup, one.floor, one.decay_steps);
+  };
+  if (course(*this) == course(earlier)) return;
   if (step < warmup && warmup == earlier.warmup) return;
   earlier.learning_rate = 1;
   anchor = {step, earlier.rate_at(step)};

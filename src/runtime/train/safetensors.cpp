@@ -2,6 +2,8 @@
 
 #include <ATen/ops/empty.h>
 
+#include <algorithm>
+#include <array>
 #include <bit>
 #include <cerrno>
 #include <fstream>
@@ -17,22 +19,33 @@ namespace {
 
 static_assert(std::endian::native == std::endian::little, "safetensors files are little-endian");
 
-std::optional<at::ScalarType> float_type(std::string_view name) {
-  if (name == "F32") return at::kFloat;
-  if (name == "BF16") return at::kBFloat16;
-  if (name == "F16") return at::kHalf;
-  if (name == "F64") return at::kDouble;
-  return std::nullopt;
-}
+using NamedType = std::pair<std::string_view, at::ScalarType>;
+/// An exponent alone is read as its byte.
+constexpr std::array kTypes = std::to_array<NamedType>({{"F32", at::kFloat},
+                                                        {"BF16", at::kBFloat16},
+                                                        {"F16", at::kHalf},
+                                                        {"F64", at::kDouble},
+                                                        {"F8_E4M3", at::kFloat8_e4m3fn},
+                                                        {"U8", at::kByte},
+                                                        {"F8_E8M0", at::kByte}});
 
 }  // namespace
 
-bool StoredTensor::is_float() const { return float_type(type).has_value(); }
+std::optional<at::ScalarType> StoredTensor::scalar_type() const {
+  const auto* const found = std::ranges::find(kTypes, type, &NamedType::first);
+  return found == kTypes.end() ? std::nullopt : std::optional(found->second);
+}
+
+bool StoredTensor::is_float() const { return c10::elementSize(scalar_type().value_or(at::kByte)) > 1; }
+
+at::Tensor StoredTensor::read(std::int64_t offset, std::int64_t count) const {
+  at::Tensor raw = at::empty({count}, scalar_type().value());
+  file->read(start + offset * raw.element_size(), {static_cast<std::byte*>(raw.data_ptr()), raw.nbytes()});
+  return raw;
+}
 
 void StoredTensor::read(std::int64_t offset, const at::Tensor& values) const {
-  const at::Tensor raw = at::empty({values.numel()}, float_type(type).value());
-  file->read(start + offset * raw.element_size(), {static_cast<std::byte*>(raw.data_ptr()), raw.nbytes()});
-  values.copy_(raw);
+  values.copy_(read(offset, values.numel()));
 }
 
 SafetensorsFile::SafetensorsFile(const std::string& path) : file_(path) {
@@ -41,12 +54,12 @@ SafetensorsFile::SafetensorsFile(const std::string& path) : file_(path) {
   }
 }
 
-void write_safetensors(const std::string& path, const std::map<std::string, at::Tensor>& tensors) {
+void write_safetensors(const std::string& path, const NamedTensors& tensors) {
   // `Json` keeps its keys in order, and so searches them all for each new one.
   nlohmann::json entries{{"__metadata__", {{"format", "pt"}}}};
   std::size_t offset = 0;
   for (const auto& [name, tensor] : tensors) {
-    entries[name] = {{"dtype", tensor.scalar_type() == at::kBFloat16 ? "BF16" : "F32"},
+    entries[name] = {{"dtype", std::ranges::find(kTypes, tensor.scalar_type(), &NamedType::second)->first},
                      {"shape", tensor.sizes().vec()},
                      {"data_offsets", {offset, offset + tensor.nbytes()}}};
     offset += tensor.nbytes();

@@ -19,8 +19,12 @@ struct StoredTensor {
   std::int64_t start = 0;
   std::int64_t bytes = 0;
 
-  /// Whether `read` can convert it.
+  /// Nothing for one that Caravan does not read.
+  std::optional<at::ScalarType> scalar_type() const;
+  /// Of 16 bits or more.
   bool is_float() const;
+  /// `count` values from element `offset` on, in their own type.
+  at::Tensor read(std::int64_t offset, std::int64_t count) const;
   /// Fills the flat tensor `values`, starting at element `offset`.
   void read(std::int64_t offset, const at::Tensor& values) const;
 };
@@ -37,7 +41,9 @@ class SafetensorsFile {
   std::map<std::string, StoredTensor> tensors_;
 };
 
-/// The tensors are contiguous, in fp32 or bf16.
-void write_safetensors(const std::string& path, const std::map<std::string, at::Tensor>& tensors);
+using NamedTensors = std::map<std::string, at::Tensor>;
+
+/// The tensors are contiguous.
+void write_safetensors(const std::string& path, const NamedTensors& tensors);
 
 }  // namespace caravan::train

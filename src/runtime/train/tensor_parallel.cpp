@@ -22,29 +22,31 @@ at::Tensor scatter(ProcessGroup& process_group, const at::Tensor& partial) {
   return own_rows(process_group, partial).clone();
 }
 
-/// Each of the two is the other's transpose.
-nn::Segment exchanging(const std::shared_ptr<ProcessGroup>& process_group, decltype(&gather) forward,
-                       decltype(&gather) backward) {
+}  // namespace
+
+nn::Segment exchanging(const Exchange& forward, const Exchange& backward, schedule::Phase phase) {
   return {[=](nn::Flow& flow, const nn::MicroBatch& /*batch*/) -> nn::Backward {
-            flow.rows = forward(*process_group, flow.rows);
-            return [=](nn::Flow& gradient, nn::WeightQueue& /*later*/) {
-              gradient.rows = backward(*process_group, gradient.rows);
-            };
+            flow.rows = forward(flow.rows);
+            return [=](nn::Flow& gradient, nn::WeightQueue& /*later*/) { gradient.rows = backward(gradient.rows); };
           },
-          schedule::Phase::TensorParallel};
+          phase};
 }
 
-}  // namespace
+nn::Segment summing(const std::shared_ptr<ProcessGroup>& process_group, schedule::Phase phase) {
+  return {[=](nn::Flow& flow, const nn::MicroBatch& /*batch*/) -> nn::Backward {
+            process_group->all_reduce(flow.sums);
+            return nullptr;
+          },
+          phase};
+}
 
 void add_tensor_exchanges(const std::shared_ptr<ProcessGroup>& process_group, nn::Exchanges& exchanges) {
   if (process_group->group().size() == 1) return;
-  exchanges.gather = exchanging(process_group, gather, scatter);
-  exchanges.scatter = exchanging(process_group, scatter, gather);
-  exchanges.sum = {[=](nn::Flow& flow, const nn::MicroBatch& /*batch*/) -> nn::Backward {
-                     process_group->all_reduce(flow.sums);
-                     return nullptr;
-                   },
-                   schedule::Phase::TensorParallel};
+  const Exchange gathering = [=](const at::Tensor& rows) { return gather(*process_group, rows); };
+  const Exchange scattering = [=](const at::Tensor& rows) { return scatter(*process_group, rows); };
+  exchanges.gather = exchanging(gathering, scattering, schedule::Phase::TensorParallel);
+  exchanges.scatter = exchanging(scattering, gathering, schedule::Phase::TensorParallel);
+  exchanges.sum = summing(process_group, schedule::Phase::TensorParallel);
 }
 
 at::Tensor assemble(ProcessGroup& process_group, const nn::Piece& piece, const at::Tensor& values) {

@@ -1,18 +1,15 @@
 #include "runtime/train/trainer.h"
 
-#include <ATen/Parallel.h>
 #include <ATen/ops/stack.h>
 #include <ATen/ops/zeros.h>
-
-#include <future>
 
 #include "runtime/comm/all_to_all.h"
 #include "runtime/kernels/cpu.h"
 #include "runtime/kernels/transfer.h"
 #include "runtime/nn/chunk.h"
 #include "runtime/train/balancer.h"
+#include "runtime/train/context_parallel.h"
 #include "runtime/train/tensor_parallel.h"
-#include "runtime/train/weights.h"
 #include "schedule/generators.h"
 
 namespace caravan::train {
@@ -36,19 +33,6 @@ void find_slowest(const std::vector<Seconds>& work, const layout::Grid& grid, St
   }
 }
 
-/// Adds the part of a piece that lies within `range` of its bucket. `flat` holds the bucket's values from `flat_first`
-/// on.
-void add_overlap(std::vector<Fragment>& fragments, Fragment whole, comm::Shard range, const at::Tensor& flat,
-                 std::size_t flat_first) {
-  const std::int64_t start = whole.values.storage_offset();
-  const auto first = std::max(start, static_cast<std::int64_t>(range.first));
-  const auto end = std::min(start + whole.values.numel(), static_cast<std::int64_t>(range.first + range.count));
-  if (first >= end) return;
-  whole.first = first - start;
-  whole.values = flat.narrow(0, first - static_cast<std::int64_t>(flat_first), end - first);
-  fragments.push_back(std::move(whole));
-}
-
 }  // namespace
 
 Trainer::Trainer(Backend& backend, Run run, const data::Dataset& data)
@@ -59,6 +43,7 @@ Trainer::Trainer(Backend& backend, Run run, const data::Dataset& data)
       world_(comm::Group::world(backend.transport())),
       clock_(backend.timer()),
       tensor_group_(process_group(grid_.tensor(), kPassCommunicator)),
+      context_group_(process_group(grid_.context(), kPassCommunicator)),
       expert_group_(process_group(grid_.expert(), kUpdateCommunicator)),
       dispatcher_(process_group(grid_.expert_slices(), kPassCommunicator),
                   comm::topology_of(run_.topology, members(grid_.expert_slices(), rank_)),
@@ -69,11 +54,17 @@ Trainer::Trainer(Backend& backend, Run run, const data::Dataset& data)
       executor_(make_executor()),
       optimizer_(make_optimizer()),
       loader_(data,
-              {run_.job.seq, run_.job.global_batch, run_.layout.micro_batch, position(grid_.data(), rank_),
-               grid_.data().size},
+              {run_.job.seq,
+               run_.job.global_batch,
+               run_.layout.micro_batch,
+               position(grid_.data(), rank_) / run_.layout.cp,
+               run_.layout.dp(run_.job),
+               {position(grid_.context(), rank_), run_.layout.cp},
+               static_cast<int>(run_.model.mtp_layers.size())},
               backend.device()),
       balancer_(banks_, {backend.transport(), members(grid_.stage(), rank_)}, expert_group_, grid_.expert_data().size,
-                run_.balance) {}
+                run_.balance),
+      teacher_(run_.teacher ? std::make_unique<Trainer>(backend, *run_.teacher, data) : nullptr) {}
 
 std::shared_ptr<ProcessGroup> Trainer::process_group(cluster::GroupShape group, comm::CommunicatorId communicator) {
   return backend_.process_group(members(group, rank_), communicator);
@@ -94,8 +85,10 @@ nn::Context Trainer::make_context() {
                       .tensor = place(grid_.tensor()),
                       .expert = place(grid_.expert()),
                       .expert_tensor = place(grid_.expert_tensor()),
-                      .redundant_experts = run_.redundant_experts};
+                      .redundant_experts = run_.redundant_experts,
+                      .sequence = place(grid_.context())};
   add_tensor_exchanges(tensor_group_, context.exchanges);
+  add_context_exchanges(context_group_, run_.job.seq / run_.layout.cp, context.exchanges);
   if (grid_.expert_slices().size > 1) {
     context.exchanges.dispatch = {[this](nn::Flow& flow, const nn::MicroBatch&) { return dispatcher_.dispatch(flow); },
                                   Phase::AllToAll};
@@ -112,7 +105,7 @@ Executor Trainer::make_executor() {
       schedule::generate(layout, micro_batches, run_.overlap && schedule::can_pair(layout, micro_batches)),
       members(grid_.pipeline(), rank_),
       position(grid_.pipeline(), rank_),
-      {std::int64_t{layout.micro_batch} * run_.job.seq / layout.tp, run_.model.hidden},
+      {std::int64_t{layout.micro_batch} * run_.job.seq / layout.cp / layout.tp, run_.model.hidden},
       run_.overlap,
       run_.type};
   const auto ranges = layout::ranges_from(layout.layers_per_chunk.empty()
@@ -127,8 +120,9 @@ Executor Trainer::make_executor() {
     chunks[chunk] = nn::build_chunk(context, {chunk == 0, ranges[chunk], chunk + 1 == pipeline.schedule.chunks()},
                                     layout.recompute, recomputed);
   }
-  parameters_.allocate(backend_.device(), run_.type,
-                       [&](Sharing sharing) { return static_cast<int>(holders(sharing).size()); });
+  parameters_.allocate(
+      backend_.device(), run_.type, [&](Sharing sharing) { return static_cast<int>(holders(sharing).size()); },
+      run_.recipe.uses_muon());
   return {backend_, std::move(pipeline), std::move(chunks), clock_};
 }
 
@@ -149,18 +143,40 @@ Optimizer Trainer::make_optimizer() {
   process_groups.erase(Sharing::Untrained);
   for (auto& [sharing, shared] : process_groups) shared = backend_.process_group(holders(sharing), kUpdateCommunicator);
 
+  const std::shared_ptr<ProcessGroup> expert_slices =
+      run_.recipe.uses_muon() ? process_group(grid_.expert_tensor(), kPassCommunicator) : nullptr;
+
   std::vector<Replicated> buckets;
   for (const nn::Bucket& bucket : parameters_.buckets()) {
     if (!process_groups.contains(bucket.sharing)) continue;
     Replicated& replicated = buckets.emplace_back(Replicated{bucket, process_groups[bucket.sharing]});
+    replicated.slices = bucket.sharing == Sharing::Expert ? expert_slices : tensor_group_;
+    const nn::Parameter* const stack = bucket.parameters.front();
     for (const nn::ExpertBank& bank : banks_) {
-      if (run_.redundant_experts == 0 || std::ranges::count(bank.stacks(), bucket.parameter) == 0) continue;
-      replicated.before_reducing = [&] { add_gradients_of_copies(*expert_group_, bank, *bucket.parameter); };
-      replicated.after_updating = [&] { refresh_copies(*expert_group_, bank, *bucket.parameter); };
+      const auto is_it = [&](const auto& entry) { return entry.second == stack; };
+      if (run_.redundant_experts == 0 || std::ranges::none_of(bank.stacks(), is_it)) continue;
+      replicated.before_reducing = [this, &bank, stack] { add_gradients_of_copies(*expert_group_, bank, *stack); };
+      replicated.after_updating = [this, &bank, stack] { refresh_copies(*expert_group_, bank, *stack); };
     }
   }
-  return {backend_, std::move(buckets), {run_.layout.zero, run_.overlap, run_.layout.pp == 1}, run_.recipe, clock_};
+  const bool shards_each_pass = run_.layout.pp == 1 || run_.model_args.purpose != nn::Purpose::Training;
+  return {backend_, std::move(buckets), {run_.layout.zero, run_.overlap, shards_each_pass}, run_.recipe, clock_};
 }
+
+nn::Tally Trainer::empty_tally() const {
+  const auto zero = [&] { return at::zeros({}, at::TensorOptions(at::kDouble).device(backend_.device())); };
+  return {.cross_entropy = zero(), .balance = zero(), .ahead = zero(), .divergence = zero()};
+}
+
+void Trainer::give_lessons(std::vector<nn::MicroBatch> batches) {
+  for (nn::MicroBatch& batch : batches) batch.training = false;
+  clock_.restart();
+  optimizer_.enter(head_unit(), false);
+  executor_.run_forward(hooks_for(batches));
+  optimizer_.await_all_weights();
+}
+
+void Trainer::end_lessons() { optimizer_.leave(head_unit(), false); }
 
 Executor::Hooks Trainer::hooks_for(const std::vector<nn::MicroBatch>& batches) {
   return {[&batches](int micro_batch) { return batches[micro_batch]; },
@@ -172,22 +188,29 @@ Executor::Hooks Trainer::hooks_for(const std::vector<nn::MicroBatch>& batches) {
 StepResult Trainer::step(int step, int skipped) {
   const Stopwatch stopwatch;
   clock_.restart();
-  const auto zero = [&] { return at::zeros({}, at::TensorOptions(at::kDouble).device(backend_.device())); };
-  nn::Tally tally{zero(), zero()};
+  nn::Tally tally = empty_tally();
   std::vector<nn::MicroBatch> batches;
   {
     const auto scope = clock_.enter(Phase::Data);
     batches = loader_.take(step + skipped);
     for (nn::MicroBatch& batch : batches) batch.tally = &tally;
   }
+  if (teacher_) {
+    const auto scope = clock_.enter(Phase::Forward);
+    optimizer_.await_all_weights();  // the teacher's collectives use the same communicators
+    for (nn::MicroBatch& batch : batches) batch.lesson = std::make_shared<nn::Lesson>();
+    teacher_->give_lessons(batches);
+  }
   executor_.run(hooks_for(batches));
+  if (teacher_) teacher_->end_lessons();
   const at::Tensor norm = optimizer_.gradient_norm();
   Timer& timer = clock_.timer();
   const Timer::Stamp reduced = timer.stamp();
   optimizer_.step(step, norm);
   const Timer::Stamp updated = timer.stamp();
   // The whole step has been queued before the host waits for any of its results.
-  const std::vector<double> figures = kernels::download<double>(at::stack({tally.cross_entropy, tally.balance, norm}));
+  const std::vector<double> figures =
+      kernels::download<double>(at::stack({tally.cross_entropy, tally.balance, norm, tally.ahead, tally.divergence}));
   backend_.check();
   const Balancer::Outcome balance = [&] {
     const auto scope = clock_.enter(Phase::Balance);
@@ -200,7 +223,14 @@ StepResult Trainer::step(int step, int skipped) {
     Balancer::Outcome balance;
   };
   const schedule::PhaseTimes phases = clock_.times();
-  const Report own{{figures[0], figures[1], figures[2], stopwatch.elapsed(), phases, backend_.peak_memory()},
+  const Report own{{.loss = figures[0],
+                    .balance_loss = figures[1],
+                    .gradient_norm = figures[2],
+                    .time = stopwatch.elapsed(),
+                    .phases = phases,
+                    .peak_memory = backend_.peak_memory(),
+                    .mtp_loss = figures[3],
+                    .distillation_loss = figures[4]},
                    position(grid_.stage(), rank_) == 0 ? balance : Balancer::Outcome{}};
   spans_ = executor_.spans();
   ending_ = {timer.read(reduced), timer.read(updated)};
@@ -212,6 +242,8 @@ StepResult Trainer::step(int step, int skipped) {
     work.push_back(part.phases[Phase::Data] + part.phases[Phase::Forward] + part.phases[Phase::Backward]);
     result.loss += part.loss;
     result.balance_loss += part.balance_loss;
+    result.mtp_loss += part.mtp_loss;
+    result.distillation_loss += part.distillation_loss;
     result.time = std::max(result.time, part.time);
     result.phases += part.phases * (1.0 / world_.size());
     result.peak_memory = std::max(result.peak_memory, part.peak_memory);
@@ -228,7 +260,7 @@ StepResult Trainer::step(int step, int skipped) {
 
 std::optional<double> Trainer::evaluate() {
   if (loader_.validation_batches() == 0) return std::nullopt;
-  nn::Tally tally{at::zeros({}, at::TensorOptions(at::kDouble).device(backend_.device()))};
+  nn::Tally tally = empty_tally();
   const at::Tensor targets = tally.cross_entropy.clone();
   for (int i = 0; i < loader_.validation_batches(); ++i) {
     std::vector<nn::MicroBatch> batches = loader_.validation_batch(i);
@@ -269,102 +301,6 @@ std::map<int, std::vector<double>> Trainer::recent_loads() const {
   std::map<int, std::vector<double>> all;
   for (const auto& [layer, rows] : world_.all_gather_lists(own)) all[layer].push_back(rows);
   return all;
-}
-
-// The part of Trainer that fills its state, and hands it out to be saved.
-
-std::vector<Fragment> Trainer::fragments(bool once, bool frozen) {
-  optimizer_.await_all_weights();
-  std::vector<Fragment> all;
-  parameters_.for_each_piece([&](const nn::Piece& piece, const nn::Parameter& parameter, const at::Tensor& values) {
-    if (parameter.frozen != frozen) return;
-    if (parameter.sharing == nn::Sharing::Untrained) {
-      if (!once || holders(parameter.sharing).front() == rank_) all.push_back({StateKind::Weights, piece, 0, values});
-      return;
-    }
-    const BucketState& state = optimizer_.state_with(values);
-    const auto add = [&](StateKind kind, const at::Tensor& flat) {
-      if (!flat.defined()) return;
-      add_overlap(all, {kind, piece, 0, values}, once ? state.shard() : state.owned(), flat, state.owned().first);
-    };
-    add(StateKind::Weights, state.master());
-    add(StateKind::Mean, state.mean());
-    add(StateKind::Variance, state.variance());
-  });
-  return all;
-}
-
-void Trainer::fill_weights(const StoredWeights* stored, bool frozen) {
-  // A generator runs on one thread, and would keep a GPU waiting for minutes. So several pieces are drawn at once.
-  const std::size_t most = backend_.device().is_cpu() ? 0 : std::min(at::get_num_threads(), 8) - 1;
-  std::deque<std::pair<Fragment, std::future<at::Tensor>>> drawing;
-  const auto finish_all_but = [&](std::size_t left) {
-    for (; drawing.size() > left; drawing.pop_front()) {
-      auto& [fragment, drawn] = drawing.front();
-      fragment.values.copy_(drawn.get().narrow(0, fragment.first, fragment.values.numel()));
-    }
-  };
-  for (const Fragment& fragment : fragments(false, frozen)) {
-    if (fragment.kind != StateKind::Weights) continue;
-    if (stored != nullptr && stored->supplies(fragment.piece)) {
-      stored->read(fragment);
-      continue;
-    }
-    drawing.emplace_back(fragment, std::async(most > 0 ? std::launch::async : std::launch::deferred, nn::draw,
-                                              fragment.piece, run_.recipe.seed, run_.model_args.init_std));
-    finish_all_but(most);
-  }
-  finish_all_but(0);
-}
-
-void Trainer::initialize(const StoredWeights* stored) {
-  for (const bool frozen : {true, false}) fill_weights(stored, frozen);
-  optimizer_.publish();
-}
-
-void Trainer::restore(Checkpoint& checkpoint, const std::optional<Field>& balance, const StoredWeights* stored) {
-  optimizer_.await_all_weights();
-  if (balance) {
-    const Rank first = layout::member(grid_.stage(), rank_, 0);
-    balancer_.restore(Field::parse_json(balance->items().at(first.index()).text(), balance->where()));
-  }
-  fill_weights(stored, true);
-  for (const Fragment& fragment : fragments(false, false)) checkpoint.read(fragment);
-  optimizer_.publish();
-}
-
-std::vector<Fragment> Trainer::state_to_save() { return fragments(true, false); }
-
-Json Trainer::balance_to_save() const {
-  const bool reports = layout::position(grid_.stage(), rank_) == 0;
-  return world_.all_gather_text(reports ? balancer_.to_json().on_one_line() : "");
-}
-
-std::map<std::string, at::Tensor> Trainer::tensors_to_save() {
-  optimizer_.await_all_weights();
-  const std::shared_ptr<ProcessGroup> slices = process_group(grid_.expert_tensor(), kPassCommunicator);
-  // Under ZeRO-3 no rank has room for the whole model, so the holders take turns.
-  const bool in_turns = run_.layout.zero == 3;
-  std::map<std::string, at::Tensor> tensors;
-  std::optional<int> unit;
-  parameters_.for_each_piece([&](const nn::Piece& piece, const nn::Parameter& parameter, const at::Tensor& values) {
-    if (parameter.frozen) return;
-    if (unit != parameter.unit) {
-      if (unit) optimizer_.leave(*unit, false);
-      optimizer_.enter(unit.emplace(parameter.unit), false);
-    }
-    const std::vector<Rank> ranks = holders(parameter.sharing);
-    // The two ends of a pipeline hold tied weights in different units, and would not agree on a turn.
-    const int turn = in_turns && parameter.sharing != nn::Sharing::Tied ? parameter.unit : 0;
-    if (ranks[turn % ranks.size()] != rank_) return;
-    const at::Tensor whole =
-        assemble(parameter.sharing == nn::Sharing::Expert ? *slices : *tensor_group_, piece, values);
-    if (whole.defined()) tensors[piece.name] = in_turns && whole.is_alias_of(values) ? whole.clone() : whole;
-  });
-  if (unit) optimizer_.leave(*unit, false);
-  optimizer_.await_all_weights();
-  backend_.check();
-  return tensors;
 }
 
 }  // namespace caravan::train

@@ -16,6 +16,16 @@ namespace caravan::train {
 
 class StoredWeights;
 
+/// What a run starts from. Any may be null, and what none of them has is drawn from the seed.
+struct Start {
+  const StoredWeights* weights = nullptr;
+  /// Of another run. It comes before the weights.
+  Checkpoint* checkpoint = nullptr;
+  /// The optimizer's state is taken from that too, as far as it has it.
+  bool with_moments = false;
+  const StoredWeights* teacher = nullptr;
+};
+
 /// A run, as every one of its ranks sees it.
 struct Run {
   model::Model model;
@@ -35,6 +45,8 @@ struct Run {
   alltoall::Topology topology;
   /// Of the weights that passes use, and of activations. Gradients, master weights and moments are always fp32.
   at::ScalarType type = at::kFloat;
+  /// Runs forward on the same ranks before each step. It splits a batch as this run does.
+  std::shared_ptr<const Run> teacher;
 };
 
 /// The same on every rank, except for a little of the time.
@@ -56,6 +68,9 @@ struct StepResult {
   /// The rank whose own work took longest beyond the median of its pipeline stage, and by how much.
   int slowest_rank = 0;
   Seconds lag{};
+  /// Before their weights: the MTP layers' mean cross-entropy, and the divergence from the teacher.
+  double mtp_loss = 0;
+  double distillation_loss = 0;
 };
 
 /// One rank's part of a run. Every rank of the job makes one, and makes the same calls on it.
@@ -68,8 +83,7 @@ class Trainer {
 
   const nn::Parameters& parameters() const { return parameters_; }
 
-  /// From stored weights, or without them from the seed.
-  void initialize(const StoredWeights* stored = nullptr);
+  void initialize(const Start& start = {});
 
   /// Steps count from 1. The step takes its data from `skipped` global batches further on.
   StepResult step(int step, int skipped = 0);
@@ -80,14 +94,15 @@ class Trainer {
   std::optional<double> evaluate();
 
   /// This rank's share of what was trained, by Hugging Face's names, on the host. Over all ranks, each stands once.
-  std::map<std::string, at::Tensor> tensors_to_save();
+  /// They are the master weights, in fp32 unless `type_of` says otherwise.
+  NamedTensors tensors_to_save(const std::function<at::ScalarType(const nn::Piece&)>& type_of = nullptr);
 
   /// Views of this rank's share of the weights and the optimizer's state. Over all ranks, each value stands once.
   std::vector<Fragment> state_to_save();
   /// Where the experts are, and their recent loads. It suits only this layout.
   Json balance_to_save() const;
-  /// Without `balance` the experts start in order. A checkpoint has no frozen weights; those come from `stored`.
-  void restore(Checkpoint& checkpoint, const std::optional<Field>& balance, const StoredWeights* stored);
+  /// Without `balance` the experts start in order. A checkpoint has no frozen weights; those come from `start`.
+  void restore(Checkpoint& checkpoint, const std::optional<Field>& balance, const Start& start);
 
   /// The last step, on the first rank of each stage.
   schedule::MeasuredStep last_step() const;
@@ -99,7 +114,12 @@ class Trainer {
   std::vector<Rank> holders(nn::Sharing sharing) const;
   /// With `once`, the share to save; otherwise all that this rank holds.
   std::vector<Fragment> fragments(bool once, bool frozen);
-  void fill_weights(const StoredWeights* stored, bool frozen);
+  void fill_weights(const Start& start, bool frozen);
+  nn::Tally empty_tally() const;
+  /// For a teacher: fills the batches' lessons, whose weights stay whole until `end_lessons`.
+  void give_lessons(std::vector<nn::MicroBatch> batches);
+  void end_lessons();
+  int head_unit() const { return run_.model.layer_count() + 1; }
   Executor::Hooks hooks_for(const std::vector<nn::MicroBatch>& batches);
   nn::Context make_context();
   Executor make_executor();
@@ -112,6 +132,7 @@ class Trainer {
   comm::Group world_;
   PhaseClock clock_;
   std::shared_ptr<ProcessGroup> tensor_group_;
+  std::shared_ptr<ProcessGroup> context_group_;
   std::shared_ptr<ProcessGroup> expert_group_;
   Dispatcher dispatcher_;
   nn::Parameters parameters_;
@@ -121,6 +142,7 @@ class Trainer {
   Optimizer optimizer_;
   DataLoader loader_;
   Balancer balancer_;
+  std::unique_ptr<Trainer> teacher_;
   std::vector<schedule::Span> spans_;
   schedule::MeasuredStep::Ending ending_;
 };

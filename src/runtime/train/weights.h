@@ -5,8 +5,9 @@
 #include <memory>
 #include <string>
 
+#include "base/fields.h"
 #include "runtime/train/fragment.h"
-#include "runtime/train/safetensors.h"
+#include "runtime/train/stored_weight.h"
 
 namespace caravan::train {
 
@@ -17,7 +18,8 @@ inline constexpr std::string_view kIndexFile = "model.safetensors.index.json";
 class StoredWeights {
  public:
   /// Null if the folder holds no weights. Weights in a form that cannot be read are refused, never passed over.
-  static std::unique_ptr<StoredWeights> open(const std::string& folder);
+  /// `config` says how they are quantised. The names of a multimodal model's text model become those of one by itself.
+  static std::unique_ptr<StoredWeights> open(const std::string& folder, const Field& config);
 
   /// Refuses files that lack one of the model's tensors, or hold it in another shape or type. Returns the names of
   /// the stored tensors that the model has no use for.
@@ -41,21 +43,27 @@ class StoredWeights {
 
   /// False for a piece that a stored model need not have, and that this one lacks.
   bool supplies(const nn::Piece& piece) const;
-  /// Nothing else leaves the disk.
+  /// Little else leaves the disk.
   void read(const Fragment& wanted) const;
 
+  /// Where a piece that they supply lies.
+  nn::Place place_of(const nn::Piece& piece) const;
+  /// The type that a piece came in; for one that is quantised or absent, that of the model.
+  at::ScalarType type_of(const nn::Piece& piece) const;
+  /// That of its embedding.
+  at::ScalarType type() const;
+  bool is_quantised() const;
+  /// Quantises those of `tensors` that are so here, by name.
+  NamedTensors quantise_alike(NamedTensors tensors) const;
+
  private:
-  struct Source {
-    std::string name;
-    const StoredTensor* tensor;
-    std::int64_t offset;
-  };
-  Source find(const nn::Piece& piece) const;
+  void join_scales(const Field& config);
+  const StoredWeight* find(const nn::Piece& piece, nn::Place& place) const;
 
   std::string folder_;
   std::string fingerprint_;
   std::list<SafetensorsFile> files_;
-  std::map<std::string, const StoredTensor*> tensors_;
+  std::map<std::string, StoredWeight> tensors_;
 };
 
 }  // namespace caravan::train

@@ -45,10 +45,11 @@ class Call {
   /// The output, and the log-sum-exp of each head and token.
   std::pair<at::Tensor, at::Tensor> forward() {
     const auto [out, out_THK] = result_like("query", v_.size(2));
-    const auto [log_sums, log_sums_HT] = work_.result({q_.size(1), q_.size(0)}, at::kFloat);
-    for (const auto& [first, count] : sequences_) {
+    const auto [log_sums, host_sums] = work_.result(log_sums_shape(), at::kFloat);
+    if (!dry()) host_sums.fill_(INFINITY);
+    for (Index i = 0; const auto& [first, count] : sequences_) {
       const at::Tensor scores = scores_of(first, count);
-      log_sums_HT.narrow(1, first, count).copy_(scores.logsumexp(2));
+      log_sums_of(host_sums, i++).copy_(scores.logsumexp(2));
       out_THK.narrow(0, first, count).copy_(scores.softmax(2).bmm(by_head(v_, first, count)).transpose(0, 1));
     }
     work_.end();
@@ -61,9 +62,9 @@ class Call {
     const at::Tensor log_sums = work_.alias((*this)["logsumexp"].toTensor(), Access::Read);
     const std::array results{result_like("query", q_.size(2)), result_like("key", k_.size(2)),
                              result_like("value", v_.size(2))};
-    for (const auto& [first, count] : sequences_) {
+    for (Index sequence = 0; const auto& [first, count] : sequences_) {
       const auto part = [&, first = first, count = count](const at::Tensor& x) { return by_head(x, first, count); };
-      const at::Tensor weights = scores_of(first, count).sub_(log_sums.narrow(1, first, count).unsqueeze(2)).exp_();
+      const at::Tensor weights = scores_of(first, count).sub_(log_sums_of(log_sums, sequence++).unsqueeze(2)).exp_();
       const at::Tensor dscores =
           part(dout).bmm(part(v_).mT()).sub_(part(dout).mul(part(out)).sum(2, true)).mul_(weights).mul_(scale());
       const std::array gradients{dscores.bmm(part(k_)), dscores.mT().bmm(part(q_)), weights.mT().bmm(part(dout))};
@@ -104,10 +105,30 @@ class Call {
     return {swapped ? result.transpose(1, 2) : result, alias.flatten(0, -3)};
   }
 
+  at::Tensor document_starts() const {
+    return library_ == Library::Cudnn ? at::Tensor()
+                                      : tensor(library_ == Library::Flash ? "cum_seq_q" : "cu_seqlens_q");
+  }
+
+  /// As each library has them on CUDA.
+  std::vector<Index> log_sums_shape() const {
+    const at::Tensor starts = document_starts();
+    const Index heads = q_.size(1);
+    const Index batch = starts.defined() ? starts.numel() - 1 : tensor("query").size(0);
+    if (library_ == Library::Cudnn) return {batch, heads, q_.size(0) / batch, 1};
+    if (library_ == Library::Efficient) return {batch, heads, ((*this)["max_seqlen_q"].toInt() + 31) / 32 * 32};
+    return starts.defined() ? std::vector{heads, q_.size(0)} : std::vector{batch, heads, q_.size(0) / batch};
+  }
+
+  /// Those of one sequence, by head and token.
+  at::Tensor log_sums_of(const at::Tensor& all, Index sequence) const {
+    const auto [first, count] = sequences_[sequence];
+    return all.dim() == 2 ? all.narrow(1, first, count) : all[sequence].flatten(1).narrow(1, 0, count);
+  }
+
   void find_sequences() {
     const at::Tensor query = tensor("query");
-    const at::Tensor starts =
-        library_ == Library::Cudnn ? at::Tensor() : tensor(library_ == Library::Flash ? "cum_seq_q" : "cu_seqlens_q");
+    const at::Tensor starts = document_starts();
     require(starts.defined() && library_ == Library::Flash
                 ? query.dim() == 3
                 : query.dim() == 4 && (!starts.defined() || query.size(0) == 1),

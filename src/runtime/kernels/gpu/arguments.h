@@ -26,12 +26,17 @@ struct Heads {
   Index head_stride;
 };
 
+struct HeadShape {
+  Index tokens;
+  int heads, width;
+};
+
 /// A warp for each row. With a residual, x first becomes their sum.
 struct Norm {
   Matrix x, residual, weight, y;
   Index rows;
   int width;
-  float epsilon;
+  float epsilon, offset;
 };
 
 /// Blocks take `kWarps` rows at a time, in turn. Each sums its rows' weight gradients into its row of `partials`.
@@ -40,7 +45,7 @@ struct NormBackward {
   Matrix partials;  // fp32
   Index rows;
   int width;
-  float epsilon;
+  float epsilon, offset;
 };
 
 /// Adds all rows to `sum`. A block for each `kLanes` columns.
@@ -62,13 +67,13 @@ struct HeadPart {
 };
 
 /// `lanes` threads share a head. Blocks take heads in turn along x; y counts the parts, once for each `lanes` packs of
-/// a head's pairs.
+/// a head's pairs. The first `turned` of those turn.
 struct QkNormRope {
   HeadPart q, k, v;
   Matrix cos, sin;  // fp32
-  int parts, tokens, seq, pairs, lanes;
+  int parts, tokens, seq, pairs, turned, lanes;
   bool interleaved;
-  float epsilon;
+  float epsilon, offset;
   /// -1 turns back.
   float direction;
 };
@@ -84,10 +89,46 @@ struct Swiglu {
   int width;
   /// The number of a `kernels::Activation`.
   int activation;
+  /// Row i takes the bias of `slots[sources[i]]`.
+  Matrix bias;
+  const int* slots;
+  /// Those of a `kernels::Clamp`; 0 for none.
+  float limit, sharpness;
 };
 /// `activated` holds its gradient, and gets the forward pass's result again. `gate_up` gets its gradient.
 struct SwigluBackward : Swiglu {
   float* dweights;
+};
+
+/// A thread for each pack. With a `dgate` it goes backward, and `y` holds the gradient.
+struct Gate {
+  Heads x, gate, y, dgate;
+  HeadShape shape;
+  int activation;
+};
+
+/// A thread for each pack. `taps` has a row for each tap, the earliest first. Without `positions`, documents are `seq`
+/// long.
+struct Convolution {
+  Heads x, y;
+  const int* positions;
+  HeadShape shape;
+  int tap_count, seq;
+};
+struct Convolve : Convolution {
+  Matrix taps;
+  int activation;
+  /// `y` holds its gradient, and gets that of the activation's input.
+  bool backward;
+};
+/// The transpose, from x to y, without an activation.
+struct ConvolveBack : Convolution {
+  Matrix taps;
+};
+/// A thread for each tap's pack. The blocks along y take `stretch` tokens each, and leave a row of sums of x times y.
+struct ConvolveTaps : Convolution {
+  Matrix partials;  // fp32
+  int stretch;
 };
 
 // A stable counting sort in three kernels. A tile is a block's keys, one for each thread.
@@ -134,6 +175,14 @@ struct AddGroups {
   Index width;
 };
 
+/// Adds each group's rows to its sum. A block for each `kLanes` packs, and the groups along y.
+struct SumGroups {
+  Matrix rows;
+  Matrix sums;  // fp32
+  const int* ends;
+  int width;
+};
+
 /// A warp for each token. The logits become scores in place.
 struct Route {
   float* scores;
@@ -145,7 +194,7 @@ struct Route {
   float* counts;
   Index tokens, first_token;
   int seq, experts, top_k, groups, open_groups;
-  bool sigmoid, normalize;
+  bool sigmoid, normalize, groups_by_best;
   float scale;
 };
 /// `weights` holds their gradient.
@@ -205,9 +254,9 @@ struct LogSumExp {
   Index first_column;
   int width;
 };
-/// The logits become the gradient of `scale` times the cross-entropy.
+/// The logits become the gradient of `scale` times the cross-entropy, and `z_scale` times the squared log-sum-exp.
 struct SoftmaxGradient : LogSumExp {
-  float scale;
+  float scale, z_scale;
 };
 
 /// A thread for each pack.
@@ -231,6 +280,7 @@ struct SumOfSquares {
   X(Norm) X(NormBackward) X(SumRows) X(QkNormRope) X(QkNormRopeBackward) X(Swiglu) X(SwigluBackward)       \
   X(SortCount) X(SortScan) X(SortPlace) X(Permute) X(Combine) X(AddSortedRows) X(AddGroups)                \
   X(Route) X(RouteBackward) X(DropOverCapacity) X(FindSlots) X(FindHolders) X(CountRoutes) X(RoutesOfCopies) \
+  X(Gate) X(Convolve) X(ConvolveBack) X(ConvolveTaps) X(SumGroups)                                         \
   X(LogSumExp) X(SoftmaxGradient) X(AdamWStep) X(SumOfSquares)
 // clang-format on
 

@@ -48,6 +48,16 @@ struct Call {
   std::optional<at::Tensor> starts() const { return packed() ? std::optional(options.documents.starts) : std::nullopt; }
   at::Tensor by_sequence(const at::Tensor& x_THK) const { return x_THK.unflatten(0, {-1, options.seq}); }
   at::Tensor by_head(const at::Tensor& x_THK) const { return by_sequence(x_THK).transpose(1, 2); }
+
+  /// As TH, from a library's log-sum-exps by sequence, head and token. It may pad the tokens.
+  at::Tensor by_token(const at::Tensor& log_sums_BHS) const {
+    const at::Tensor padded_BSH = log_sums_BHS.flatten(2).transpose(1, 2);
+    TORCH_CHECK(padded_BSH.size(2) == in.q.size(1), "attention's log-sum-exps have an unknown layout");
+    if (!packed()) return padded_BSH.narrow(1, 0, options.seq).flatten(0, 1);
+    const at::Tensor& positions = options.documents.positions;
+    const at::Tensor document = positions.eq(0).cumsum(0).sub_(1);
+    return padded_BSH.flatten(0, 1).index_select(0, document.mul_(padded_BSH.size(1)).add_(positions));
+  }
 };
 
 /// ATen knows for which GPUs, versions and heads that is the faster, and that it does not repeat bit for bit.
@@ -64,11 +74,14 @@ Attended cudnn(const Call& call) {
   const auto saved = at::_scaled_dot_product_cudnn_attention(in.q, in.k, in.v, {}, /*compute_log_sumexp=*/true, 0,
                                                              /*is_causal=*/true, false, call.scale);
   const auto by_token = [](const at::Tensor& x_BHSK) { return x_BHSK.transpose(1, 2).flatten(0, 1); };
-  return {by_token(std::get<0>(saved)).contiguous(), [=](const at::Tensor& dout) {
-            const auto& [out, log_sums, starts_q, starts_k, most_q, most_k, seed, offset, unused] = saved;
+  const at::Tensor out = by_token(std::get<0>(saved)).contiguous();
+  const Sinks sinks(call.options, out, [&] { return call.by_token(std::get<1>(saved)); });
+  return {out, [=](const at::Tensor& dout) {
+            const auto& [own_out, log_sums, starts_q, starts_k, most_q, most_k, seed, offset, unused] = saved;
+            sinks.add_gradient(out, dout);
             const auto [dq, dk, dv] = at::_scaled_dot_product_cudnn_attention_backward_symint(
-                call.by_head(dout), in.q, in.k, in.v, out, log_sums, seed, offset, {}, starts_q, starts_k, most_q,
-                most_k, 0, /*is_causal=*/true, call.scale);
+                call.by_head(dout), in.q, in.k, in.v, call.by_head(out), sinks.joined(log_sums, 1), seed, offset, {},
+                starts_q, starts_k, most_q, most_k, 0, /*is_causal=*/true, call.scale);
             return each({dq, dk, dv}, by_token);
           }};
 }
@@ -84,9 +97,13 @@ Attended flash(const Call& call) {
       at::_flash_attention_forward(in.q, in.k, in.v, call.starts(), call.starts(), call.longest(), call.longest(), 0,
                                    /*is_causal=*/true, false, call.scale, left, right);
   const at::Tensor out = as_tokens(std::get<0>(saved), call.in.v).contiguous();
+  // Those of packed documents are by head and token.
+  const at::Tensor& own_sums = std::get<1>(saved);
+  const Sinks sinks(call.options, out, [&] { return call.packed() ? own_sums.t() : call.by_token(own_sums); });
   return {out,
-          [=, log_sums = std::get<1>(saved), state = std::get<2>(saved),
+          [=, log_sums = sinks.joined(own_sums, call.packed() ? 0 : 1), state = std::get<2>(saved),
            unused = std::get<3>(saved)](const at::Tensor& dout) -> Qkv {
+            sinks.add_gradient(out, dout);
             const auto [q, k, v] = each(call.in, shaped);
             const at::Tensor& starts = call.options.documents.starts;
             const auto [dq, dk, dv] = at::_flash_attention_backward(
@@ -111,9 +128,11 @@ Attended memory_efficient(const Call& call) {
       at::_efficient_attention_forward(in.q, in.k, in.v, {}, call.starts(), call.starts(), call.longest(),
                                        call.longest(), 0, kCausalFromTopLeft, true, call.scale, {}, window);
   const at::Tensor out = as_tokens(std::get<0>(saved), call.in.v).contiguous();
+  const Sinks sinks(call.options, out, [&] { return call.by_token(std::get<1>(saved)); });
   return {out,
-          [=, log_sums = std::get<1>(saved), seed = std::get<2>(saved),
+          [=, log_sums = sinks.joined(std::get<1>(saved), 1), seed = std::get<2>(saved),
            offset = std::get<3>(saved)](const at::Tensor& dout) -> Qkv {
+            sinks.add_gradient(out, dout);
             const auto [q, k, v] = each(call.in, shaped);
             const auto [dq, dk, dv, unused] = at::_efficient_attention_backward(
                 shaped(dout), q, k, v, {}, shaped(out), call.starts(), call.starts(), call.longest(), call.longest(),

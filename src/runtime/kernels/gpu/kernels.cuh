@@ -2,6 +2,7 @@
 
 // Caravan's GPU kernels: the one source that NVRTC or HIPRTC compiles for a GPU, and the tests for their emulated one.
 #include "runtime/kernels/gpu/adamw.cuh"
+#include "runtime/kernels/gpu/convolution.cuh"
 #include "runtime/kernels/gpu/dispatch.cuh"
 #include "runtime/kernels/gpu/loss.cuh"
 #include "runtime/kernels/gpu/norm.cuh"

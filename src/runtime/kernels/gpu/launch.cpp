@@ -22,6 +22,10 @@ std::vector<c10::IValue> tensors_of(std::span<const Operand> operands) {
 Grid a_thread_each(Index count) { return {ceil_div<Index>(count, kThreads)}; }
 Grid a_warp_each(Index count) { return {ceil_div<Index>(count, kWarps)}; }
 
+HeadShape shape_of(const at::Tensor& x_THK) {
+  return {x_THK.size(0), static_cast<int>(x_THK.size(1)), static_cast<int>(x_THK.size(2))};
+}
+
 void set_launcher(Launcher& launcher) { g_launcher = &launcher; }
 
 Launcher& launcher() {

@@ -21,6 +21,8 @@ struct Grid {
 Grid a_thread_each(Index count);
 Grid a_warp_each(Index count);
 
+HeadShape shape_of(const at::Tensor& x_THK);
+
 enum class Access { Read, Write, Update };
 struct Operand {
   at::Tensor tensor;
@@ -66,6 +68,8 @@ class Launch {
     return static_cast<T*>(note(tensor, access));
   }
 
+  /// For a stretch that a thread's pack may not reach across.
+  void keep_within(Index width) { variant_.wide = variant_.wide && width % kWide == 0; }
   /// How many packs a row of `width` has. Ask once all operands are named.
   Index packs(Index width) const { return variant_.wide ? width / kWide : width; }
 

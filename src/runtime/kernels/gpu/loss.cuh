@@ -51,9 +51,10 @@ __device__ void run(const SoftmaxGradient& a) {
   const Index target = a.targets[row] - a.first_column;
   const float scale = a.targets[row] >= 0 ? a.scale : 0;
   const float log_sum = a.log_sums[row];
+  const float per_probability = a.targets[row] >= 0 ? a.scale + 2 * a.z_scale * log_sum : 0;
   for (int column = thread_in_block() * V; column < a.width; column += kThreads * V) {
     Pack<V> values = load<T, V>(a.logits, row, column);
-    EACH(i) values[i] = (__expf(values[i] - log_sum) - (column + i == target ? 1.0F : 0.0F)) * scale;
+    EACH(i) values[i] = __expf(values[i] - log_sum) * per_probability - (column + i == target ? scale : 0.0F);
     store<T, V>(a.logits, row, column, values);
   }
 }

@@ -5,6 +5,12 @@
 // RMS norms. A row is read twice, the second time from the cache, so that a row of any width needs few registers.
 namespace caravan::kernels::gpu {
 
+template <int V>
+__device__ Pack<V> plus(Pack<V> weight, float offset) {
+  EACH(i) weight[i] += offset;
+  return weight;
+}
+
 template <typename T, int V>
 __device__ void run(const Norm& a) {
   const Index row = warp_in_grid();
@@ -22,7 +28,7 @@ __device__ void run(const Norm& a) {
   const float scale = rsqrtf(warp_sum(squares) / a.width + a.epsilon);
   for (int column = lane() * V; column < a.width; column += kLanes * V) {
     Pack<V> x = load<T, V>(a.x, row, column);
-    const Pack<V> weight = load<T, V>(a.weight, 0, column);
+    const Pack<V> weight = plus(load<T, V>(a.weight, 0, column), a.offset);
     EACH(i) x[i] *= scale * weight[i];
     store<T, V>(a.y, row, column, x);
   }
@@ -52,7 +58,7 @@ __device__ void run(const NormBackward& a) {
       for (int column = lane() * V; column < a.width; column += kLanes * V) {
         const Pack<V> x = load<T, V>(a.x, row, column);
         const Pack<V> dy = load<T, V>(a.dy, row, column);
-        const Pack<V> weight = load<T, V>(a.weight, 0, column);
+        const Pack<V> weight = plus(load<T, V>(a.weight, 0, column), a.offset);
         EACH(i) squares += x[i] * x[i], dot += dy[i] * weight[i] * x[i];
       }
       squares = warp_sum(squares);
@@ -62,7 +68,7 @@ __device__ void run(const NormBackward& a) {
     __syncthreads();
     const bool trained = a.partials.data != nullptr;
     for (int column = thread_in_block() * V; column < a.width; column += kThreads * V) {
-      const Pack<V> weight = load<T, V>(a.weight, 0, column);
+      const Pack<V> weight = plus(load<T, V>(a.weight, 0, column), a.offset);
       Pack<V> dweight = trained && first != own_first ? load<float, V>(a.partials, blockIdx.x, column) : Pack<V>{};
 #pragma unroll
       for (int warp = 0; warp < kWarps; ++warp) {

@@ -139,4 +139,23 @@ __device__ void run(const AddGroups& a) {
   store<float, V>(a.sums, group, column, sum);
 }
 
+template <typename T, int V>
+__device__ void run(const SumGroups& a) {
+  __shared__ Pack<V> of_warps[kWarps][kLanes];
+  const int group = static_cast<int>(blockIdx.y);
+  const int column = (static_cast<int>(blockIdx.x) * kLanes + lane()) * V;
+  Pack<V> sum{};
+  for (int row = (group > 0 ? a.ends[group - 1] : 0) + warp_in_block(); column < a.width && row < a.ends[group];
+       row += kWarps) {
+    const Pack<V> values = load<T, V>(a.rows, row, column);
+    EACH(i) sum[i] += values[i];
+  }
+  of_warps[warp_in_block()][lane()] = sum;
+  __syncthreads();
+  if (warp_in_block() > 0 || column >= a.width) return;
+  sum = load<float, V>(a.sums, group, column);
+  for (int warp = 0; warp < kWarps; ++warp) EACH(i) sum[i] += of_warps[warp][lane()][i];
+  store<float, V>(a.sums, group, column, sum);
+}
+
 }  // namespace caravan::kernels::gpu

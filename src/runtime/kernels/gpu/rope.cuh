@@ -11,10 +11,14 @@ struct Pairs {
   Pack<V> second;
 };
 
+// The values that turn come first and pair among themselves, and so do the others.
+__device__ inline int first_of(const QkNormRope& a, int pair) { return pair < a.turned ? pair : a.turned + pair; }
+__device__ inline int second_of(const QkNormRope& a, int pair) { return (pair < a.turned ? a.turned : a.pairs) + pair; }
+
 /// The pairs from `pair` on, of the head that starts at `head`.
 template <typename T, int V>
 __device__ Pairs<V> load_pairs(const QkNormRope& a, const void* data, Index head, int pair) {
-  if (!a.interleaved) return {load<T, V>(data, head + pair), load<T, V>(data, head + a.pairs + pair)};
+  if (!a.interleaved) return {load<T, V>(data, head + first_of(a, pair)), load<T, V>(data, head + second_of(a, pair))};
   const Pack<V> halves[2] = {load<T, V>(data, head + 2 * pair), load<T, V>(data, head + 2 * pair + V)};
   Pairs<V> pairs;
   EACH(i) pairs.first[i] = halves[2 * i / V][2 * i % V], pairs.second[i] = halves[(2 * i + 1) / V][(2 * i + 1) % V];
@@ -24,8 +28,8 @@ __device__ Pairs<V> load_pairs(const QkNormRope& a, const void* data, Index head
 template <typename T, int V>
 __device__ void store_pairs(const QkNormRope& a, void* data, Index head, int pair, const Pairs<V>& pairs) {
   if (!a.interleaved) {
-    store<T, V>(data, head + pair, pairs.first);
-    store<T, V>(data, head + a.pairs + pair, pairs.second);
+    store<T, V>(data, head + first_of(a, pair), pairs.first);
+    store<T, V>(data, head + second_of(a, pair), pairs.second);
     return;
   }
   Pack<V> halves[2];
@@ -34,8 +38,15 @@ __device__ void store_pairs(const QkNormRope& a, void* data, Index head, int pai
   store<T, V>(data, head + 2 * pair + V, halves[1]);
 }
 
+template <typename T, int V>
+__device__ Pairs<V> load_weight(const QkNormRope& a, const HeadPart& part, int pair) {
+  const Pairs<V> weight = load_pairs<T, V>(a, part.weight.data, 0, pair);
+  return {plus(weight.first, a.offset), plus(weight.second, a.offset)};
+}
+
 template <int V>
 __device__ Pairs<V> turn(const QkNormRope& a, const Pairs<V>& x, int token, int pair) {
+  if (pair >= a.turned) return x;
   const Pack<V> cos = load<float, V>(a.cos, token % a.seq, pair);
   const Pack<V> sin = load<float, V>(a.sin, token % a.seq, pair);
   Pairs<V> turned;
@@ -99,7 +110,7 @@ __device__ void run(const QkNormRope& a) {
     Pairs<V> x = load_pairs<T, V>(a, part.in.data, head.in(part.in), walk.pair);
     if (part.weight.data != nullptr) {
       const float scale = rsqrtf(squares / (2 * a.pairs) + a.epsilon);
-      const Pairs<V> weight = load_pairs<T, V>(a, part.weight.data, 0, walk.pair);
+      const Pairs<V> weight = load_weight<T, V>(a, part, walk.pair);
       EACH(i) x.first[i] *= scale * weight.first[i], x.second[i] *= scale * weight.second[i];
     }
     store_pairs<T, V>(a, part.out.data, head.in(part.out), walk.pair,
@@ -134,7 +145,7 @@ __device__ void run(const QkNormRopeBackward& a) {
     float dot = 0;
     for (int pair = walk.first_pair; pair < a.pairs; pair += a.lanes * V) {
       const Pairs<V> x = load_pairs<T, V>(a, part.x.data, head.in(part.x), pair);
-      const Pairs<V> weight = load_pairs<T, V>(a, part.weight.data, 0, pair);
+      const Pairs<V> weight = load_weight<T, V>(a, part, pair);
       const Pairs<V> dy = dy_at(pair);
       EACH(i) {
         squares += x.first[i] * x.first[i] + x.second[i] * x.second[i];
@@ -145,7 +156,7 @@ __device__ void run(const QkNormRopeBackward& a) {
     const NormSlopes slope = norm_slopes(squares, warp_sum(dot, a.lanes), 2 * a.pairs, a.epsilon);
     if (!writes) return;
     const Pairs<V> x = load_pairs<T, V>(a, part.x.data, head.in(part.x), walk.pair);
-    const Pairs<V> weight = load_pairs<T, V>(a, part.weight.data, 0, walk.pair);
+    const Pairs<V> weight = load_weight<T, V>(a, part, walk.pair);
     Pairs<V> d = dy_at(walk.pair);
     EACH(i) {
       dweight.first[i] += slope.scale * d.first[i] * x.first[i];

@@ -71,7 +71,7 @@ __device__ void run(const Route& a) {
       second = fmaxf(second, fminf(best, merit_of(e)));
       best = fmaxf(best, merit_of(e));
     }
-    a.group_scores[token * a.groups + group] = best + second;
+    a.group_scores[token * a.groups + group] = a.groups_by_best ? best : best + second;
   }
   __syncthreads();
   if (!live) return;

@@ -57,6 +57,11 @@ void add(float* sum, const float* x, Size n) {
   for_each(n, [=](auto d, Size i) HWY_ATTR { StoreU(LoadU(d, sum + i) + LoadU(d, x + i), d, sum + i); });
 }
 
+void add_products(float* sum, const float* a, const float* b, Size n) {
+  for_each(n, [=](auto d, Size i)
+                  HWY_ATTR { StoreU(MulAdd(LoadU(d, a + i), LoadU(d, b + i), LoadU(d, sum + i)), d, sum + i); });
+}
+
 float inverse_rms(const float* x, float epsilon, Size n) {
   return 1 / std::sqrt(dot(x, x, n) / static_cast<float>(n) + epsilon);
 }
@@ -93,14 +98,48 @@ void rotate(float* x, const float* cos, const float* sin, float direction, Size 
   });
 }
 
-void swiglu(const float* gate_up, float scale, float* out, Size n) {
+/// Unlike Min and Max, it keeps a value that is not a number.
+template <typename D, typename V>
+HWY_INLINE V within(D d, V x, float least, float most) {
+  return hn::IfThenElse(x > Set(d, most), Set(d, most), hn::IfThenElse(x < Set(d, least), Set(d, least), x));
+}
+
+void clamped_swiglu(const float* gate_up, float scale, Clamp clamp, float* out, Size n) {
+  for_each(n, [=](auto d, Size i) HWY_ATTR {
+    const auto gate = within(d, LoadU(d, gate_up + i), -INFINITY, clamp.limit);
+    const auto up = within(d, LoadU(d, gate_up + n + i), -clamp.limit, clamp.limit) + Set(d, 1);
+    StoreU(gate * sigmoid(d, gate * Set(d, clamp.sharpness)) * up * Set(d, scale), d, out + i);
+  });
+}
+
+float clamped_swiglu_backward(float* gate_up, float scale, Clamp clamp, float* out, Size n) {
+  return sum_each(n, [=](auto d, Size i) HWY_ATTR {
+    const auto raw_gate = LoadU(d, gate_up + i);
+    const auto raw_up = LoadU(d, gate_up + n + i);
+    const auto gate = within(d, raw_gate, -INFINITY, clamp.limit);
+    const auto up = within(d, raw_up, -clamp.limit, clamp.limit) + Set(d, 1);
+    const auto gradient = LoadU(d, out + i);
+    const auto open = sigmoid(d, gate * Set(d, clamp.sharpness));
+    const auto silu = gate * open;
+    const auto scaled = gradient * Set(d, scale);
+    const auto slope = MulAdd(silu * Set(d, clamp.sharpness), Set(d, 1) - open, open);
+    StoreU(hn::IfThenZeroElse(raw_gate > Set(d, clamp.limit), scaled * up * slope), d, gate_up + i);
+    StoreU(hn::IfThenZeroElse(hn::Abs(raw_up) > Set(d, clamp.limit), scaled * silu), d, gate_up + n + i);
+    StoreU(silu * up * Set(d, scale), d, out + i);
+    return gradient * silu * up;
+  });
+}
+
+void swiglu(const float* gate_up, float scale, const Clamp* clamp, float* out, Size n) {
+  if (clamp != nullptr) return clamped_swiglu(gate_up, scale, *clamp, out, n);
   for_each(n, [=](auto d, Size i) HWY_ATTR {
     const auto gate = LoadU(d, gate_up + i);
     StoreU(gate * sigmoid(d, gate) * LoadU(d, gate_up + n + i) * Set(d, scale), d, out + i);
   });
 }
 
-float swiglu_backward(float* gate_up, float scale, float* out, Size n) {
+float swiglu_backward(float* gate_up, float scale, const Clamp* clamp, float* out, Size n) {
+  if (clamp != nullptr) return clamped_swiglu_backward(gate_up, scale, *clamp, out, n);
   return sum_each(n, [=](auto d, Size i) HWY_ATTR {
     const auto gate = LoadU(d, gate_up + i);
     const auto up = LoadU(d, gate_up + n + i);
@@ -156,8 +195,9 @@ void adamw(float* value, float* gradient, float* mean, float* variance, const Ad
 }  // namespace
 
 const Rows* rows_for_target() {
-  static constexpr Rows kRows{
-      dot, add, rms_norm, rms_norm_backward, rotate, swiglu, swiglu_backward, softmax, softmax_backward, adamw};
+  static constexpr Rows kRows{dot,    add,    add_products,    rms_norm, rms_norm_backward,
+                              rotate, swiglu, swiglu_backward, softmax,  softmax_backward,
+                              adamw};
   return &kRows;
 }
 

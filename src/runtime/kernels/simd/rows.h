@@ -4,6 +4,13 @@
 
 namespace caravan::kernels::simd {
 
+/// gpt-oss's SwiGLU: the gate is at most `limit`, and its sigmoid `sharpness` times as steep. The up projection lies
+/// within the limit either way, and gains 1.
+struct Clamp {
+  float limit;
+  float sharpness;
+};
+
 /// The constants of one AdamW step, folded so that the kernel does the least for each value.
 struct AdamStep {
   float gradient_scale;
@@ -24,6 +31,7 @@ struct Rows {
 
   float (*dot)(const float* a, const float* b, Size n);
   void (*add)(float* sum, const float* x, Size n);
+  void (*add_products)(float* sum, const float* a, const float* b, Size n);
 
   void (*rms_norm)(const float* x, const float* weight, float epsilon, float* y, Size n);
   /// Writes `residual` (which may be null) plus the gradient of x to `dx` (which may be `dy`), and adds to `dweight`.
@@ -33,10 +41,10 @@ struct Rows {
   /// Turns each pair (x[i], x[n + i]) by its angle, backwards if `direction` is -1.
   void (*rotate)(float* x, const float* cos, const float* sin, float direction, Size n);
 
-  /// out = scale x silu(gate) x up, where `gate_up` holds n of each.
-  void (*swiglu)(const float* gate_up, float scale, float* out, Size n);
+  /// out = scale x silu(gate) x up, where `gate_up` holds n of each. The clamp may be null.
+  void (*swiglu)(const float* gate_up, float scale, const Clamp* clamp, float* out, Size n);
   /// Replaces `gate_up` by its gradient, and the gradient in `out` by the forward result. Returns the scale's gradient.
-  float (*swiglu_backward)(float* gate_up, float scale, float* out, Size n);
+  float (*swiglu_backward)(float* gate_up, float scale, const Clamp* clamp, float* out, Size n);
 
   /// x = total x softmax(scale x), in place. Returns the log of the sum of exponentials.
   float (*softmax)(float* x, float scale, float total, Size n);

@@ -11,7 +11,7 @@ find_package(pybind11 2.9 CONFIG REQUIRED)
 
 # pybind11_add_module would add link-time optimisation, which is slow and whose flags clang-tidy rejects.
 Python_add_library(caravan_native MODULE WITH_SOABI module.cpp)
-target_link_libraries(caravan_native PRIVATE caravan_discovery pybind11::headers)
+target_link_libraries(caravan_native PRIVATE caravan_discovery caravan_placement pybind11::headers)
 # PyTorch brings its own fmt and pybind11 into the process, so ours stay private.
 target_link_options(caravan_native PRIVATE LINKER:--exclude-libs,ALL)
 set_target_properties(caravan_native PROPERTIES OUTPUT_NAME _native CXX_VISIBILITY_PRESET hidden)

@@ -1,9 +1,11 @@
-// caravan._native: the hop plans, the autotuner and the discovery of topology, so that Python follows the same rules.
+// caravan._native: the hop plans, the autotuner, the discovery of topology and the placement of experts, so that Python
+// follows the same rules.
 #include <pybind11/functional.h>
 #include <pybind11/pybind11.h>
 #include <pybind11/stl.h>
 
 #include <algorithm>
+#include <limits>
 #include <optional>
 #include <tuple>
 
@@ -13,6 +15,7 @@
 #include "base/machine.h"
 #include "base/names.h"
 #include "cluster/cluster_file.h"
+#include "placement/load_history.h"
 
 namespace caravan {
 namespace {
@@ -99,6 +102,27 @@ void bind_autotuner(py::module_& module) {
       });
 }
 
+using Table = std::vector<std::vector<int>>;
+
+std::optional<Table> propose(const placement::LoadHistory& history, const Table& current, int redundant, double token_s,
+                             double transfer_s, int refreshes) {
+  if (history.steps().empty()) return std::nullopt;
+  const auto experts = static_cast<int>(history.steps().back().size());
+  std::vector<std::vector<ExpertId>> lists;
+  for (const std::vector<int>& row : current) {
+    auto& list = lists.emplace_back();
+    for (const int expert : row) list.emplace_back(checked(expert, experts, "an expert"));
+  }
+  const auto next = history.propose({lists, experts, redundant}, {Seconds(token_s), Seconds(transfer_s), refreshes},
+                                    std::numeric_limits<int>::max());
+  if (!next) return std::nullopt;
+  Table table(next->members());
+  for (int member = 0; member < next->members(); ++member) {
+    for (const ExpertId expert : next->experts_of(member)) table[member].push_back(expert.value());
+  }
+  return table;
+}
+
 std::vector<LocationTuple> discover_topology(int member, int rank, int world_size, const std::string& given_cluster,
                                              const std::function<std::vector<std::string>(py::bytes)>& gather_bytes) {
   // As bytes, since a label or a path need not be UTF-8.
@@ -129,5 +153,9 @@ PYBIND11_MODULE(_native, module) {
   caravan::bind_send_recv_plan(module);
   caravan::bind_plans(module);
   caravan::bind_autotuner(module);
+  pybind11::class_<caravan::placement::LoadHistory>(module, "LoadHistory")
+      .def(pybind11::init())
+      .def("record", &caravan::placement::LoadHistory::record)
+      .def("propose", &caravan::propose);
   module.def("discover_topology", &caravan::discover_topology);
 }

@@ -5,6 +5,8 @@
 
 #include "layout/grid.h"
 
+#include "estimate/torch_memory.h"
+
 namespace caravan::estimate {
 namespace {
 
@@ -55,7 +57,7 @@ Novelties novelties_of(const Problem& problem, const layout::Layout& layout) {
   set(Novelty::HybridShards, layout.shard_degree > 0);
   set(Novelty::WholeExperts, has_experts && could_spread && layout.ep == 1 && !evidence.whole_experts);
   set(Novelty::ShortContext, layout.cp > 1 && problem.job.seq / layout.cp < reach.fewest_context_tokens);
-  set(Novelty::Degree, doublings_of_degrees(layout, reach) > 0);
+  set(Novelty::Degree, doublings_of_degrees(layout, reach) > 0 || uses_parallelize(problem, layout));
   set(Novelty::Shards, shards_of(problem, layout) > reach.shards);
   return novelties;
 }

@@ -1,6 +1,7 @@
 // The part of OperationEstimator that deals with GEMMs.
 #include "estimate/operation_estimator.h"
 #include "estimate/settled.h"
+#include "estimate/torch_memory.h"
 
 namespace caravan::estimate {
 namespace {
@@ -74,7 +75,13 @@ int OperationEstimator::add_adapters(const model::Matmul& work, const Operation&
     cost.saved += weights;
     cost.workspace += weights;
     cost.issue += speed_.operation;
-    local.trained += (design_.adapts_experts ? adapters : 1) * rank * (shape.k + shape.n);
+    const double each = (design_.adapts_experts ? adapters : 1) * rank * (shape.k + shape.n);
+    if (uses_parallelize(problem_, layout_)) {
+      // PEFT keeps all experts' adapters in one tensor, which is gathered whole.
+      cost.dense.trained += each * static_cast<double>(operation.experts);
+    } else {
+      local.trained += each;
+    }
     return adapters;
   }
   // The adapters of one fused GEMM run together.

@@ -61,7 +61,9 @@ framework::Dispatcher dispatcher_of(const Problem& problem, Dispatch dispatch) {
   const framework::Framework& framework = problem.software.framework;
   if (framework.design.hop_plans) return {};
   const framework::Libraries& libraries = framework.libraries;
-  const bool is_plain = dispatch == Dispatch::Flat || dispatch == Dispatch::AllToAll || dispatch == Dispatch::AllGather;
+  // caravan.torch deduplicates over the library's own all-to-all.
+  const bool is_plain = dispatch == Dispatch::Flat || dispatch == Dispatch::AllToAll ||
+                        dispatch == Dispatch::AllGather || (dispatch == Dispatch::Dedup && framework.base == "trl");
   framework::Dispatcher dispatcher = is_plain                         ? libraries.alltoall
                                      : dispatch == Dispatch::HybridEp ? libraries.hybridep
                                                                       : libraries.deepep;

@@ -24,4 +24,9 @@ Bytes allocator_slack(const framework::Footprint& footprint, const StageMemory& 
 StageMemory at_peak_of_step(const Problem& problem, const layout::Layout& layout, const Cost& rank,
                             const StageMemory& whole);
 
+/// `caravan.torch.parallelize` spreads the experts.
+inline bool uses_parallelize(const Problem& problem, const layout::Layout& layout) {
+  return layout.ep > 1 && problem.software.framework.base == "trl";
+}
+
 }  // namespace caravan::estimate

@@ -55,10 +55,10 @@ std::optional<Placement> LoadHistory::propose(const Placement& current, const Mi
   const std::vector<double> older = mean_of(0, half);
   const double mean_load = std::reduce(older.begin(), older.end()) / current.members();
   const int horizon = std::min(steps_left, std::max(kShortestHorizon, recorded_));
-  // In tokens a step. A move sends the weights and two moments; a copy sends its gradient and gets weights every step.
+  // In tokens a step. A move sends the weights and two moments; a copy gets weights and sends its gradient.
   const ChangePenalties change{
       .move = std::max(3 * times.transfer / times.token / horizon, kLeastGainOfAMove * mean_load),
-      .copy = 2 * times.transfer / times.token};
+      .copy = 2 * times.refreshes * times.transfer / times.token};
   const Placement next = rebalance(current, older, change);
 
   double gain = 0;

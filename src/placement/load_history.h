@@ -15,6 +15,8 @@ struct MigrationTimes {
   Seconds token;
   /// Sending one expert's weights to another member. Its optimizer state is twice as much again.
   Seconds transfer;
+  /// How often in a step a copy gets its weights, and sends its gradient back.
+  int refreshes = 1;
 };
 
 /// One layer's loads in the last few steps, and whether they make a migration worth its cost.

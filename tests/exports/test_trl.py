@@ -3,6 +3,7 @@
 import json
 import math
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -187,11 +188,11 @@ def test_zero_1_is_deepspeeds(tmp_path):
     assert (config.stage, config.offload_optimizer.device) == (1, "cpu")
 
 
-def on_two_ranks(folder, script, options):
+def on_ranks(folder, script, options, ranks=2):
     folder.mkdir(exist_ok=True)
     (folder / "train.py").write_text(script)
     (folder / "texts.jsonl").write_text("\n".join(map(json.dumps, TEXTS)))
-    torchrun = "-m torch.distributed.run --nproc-per-node 2 --standalone --local-addr 127.0.0.1"
+    torchrun = f"-m torch.distributed.run --nproc-per-node {ranks} --standalone --local-addr 127.0.0.1"
     command = [sys.executable, *torchrun.split(), Path(__file__).with_name("trl_ranks.py"), "train.py"]
     subprocess.run(
         [*command, "--dataset", "texts.jsonl", *options.split()],
@@ -200,7 +201,7 @@ def on_two_ranks(folder, script, options):
         check=True,
         timeout=600,
     )
-    return [json.loads((folder / f"output/rank-{rank}.json").read_text()) for rank in range(2)]
+    return [json.loads((folder / f"output/rank-{rank}.json").read_text()) for rank in range(ranks)]
 
 
 def assert_learns_as_one_rank(folder, model, flags, report):
@@ -215,13 +216,13 @@ def assert_learns_as_one_rank(folder, model, flags, report):
 def test_fsdp_loads_once_shards_and_resumes(tmp_path):
     model = small_model(tmp_path / "model", "qwen3-0.6b")
     script = text_of(tmp_path, model, "--zero 3 --recompute full", gpus=2)
-    first, second = on_two_ranks(tmp_path / "run", script, "--steps 1")
+    first, second = on_ranks(tmp_path / "run", script, "--steps 1")
     assert (first["loaded"], second["loaded"]) == (first["held"] + second["held"], 0)
     assert first["held"] == second["held"]
     saved = transformers.AutoModelForCausalLM.from_pretrained(tmp_path / "run/output")
     assert saved.num_parameters() == first["loaded"]
 
-    resumed, _ = on_two_ranks(tmp_path / "run", script, "--steps 2 --resume")
+    resumed, _ = on_ranks(tmp_path / "run", script, "--steps 2 --resume")
     assert (resumed["steps_run"], resumed["losses"][0]) == (1, first["losses"][0])
     assert_learns_as_one_rank(tmp_path, model, "", resumed)
 
@@ -232,10 +233,46 @@ def test_a_model_beyond_the_hosts_memory_is_loaded_in_parts(tmp_path, preset, fl
     cluster = tmp_path / "small-host.toml"
     cluster.write_text('version = 1\nbase = "dgx-h100"\nhost_memory = "1 MiB"\n')
     script = text_of(tmp_path, model, flags, "--recompute full --cluster", cluster, gpus=2)
-    reports = on_two_ranks(tmp_path / "run", script, "--steps 2")
+    reports = on_ranks(tmp_path / "run", script, "--steps 2")
     assert max(report["loaded"] for report in reports) < sum(report["held"] for report in reports)
     assert (tmp_path / "run/output/checkpoint-2/trainer_state.json").exists()
     assert_learns_as_one_rank(tmp_path, model, flags, reports[0])
+
+
+@pytest.mark.parametrize("method", ["full", "lora"])
+def test_spread_experts_learn_as_one_rank_and_resume_under_another_ep(tmp_path, method):
+    model = small_model(tmp_path / "model", "qwen3-30b-a3b", router_aux_loss_coef=0.1)
+    flags = f"--method {method} --precision fp32 --attention eager --recompute full --global-batch 4 --micro-batch 1"
+    on_ranks(
+        tmp_path / "run", text_of(tmp_path, model, flags, "--zero 3 --ep 2", gpus=4), "--steps 4 --save-steps 2", 4
+    )
+    shutil.rmtree(tmp_path / "run/output/checkpoint-4")
+    reports = on_ranks(
+        tmp_path / "run", text_of(tmp_path, model, flags, "--zero 2 --ep 4", gpus=4), "--steps 4 --resume", 4
+    )
+    assert reports[0]["steps_run"] == 2
+
+    whole = trainer_for(tmp_path, model, f"{flags} --zero 0")
+    whole.args.max_steps, whole.args.logging_steps = 4, 1
+    whole.train()
+    assert reports[0]["losses"] == pytest.approx([step["loss"] for step in whole.state.log_history[:4]], rel=2e-4)
+    assert reports[0]["norms"] == pytest.approx([step["grad_norm"] for step in whole.state.log_history[:4]], rel=2e-4)
+    saved = transformers.AutoModelForCausalLM.from_pretrained(tmp_path / "run/output")
+    ids = torch.arange(8)[None]
+    torch.testing.assert_close(saved(ids).logits, whole.model.eval()(ids).logits, rtol=0, atol=1e-3)
+
+
+def test_spread_experts_beyond_the_hosts_memory_are_saved_in_shards(tmp_path):
+    model = small_model(tmp_path / "model", "gpt-oss-20b")
+    cluster = tmp_path / "small-host.toml"
+    cluster.write_text('version = 1\nbase = "dgx-h100"\nhost_memory = "1 KiB"\n')
+    flags = "--attention eager --zero 3 --ep 2 --cluster"
+    reports = on_ranks(tmp_path / "run", text_of(tmp_path, model, flags, cluster, gpus=2), "--steps 2")
+    assert_learns_as_one_rank(tmp_path, model, "--attention eager", reports[0])
+    assert len(list((tmp_path / "run/output").glob("shard-*.safetensors"))) == 2
+    saved, start = map(transformers.AutoModelForCausalLM.from_pretrained, (tmp_path / "run/output", model))
+    torch.testing.assert_close(saved.state_dict(), start.state_dict(), rtol=0, atol=1e-4)
+    assert not saved.model.layers[0].mlp.experts.down_proj.equal(start.model.layers[0].mlp.experts.down_proj)
 
 
 def test_tune_times_its_trials_on_a_cpu(tmp_path, monkeypatch):

@@ -105,10 +105,13 @@ def check_rows_between_nodes_match_the_closed_form():
     weights, ids = torch.rand(tokens, experts).topk(top_k)
 
     def crossing(options):
-        with watched("all_to_all_single") as calls:
+        with watched("all_to_all_single") as calls, watched("batch_isend_irecv") as batches:
             rows, _, route = dispatch(torch.zeros(tokens, hidden), ids, weights, experts, **options)
             combine(rows, route)
         sends = [pair for call in calls for pair in zip(nodes, call.args[3], strict=True)]
+        sends += [
+            (nodes[each.peer], each.tensor.nbytes) for call in batches for each in call.args[0] if each.op is dist.isend
+        ]
         return sum(gathered(sum(size for node, size in sends if node != nodes[rank])))
 
     # A row goes and returns, and takes along its metadata and a weight for each choice that it stands for.

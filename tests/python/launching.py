@@ -15,11 +15,11 @@ def environment():
     return inherited | settings | {"PYTHONPATH": str(ROOT / "python")}
 
 
-def torchrun(ranks, *arguments):
+def torchrun(ranks, *arguments, timeout=300):
     command = [sys.executable, HERE / "loopback_torchrun.py", f"--nproc-per-node={ranks}", *arguments]
     with subprocess.Popen(command, env=environment(), stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as run:
         try:
-            output, errors = run.communicate(timeout=300)
+            output, errors = run.communicate(timeout=timeout)
         except subprocess.TimeoutExpired:
             # Unlike a kill, this lets torchrun end its workers.
             run.terminate()

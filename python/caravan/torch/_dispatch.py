@@ -8,7 +8,7 @@ import torch.distributed as dist
 
 from caravan.torch._communicator import ClusterName, Communicator, communicator_of, require_agreement
 from caravan.torch._exchange import ALGORITHMS, check_algorithm
-from caravan.torch._loads import ExpertLoads
+from caravan.torch._loads import ExpertLoads, is_recomputing
 from caravan.torch._placement import Placement, PlacementArgument, histogram, placement_of
 from caravan.torch._routing import Route, Routing, Way, count_rows, route_deduplicated, route_flat, widened
 
@@ -133,7 +133,7 @@ def dispatch(
     }
     ids = expert_ids.long()
     routing = _route(comm, places, ids, terms, deduplicate, algorithm)
-    if loads is not None:
+    if loads is not None and not is_recomputing():
         loads._add(layer, histogram(ids, places.experts))
     # Peers wait for this rank in the backward pass, even if none of its own tensors needs a gradient.
     anchor = tokens.new_empty(0).requires_grad_(torch.is_grad_enabled())

@@ -65,7 +65,7 @@ def _as_bytes(tensor: torch.Tensor) -> torch.Tensor:
     return dense.as_strided((dense.numel(),), (1,)).view(torch.uint8)
 
 
-def _swap(comm: Communicator, sends: PeerTensors, receives: PeerTensors) -> None:
+def swap(comm: Communicator, sends: PeerTensors, receives: PeerTensors) -> None:
     """One batch, which NCCL runs as one kernel. Waiting for it holds up the stream and not the host."""
     group = comm.group
     operations = [
@@ -85,9 +85,9 @@ def _straight(comm: Communicator, algorithm: str, outgoing: list[torch.Tensor], 
     incoming[comm.rank].copy_(outgoing[comm.rank])
     if algorithm == "pairwise":
         for send, receive in zip(sends, receives, strict=True):
-            _swap(comm, [send], [receive])
+            swap(comm, [send], [receive])
     else:
-        _swap(comm, sends, receives)
+        swap(comm, sends, receives)
 
 
 def _relay_plan(comm: Communicator, algorithm: str, traffic: Traffic, width: int) -> RelayPlan:
@@ -129,7 +129,7 @@ def _relayed(comm: Communicator, relay: RelayPlan, source: torch.Tensor, target:
             torch.index_select(source, 0, step.from_input, out=outbox[:first])
         if second:
             torch.index_select(store, 0, step.from_store, out=outbox[first : first + second])
-        _swap(comm, _cut(outbox, step.sends), _cut(store[stored:], step.receives))
+        swap(comm, _cut(outbox, step.sends), _cut(store[stored:], step.receives))
         stored += sum(size for _, size in step.receives)
     torch.index_select(store, 0, relay.result, out=target)
 

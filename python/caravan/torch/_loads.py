@@ -8,6 +8,11 @@ import torch
 import torch.distributed as dist
 
 
+def is_recomputing() -> bool:
+    """Whether this forward pass is a checkpoint's second, within the backward pass."""
+    return bool(torch._C._current_graph_task_id() != -1)
+
+
 class ExpertLoads:
     """Adds up the tokens that this rank sends to each expert, in the calls of `dispatch` that it is passed to."""
 

@@ -170,11 +170,13 @@ def route_deduplicated(comm: Communicator, slots: torch.Tensor, each: int, count
     receives = tokens.new_zeros(comm.size).index_add_(0, relays.holders, tokens[:, comm.rank])
     traffics = [Traffic.seen_by(comm.rank, first_hop), Traffic(sends.tolist(), receives.tolist())]
 
+    # Gloo's all-to-all uses a link in one direction at a time.
+    algorithm = "direct" if comm.device.type == "cpu" else "vendor"
     hops = []
     metadata = slots.int()
     for next_holder, traffic in zip(relays.next, traffics, strict=False):
         holders = torch.where(metadata == _VOID, comm.size, next_holder[metadata.clamp(min=0) // each])
         peers, picks = torch.nonzero_static(_bound_for(holders, comm.size), size=sum(traffic.sends)).T.contiguous()
-        hops.append(Hop(comm, len(metadata), picks, traffic))
+        hops.append(Hop(comm, len(metadata), picks, traffic, algorithm))
         metadata = hops[-1].send(torch.where(holders[picks] == peers[:, None], metadata[picks], _VOID))
     return _finish(comm, hops, hops, metadata, each, int(choices[:, comm.rank].sum()))

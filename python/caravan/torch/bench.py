@@ -1,9 +1,10 @@
-"""Compares Caravan's all-to-all and dispatch with the vendor's, on the devices that torchrun starts it on.
+"""Times a model's training with and without `parallelize`; or, with no model, the all-to-all and the dispatch.
 
-torchrun --nproc-per-node 8 -m caravan.torch.bench
+torchrun --nproc-per-node 8 -m caravan.torch.bench [MODEL]
 """
 
 import argparse
+import dataclasses
 import json
 import os
 import statistics
@@ -24,6 +25,7 @@ __all__: list[str] = []
 
 Row = dict[str, Any]
 CALLS_IN_A_ROUND = 3
+_WAYS = ["caravan", "fsdp2", "all-to-all", "transformers", "transformers-all-reduce"]
 
 
 def _median_seconds(comm: Communicator, works: Mapping[str, Callable[[], object]], rounds: int) -> dict[str, float]:
@@ -111,6 +113,11 @@ def _positive(text: str) -> int:
 def _parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="caravan.torch.bench", description=__doc__)
     add = parser.add_argument
+    add("model", nargs="?", help="a folder or a Hugging Face id; or a config.json, for random weights")
+    add("--ep", type=_positive, help="for a model (default: the planner's choice)")
+    add("--seq", type=_positive, default=1024, help="for a model (default: %(default)s)")
+    add("--micro-batch", type=_positive, default=1, help="a rank's sequences, for a model (default: %(default)s)")
+    add("--ways", nargs="+", choices=_WAYS, default=_WAYS[:4], help="to run a model in (default: all but the last)")
     add("--device", choices=["cpu", "cuda"], help="cuda (also for ROCm) if there is a GPU, else cpu")
     add("--sizes", type=_positive, nargs="+", default=[64 << 2 * step for step in range(8)], help="bytes a peer")
     add("--rounds", type=_positive, default=7, help="timed rounds, of which the median counts (default: %(default)s)")
@@ -118,7 +125,11 @@ def _parse_arguments() -> argparse.Namespace:
     add("--hidden", type=_positive, default=1024, help="a token's width (default: %(default)s)")
     add("--experts", type=_positive, default=256, help="rounded up to a multiple of the ranks (default: %(default)s)")
     add("--top-k", type=_positive, default=8, help="experts for each token (default: %(default)s)")
-    add("--dtype", choices=["bfloat16", "float16", "float32"], default="bfloat16", help="of the tokens")
+    add(
+        "--dtype",
+        choices=["bfloat16", "float16", "float32"],
+        help="of the tokens (default: bfloat16), or of a model (default: that on a GPU, else float32)",
+    )
     add("--cluster", help="a cluster file or preset, in place of CARAVAN_CLUSTER")
     add("--json", action="store_true", help="print JSON instead of tables")
     options = parser.parse_args()
@@ -134,6 +145,7 @@ def _parse_arguments() -> argparse.Namespace:
 @torch.no_grad()
 def _measure(options: argparse.Namespace, device: torch.device) -> dict[str, Any]:
     comm = communicator_of(None, device, options.cluster)
+    options.dtype = options.dtype or "bfloat16"
     torch.manual_seed(comm.rank)
     experts = options.experts + -options.experts % comm.size
     tokens = torch.randn(options.tokens, options.hidden, dtype=getattr(torch, options.dtype), device=device)
@@ -178,6 +190,34 @@ def _tables(report: dict[str, Any]) -> str:
     return "\n".join(lines)
 
 
+def _measure_model(options: argparse.Namespace, device: torch.device) -> dict[str, Any]:
+    # It needs transformers, which the other measurements do not.
+    from caravan.torch._bench_model import Job, measure_model, planned_ep
+
+    comm = communicator_of(None, device, options.cluster)
+    dtype = options.dtype or ("float32" if device.type == "cpu" else "bfloat16")
+    job = Job(options.model, options.ep or 0, options.seq, options.micro_batch, getattr(torch, dtype), options.cluster)
+    job = dataclasses.replace(job, ep=job.ep or planned_ep(job, device))
+    facts = {"model": job.model, "ranks": comm.size, "nodes": comm.nodes, "ep": job.ep, "dtype": dtype}
+    facts |= {"backend": str(dist.get_backend()), "seq": job.seq, "micro_batch": job.micro_batch}
+    return facts | {"ways": measure_model(comm, job, options.ways, options.rounds)}
+
+
+def _model_table(report: dict[str, Any]) -> str:
+    lines = [
+        "{model} in {dtype} with {backend}, {micro_batch} x {seq} tokens a rank.".format_map(report),
+        "Ranks: {ranks}. Nodes: {nodes}. EP: {ep}.\n".format_map(report),
+        f"{'Way':<24}{'Step (s)':>10}{'Tokens/s':>10}{'The first over it':>19}{'Last loss':>11}",
+    ]
+    first = report["ways"][0]["tokens_per_s"]
+    lines += [
+        f"{row['way']:<24}{row['step_time_s']:>10.3f}{row['tokens_per_s']:>10.0f}"
+        f"{first / row['tokens_per_s']:>18.2f}x{row['last_loss']:>11.4f}"
+        for row in report["ways"]
+    ]
+    return "\n".join(lines)
+
+
 def _main() -> None:
     options = _parse_arguments()
     device = torch.device("cpu")
@@ -186,10 +226,11 @@ def _main() -> None:
         torch.cuda.set_device(device)
     dist.init_process_group("nccl" if device.type == "cuda" else "gloo")
     try:
-        report = _measure(options, device)
+        measure, tables = (_measure_model, _model_table) if options.model else (_measure, _tables)
+        report = measure(options, device)
         if dist.get_rank() == 0:
-            print(json.dumps(report, indent=2) if options.json else _tables(report))
-    except ValueError as error:
+            print(json.dumps(report, indent=2) if options.json else tables(report))
+    except (ValueError, OSError) as error:
         sys.exit(f"caravan.torch.bench: {error}")
     finally:
         dist.destroy_process_group()

@@ -46,18 +46,26 @@ Installation with_users_image(std::string_view what, const Export& planned) {
                               what, planned.target)};
 }
 
-/// The trainer is built against the nodes' PyTorch.
-Installation caravan(const Export& /*planned*/, const CloudRun& /*run*/) {
-  Installation installation = in_environment(
-      {R"("${CARAVAN_PACKAGE:-.}")", kTorch, kTransformers, "jinja2", "pyarrow", "ijson", "cmake", "ninja"});
-  installation.activation += "export CARAVAN=$files/env/bin/caravan\n";
+/// With Caravan's own package, which is compiled there. `more` are further packages of the system.
+Installation with_caravan(Packages packages, std::string_view more = "") {
+  packages.insert(packages.begin(), R"("${CARAVAN_PACKAGE:-.}")");
+  Installation installation = in_environment(packages);
   installation.setup = fmt::format(
       "sudo apt-get update\n"
-      "sudo env DEBIAN_FRONTEND=noninteractive apt-get install -y g++-12 git libopenmpi-dev openmpi-bin\n"
-      "export CXX=g++-12\n{}{}\"$CARAVAN\" install-trainer --mpi\n",
-      installation.setup, installation.activation);
+      "sudo env DEBIAN_FRONTEND=noninteractive apt-get install -y g++-12 git{}\n"
+      "export CXX=g++-12\n{}",
+      more, installation.setup);
   installation.needs_workdir = true;
   installation.note = "launch the task from a checkout of Caravan, or name its wheel or URL with --env CARAVAN_PACKAGE";
+  return installation;
+}
+
+/// The trainer is built against the nodes' PyTorch.
+Installation caravan(const Export& /*planned*/, const CloudRun& /*run*/) {
+  Installation installation = with_caravan({kTorch, kTransformers, "jinja2", "pyarrow", "ijson", "cmake", "ninja"},
+                                           " libopenmpi-dev openmpi-bin");
+  installation.activation += "export CARAVAN=$files/env/bin/caravan\n";
+  installation.setup += installation.activation + "\"$CARAVAN\" install-trainer --mpi\n";
   return installation;
 }
 
@@ -109,7 +117,7 @@ Installation trl(const Export& planned, const CloudRun& /*run*/) {
   if (has_8_bit_state) packages.emplace_back("torchao");
   const bool has_deepspeed = launch::trl::uses_deepspeed(planned.layout);
   if (has_deepspeed) packages.emplace_back(kDeepSpeed);
-  Installation installation = in_environment(packages);
+  Installation installation = planned.layout.ep > 1 ? with_caravan(packages) : in_environment(packages);
   installation.needs_cuda_toolkit = has_deepspeed;
   return installation;
 }

@@ -29,7 +29,7 @@ std::string optimizer_name(const Software& software, const Layout& layout) {
   if (software.optimizer == Optimizer::Sgd) return "sgd";
   if (software.state_precision != StatePrecision::Int8) return "adamw_torch_fused";
   // torchao's takes the sharded tensors of FSDP2.
-  return uses_fsdp(layout) ? "adamw_torch_8bit" : "adamw_bnb_8bit";
+  return layout.zero >= 2 ? "adamw_torch_8bit" : "adamw_bnb_8bit";
 }
 
 std::vector<Argument> settings(const Problem& problem, const Layout& layout) {
@@ -59,9 +59,28 @@ std::vector<Argument> loading(const Problem& problem, const Layout& layout) {
   const bool is_eager = software.attention == framework::AttentionKernel::Eager;
   std::vector<Argument> all{{"dtype", is_master ? R"("float32")" : compute_type(software)},
                             {"attn_implementation", python_text(is_eager ? "eager" : fused_attention(problem.model))}};
-  if (problem.model.experts() > 0)
+  if (problem.model.experts() > 0 && layout.ep == 1)
     all.push_back({"experts_implementation", python_text(software.grouped_gemm == false ? "eager" : "grouped_mm")});
   return all;
+}
+
+std::vector<Argument> spreading(const Software& software, const Layout& layout) {
+  std::vector<Argument> all{{"ep", std::to_string(layout.ep)}, {"reshard_after_forward", flag(layout.zero == 3)}};
+  if (software.precision != Precision::Fp32) {
+    all.push_back({"mp_policy", fmt::format("torch.distributed.fsdp.MixedPrecisionPolicy(torch.{})",
+                                            software.precision == Precision::Bf16 ? "bfloat16" : "float16")});
+  }
+  return all;
+}
+
+std::optional<Refusal> refusal_of_spreading(const Problem& problem, const Layout& layout) {
+  if (layout.ep == 1) return std::nullopt;
+  if (layout.zero < 2) return Refusal{"--ep without FSDP", "--zero 2 or 3"};
+  if (layout.shard_degree > 0) return Refusal{"--ep with --shard-degree", "--shard-degree 0"};
+  if (layout.offloads(Offload::Optimizer)) return Refusal{"--ep with an offloaded optimizer", "--offload none"};
+  if (problem.software.grouped_gemm == false) return Refusal{"--ep without grouped GEMMs", "--grouped-gemm"};
+  if (estimate::compiles(problem)) return Refusal{"--ep with --compile", "--no-compile"};
+  return std::nullopt;
 }
 
 std::string list_of(std::vector<std::string> names) {
@@ -139,6 +158,7 @@ Arguments arguments_for(const Problem& problem, const Layout& layout) {
                 {"reshard_after_forward", flag(layout.zero == 3)},
                 {"cpu_offload", flag(layout.offloads(Offload::Optimizer))}};
   }
+  if (layout.ep > 1) all.spreading = spreading(problem.software, layout);
   if (layout.shard_degree > 0) {
     all.parallelism = {{"dp_replicate_size", std::to_string(layout.replicas(problem.job))},
                        {"dp_shard_size", std::to_string(layout.shard_degree)}};
@@ -161,6 +181,7 @@ std::vector<Argument> arguments(const Problem& problem, const estimate::Plan& pl
     for (const auto& [path, value] : deepspeed::zero_entries(problem, plan.layout))
       all.push_back({"deepspeed." + path, value.on_one_line()});
   }
+  add("parallelize.", parts.spreading);
   add("", parts.loading);
   add("LoraConfig.", parts.adapters);
   add("BitsAndBytesConfig.", parts.quantization);
@@ -171,6 +192,7 @@ std::vector<Argument> arguments(const Problem& problem, const estimate::Plan& pl
 std::optional<Refusal> rule(const Problem& problem, const Layout& layout) {
   const Software& software = problem.software;
   if (const auto refusal = deepspeed::refusal_of_model(layout)) return refusal;
+  if (const auto refusal = refusal_of_spreading(problem, layout)) return refusal;
   if (const auto refusal = refusal_of_optimizer(software, layout)) return refusal;
   if (uses_deepspeed(layout)) return deepspeed::refusal_of_state(software, layout);
   if (software.gradient_precision.value_or(Precision::Fp32) != Precision::Fp32)

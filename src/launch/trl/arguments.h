@@ -15,6 +15,8 @@ struct Arguments {
   std::vector<Argument> loading;
   std::vector<Argument> adapters;
   std::vector<Argument> quantization;
+  /// Of `caravan.torch.parallelize`, beside those that it hands to `from_pretrained`.
+  std::vector<Argument> spreading;
 };
 
 Arguments arguments_for(const estimate::Problem& problem, const layout::Layout& layout);
@@ -23,7 +25,8 @@ std::vector<Argument> arguments(const estimate::Problem& problem, const estimate
 std::optional<estimate::Refusal> rule(const estimate::Problem& problem, const layout::Layout& layout);
 
 inline bool uses_deepspeed(const layout::Layout& layout) { return layout.zero == 1; }
-inline bool uses_fsdp(const layout::Layout& layout) { return layout.zero >= 2; }
+/// Whether the Trainer shards the model. Under expert parallelism `caravan.torch.parallelize` does.
+inline bool uses_fsdp(const layout::Layout& layout) { return layout.zero >= 2 && layout.ep == 1; }
 
 /// The best of transformers' fused kernels for this model that needs no other package; empty if there is none.
 std::string_view fused_attention(const model::Model& model);

@@ -157,7 +157,10 @@ class Interpreter {
     const bool asks_for_deepspeed = values_.flag("use_deepspeed") == true || kind == "deepspeed";
     if (asks_for_deepspeed && !values_.has("deepspeed") && !values_.has("deepspeed.zero_optimization.stage"))
       values_.set("deepspeed.zero_optimization.stage", {"2", ""});
-    if (values_.has_section("deepspeed")) {
+    if (values_.has_section("parallelize")) {
+      zero_ = values_.flag("parallelize.reshard_after_forward").value_or(true) ? 3 : 2;
+      run_.state_count(&Layout::ep, values_.count("parallelize.ep").value_or(0), {"parallelize's ep"});
+    } else if (values_.has_section("deepspeed")) {
       read_deepspeed();
     } else if (!options.empty() || kind == "fsdp" || values_.flag("use_fsdp") == true) {
       read_fsdp(std::move(options));

@@ -37,6 +37,7 @@ class Program {
     if (settings.value != nullptr) set_all("", settings);
     if (trainer.value != nullptr) read_trainer(trainer);
     read_model(trainer);
+    read_spreading();
     read_adapters(trainer);
     if (const Place ranks = constant("RANKS"); ranks.value != nullptr && ranks.value->kind == Kind::Number)
       set("num_processes", ranks);
@@ -181,6 +182,21 @@ class Program {
       const auto is_on = enable.statement->is_conditional ? std::nullopt : std::optional<std::string>("true");
       values_.set("activation_checkpointing", {is_on, enable.value->source});
     }
+  }
+
+  /// `caravan.torch.parallelize`, which may load the model too.
+  void read_spreading() {
+    const Place call = call_of({"parallelize"});
+    if (call.value == nullptr) return;
+    job_.is_loaded_by_trl = false;
+    values_.set("parallelize.ep", {std::nullopt, "parallelize without ep"});
+    if (const Place ep = bindings_.argument(call, "ep", 1); ep.value != nullptr) set("parallelize.ep", ep);
+    for (const Bindings::Keyword& keyword : bindings_.keywords(call)) {
+      if (is_among(keyword.key, {"balance", "cluster", "ep", "model", "mp_policy", "tokens"})) continue;
+      set((keyword.key == "reshard_after_forward" ? "parallelize." : "model_init_kwargs.") + keyword.key, keyword);
+    }
+    const Place model = followed_argument(call, "model", 0);
+    if (model.value != nullptr && model.value->kind == Kind::Text) set("model_name_or_path", model);
   }
 
   /// Our own script names it, where it has no weights to name.

@@ -16,6 +16,7 @@ constexpr std::string_view kScript = R"py({heading}#
 #   {torchrun} train.py --model FOLDER_OR_ID --dataset FILE_FOLDER_OR_ID
 import argparse
 import importlib.metadata
+import importlib.util
 import json
 import os
 import pathlib
@@ -42,7 +43,7 @@ def check_packages():
             found = ""
         if numbers(found) < numbers(oldest):
             sys.exit(f"this launch needs {{name}} {{oldest}} or later: pip install '{{name}}>={{oldest}}'{{otherwise}}")
-
+{needs_caravan}
 
 if __name__ == "__main__":
     check_packages()
@@ -54,10 +55,6 @@ def adapters():
     return {adapters}
 
 
-def quantization():
-    return {quantization}
-
-
 def settings(output, **others):
 {environment}    return trl.SFTConfig(
         output_dir=output,
@@ -65,15 +62,7 @@ def settings(output, **others):
     )
 
 
-def placement(model, revision, args):
-{placement}
-
-def dequantization(model, revision):
-    """Weights that are stored in MXFP4 or fp8 cannot be trained as they are."""
-    stored = getattr(transformers.AutoConfig.from_pretrained(model, revision=revision), "quantization_config", {{}})
-    kind = {{"mxfp4": transformers.Mxfp4Config, "fp8": transformers.FineGrainedFP8Config}}.get(stored.get("quant_method"))
-    return kind and kind(dequantize=True)
-
+{load}
 
 def suit_to_data(args, sample, tokenizer):
     if "text" in sample and args.packing_strategy == "bfd":
@@ -90,13 +79,7 @@ def trainer(model, dataset, args):
     revision = REVISION if model == MODEL else None
     tokenizer = transformers.AutoTokenizer.from_pretrained(model, revision=revision)
     suit_to_data(args, next(iter(dataset)), tokenizer)
-    loaded = transformers.AutoModelForCausalLM.from_pretrained(
-        model,
-        revision=revision,
-{loading}        quantization_config=quantization() or dequantization(model, revision),
-        device_map=placement(model, revision, args),
-        use_kernels=False,
-    )
+    loaded = load(model, revision, args)
 {on_cpu}    run = {trainer}(
         model=loaded, args=args, train_dataset=dataset, processing_class=tokenizer, peft_config=adapters()
     )
@@ -134,6 +117,47 @@ def main():
 
 if __name__ == "__main__":
     main()
+)py";
+
+constexpr std::string_view kLoad = R"py(def quantization():
+    return {quantization}
+
+
+def placement(model, revision, args):
+{placement}
+
+def dequantization(model, revision):
+    """Weights that are stored in MXFP4 or fp8 cannot be trained as they are."""
+    stored = getattr(transformers.AutoConfig.from_pretrained(model, revision=revision), "quantization_config", {{}})
+    kind = {{"mxfp4": transformers.Mxfp4Config, "fp8": transformers.FineGrainedFP8Config}}.get(stored.get("quant_method"))
+    return kind and kind(dequantize=True)
+
+
+def load(model, revision, args):
+    return transformers.AutoModelForCausalLM.from_pretrained(
+        model,
+        revision=revision,
+{loading}        quantization_config=quantization() or dequantization(model, revision),
+        device_map=placement(model, revision, args),
+        use_kernels=False,
+    )
+)py";
+
+constexpr std::string_view kLoadSpread = R"py(def load(model, revision, args):
+    """Each rank reads only its part."""
+    return caravan.torch.parallelize(
+        model,
+{}        revision=revision,
+{}        use_kernels=False,
+    )
+)py";
+
+constexpr std::string_view kNeedsCaravan = R"py(    if importlib.util.find_spec("caravan") is None:
+        sys.exit("this launch needs Caravan's Python package: pip install its checkout, or plan again with --ep 1")
+)py";
+
+constexpr std::string_view kSaveInShards =
+    R"py(    run.save_model = lambda folder=args.output_dir, **_: loaded.save_pretrained(folder, distributed_checkpoint=True)
 )py";
 
 constexpr std::string_view kPlainLoss = R"py(
@@ -219,8 +243,10 @@ bool outgrows_host(const Export& planned) {
   const framework::Software& software = planned.software;
   const double each = software.method == Method::Full || software.precision == cluster::Precision::Fp32 ? 4 : 2;
   const Bytes whole(each * static_cast<double>(model::count_parameters(planned.model).total));
-  return uses_fsdp(planned.layout) && software.method != Method::Qlora &&
-         whole > planned.cluster.host_memory * kUsableShare;
+  // Under expert parallelism no rank loads it whole, and of a model with adapters none saves it.
+  const bool is_held = planned.layout.ep > 1 ? software.method == Method::Full
+                                             : uses_fsdp(planned.layout) && software.method != Method::Qlora;
+  return is_held && whole > planned.cluster.host_memory * kUsableShare;
 }
 
 /// As the lines of a call in a function's body.
@@ -259,8 +285,8 @@ std::string packages(const Export& planned) {
   add(software.method != Method::Full, "peft", "0.22");
   add(uses_deepspeed(planned.layout), "deepspeed", "0.19", "--zero 0, 2 or 3");
   add(software.method == Method::Qlora, "bitsandbytes", "0.46", "--method lora");
-  add(is_8bit && !uses_fsdp(planned.layout), "bitsandbytes", "0.46", "--state-precision fp32");
-  add(is_8bit && uses_fsdp(planned.layout), "torchao", "0.11", "--state-precision fp32");
+  add(is_8bit && planned.layout.zero < 2, "bitsandbytes", "0.46", "--state-precision fp32");
+  add(is_8bit && planned.layout.zero >= 2, "torchao", "0.11", "--state-precision fp32");
   return lines;
 }
 
@@ -307,13 +333,23 @@ std::string_view placement(const Export& planned) {
   return planned.layout.zero == 3 && quantized > planned.cluster.accelerator.memory ? kQuantizedOnHost : kOnEachGpu;
 }
 
+std::string load(const Export& planned, const Arguments& arguments) {
+  if (planned.layout.ep > 1)
+    return fmt::format(kLoadSpread, lines_of(arguments.spreading), lines_of(arguments.loading));
+  return fmt::format(
+      kLoad, fmt::arg("placement", placement(planned)), fmt::arg("loading", lines_of(arguments.loading)),
+      fmt::arg("quantization", call_or_none("transformers.BitsAndBytesConfig", "", arguments.quantization)));
+}
+
 std::string imports(const Export& planned) {
   std::vector<std::string> lines;
   for (const auto& [name, is_used] :
        {std::pair{"accelerate", planned.layout.shard_degree > 0},
+        {"caravan.torch", planned.layout.ep > 1},
         {"datasets", true},
         {"peft", planned.software.method != Method::Full},
         {"torch", planned.software.precision == cluster::Precision::Fp32 || outgrows_host(planned)},
+        {"torch.distributed.fsdp", planned.layout.ep > 1},
         {"transformers", true},
         {"trl", true}}) {
     if (is_used) lines.push_back(fmt::format("import {}", name));
@@ -393,7 +429,12 @@ std::vector<std::string> notes_on(const Export& planned) {
         "with --zero 0 the experts multiply in fp32, since autocast passes over the grouped GEMM; --zero 2 avoids "
         "that");
   }
-  if (outgrows_host(planned)) {
+  if (planned.layout.ep > 1) {
+    notes.emplace_back(
+        "caravan.torch spreads the experts, so the nodes need Caravan's Python package; it has not yet run over NCCL, "
+        "and a plan with --ep 1 does without it");
+  }
+  if (outgrows_host(planned) && planned.layout.ep == 1) {
     notes.emplace_back(
         "the model outgrows a node's host memory, so the result is the last checkpoint, in shards; `accelerate "
         "merge-weights` joins them");
@@ -415,29 +456,29 @@ Launch write_script(const Export& planned) {
   const bool is_fused = estimate::fuses_loss(planned.problem);
   const bool is_flex =
       software.attention == framework::AttentionKernel::Flash && fused_attention(planned.model) == "flex_attention";
-  const bool is_spread = outgrows_host(planned);
-  return {
-      fmt::format(kScript, fmt::arg("heading", planned.heading()), fmt::arg("torchrun", planned.torchrun()),
-                  fmt::arg("save_steps", planned.steps_between_saves()),
-                  fmt::arg("model", source.empty() ? "None" : python_text(source)),
-                  fmt::arg("revision", has_revision ? python_text(id->revision) : "None"),
-                  fmt::arg("planned_model", planned_model(planned.config)), fmt::arg("ranks", planned.job.gpus),
-                  fmt::arg("deepspeed", deepspeed_config(planned)), fmt::arg("packages", packages(planned)),
-                  fmt::arg("imports", imports(planned)),
-                  fmt::arg("adapters",
-                           call_or_none("peft.LoraConfig", "        task_type=\"CAUSAL_LM\",\n", arguments.adapters)),
-                  fmt::arg("quantization", call_or_none("transformers.BitsAndBytesConfig", "", arguments.quantization)),
-                  fmt::arg("environment", environment(planned)), fmt::arg("settings", settings(planned, arguments)),
-                  fmt::arg("placement", placement(planned)), fmt::arg("plain_loss", is_fused ? "" : kPlainLoss),
-                  fmt::arg("loading", lines_of(arguments.loading)), fmt::arg("on_cpu", is_flex ? kOnCpu : ""),
-                  fmt::arg("trainer", is_fused ? "trl.SFTTrainer" : "PlainLossTrainer"),
-                  fmt::arg("last_touches", software.method == Method::Qlora ? kAdaptersInFp32
-                                           : is_spread                      ? "    shard(run)\n"
-                                                                            : ""),
-                  fmt::arg("save", is_spread                   ? ""
-                                   : uses_fsdp(planned.layout) ? kGatherAndSave
-                                                               : kSave)),
-      notes_on(planned)};
+  const bool is_spread = outgrows_host(planned) && planned.layout.ep == 1;
+  return {fmt::format(kScript, fmt::arg("heading", planned.heading()), fmt::arg("torchrun", planned.torchrun()),
+                      fmt::arg("save_steps", planned.steps_between_saves()),
+                      fmt::arg("model", source.empty() ? "None" : python_text(source)),
+                      fmt::arg("revision", has_revision ? python_text(id->revision) : "None"),
+                      fmt::arg("planned_model", planned_model(planned.config)), fmt::arg("ranks", planned.job.gpus),
+                      fmt::arg("deepspeed", deepspeed_config(planned)), fmt::arg("packages", packages(planned)),
+                      fmt::arg("imports", imports(planned)),
+                      fmt::arg("adapters", call_or_none("peft.LoraConfig", "        task_type=\"CAUSAL_LM\",\n",
+                                                        arguments.adapters)),
+                      fmt::arg("needs_caravan", planned.layout.ep > 1 ? kNeedsCaravan : ""),
+                      fmt::arg("environment", environment(planned)), fmt::arg("settings", settings(planned, arguments)),
+                      fmt::arg("load", load(planned, arguments)), fmt::arg("plain_loss", is_fused ? "" : kPlainLoss),
+                      fmt::arg("on_cpu", is_flex ? kOnCpu : ""),
+                      fmt::arg("trainer", is_fused ? "trl.SFTTrainer" : "PlainLossTrainer"),
+                      fmt::arg("last_touches", software.method == Method::Qlora ? kAdaptersInFp32
+                                               : is_spread                      ? "    shard(run)\n"
+                                               : outgrows_host(planned)         ? kSaveInShards
+                                                                                : ""),
+                      fmt::arg("save", is_spread                   ? ""
+                                       : uses_fsdp(planned.layout) ? kGatherAndSave
+                                                                   : kSave)),
+          notes_on(planned)};
 }
 
 }  // namespace caravan::launch::trl

@@ -93,6 +93,8 @@ Target trl_target() {
           .runner = Runner{trl_step, trl_on_cloud, trl_trial},
           .profile = "trl",
           .handles = std::vector<Handled>{{"--micro-batch"},
+                                          {"--ep"},
+                                          {"--dispatch", {"dedup"}},
                                           {"--zero"},
                                           {"--shard-degree"},
                                           {"--recompute", {"full"}},

@@ -1,4 +1,4 @@
-"""CPU time and memory of `rent` for Qwen3-8B, over a folder of SkyPilot catalogs and over 100,000 rows made from them.
+"""CPU time and memory of `rent` on the built-in offers, a folder of SkyPilot catalogs, and 100,000 rows made from them.
 
 python bench/rent_speed.py CATALOGS
 """
@@ -35,6 +35,9 @@ def inflate(catalogs: Path, folder: Path) -> None:
 
 def main() -> None:
     catalogs = Path(sys.argv[1])
+    for job in ("deepseek-v3", f"qwen3-coder-480b-a35b --deadline 30d --offers {catalogs}"):
+        seconds, mebibytes = measure(f"rent {job} --tokens 1T --global-batch 4096 --json".split())
+        print(f"{seconds:6.2f} s {mebibytes:4.0f} MiB  {job}", flush=True)
     with tempfile.TemporaryDirectory() as folder:
         inflate(catalogs, Path(folder))
         for name, offers in (("the catalogs", str(catalogs)), (f"{ROWS:,} rows", folder)):

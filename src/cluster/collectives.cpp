@@ -174,8 +174,13 @@ std::vector<const Link*> Fabric::route(int from, int to) const {
 Seconds Fabric::send(int from, int to, Bytes message) const {
   Seconds slowest;
   if (from == to) return slowest;
-  for (const Link* link : route(from, to)) {
-    slowest = std::max(slowest, link->latency + transfer(*link, 2, message) / link->point_to_point);
+  // As `route` has it, without the list: a search asks this millions of times.
+  for (const Link& link : cluster_->links) {
+    const int span = span_of(link);
+    const bool arrives = from / span == to / span;
+    if (arrives || link.kind == LinkKind::Network)
+      slowest = std::max(slowest, link.latency + transfer(link, 2, message) / link.point_to_point);
+    if (arrives) break;
   }
   return slowest;
 }

@@ -21,6 +21,9 @@ Seconds with_overheads(const Problem& problem, Seconds work) {
   return work * (1 + problem.cluster.straggling * std::log2(nodes)) + problem.software.framework.speed.step;
 }
 
+/// After its warm-up a pipeline repeats itself, so a step of more than three such parts is replayed for only two.
+int replayed_part(const Layout& layout) { return std::max(2, 16 / layout.pp) * layout.pp; }
+
 void add_step_overheads(const Problem& problem, Plan& plan) {
   const Seconds work = std::exchange(plan.step_time, with_overheads(problem, plan.step_time));
   const Seconds host = problem.software.framework.speed.step;
@@ -63,6 +66,13 @@ Message pipeline_message(const Problem& problem, const Layout& layout, int from,
   const double hidden =
       software.overlap ? software.framework.overlap.pipeline * fabric.hideable({layout.pp, stride}) : 0;
   return {(1 - hidden) * transfer + software.framework.speed.pipeline_pass, hidden * transfer};
+}
+
+double round_trips(const Layout& layout, int micro_batches) {
+  const bool loops = layout.schedule == ScheduleKind::Interleaved && micro_batches % layout.pp == 0;
+  if (layout.pp == 1 || (layout.schedule != ScheduleKind::OneFOneB && !loops)) return 0;
+  const double trips = static_cast<double>(micro_batches) / (loops ? 2 * layout.pp : layout.pp);
+  return micro_batches <= 3 * replayed_part(layout) ? std::ceil(trips) : trips;
 }
 
 PipelineEstimator::PipelineEstimator(const Problem& problem, const Inventory& inventory, const Layout& layout,
@@ -118,6 +128,12 @@ void PipelineEstimator::add_messages(std::vector<Cost>& chunks) {
   }
 }
 
+Seconds PipelineEstimator::round_trip_time() const {
+  Seconds trip;
+  for (const ChunkLoad& load : loads_) trip += load.forward + load.backward + 2 * load.transfer;
+  return round_trips(layout_, micro_batches_) * trip;
+}
+
 Score PipelineEstimator::floor() const {
   std::vector<Bytes> held(layout_.pp);
   for (int chunk = 0; chunk < layout_.chunks(); ++chunk) {
@@ -126,7 +142,7 @@ Score PipelineEstimator::floor() const {
   // A rank starts after the first micro-batch has reached it. Unless weight gradients are put off, rank 0 ends only
   // after that rank's last gradient has come back.
   const bool returns = !splits_backward(layout_.schedule);
-  Score score;
+  Score score{.time = round_trip_time()};
   Seconds lead;
   Seconds finish;
   for (int rank = 0; rank < layout_.pp; ++rank) {
@@ -144,15 +160,16 @@ Score PipelineEstimator::floor() const {
   return score;
 }
 
-/// After its warm-up a pipeline repeats itself, so a long step is replayed in part and extended at its steady rate.
+/// A long step is replayed in part, and extended at its steady rate.
 std::vector<RankOutcome> PipelineEstimator::replay_step() const {
   const auto play = [&](int count) {
     return replay(schedule::generate(layout_, count, runs_paired(problem_, layout_)), loads_);
   };
-  const int part = std::max(2, 16 / layout_.pp) * layout_.pp;
+  const int part = replayed_part(layout_);
   if (micro_batches_ <= 3 * part) return play(micro_batches_);
   std::vector<RankOutcome> outcomes = play(2 * part);
-  Seconds each = (outcomes.front().finish - play(part).front().finish) / part;
+  Seconds each =
+      std::max((outcomes.front().finish - play(part).front().finish) / part, round_trip_time() / micro_batches_);
   for (const Cost& rank : ranks_) each = std::max(each, rank.work());
   for (RankOutcome& outcome : outcomes) {
     outcome.finish += (micro_batches_ - 2 * part) * each;

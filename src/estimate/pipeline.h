@@ -54,6 +54,10 @@ struct Message {
 };
 Message pipeline_message(const Problem& problem, const layout::Layout& layout, int from, int to);
 
+/// A schedule that limits the micro-batches in flight starts one only when an earlier one has come back. A step takes
+/// at least this many such trips through all chunks and back; 0 if no such bound is known.
+double round_trips(const layout::Layout& layout, int micro_batches);
+
 /// A layout whose layers have been dealt to its ranks, but whose schedule has not been replayed.
 class PipelineEstimator {
  public:
@@ -67,6 +71,7 @@ class PipelineEstimator {
 
  private:
   void add_messages(std::vector<Cost>& chunks);
+  Seconds round_trip_time() const;
   std::vector<RankOutcome> replay_step() const;
   std::optional<RoutingMargin> routing_margin(double growth) const;
 

@@ -25,6 +25,18 @@ bool better(const Plan& a, const Plan& b) {
 
 }  // namespace
 
+Travel::Travel(const estimate::Problem& problem, const Layout& deep) : problem_(problem) {
+  for (int rank = 0; rank < deep.pp; ++rank) {
+    const auto [blocking, delay] = estimate::pipeline_message(problem, deep, rank, (rank + 1) % deep.pp);
+    (rank + 1 < deep.pp ? down_ : around_) += blocking + delay;
+  }
+}
+
+Seconds Travel::time(const Layout& layout, Seconds work) const {
+  const Seconds trip = work + 2 * (layout.vpp * down_ + (layout.vpp - 1) * around_);
+  return least_step_time(problem_, estimate::round_trips(layout, layout.micro_batches(problem_.job)) * trip);
+}
+
 Bounds::Bounds(const estimate::Problem& instant, const estimate::Estimator& estimator, const estimate::PartCosts& parts,
                int ranks)
     : problem_(instant),
@@ -84,8 +96,11 @@ Bytes Bounds::shortfall(const Layout& layout) const {
   return estimate::shortfall(problem_, estimate_memory(problem_, layout, mean_, held));
 }
 
-Leaderboard::Leaderboard(int top, bool fitting_only, std::optional<Seconds> limit)
-    : top_(top), most_shortfall_(fitting_only ? 0 : INFINITY), most_time_(limit ? limit->value() : INFINITY) {}
+Leaderboard::Leaderboard(int top, bool fitting_only, std::optional<Seconds> limit, double gap)
+    : top_(top),
+      gap_(gap),
+      most_shortfall_(fitting_only ? 0 : INFINITY),
+      most_time_(limit ? limit->value() : INFINITY) {}
 
 bool Leaderboard::admits(estimate::Score floor) const {
   // A bound and the figure itself add the same terms in different orders.
@@ -105,7 +120,7 @@ void Leaderboard::offer(Plan plan) {
   if (plans_.size() > top_) plans_.pop_back();
   if (plans_.size() < top_) return;
   most_shortfall_ = plans_.back().shortfall().value();
-  if (plans_.back().fits()) most_time_ = plans_.back().step_time.value();
+  if (plans_.back().fits()) most_time_ = plans_.back().step_time.value() * (1 - gap_);
 }
 
 }  // namespace caravan::search

@@ -10,6 +10,21 @@
 
 namespace caravan::search {
 
+/// A lower bound on a pipeline's step by the time that micro-batches travel, under any schedule of one depth.
+class Travel {
+ public:
+  Travel(const estimate::Problem& problem, const layout::Layout& deep);
+
+  /// `work` is that of one micro-batch through the whole model.
+  Seconds time(const layout::Layout& layout, Seconds work) const;
+
+ private:
+  const estimate::Problem& problem_;
+  /// Of a message's way from the first rank to the last, and from there to the first.
+  Seconds down_;
+  Seconds around_;
+};
+
 /// Lower bounds on the plans of a layout, which hold for every split of its layers that the search may choose.
 /// One object serves all the schedules that leave the parts' costs the same.
 class Bounds {
@@ -38,8 +53,8 @@ class Bounds {
 /// The best plans so far, shared by the threads of a search. The order in which plans come makes no difference.
 class Leaderboard {
  public:
-  /// A `limit` on the step time needs `fitting_only`.
-  Leaderboard(int top, bool fitting_only, std::optional<Seconds> limit = std::nullopt);
+  /// A `limit` on the step time needs `fitting_only`. Once it is full, a plan must promise to gain more than `gap`.
+  Leaderboard(int top, bool fitting_only, std::optional<Seconds> limit = std::nullopt, double gap = 0);
 
   /// Whether a plan that scores no better than `floor` could still get a place.
   bool admits(estimate::Score floor) const;
@@ -48,6 +63,7 @@ class Leaderboard {
 
  private:
   std::size_t top_;
+  double gap_;
   std::mutex mutex_;
   std::vector<estimate::Plan> plans_;
   // The score to beat. Each only ever falls, so a stale value admits too much, never too little.

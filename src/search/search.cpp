@@ -2,6 +2,7 @@
 #include "search/search.h"
 
 #include <algorithm>
+#include <cmath>
 #include <thread>
 
 #include "base/error.h"
@@ -22,16 +23,15 @@ using estimate::Score;
 using layout::Layout;
 using schedule::Phase;
 
-/// Calls `body(i)` for each i below `count`, in about that order, on all cores.
+/// Calls `body(i)` for each i below `count`, in about that order, on up to so many cores.
 template <typename Body>
-void in_parallel(std::size_t count, Body body) {
-  constexpr std::size_t kWorthAThread = 64;
+void in_parallel(std::size_t cores, std::size_t count, Body body) {
+  constexpr std::size_t kWorthAThread = 24;
   std::atomic<std::size_t> next = 0;
   const auto work = [&] {
     for (std::size_t i = next++; i < count; i = next++) body(i);
   };
-  const std::size_t threads =
-      count < 2 * kWorthAThread ? 1 : std::min<std::size_t>(share_of_cores(1), count / kWorthAThread);
+  const std::size_t threads = std::min(cores, count / kWorthAThread);
   std::vector<std::jthread> others;
   for (std::size_t i = 1; i < threads; ++i) others.emplace_back(work);
   work();
@@ -50,21 +50,30 @@ class Search {
     for (cluster::Link& link : instant_.cluster.links) link.latency = {};
   }
 
-  void run() {
-    std::vector<std::pair<Seconds, Layout>> meshes;
-    for (const Layout& mesh : space_.meshes()) meshes.emplace_back(Seconds(0), mesh);
-    in_parallel(meshes.size(), [&](std::size_t i) {
-      auto& [floor, mesh] = meshes[i];
-      floor = busy_time(mesh, least_work(estimator_.sum(estimator_.estimate_parts(mesh, RecomputeScope::Nothing))));
-    });
+  void run(std::size_t cores = share_of_cores(1)) {
+    std::vector<Family> families;
+    for (const Layout& mesh : space_.meshes()) {
+      if (families.empty() || mesh.micro_batch <= families.back().meshes.back().micro_batch) families.emplace_back();
+      families.back().meshes.push_back(mesh);
+    }
+    in_parallel(cores, families.size(), [&](std::size_t i) { families[i].floor = floor_of(families[i]); });
     // A good plan early prunes the most, and small micro-batches are the likeliest to fit and to fill a pipeline.
-    std::ranges::sort(meshes, {}, [](const auto& each) { return std::pair(each.second.micro_batch, each.first); });
-    in_parallel(meshes.size(), [&](std::size_t i) {
-      if (admits({Bytes(0), meshes[i].first})) explore_mesh(meshes[i].second);
-    });
+    std::ranges::stable_sort(families, {}, &Family::floor);
+    for (std::size_t size = 0; !families.empty(); ++size) {
+      std::erase_if(families, [&](const Family& each) { return size == each.meshes.size() || !admits(each.floor); });
+      in_parallel(cores, families.size(), [&](std::size_t i) {
+        if (admits(families[i].floor)) explore_mesh(families[i].meshes[size]);
+      });
+    }
   }
 
  private:
+  /// Meshes that differ only in their micro-batch, which rises.
+  struct Family {
+    Space::Layouts meshes;
+    Score floor;
+  };
+
   /// What a mesh costs under one meaning of recomputation.
   struct Branch {
     RecomputeScope recompute_scope;
@@ -92,6 +101,35 @@ class Search {
     return least_step_time(problem_, work * turns + extra);
   }
 
+  /// A token costs least in the largest micro-batch, and the training state is the same in all.
+  Score floor_of(const Family& family) const {
+    // Some costs come in steps, so that a smaller one may be a little cheaper.
+    constexpr double kSteps = 0.97;
+    if (!prunes_) return {};
+    const Layout& largest = family.meshes.back();
+    const Cost model = estimator_.sum(estimator_.estimate_parts(largest, RecomputeScope::Nothing));
+    const Seconds time = busy_time(largest, kSteps * least_work(model));
+    if (!admits({Bytes(0), time})) return {Bytes(0), time};
+    return {least_shortfall(family.meshes.front(), {.dense = model.dense, .expert = model.expert}), time};
+  }
+
+  /// Of the training state alone.
+  Bytes least_shortfall(const Layout& mesh, const Cost& state) const {
+    Bytes least(INFINITY);
+    for (Layout& deep : space_.depths(mesh)) {
+      for (const layout::Recompute recompute : space_.recomputations()) {
+        deep.recompute = recompute;
+        for (const Layout& layout : space_.savers(deep)) {
+          const estimate::StageMemory all = estimate_memory(problem_, layout, state.spread_over(deep.pp), 0);
+          least = std::min(
+              least, estimate::shortfall(problem_, {.weights = all.state(), .runtime = all.runtime, .host = all.host}));
+          if (least == Bytes(0)) return least;
+        }
+      }
+    }
+    return least;
+  }
+
   Branch branch_of(const Layout& mesh, layout::Recompute recompute, RecomputeScope scope) const {
     Branch branch{scope, space_.freedom(recompute), estimator_.estimate_parts(mesh, scope)};
     if (!branch.freedom.recomputed && !space_.fixed().has(&layout::Layout::recomputed_per_chunk))
@@ -108,6 +146,7 @@ class Search {
     const std::vector<layout::Recompute> recomputations = space_.recomputations();
     const bool may_keep_all = std::ranges::count(recomputations, layout::Recompute::None) > 0;
     const Branch plain = branch_of(mesh, layout::Recompute::None, RecomputeScope::Nothing);
+    if (!admits({Bytes(0), busy_time(mesh, plain.work)})) return;
     for (const layout::Recompute recompute : recomputations) {
       for (const RecomputeScope scope : estimate::recompute_scopes(problem_.software, recompute)) {
         Branch branch = scope == RecomputeScope::Nothing ? plain : branch_of(mesh, recompute, scope);
@@ -123,22 +162,25 @@ class Search {
   void explore_depth(const Layout& deep, const Branch& branch) {
     // The fullest rank holds at least the mean, and at least one micro-batch.
     const Cost mean = branch.model.spread_over(deep.pp);
+    std::optional<Travel> travel;
     for (const Layout& layout : space_.savers(deep)) {
       Cost held = mean;
       if (layout.offloads(layout::Offload::Activations)) held.offloaded = std::exchange(held.saved, {});
       const Bytes shortfall = estimate::shortfall(problem_, estimate_memory(problem_, layout, held, 1));
       if (!admits({shortfall, Seconds(0)})) continue;
       const estimate::Update update = estimate_update(problem_, layout, mean);
-      if (admits({shortfall, busy_time(layout, branch.work, update.optimizer + update.offload)}))
-        explore_pipelines(layout, branch);
+      if (!admits({shortfall, busy_time(layout, branch.work, update.optimizer + update.offload)})) continue;
+      if (!travel) travel.emplace(problem_, deep);
+      explore_pipelines(layout, branch, *travel);
     }
   }
 
-  void explore_pipelines(const Layout& saving, const Branch& branch) {
+  void explore_pipelines(const Layout& saving, const Branch& branch, const Travel& travel) {
     std::optional<PartCosts> parts;
     std::optional<Bounds> bounds;
     std::pair<double, bool> context;
     for (const Layout& layout : space_.pipelines(saving)) {
+      if (!admits({Bytes(0), travel.time(layout, branch.work)})) continue;
       // The parts' costs depend on the pipeline in only these two ways.
       const std::pair next{estimate::expert_overlap(problem_, layout, branch.recompute_scope),
                            layout.schedule == layout::ScheduleKind::GPipe};
@@ -234,7 +276,16 @@ Ranking search_within(const estimate::Problem& problem, const layout::LayoutChoi
 
 std::optional<estimate::Plan> fastest_within(const estimate::Problem& problem, const layout::LayoutChoices& fixed,
                                              Seconds limit) {
-  std::vector<estimate::Plan> plans = search_within(problem, fixed, 1, limit).plans;
+  return nearly_fastest_within(problem, fixed, limit, 0);
+}
+
+std::optional<estimate::Plan> nearly_fastest_within(const estimate::Problem& problem,
+                                                    const layout::LayoutChoices& fixed, Seconds limit, double gap) {
+  const Space space(problem, fixed);
+  Leaderboard board(1, true, limit, gap);
+  // With a gap, the answer depends on the order in which plans come.
+  Search(problem, space, board, true).run(gap == 0 ? share_of_cores(1) : 1);
+  std::vector<estimate::Plan> plans = board.take();
   return plans.empty() ? std::nullopt : std::optional(std::move(plans.front()));
 }
 

@@ -28,5 +28,10 @@ Ranking search(const estimate::Problem& problem, const layout::LayoutChoices& fi
 Ranking search_within(const estimate::Problem& problem, const layout::LayoutChoices& fixed, int top, Seconds limit);
 std::optional<estimate::Plan> fastest_within(const estimate::Problem& problem, const layout::LayoutChoices& fixed,
                                              Seconds limit);
+/// What is good enough to compare many jobs by.
+inline constexpr double kSurveyGap = 0.02;
+/// A plan within `gap` of that one's time, which is found sooner.
+std::optional<estimate::Plan> nearly_fastest_within(const estimate::Problem& problem,
+                                                    const layout::LayoutChoices& fixed, Seconds limit, double gap);
 
 }  // namespace caravan::search

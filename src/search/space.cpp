@@ -189,6 +189,14 @@ Space::Layouts Space::pipelines(const Layout& layout) const {
   return layouts;
 }
 
+layout::LayoutChoices for_survey(const estimate::Problem& problem, const layout::LayoutChoices& fixed) {
+  constexpr int kShortSequence = 8192;
+  layout::LayoutChoices usual = fixed;
+  usual.fill(&Layout::etp, 1);
+  if (problem.job.seq <= kShortSequence) usual.fill(&Layout::cp, 1);
+  return Space(problem, usual).empty() ? fixed : usual;
+}
+
 bool Space::empty() const {
   bool none = true;
   for_each([&](const Layout&) { return none = false; });

@@ -53,6 +53,10 @@ class Space {
   std::vector<int> depths_;
 };
 
+/// For comparing many jobs: the same choices without the axes that seldom win, which leaves about a tenth of the
+/// layouts.
+layout::LayoutChoices for_survey(const estimate::Problem& problem, const layout::LayoutChoices& fixed);
+
 template <typename Visit>
 void Space::for_each(Visit visit) const {
   for (const layout::Layout& mesh : meshes()) {

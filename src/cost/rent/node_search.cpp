@@ -87,14 +87,16 @@ Option NodeSearch::price(const offers::Offer& offer, const std::shared_ptr<const
 }
 
 // More nodes save node-hours only by relieving memory, so the search ends soon after they stop doing so.
-std::vector<Option> NodeSearch::cheap_sizes(const offers::Offer& offer, int most) {
+std::vector<Option> NodeSearch::cheap_sizes(const offers::Offer& offer, int most, Seconds most_work) {
   std::vector<Option> priced;
   std::shared_ptr<const SizedPlan> best;
   int before_best = 0;
   int previous = 0;
   int rises = 0;
   // Quicker checkpoints or less storage can make up for a few more node-hours.
-  const auto rival = [&](int nodes) { return best ? plans_.at(nodes, 1.05 * best->node_time()) : plans_.at(nodes); };
+  const auto rival = [&](int nodes) {
+    return plans_.at(nodes, std::min(most_work * nodes, best ? 1.05 * best->node_time() : Seconds(INFINITY)));
+  };
   for (const auto [nodes, round] : plans_.sizes()) {
     if (nodes > most || !round) continue;
     const int before = std::exchange(previous, nodes);
@@ -167,7 +169,14 @@ std::optional<Option> NodeSearch::cheapest(const offers::Offer& offer) {
   if (candidates_.able.empty()) return reject(offer, candidates_.obstacle, candidates_.refusal);
   const int most = most_nodes(offer);
   if (most < 1) return reject(offer, Obstacle::Quota, "the quota is less than one node");
-  std::vector<Option> priced = cheap_sizes(offer, most);
+  // Plans that are too slow would only tell by how much, and a large model's take long to find.
+  const bool hurries = conditions_.deadline && plans_.needs_many_nodes();
+  std::vector<Option> priced =
+      cheap_sizes(offer, most, hurries ? conditions_.deadline->left / workload_.experiments : Seconds(INFINITY));
+  if (priced.empty() && hurries) {
+    if (plans_.has_ample_memory(most) && broken_rule(most).empty()) return too_slow(offer, conditions_.deadline->left);
+    priced = cheap_sizes(offer, most, Seconds(INFINITY));
+  }
   if (priced.empty()) {
     if (const std::string& rule = broken_rule(most); !rule.empty()) return reject(offer, Obstacle::Layout, rule);
     return reject(offer, most < most_nodes_ ? Obstacle::Quota : Obstacle::Memory,
@@ -180,15 +189,18 @@ std::optional<Option> NodeSearch::cheapest(const offers::Offer& offer) {
   if (!in_time(least()->usage.duration)) {
     const Seconds quickest = meet_deadline(priced, most);
     std::erase_if(priced, [&](const Option& option) { return !ends(option) || !in_time(option.usage.duration); });
-    if (priced.empty()) {
-      return reject(offer, Obstacle::Deadline,
-                    fmt::format("it takes over {} on {}{}", to_string(quickest), most > 1 ? "up to " : "",
-                                counted(most, "node")));
-    }
+    if (priced.empty()) return too_slow(offer, quickest);
   }
   if (conditions_.budget_usd && least()->cost_usd > *conditions_.budget_usd)
     return reject(offer, Obstacle::Budget, fmt::format("it costs ${:.2f} or more", least()->cost_usd));
   return *least();
+}
+
+void NodeSearch::refine(const Option& option) {
+  plans_.refine(option.sized->nodes);
+  usages_.clear();
+  floors_.clear();
+  rejections_.clear();
 }
 
 std::vector<Option> NodeSearch::faster(const Option& start, const std::function<bool(double, Seconds)>& matters) {
@@ -216,6 +228,13 @@ const std::string& NodeSearch::broken_rule(int most) {
   const auto [place, is_new] = broken_rules_.try_emplace(most);
   if (is_new) place->second = plans_.broken_rule(most);
   return place->second;
+}
+
+std::nullopt_t NodeSearch::too_slow(const offers::Offer& offer, Seconds quickest) {
+  const int most = most_nodes(offer);
+  return reject(
+      offer, Obstacle::Deadline,
+      fmt::format("it takes over {} on {}{}", to_string(quickest), most > 1 ? "up to " : "", counted(most, "node")));
 }
 
 std::nullopt_t NodeSearch::reject(const offers::Offer& offer, Obstacle obstacle, std::string detail) {

@@ -27,6 +27,9 @@ class NodeSearch {
   std::optional<Option> cheapest(const offers::Offer& offer);
   const std::map<Obstacle, Rejection>& rejections() const { return rejections_; }
 
+  /// Searches every layout of an option's size, and forgets what followed from its plan.
+  void refine(const Option& option);
+
   /// The same offer on more nodes, while that pays. `matters` is asked about the least cost and duration that a size
   /// could have, before it is planned.
   std::vector<Option> faster(const Option& start, const std::function<bool(double, Seconds)>& matters);
@@ -37,13 +40,15 @@ class NodeSearch {
   /// Of a plan like `sized` on that many nodes.
   Usage usage(const offers::Offer& offer, const SizedPlan& sized, int nodes, Seconds work) const;
   Option price(const offers::Offer& offer, const std::shared_ptr<const SizedPlan>& sized);
-  std::vector<Option> cheap_sizes(const offers::Offer& offer, int most);
+  /// Of those whose steps take at most `most_work` in all.
+  std::vector<Option> cheap_sizes(const offers::Offer& offer, int most, Seconds most_work);
   /// On that many nodes, with perfect scaling.
   Seconds least_duration(const Option& start, int nodes);
   /// Adds sizes until one is in time. Returns the least duration that it met.
   Seconds meet_deadline(std::vector<Option>& priced, int most);
   bool in_time(Seconds duration) const;
   const std::string& broken_rule(int most);
+  std::nullopt_t too_slow(const offers::Offer& offer, Seconds quickest);
   std::nullopt_t reject(const offers::Offer& offer, Obstacle obstacle, std::string detail);
 
   const Workload& workload_;

@@ -19,6 +19,13 @@ struct MachineOffers {
   NodeSearch node_search;
   std::vector<const offers::Offer*> offers;
   std::vector<Option> options;
+
+  void price() {
+    options.clear();
+    for (const offers::Offer* offer : offers) {
+      if (auto option = node_search.cheapest(*offer)) options.push_back(std::move(*option));
+    }
+  }
 };
 
 /// Ties fall to the order of the catalogs.
@@ -31,9 +38,7 @@ void size_all(std::vector<MachineOffers>& groups) {
   std::atomic<std::size_t> next = 0;
   const auto work = [&] {
     for (std::size_t i = next++; i < groups.size(); i = next++) {
-      for (const offers::Offer* offer : groups[i].offers) {
-        if (auto option = groups[i].node_search.cheapest(*offer)) groups[i].options.push_back(std::move(*option));
-      }
+      groups[i].price();
       progress.advance();
     }
   };
@@ -42,6 +47,19 @@ void size_all(std::vector<MachineOffers>& groups) {
     others.push_back(std::async(std::launch::async, work));
   work();
   for (std::future<void>& other : others) other.get();
+}
+
+void refine_cheapest(std::vector<MachineOffers>& groups) {
+  MachineOffers* leader = nullptr;
+  const Option* cheapest = nullptr;
+  for (MachineOffers& group : groups) {
+    for (const Option& option : group.options) {
+      if (cheapest == nullptr || cheaper(option, *cheapest)) leader = &group, cheapest = &option;
+    }
+  }
+  if (leader == nullptr) return;
+  leader->node_search.refine(*cheapest);
+  leader->price();
 }
 
 class Frontier {
@@ -120,6 +138,7 @@ RentRanking rank_offers(const std::vector<offers::Offer>& offers, const Workload
     groups[place->second].offers.push_back(&offer);
   }
   size_all(groups);
+  refine_cheapest(groups);
 
   RentRanking ranking;
   for (MachineOffers& group : groups) {

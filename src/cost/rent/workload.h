@@ -91,13 +91,19 @@ class PlansBySize {
 
   /// In increasing order.
   const std::vector<Size>& sizes() const { return sizes_; }
+  /// The nodes would hold full training's state twice over.
+  bool has_ample_memory(int nodes) const;
+  bool needs_many_nodes() const { return !has_ample_memory(4); }
   /// Null if nothing fits that takes at most `node_time`.
   std::shared_ptr<const SizedPlan> at(int nodes, Seconds node_time = Seconds(INFINITY));
+  /// `at` only surveys the layouts of a large job. This searches all of them, for a size that has a plan.
+  void refine(int nodes);
   /// The rule that leaves no layout on any size up to `most_nodes`; empty if a framework has one on some size.
   std::string broken_rule(int most_nodes) const;
 
  private:
-  std::shared_ptr<const SizedPlan> plan(int nodes, Seconds node_time) const;
+  enum class Layouts { Survey, All };
+  std::shared_ptr<const SizedPlan> plan(int nodes, Seconds node_time, Layouts layouts) const;
 
   struct Searched {
     Seconds up_to;
@@ -108,6 +114,7 @@ class PlansBySize {
   const Candidates& candidates_;
   const offers::Machine& machine_;
   Bytes weights_;
+  Seconds least_node_time_;
   std::vector<Size> sizes_;
   std::map<int, Searched> searched_;
 };

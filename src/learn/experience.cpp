@@ -86,6 +86,13 @@ Sample described_by(const MeasuredRun& run, const model::Model& model) {
     framework::Rulebook(problem.job, problem.model, framework).require_legal(layout);
     plan = estimate::Estimator(problem).estimate(layout);
   }
+  // A run that would have been far from fitting was sharded, although its table does not say so.
+  constexpr double kFarOver = 0.1;
+  if (run.has_default_zero && !run.settings.layout.has(&Layout::zero) && run.outcome.oom != true &&
+      plan.headroom < -kFarOver * problem.cluster.accelerator.memory) {
+    plan = search::rank_for_launch(problem, choices.clear(&Layout::zero), 1).plans.front();
+    sample.is_guessed = true;
+  }
   sample.layout = plan.layout;
   // What it recomputed must not change with the factors.
   if (plan.layout.recompute == layout::Recompute::Selective && problem.software.recompute_modules.empty())

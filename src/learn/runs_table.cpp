@@ -112,14 +112,25 @@ class Reader {
                                                                              {"world_size", "gpus"},
                                                                              {"ranks", "gpus"},
                                                                              {"vp", "vpp"},
+                                                                             {"virtual_pipeline", "vpp"},
+                                                                             {"tensor", "tp"},
+                                                                             {"pipeline", "pp"},
+                                                                             {"context", "cp"},
+                                                                             {"expert", "ep"},
+                                                                             {"expert_tensor", "etp"},
                                                                              {"zero_stage", "zero"},
                                                                              {"dispatcher", "dispatch"},
                                                                              {"system", "cluster"}};
     const std::string typed = plain_key(heading);
+    // Of tp_size, tensor_parallel_degree or Megatron-LM's tensor_model_parallel_size.
+    const std::string stem = typed.substr(0, std::min({typed.find("_model_parallel"), typed.find("_parallel"),
+                                                       typed.find("_size"), typed.find("_degree")}));
+    const auto stands_for = [&](const std::string& name, const std::string& key) {
+      return std::ranges::count(kOtherNames, std::pair<std::string_view, std::string_view>(name, key)) > 0;
+    };
     for (const std::string& key : keys) {
       const bool lacks_unit = key == typed + "_s" || key == typed + "_bytes";
-      const bool is_other_name =
-          std::ranges::count(kOtherNames, std::pair<std::string_view, std::string_view>(typed, key)) > 0;
+      const bool is_other_name = stands_for(typed, key) || stands_for(stem, key) || (stem == key && key.ends_with('p'));
       if (lacks_unit || (is_other_name && !has_heading(key)) ||
           (is_misspelling(typed, key) && !is_among(typed, {"notes", "note", "mode"})))
         throw InputError("{} has a column {}; did you mean '{}'? If not, rename it", table_.name(), quote(heading),

@@ -107,6 +107,20 @@ void TrialFolder::write(const Request& request, const model::Config& config, con
   write_text(plan_file(), submission.plan_text);
 }
 
+void TrialFolder::give_way() const {
+  std::error_code failed;
+  const fs::file_time_type written = fs::last_write_time(plan_file(), failed);
+  const auto is_later = [&](const fs::directory_entry& entry) {
+    std::error_code ignored;
+    return entry.last_write_time(ignored) > written;
+  };
+  if (failed || std::ranges::none_of(fs::directory_iterator(path_), is_later)) return remove();
+  fs::path aside = path_;
+  while (fs::exists(aside)) aside += ".changed";
+  fs::rename(path_, aside);
+  complain(fmt::format("{} was changed but has not run, and is now {}", path_.string(), aside.string()));
+}
+
 Result TrialFolder::read(const estimate::Problem& problem, bool was_stopped) const {
   constexpr int kFewestSteps = 3;
   const Field limits = Field::parse_json(read_text(path_ / "limits.json"), path_ / "limits.json");

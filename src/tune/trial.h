@@ -45,6 +45,8 @@ class TrialFolder {
   bool was_run_by_hand() const;
   /// Marks it as started or read by `tune`, which may then run it again.
   void claim() const;
+  /// Removes one that has not run, or sets it aside if the user has changed it.
+  void give_way() const;
   void remove() const;
 
  private:

@@ -131,7 +131,7 @@ class Tuner {
   void collect(int number) {
     const TrialFolder trial(folder_.path(), number);
     const bool is_submitted = fs::exists(trial.job_file());
-    if (!fs::exists(trial.plan_file()) || (!is_submitted && !fs::exists(trial.output()))) return trial.remove();
+    if (!fs::exists(trial.plan_file()) || (!is_submitted && !fs::exists(trial.output()))) return trial.give_way();
     require_same_job(plan::read_plan_file(trial.plan_file()).problem);
     if (is_submitted) {
       complain(fmt::format("waiting for the job of trial {}", number));

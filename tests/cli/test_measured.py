@@ -289,6 +289,7 @@ def test_a_sheet_reads_as_the_plain_table(tmp_path):
         ({"peak_reserved_bytes": 2**38}, "one device has"),
         ({"peak_reserved_bytes": 70 * 2**20}, "are predicted"),
         ({"peak_reserved_bytes": 2**35, "peak_allocated_bytes": 2**36}, "more than it reserved"),
+        ({"expert_tensor_parallel_size": 2}, "did you mean 'etp'"),
         ({"vp": 2}, "did you mean 'vpp'"),
         ({"oom": "perhaps"}, "true or false"),
         ({"tp": 3}, "line 2"),
@@ -354,3 +355,10 @@ def test_diagnose_leaves_another_kind_of_file_alone(tmp_path):
         "diagnose --step-time 5s --model", ASKED, "--ep 8 --add-to", tmp_path / "notes.csv"
     )
     assert (tmp_path / "notes.csv").read_text() == "a,b\n1,2\n"
+
+
+def test_a_run_that_could_not_have_fitted_unsharded_is_taken_as_sharded(tmp_path):
+    job = "estimate qwen3-30b-a3b --cluster dgx-h100 --gpus 32 --global-batch 256 --framework megatron --ep 8 --zero 1"
+    (table := tmp_path / "runs.csv").write_text("ep,micro_batch,recompute,peak_reserved_bytes\n8,1,selective,70e9\n")
+    before, after = (answer(job, "--recompute selective", *more, code=(0, 3)) for more in ([], ["--measured", table]))
+    assert after["peak_reserved_bytes"] > 0.9 * min(70e9, before["peak_reserved_bytes"])

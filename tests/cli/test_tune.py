@@ -179,3 +179,10 @@ def test_what_it_cannot_do_is_refused_before_any_trial(folder):
     run(*words(folder, "--trials 1"))
     assert "another --out" in refusal(*words(folder, "--pp 2"))
     assert "another job" in refusal(*words(folder, "--seq 2048"))
+
+
+def test_a_planned_trial_that_was_changed_is_set_aside(folder):
+    trial = Path(answer(*words(folder, "--trials 2 --shortlist"))["trials"][0]["script"]).parent
+    (trial / "notes.txt").write_text("mine")
+    run(*words(folder, "--trials 2 --shortlist"))
+    assert [file.parent.name for file in trial.parent.glob("*/notes.txt")] == ["trial-1.changed"]

@@ -56,7 +56,7 @@ def test_layouts_in_bf16(losses, tmp_path, name, flags):
 def test_masters_keep_steps_that_bf16_would_round_away_also_across_a_resume(losses, tmp_path):
     # Beside a norm's weight of 1, bf16 has steps of 1/256 below and 1/128 above.
     oracle.make_model(num_hidden_layers=1).save_pretrained(tmp_path)
-    flags = "--precision bf16 --micro-batch 8 --lr 5e-4 --deterministic"
+    flags = "--precision bf16 --save-type bf16 --micro-batch 8 --lr 5e-4 --deterministic"
     unbroken = losses(tmp_path, f"{flags} --steps 12", "unbroken")
     losses(tmp_path, f"{flags} --steps 3", "out")
     assert losses(tmp_path, f"{flags} --steps 12", "out") == unbroken

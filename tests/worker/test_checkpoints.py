@@ -124,10 +124,10 @@ def test_tied_weights_are_saved_once_under_zero_3_in_a_pipeline(train, out):
     assert names.count("model.embed_tokens.weight") == 1
 
 
-def test_a_run_or_a_checkpoint_is_not_taken_for_a_model(train, out):
+def test_a_run_does_not_start_from_itself(train, out):
     run(*train("--steps 1"))
-    for folder in (out, out / "checkpoints/step-0000000001"):
-        assert "name its final/ folder" in refusal("train", folder, *train("--steps 2")[2:])
+    for folder, remedy in {out: "name its final/ folder", out / "checkpoints/step-0000000001": "another --out"}.items():
+        assert remedy in refusal("train", folder, *train("--steps 2")[2:])
 
 
 def test_another_run_is_refused_and_nothing_is_touched(train, out, tmp_path):

@@ -82,7 +82,7 @@ def test_the_planner_counts_the_same_adapters(tune, tmp_path, device):
 @pytest.mark.parametrize(
     ("flags", "cause"),
     [
-        ("--method lora --lora-targets gate_proj", "only routed experts have"),
+        ("--method lora --lora-targets gate_proj", "name those as experts"),
         ("--method lora --bias-rate 0.1", "which an adapter cannot hold"),
         ("--lora-alpha 4", "needs --method lora"),
         ("--method qlora", "one of: full, lora"),

@@ -61,6 +61,7 @@ def test_transformers_gets_our_loss_before_and_after(folder, tmp_path, any_cpu, 
     assert steps[0]["loss"] == pytest.approx(before, rel=2e-4)
 
     tuned = peft.PeftModel.from_pretrained(load(folder), final) if "lora" in flags else load(final)
+    # The whole model is saved in bf16, as it came, and must keep what it has learnt.
     after = loss_of(tuned, tokens.unfold(0, SEQ + 1, SEQ)).item()
-    assert steps[-1]["validation_loss"] == pytest.approx(after, rel=2e-4)
+    assert steps[-1]["validation_loss"] == pytest.approx(after, rel=2e-4 if "lora" in flags else 0.02)
     assert loss_of(tuned, first) < 0.98 * before

@@ -45,7 +45,7 @@ def test_probe_plan_and_train_agree(tmp_path):
         ("tiny-moe", "--cluster frontier", "describes GPUs"),
         ("/dev/stdin", "--ranks 2", "not a stream"),
         ("tiny-moe", "--ranks 2 --cluster /dev/fd/0", "not a stream"),
-        ("gpt-oss-20b", "", "the trainer implements only"),
+        ("llama-4-scout", "", "the trainer implements only"),
     ],
 )
 def test_bad_input_is_refused_before_any_work(train, tmp_path, model, flags, cause):
@@ -95,10 +95,10 @@ def test_weights_that_are_not_finite_are_not_blamed_on_the_rate(train, tmp_path)
     assert "--lr" not in errors
 
 
-def test_a_model_that_started_in_bf16_opens_in_fp32(train, tmp_path):
+def test_a_model_that_started_in_bf16_opens_in_the_type_that_it_is_saved_in(train, tmp_path):
     oracle.make_model().to(torch.bfloat16).save_pretrained(tmp_path / "model")
     edit_config(tmp_path / "model", torch_dtype="bfloat16")
-    run(*train(tmp_path / "model", SHORT))
+    run(*train(tmp_path / "model", SHORT, "--save-type fp32"))
     assert "bfloat16" not in (tmp_path / "out/final/config.json").read_text()
     assert transformers.AutoModelForCausalLM.from_pretrained(tmp_path / "out/final").dtype == torch.float32
 

@@ -128,3 +128,22 @@ def test_what_cannot_be_gone_on_from_is_refused(go, tmp_path):
     assert "checksum" in refusal("train", damaged, *words, tmp_path / "next")
     assert "checksum" in refusal("checkpoint export", damaged, "--out", tmp_path / "exported")
     assert not (tmp_path / "exported").exists()
+
+
+def test_a_branch_keeps_its_parents_held_out_data_and_teacher(go, tmp_path):
+    go("tiny-moe", "teacher", JOB, "--steps 2")
+    whole = go(
+        "tiny-moe", "whole", JOB, "--steps 4 --milestone-every 2 --validation 20% --teacher", tmp_path / "teacher/final"
+    )
+    branch = go(checkpoint(tmp_path / "whole", 2), "branch", "--steps 2 --lr-schedule constant")
+    for key in ("loss", "grad_norm", "validation_loss"):
+        assert branch[-1][key] == pytest.approx(whole[-1][key], rel=1e-5)
+    alone = go(checkpoint(tmp_path / "whole", 2), "alone", "--steps 2 --lr-schedule constant --distill-weight 0")
+    assert alone[0]["grad_norm"] != pytest.approx(branch[0]["grad_norm"], rel=1e-2)
+
+
+def test_an_adapters_checkpoint_is_refused_once_its_base_has_changed(go, tmp_path):
+    go("tiny-moe", "base", JOB, "--steps 2")
+    go(tmp_path / "base/final", "lora", JOB, "--steps 2 --method lora")
+    go("tiny-moe", "base", "--steps 3")
+    assert "other weights now" in refusal("evaluate", checkpoint(tmp_path / "lora", 2), "--data", TEXT)

@@ -42,10 +42,11 @@ WrittenModel run_checkpoint_export(const ExportRequest& request) {
   whole_model.for_each_piece([&](const nn::Piece& piece, const nn::Parameter& parameter, const at::Tensor&) {
     if (!parameter.frozen) result.parameters += nn::element_count(pieces.emplace_back(&piece)->shape);
   });
+  const bool was_in_fp32 = saved.settings()->precision == cluster::Precision::Fp32;
   const auto values_of = [&](const nn::Piece& piece) {
     const at::Tensor values = at::empty({nn::element_count(piece.shape)});
     checkpoint.read({train::StateKind::Weights, piece, 0, values});
-    at::Tensor converted = values.to(train::type_to_save(piece, type));
+    at::Tensor converted = train::values_to_save(piece, values, type, was_in_fp32);
     if (converted.isfinite().all().item<bool>()) return converted;
     throw InputError("{} has values that are too large for that type; add --save-type bf16 or fp32", piece.name);
   };

@@ -240,7 +240,10 @@ std::string ModelFiles::open(TrainInput& input) const {
   if (parent_) {
     if (parent_->is_adapter() && !fs::is_directory(folder))
       throw InputError("{} is an adapter's, and its base {} is gone", given.model, printable(folder));
-    if (parent_->is_adapter()) read_weights(config_, folder, input);
+    if (!parent_->is_adapter()) return tokenizer;
+    read_weights(config_, folder, input);
+    if (!input.weights || input.weights->fingerprint() != parent_->base_fingerprint())
+      throw InputError("{} is an adapter's, and its base {} has other weights now", given.model, printable(folder));
     return tokenizer;
   }
   if (!folder.empty() && !from_scratch_) read_weights(config_, folder, input);

@@ -44,6 +44,7 @@ Json result_json(const TrainInput& input) {
                        {"chat_template", input.companions.chat_template},
                        {"generation_config", input.companions.generation_config},
                        {"base", input.base.name},
+                       {"base_weights", input.run.model_args.lora ? input.weights->fingerprint() : ""},
                        {"revision", input.base.revision}});
 }
 

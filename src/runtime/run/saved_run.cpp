@@ -66,6 +66,10 @@ data::Consumed SavedRun::consumed() const {
   return {{corpus, batches * given->global_batch.value_or(0) * given->seq.value_or(0)}};
 }
 
+std::string SavedRun::base_fingerprint() const {
+  return run_["result"]["base_weights"].text(run_["identity"]["starting weights"].text());
+}
+
 GivenSettings SavedRun::settings() const { return stored_settings(run_, run_, {}); }
 
 at::ScalarType SavedRun::save_type() const {

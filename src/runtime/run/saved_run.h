@@ -38,6 +38,8 @@ class SavedRun {
   train::BaseModel base() const;
   /// The folder of an adapter's frozen weights.
   std::string base_folder() const;
+  /// What those were when it was trained.
+  std::string base_fingerprint() const;
 
  private:
   std::filesystem::path path_;

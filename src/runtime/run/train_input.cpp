@@ -197,11 +197,11 @@ TrainInput read_train_input(const TrainRequest& request, int ranks, nn::Purpose 
   const Train& given = *input.request;
   const auto planned = given.plan ? std::optional(plan::read_plan_file(*given.plan)) : std::nullopt;
   if (planned) adopt_plan(planned->problem, input);
-  if (input.parent) inherit_recipe(*input.parent, input.request);
+  if (input.parent) inherit_recipe(*input.parent, input.request, trains);
+  const ModelFiles files(given, input.parent);
   if (trains && (!given.seq || !given.global_batch))
     throw InputError("{} is required, unless --plan gives it", given.seq ? "--global-batch" : "--seq");
 
-  const ModelFiles files(given, input.parent);
   train::Run& run = input.run;
   run.model = model::read_model(files.config());
   input.request.fill(&Train::seq, model::choose_seq({}, run.model));

@@ -215,8 +215,10 @@ bool TrainLoop::write_model() {
   // A tensor that came in fp32 among narrower ones stays so.
   const bool as_stored =
       input_.weights && !run.model_args.lora && (!input_.request->save_type || input_.saves_quantised());
-  train::NamedTensors tensors = trainer_->tensors_to_save([&](const nn::Piece& piece) {
-    return train::type_to_save(piece, as_stored ? input_.weights->type_of(piece) : input_.save_type());
+  const bool keeps_small_changes = run.type == at::kFloat && !input_.saves_quantised();
+  train::NamedTensors tensors = trainer_->tensors_to_save([&](const nn::Piece& piece, const at::Tensor& values) {
+    return train::values_to_save(piece, values, as_stored ? input_.weights->type_of(piece) : input_.save_type(),
+                                 keeps_small_changes);
   });
   if (std::ranges::min(world_.all_gather_value(train::all_finite(tensors) ? 1 : 0)) == 0) return false;
   const std::string folder = RunFolder::draft_path(input_.out);

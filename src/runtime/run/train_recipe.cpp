@@ -69,7 +69,8 @@ void refuse_idle_settings(const TrainInput& input) {
          "a model with experts"},
         {"--freeze-router", is_typed(request->freeze_router) && is_dense, "a model with experts"},
         {"--mtp-loss", is_typed(request->mtp_loss) && run.model.mtp_layers.empty(), "multi-token-prediction layers"},
-        {"--distill-weight", is_typed(request->distill_weight) && !request->teacher, "--teacher"},
+        {"--distill-weight", is_typed(request->distill_weight) && request->distill_weight > 0 && !request->teacher,
+         "--teacher"},
         {"--distill-temperature", is_typed(request->distill_temperature) && !request->teacher, "--teacher"}}) {
     if (is_idle) throw InputError("{} needs {}", flag, need);
   }
@@ -77,7 +78,7 @@ void refuse_idle_settings(const TrainInput& input) {
 
 }  // namespace
 
-void inherit_recipe(const SavedRun& parent, TrainRequest& request) {
+void inherit_recipe(const SavedRun& parent, TrainRequest& request, bool trains) {
   Partial<Train> earlier = parent.settings();
   const auto inherit = [&](auto... fields) {
     const auto one = [&](auto field) {
@@ -88,8 +89,12 @@ void inherit_recipe(const SavedRun& parent, TrainRequest& request) {
   inherit(&Train::seq, &Train::global_batch, &Train::seed, &Train::shuffle, &Train::optimizer, &Train::adam_beta1,
           &Train::adam_beta2, &Train::adam_eps, &Train::muon_momentum, &Train::weight_decay, &Train::clip,
           &Train::z_loss, &Train::router_z_loss, &Train::mtp_loss, &Train::aux_loss, &Train::bias_rate,
-          &Train::capacity_factor, &Train::freeze_router, &Train::method, &Train::lora_rank, &Train::lora_alpha,
-          &Train::lora_targets);
+          &Train::freeze_router, &Train::method, &Train::lora_rank, &Train::lora_alpha, &Train::lora_targets,
+          &Train::separate_documents);
+  if (!request->tokenizer) inherit(&Train::chat_template);
+  if (trains) inherit(&Train::capacity_factor, &Train::validation);
+  if (trains && request->distill_weight > 0)
+    inherit(&Train::teacher, &Train::distill_weight, &Train::distill_temperature);
   if (earlier->names_bytes()) inherit(&Train::tokenizer);
   if (const std::string tokenizer = parent.companions().tokenizer; !tokenizer.empty() && !request->tokenizer)
     request.set(&Train::tokenizer, tokenizer, Origin::EarlierRun);

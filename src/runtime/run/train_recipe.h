@@ -7,7 +7,7 @@
 namespace caravan::run {
 
 /// A run that goes on from another's checkpoint takes that one's recipe, wherever nothing else is given.
-void inherit_recipe(const SavedRun& parent, TrainRequest& request);
+void inherit_recipe(const SavedRun& parent, TrainRequest& request, bool trains);
 
 /// All that does not depend on the weights or the data.
 void read_recipe(const TrainSettings& given, train::Run& run);

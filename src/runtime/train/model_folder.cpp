@@ -3,6 +3,8 @@
 #include <ATen/ops/empty.h>
 
 #include <algorithm>
+#include <bit>
+#include <cmath>
 #include <nlohmann/json.hpp>
 #include <set>
 #include <sstream>
@@ -188,9 +190,22 @@ void save_config(const std::string& config_json, const model::TensorNames& names
   write_text(folder / "config.json", Field::parse_json(changes.on_one_line(), "changes").over(config).to_json() + '\n');
 }
 
-at::ScalarType type_to_save(const nn::Piece& piece, at::ScalarType type) {
+at::Tensor values_to_save(const nn::Piece& piece, const at::Tensor& values, at::ScalarType type,
+                          bool keeps_small_changes) {
   // Its steps are smaller than what 16 bits can tell apart.
-  return piece.name.ends_with("e_score_correction_bias") ? at::kFloat : type;
+  const at::ScalarType own = piece.name.ends_with("e_score_correction_bias") ? at::kFloat : type;
+  at::Tensor nearest = values.to(own);
+  if (!keeps_small_changes || own != at::kBFloat16) return nearest;
+  nearest = nearest.contiguous();
+  const at::Tensor exact = values.contiguous();
+  const float* const from = exact.const_data_ptr<float>();
+  auto* const to = nearest.data_ptr<at::BFloat16>();
+  // It rounds away from zero with the chance that the dropped bits give, the same way under every layout.
+  const std::uint64_t seed = mix(0, piece.name);
+  for (std::int64_t i = 0; i < exact.numel(); ++i) {
+    if (std::isfinite(from[i])) to[i].x = (std::bit_cast<std::uint32_t>(from[i]) + (mix(seed, i) & 0xFFFFU)) >> 16U;
+  }
+  return nearest;
 }
 
 void save_adapter(const NamedTensors& tensors, const nn::Lora& lora, const BaseModel& base, const fs::path& folder) {

@@ -36,8 +36,10 @@ void save_weights(const nn::Parameters& whole_model, const std::function<at::Ten
 void save_config(const std::string& config_json, const model::TensorNames& names, at::ScalarType type, bool quantised,
                  const std::filesystem::path& folder);
 
-/// The type that a piece is saved in, if the model's is `type`.
-at::ScalarType type_to_save(const nn::Piece& piece, at::ScalarType type);
+/// A piece's fp32 values on the host, as they are saved if the model's type is `type`. A run in fp32 learns changes
+/// below bf16's step, which rounding to the nearest would undo, so `keeps_small_changes` rounds to bf16 without bias.
+at::Tensor values_to_save(const nn::Piece& piece, const at::Tensor& values, at::ScalarType type,
+                          bool keeps_small_changes);
 
 /// The model that an adapter is for.
 struct BaseModel {

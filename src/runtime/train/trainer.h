@@ -94,8 +94,8 @@ class Trainer {
   std::optional<double> evaluate();
 
   /// This rank's share of what was trained, by Hugging Face's names, on the host. Over all ranks, each stands once.
-  /// They are the master weights, in fp32 unless `type_of` says otherwise.
-  NamedTensors tensors_to_save(const std::function<at::ScalarType(const nn::Piece&)>& type_of = nullptr);
+  /// They are the master weights, in fp32 unless `convert` says otherwise.
+  NamedTensors tensors_to_save(const std::function<at::Tensor(const nn::Piece&, const at::Tensor&)>& convert = nullptr);
 
   /// Views of this rank's share of the weights and the optimizer's state. Over all ranks, each value stands once.
   std::vector<Fragment> state_to_save();

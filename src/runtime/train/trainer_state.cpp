@@ -101,7 +101,7 @@ Json Trainer::balance_to_save() const {
   return world_.all_gather_text(reports ? balancer_.to_json().on_one_line() : "");
 }
 
-NamedTensors Trainer::tensors_to_save(const std::function<at::ScalarType(const nn::Piece&)>& type_of) {
+NamedTensors Trainer::tensors_to_save(const std::function<at::Tensor(const nn::Piece&, const at::Tensor&)>& convert) {
   optimizer_.await_all_weights();
   const std::shared_ptr<ProcessGroup> slices = process_group(grid_.expert_tensor(), kPassCommunicator);
   NamedTensors tensors;
@@ -121,7 +121,8 @@ NamedTensors Trainer::tensors_to_save(const std::function<at::ScalarType(const n
         first += values.numel();
         const at::Tensor whole =
             assemble(bucket.sharing == nn::Sharing::Expert ? *slices : *tensor_group_, piece, values);
-        if (whole.defined()) tensors[piece.name] = whole.to(type_of ? type_of(piece) : at::kFloat);
+        if (whole.defined())
+          tensors[piece.name] = convert ? convert(piece, whole.to(at::kFloat)) : whole.to(at::kFloat);
       }
     }
   }

@@ -7,7 +7,7 @@ from pathlib import Path
 CORE = ["base", "model", "cluster", "layout", "framework", "schedule", "alltoall", "placement", "data"]
 PLANNER = ["estimate", "search", "cost/goodput", "plan", "serving", "learn", "launch", "recommend", "cost/offers"]
 PLANNER += ["cost/rent", "cost/own", "importers", "diagnose", "tune", "calibrate", "run", "accept", "monitor"]
-PLANNER += ["probe", "bench"]
+PLANNER += ["probe", "bench", "scaling", "ways"]
 ENGINE = ["runtime/comm", "runtime/kernels", "runtime/nn", "runtime/train", "runtime/probe"]
 #: What the worker does for the commands that need both.
 WORKER = ["runtime/run", "runtime/bench", "runtime/accept"]

@@ -29,6 +29,9 @@ KEYWORD_TYPES = {
     "choose": 'Literal["cheapest", "fastest"] | int | None',
     "versus": "str | None",
     "released": "str | None",
+    "size.out": "File | None",
+    "size.deadline": "Time",
+    "size.choose": "Number",
     "tune.out": "File | None",
     "diagnose.add_to": "File | None",
     # A job's script outlives the file that a config as a dictionary is written to.
@@ -42,7 +45,7 @@ SCALARS |= dict.fromkeys(["number", "time", "rate", "flop rate"], "float")
 LABELS = {"BalancedLayer": "layer"}
 #: The list that an answer is the sequence of.
 ROWS = {"Ranking": "plans", "Balance": "layers", "Catalog": "offers", "Rental": "options", "Ownership": "options"}
-ROWS["Tuning"] = "trials"
+ROWS |= {"Tuning": "trials", "Sizing": "options", "Ways": "options"}
 BASES = {"Estimate": "Plan", "Serving": "Deployment"}
 SPEED = ["step_time_s", "tokens_per_s", "tokens_per_gpu_per_s", "flops_per_gpu_per_s", "mfu"]
 #: So that a DataFrame is flat, a record also has these columns of the records inside it; None stands for all.
@@ -78,7 +81,7 @@ def keyword_type(setting: Json) -> str:
         return "Files" if setting["is_path"] else "Counts" if kind == "count" else "Names"
     if setting["presets"] == "models":
         return "Model | None"
-    if setting["presets"] == "frameworks":
+    if setting["presets"] in ("frameworks", "engines"):
         return f"{literal(setting['choices'])} | File | None"
     if setting["is_path"]:
         return "File | None"

@@ -66,10 +66,10 @@ class Unknown:
     is_speed: bool
 
 
-def find_unknowns(texts: dict[str, str]) -> list[Unknown]:
+def find_unknowns(texts: dict[str, str], mark: str = "fitted") -> list[Unknown]:
     unknowns: dict[str, Unknown] = {}
-    for constant in find_constants(texts, "fitted"):
-        pattern = r"fitted(?: as ([\w-]+))?: prior ([\d.]+)(?:, at least ([\d.]+))?(?:, at most ([\d.]+))?"
+    for constant in find_constants(texts, mark):
+        pattern = mark + r"(?: as ([\w-]+))?: prior ([\d.]+)(?:, at least ([\d.]+))?(?:, at most ([\d.]+))?"
         parts = re.fullmatch(pattern, constant.mark)
         assert parts, constant
         name = parts[1] or ".".join(filter(None, (constant.preset, constant.section, constant.key)))

@@ -18,10 +18,14 @@ VALUES += " dispatch released"
 SWITCHES = "sequence_parallel overlap"
 
 
-def read_runs(scratch: Path) -> list[Run]:
-    """Writes each model's config into `scratch`."""
+def write_configs(scratch: Path) -> None:
     for line in (HERE / "shapes.jsonl").read_text().splitlines():
         (scratch / f"{json.loads(line)['name']}.json").write_text(line)
+
+
+def read_runs(scratch: Path) -> list[Run]:
+    """Writes each model's config into `scratch`."""
+    write_configs(scratch)
     with (HERE / "runs.csv").open() as file:
         return [run | {"config": str(scratch / f"{run['model']}.json")} for run in csv.DictReader(file)]
 

@@ -55,7 +55,12 @@ std::string text_of(const Item& item, Kind kind) {
 double parse_number(const Setting& setting, std::string_view text, std::string_view what) {
   text = trim(text);
   double value = 0;
-  const auto [end, error] = std::from_chars(text.begin(), text.end(), value);
+  auto [end, error] = std::from_chars(text.begin(), text.end(), value);
+  // Money comes in thousands and millions, as counts do.
+  if (setting.placeholder == "USD" && error == std::errc() && end + 1 == text.end()) {
+    const std::size_t power = std::string_view("kMB").find(*end == 'K' ? 'k' : *end);
+    if (power != std::string_view::npos) value *= std::pow(1000, power + 1), ++end;
+  }
   if (error != std::errc() || end != text.end() || !(value >= setting.min && value <= setting.max))
     throw InputError("{} is {}, but must be a number from {:g} to {:g}", what, quote(text), setting.min, setting.max);
   return value;

@@ -1,4 +1,5 @@
-caravan_module(. USES recommend tune cost/rent cost/own calibrate accept monitor probe bench run EXCLUDE main.cpp worker_main.cpp)
+caravan_module(. USES recommend tune cost/rent cost/own calibrate accept monitor probe bench run ways
+               EXCLUDE main.cpp worker_main.cpp)
 target_link_libraries(caravan_cli PRIVATE CLI11::CLI11)
 
 add_executable(caravan main.cpp)

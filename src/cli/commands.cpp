@@ -19,8 +19,10 @@
 #include "run/conversion.h"
 #include "run/evaluation.h"
 #include "run/verify.h"
+#include "scaling/command.h"
 #include "serving/command.h"
 #include "tune/command.h"
+#include "ways/ways.h"
 
 namespace caravan::cli {
 namespace {
@@ -58,7 +60,10 @@ bool is_timed(const bench::AllToAllRequest& request) { return !request.predict; 
 Section planning() {
   return {
       "Plan",
-      {doing("reading the model", command("model", "Count a model's parameters, FLOPs and KV cache",
+      {doing("sizing models",
+             command("size", "Choose the model to train from a budget, by scaling laws",
+                     "caravan size --cluster dgx-h100 --gpus 512 --deadline 60d --out model", scaling::run_size)),
+       doing("reading the model", command("model", "Count a model's parameters, FLOPs and KV cache",
                                           "caravan model deepseek-v3 --seq 8192", model::run_model)),
        doing("estimating",
              command(
@@ -94,7 +99,11 @@ Section pricing() {
            doing("sizing", command("inference", "Size a model's serving: KV cache, GPUs, latency and cost",
                                    "caravan inference llama-3.1-70b --cluster dgx-h100 --context 8192 --concurrency "
                                    "200 --time-per-token 50ms",
-                                   serving::run_inference))}};
+                                   serving::run_inference)),
+           doing("pricing ways",
+                 command("ways", "Compare retrieval, tuning, distilling and pretraining, with their serving",
+                         "caravan ways llama-3.1-70b --smaller llama-3.1-8b --cluster dgx-h100 --requests 50M",
+                         ways::run_ways))}};
 }
 
 Section checking() {

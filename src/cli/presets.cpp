@@ -9,12 +9,14 @@
 #include "framework/framework.h"
 #include "model/config.h"
 #include "model/totals.h"
+#include "serving/engine.h"
 
 namespace caravan::cli {
 namespace {
 
 /// The folders of presets/ whose files users name.
-constexpr auto kKinds = std::to_array<std::string_view>({"models", "clusters", "accelerators", "frameworks"});
+constexpr auto kKinds =
+    std::to_array<std::string_view>({"models", "clusters", "accelerators", "frameworks", "engines"});
 
 // Each row reads the preset's own text, since a file of that name in the working folder would win over it.
 
@@ -111,6 +113,19 @@ void list_columns(Columns<FrameworkPreset>& columns) {
   });
 }
 
+struct EnginePreset {
+  static constexpr std::string_view kKind = "engines";
+  EnginePreset(const std::string& preset, std::string_view /*text*/) : engine(serving::load_engine(preset, {})) {}
+
+  serving::Engine engine;
+};
+
+void list_columns(Columns<EnginePreset>& columns) {
+  columns.add("name", "Name", [](const auto& row) { return row.engine.name; });
+  columns.add("mixes_prefill", "<Prompts", [](const auto& row) { return row.engine.mixes_prefill; })
+      .shown([](const auto& row) { return row.engine.mixes_prefill ? "share steps with decoding" : "pause decoding"; });
+}
+
 struct PresetFile {
   std::string_view kind;
   std::string name;
@@ -129,6 +144,7 @@ struct Presets {
   std::optional<std::vector<ClusterPreset>> clusters;
   std::optional<std::vector<AcceleratorPreset>> accelerators;
   std::optional<std::vector<FrameworkPreset>> frameworks;
+  std::optional<std::vector<EnginePreset>> engines;
   std::optional<PresetFile> file;
 };
 
@@ -137,6 +153,7 @@ void list_columns(Columns<Presets>& columns) {
   columns.add("clusters", &Presets::clusters).omit_null();
   columns.add("accelerators", &Presets::accelerators).omit_null();
   columns.add("frameworks", &Presets::frameworks).omit_null();
+  columns.add("engines", &Presets::engines).omit_null();
   columns.include(&Presets::file);
 }
 
@@ -148,6 +165,7 @@ void compose(Document& document, const Presets& presets) {
   show("Clusters, for --cluster", presets.clusters);
   show("Accelerators, for a cluster file's accelerator.base", presets.accelerators);
   show("Frameworks, for --framework", presets.frameworks);
+  show("Engines, for --engine", presets.engines);
   if (presets.file) document.section().say(std::string(presets.file->text));
 }
 
@@ -189,7 +207,7 @@ void list_settings(Settings& settings, PresetsRequest& request) {
   settings.group("Options");
   settings
       .add("NAME", request.name, "NAME",
-           "Only the models, clusters, accelerators or frameworks; or one preset, to print its file")
+           "Only the models, clusters, accelerators, frameworks or engines; or one preset, to print its file")
       .choices(kinds_and_presets());
   request.output.list_json(settings);
 }
@@ -198,13 +216,13 @@ Presets run_presets(const PresetsRequest& request) {
   const auto name = request.name ? std::optional(to_lower(*request.name)) : std::nullopt;
   if (name && std::ranges::count(kKinds, *name) == 0) return {.file = find_file(*name)};
   return {listed<ModelPreset>(name), listed<ClusterPreset>(name), listed<AcceleratorPreset>(name),
-          listed<FrameworkPreset>(name)};
+          listed<FrameworkPreset>(name), listed<EnginePreset>(name)};
 }
 
 }  // namespace
 
 Command presets_command() {
-  return command("presets", "List the built-in models, clusters, accelerators and frameworks",
+  return command("presets", "List the built-in models, clusters, accelerators, frameworks and engines",
                  "caravan presets dgx-h100 > ours.toml", run_presets);
 }
 

@@ -7,6 +7,15 @@
 // `caravan inference`.
 namespace caravan::serving {
 
+/// What the user has fixed of a replica's shape.
+struct ReplicaRequest {
+  std::optional<int> tp;
+  std::optional<int> pp;
+  std::optional<int> ep;
+
+  bool empty() const { return !tp && !pp && !ep; }
+};
+
 struct InferenceRequest {
   std::string model;
   std::string cluster;
@@ -14,8 +23,12 @@ struct InferenceRequest {
   std::optional<int> output_tokens;
   /// Its prompt and its output follow from those two.
   Requests requests;
-  std::optional<int> tp;
-  std::optional<int> pp;
+  std::string engine = kDefaultEngine;
+  std::optional<NumberFormat> weights;
+  std::optional<NumberFormat> cache;
+  ReplicaRequest replica;
+  bool disaggregate = false;
+  ReplicaRequest prefill;
   goodput::TariffRequest tariff;
   Output output;
 };

@@ -1,5 +1,6 @@
 #include "serving/replica_estimator.h"
 
+#include <algorithm>
 #include <cmath>
 
 #include "base/math.h"
@@ -14,12 +15,6 @@ using model::Operation;
 using model::Split;
 
 constexpr Bytes kValue{2};
-
-/// Four-bit values come with scales: 8 bits for 32 values in MXFP4, and about 32 for 128 in GPTQ and AWQ.
-Bytes size_of(NumberFormat format) {
-  if (format == NumberFormat::Fp4 || format == NumberFormat::Int4) return Bytes(4.25 / 8);
-  return format == NumberFormat::Fp8 || format == NumberFormat::Int8 ? Bytes(1) : kValue;
-}
 
 Precision default_precision(const cluster::Accelerator& device) {
   for (const Precision precision : {Precision::Bf16, Precision::Fp16, Precision::Fp32}) {
@@ -72,34 +67,63 @@ double keys_met(const CoreAttention& work, std::int64_t tokens) {
   return tokens > 0 ? static_cast<double>(tokens) * model::keys_per_query(work, tokens, model::Masking::Causal) : 0;
 }
 
-/// The expected number, if each token chooses its experts evenly and independently of the others.
-double experts_touched(const Operation& operation, double tokens) {
-  if (!operation.routed()) return 1;
-  const auto experts = static_cast<double>(operation.experts);
-  return experts * (1 - std::pow(1 - static_cast<double>(operation.top_k) / experts, tokens));
+double mean_keys(const CoreAttention& work, Span span) {
+  return (keys_met(work, span.end) - keys_met(work, span.past)) / span.length();
+}
+
+/// Among how many GPUs a matrix is cut.
+int parts_of(const Operation& operation, Replica replica) {
+  return operation.routed() ? std::max(1, replica.tp / replica.ep) : replica.tp;
+}
+
+/// A rank that has room for more than its share holds redundant experts.
+double experts_held(const Operation& operation, Replica replica) {
+  return operation.routed() ? static_cast<double>(ceil_div<std::int64_t>(operation.experts, replica.ep)) : 1;
+}
+
+/// The GEMM that takes weights of this format as they are; nothing if they are widened to 16 bits first.
+std::optional<Precision> narrow_arithmetic(NumberFormat format, bool is_mxfp4, const cluster::Accelerator& device) {
+  if (format == NumberFormat::Fp8 && device.peak.contains(Precision::Fp8)) return Precision::Fp8;
+  if (format != NumberFormat::Fp4 || !device.peak.contains(Precision::Nvfp4)) return std::nullopt;
+  // MXFP4 meets activations of 8 bits.
+  return is_mxfp4 && device.peak.contains(Precision::Fp8) ? Precision::Fp8 : Precision::Nvfp4;
 }
 
 }  // namespace
 
-ReplicaEstimator::ReplicaEstimator(const model::Model& model, const cluster::Cluster& cluster, Formats formats)
+ReplicaEstimator::ReplicaEstimator(const model::Model& model, const cluster::Cluster& cluster, Engine engine,
+                                   Formats formats)
     : model_(model),
       cluster_(cluster),
+      engine_(std::move(engine)),
       formats_(formats),
-      inventory_({.model = model, .job = {.seq = 1}}),
+      is_dense_(model.experts() == 0),
+      embedding_(model::embedding_operations(model)),
+      head_(model::head_operations(model)),
       precision_(default_precision(cluster.accelerator)),
-      arithmetic_(cluster.accelerator) {
-  arithmetic_.memory_bandwidth = Bandwidth(1e300);
-  for (const model::Layer& layer : model.layers) {
-    for (const model::Block& block : layer) state_ += recurrent_state(block);
+      ideal_(cluster),
+      for_dispatch_(cluster) {
+  ideal_.accelerator.memory_bandwidth = Bandwidth(1e300);
+  ideal_.accelerator.launch = {};
+  for (cluster::Link& link : ideal_.links) link.latency = {};
+  for (cluster::Link& link : for_dispatch_.links) {
+    if (link.gpu_initiated || link.kind == cluster::LinkKind::Direct) link.gap = {};
+  }
+  for (auto layer = model.layers.begin(); layer != model.layers.end(); ++layer) {
+    if (std::find(model.layers.begin(), layer, *layer) == layer)
+      layers_.emplace_back(model::layer_operations(model, *layer), std::ranges::count(model.layers, *layer));
+    for (const model::Block& block : *layer) {
+      state_ += recurrent_state(block);
+      if (!std::holds_alternative<model::LayerInput>(block)) ++split_blocks_;
+    }
   }
 }
 
 template <typename Figure>
 auto ReplicaEstimator::sum_layers(Figure figure) const {
   decltype(figure(Operation{})) sum{};
-  for (std::size_t kind = 0; kind < inventory_.kinds.size(); ++kind) {
-    const int layers = inventory_.count(kind, {0, model_.layer_count()});
-    for (const Operation& operation : inventory_.kinds[kind]) sum += layers * figure(operation);
+  for (const auto& [operations, layers] : layers_) {
+    for (const Operation& operation : operations) sum += layers * figure(operation);
   }
   return sum;
 }
@@ -118,25 +142,32 @@ bool ReplicaEstimator::suits(int tp) const {
   return sum_layers([&](const Operation& operation) { return misfit(operation) ? 1 : 0; }) == 0;
 }
 
-Bytes ReplicaEstimator::weights(const Operation& operation, int tp) const {
-  const auto count = static_cast<double>(model::parameters(operation));
+NumberFormat ReplicaEstimator::format_of(const Operation& operation) const {
+  const auto* work = std::get_if<model::Matmul>(&operation.work);
+  if (work == nullptr || work->projections.empty()) return NumberFormat::Bf16;
+  const bool is_feed_forward = operation.name == "up" || operation.name == "down";
+  return (is_dense_ ? is_feed_forward : operation.routed()) ? formats_.experts : formats_.weights;
+}
+
+Bytes ReplicaEstimator::weights(const Operation& operation, Replica replica) const {
+  const Bytes whole = static_cast<double>(model::parameters(operation)) * formats_.size_of(format_of(operation));
   if (const auto* work = std::get_if<model::Matmul>(&operation.work))
-    return count * (work->projections.empty() ? kValue : size_of(formats_.weights)) /
-           (work->split == Split::None ? 1 : tp);
+    return whole / (work->split == Split::None ? 1 : parts_of(operation, replica));
   const auto* table = std::get_if<model::Lookup>(&operation.work);
-  return count * kValue / (table != nullptr && table->split ? tp : 1);
+  if (table != nullptr && table->hashes > 0) return whole / replica.stage_gpus();
+  return whole / (table != nullptr && table->split ? replica.tp : 1);
 }
 
 Bytes ReplicaEstimator::weights(Replica replica) const {
   const auto held = [&](const Operation& operation) {
     const auto* work = std::get_if<model::Matmul>(&operation.work);
     if (work != nullptr && work->tied) return Bytes(0);
-    return weights(operation, replica.tp) * std::max(1.0, static_cast<double>(operation.experts));
+    return weights(operation, replica) * experts_held(operation, replica);
   };
   Bytes first;
   Bytes last;
-  for (const Operation& operation : inventory_.embedding) first += held(operation);
-  for (const Operation& operation : inventory_.head) last += held(operation);
+  for (const Operation& operation : embedding_) first += held(operation);
+  for (const Operation& operation : head_) last += held(operation);
   return sum_layers(held) * fullest_share(replica.pp) + (replica.pp == 1 ? first + last : std::max(first, last));
 }
 
@@ -145,81 +176,146 @@ Bytes ReplicaEstimator::cache(Replica replica, std::int64_t tokens) const {
     const auto* work = std::get_if<CoreAttention>(&operation.work);
     return work == nullptr ? 0 : cached_values(*work, tokens) * cache_share(*work, replica.tp);
   });
-  return (values * size_of(formats_.cache) + state_ / replica.tp) * fullest_share(replica.pp);
+  return (values * formats_.size_of(formats_.cache) + state_ / replica.tp) * fullest_share(replica.pp);
 }
 
-Seconds ReplicaEstimator::gemm_time(const model::Matmul& work, const Operation& operation, const Pass& pass) const {
-  const int tp = pass.replica.tp;
-  const double touched = experts_touched(operation, pass.tokens());
-  const double rows = pass.tokens() * static_cast<double>(operation.top_k);
-  const double in = static_cast<double>(work.in) / (work.split == Split::Input ? tp : 1);
-  const double out = static_cast<double>(work.out) / (work.split == Split::Output ? tp : 1);
-  // Other formats are widened to 16 bits as they are read.
-  const bool fp8 =
-      formats_.weights == NumberFormat::Fp8 && !work.projections.empty() && arithmetic_.peak.contains(Precision::Fp8);
-  const Seconds product =
-      std::max(arithmetic_.gemm_time({rows / touched, out, in, touched}, fp8 ? Precision::Fp8 : precision_),
-               cluster_.accelerator.memory_time(touched * weights(operation, tp) + rows * (in + out) * kValue));
-  if (work.split != Split::Input) return product;
-  const Bytes partial_sums = pass.tokens() * static_cast<double>(work.out) * kValue;
-  return product + cluster::Fabric(cluster_, pass.replica.gpus()).all_reduce({tp}, partial_sums);
+ReplicaEstimator::Load ReplicaEstimator::load_of(const Operation& operation, Replica replica, double tokens) const {
+  if (!operation.routed()) return {tokens, 1};
+  const auto top_k = static_cast<double>(operation.top_k);
+  const double held = experts_held(operation, replica);
+  const double all_tokens = tokens * replica.attention_ranks();
+  const double mean = all_tokens * top_k / replica.ep;
+  // The largest of `ep` loads, which vary by chance and by their experts' popularity.
+  const double variance = mean + std::pow(engine_.load_spread * mean, 2) / held;
+  const double rows =
+      std::min(mean + std::sqrt(2 * std::log(replica.ep) * variance), all_tokens * std::min(top_k, held));
+  const double popular = std::max(top_k, engine_.popular_experts * static_cast<double>(operation.experts));
+  const double untouched = std::pow(1 - top_k / popular, std::max(1.0, all_tokens * rows / mean));
+  return {rows, std::max(1.0, held * popular / static_cast<double>(operation.experts) * (1 - untouched))};
 }
 
-Seconds ReplicaEstimator::attention_time(const CoreAttention& work, const Operation& operation,
-                                         const Pass& pass) const {
+Seconds ReplicaEstimator::reading(Bytes traffic, double speed) const {
   const cluster::Accelerator& device = cluster_.accelerator;
-  const int tp = pass.replica.tp;
-  const double keys =
-      (keys_met(work, pass.end) - keys_met(work, pass.past)) / static_cast<double>(pass.end - pass.past);
-  const auto width = static_cast<double>(work.key_dim + work.value_dim);
-  if (pass.past == 0) {
-    const Flops flops = pass.tokens() / tp * model::forward_flops(operation, pass.end, model::Masking::Causal);
-    return device.attention_time(flops, keys, width / 2, precision_);
-  }
-  // With one query, a latent vector is used as key and as value without being expanded.
-  const auto values = static_cast<double>(values_per_key(work));
-  const cluster::GemmShape shape{static_cast<double>(work.heads) / tp, keys, is_latent(work) ? 2 * values : width,
-                                 pass.sequences};
-  const Bytes read = pass.sequences * keys * values * cache_share(work, tp) * size_of(formats_.cache);
-  return std::max(device.memory_time(read), shape.flops() / (device.peak.at(precision_) * device.attention.efficiency));
+  return traffic / (device.memory_bandwidth * std::min(1.0, device.memory_efficiency * speed));
 }
 
-Seconds ReplicaEstimator::time(const Operation& operation, const Pass& pass) const {
-  if (const auto* work = std::get_if<model::Matmul>(&operation.work)) return gemm_time(*work, operation, pass);
-  if (const auto* work = std::get_if<CoreAttention>(&operation.work)) return attention_time(*work, operation, pass);
+Seconds ReplicaEstimator::kernel(Seconds arithmetic, Seconds traffic) const {
+  return std::max(arithmetic, traffic) + engine_.unhidden * std::min(arithmetic, traffic);
+}
+
+Seconds ReplicaEstimator::gemm_time(const model::Matmul& work, const Operation& operation, Replica replica,
+                                    double tokens) const {
+  const auto [rows, touched] = load_of(operation, replica, tokens);
+  const int parts = parts_of(operation, replica);
+  const double in = static_cast<double>(work.in) / (work.split == Split::Input ? parts : 1);
+  const double out = static_cast<double>(work.out) / (work.split == Split::Output ? parts : 1);
+  const NumberFormat format = format_of(operation);
+  const std::optional<Precision> narrow = narrow_arithmetic(format, formats_.is_mxfp4, cluster_.accelerator);
+  double speed = engine_.gemm * (operation.routed() ? engine_.expert_gemm : 1);
+  if (narrow == Precision::Nvfp4) speed *= engine_.fp4_gemm;
+  if (!narrow && formats_.size_of(format) < kValue) speed *= engine_.widening_gemm;
+  return kernel(ideal_.accelerator.gemm_time({rows / touched, out, in, touched}, narrow.value_or(precision_)) / speed,
+                reading(touched * weights(operation, replica) + rows * (in + out) * kValue, engine_.weight_reads));
+}
+
+Seconds ReplicaEstimator::attention_time(const CoreAttention& work, int tp, const Step& step) const {
+  const cluster::Accelerator& device = ideal_.accelerator;
+  const double heads = static_cast<double>(work.heads) / tp;
+  const auto width = static_cast<double>(work.key_dim + work.value_dim);
+  Seconds sum;
+  if (step.prompt_tokens > 0) {
+    const double keys = mean_keys(work, step.prompt);
+    if (keys > 0)
+      sum += device.attention_time(Flops(2 * step.prompt_tokens * heads * keys * width), keys, width / 2, precision_);
+    sum = sum / engine_.attention;
+  }
+  if (step.decoding == 0) return sum;
+  // With one query, a latent vector is used as key and as value without being expanded.
+  const double keys = mean_keys(work, step.output);
+  const auto values = static_cast<double>(values_per_key(work));
+  const cluster::GemmShape shape{heads, keys, is_latent(work) ? 2 * values : width, step.decoding};
+  const bool in_fp8 = formats_.cache == NumberFormat::Fp8 && device.peak.contains(Precision::Fp8);
+  const Bytes read = step.decoding * keys * values * cache_share(work, tp) * formats_.size_of(formats_.cache);
+  return sum +
+         kernel(shape.flops() / (device.peak.at(in_fp8 ? Precision::Fp8 : precision_) * device.attention.efficiency),
+                reading(read, engine_.cache_reads));
+}
+
+Seconds ReplicaEstimator::time(const Operation& operation, Replica replica, const Step& step) const {
+  const Seconds launch =
+      cluster_.accelerator.launch * (operation.routed() ? engine_.routed_launches : engine_.launches);
+  if (const auto* work = std::get_if<model::Matmul>(&operation.work))
+    return launch + gemm_time(*work, operation, replica, step.tokens());
+  // One kernel attends to the parts of a long cache, and a second joins them.
+  if (const auto* work = std::get_if<CoreAttention>(&operation.work))
+    return 2 * launch + attention_time(*work, replica.tp, step);
   double width = 0;
+  double share = 1;
   if (const auto* work = std::get_if<model::MemoryBound>(&operation.work)) {
-    width = static_cast<double>(work->read + work->written) / (work->split ? pass.replica.tp : 1);
+    width = static_cast<double>(work->read + work->written) / (work->split ? parts_of(operation, replica) : 1);
+    share = engine_.unfused;
   } else if (const auto* scan = std::get_if<model::Scan>(&operation.work)) {
-    width = static_cast<double>(scan->read + scan->written) / pass.replica.tp;
+    width = static_cast<double>(scan->read + scan->written) / replica.tp;
   } else if (const auto* table = std::get_if<model::Lookup>(&operation.work)) {
     width = 2 * static_cast<double>(std::max<std::int64_t>(table->hashes, 1) * table->width);
   } else if (const auto* sampling = std::get_if<model::CrossEntropy>(&operation.work)) {
     width = static_cast<double>(sampling->vocabulary);
   }
   if (width == 0) return {};
-  return cluster_.accelerator.memory_time(pass.tokens() * static_cast<double>(operation.top_k) * width * kValue);
+  return share * (launch + reading(load_of(operation, replica, step.tokens()).rows * width * kValue));
 }
 
-Seconds ReplicaEstimator::time(const Pass& pass) const {
-  const auto [tp, pp] = pass.replica;
-  Seconds sum = sum_layers([&](const Operation& operation) { return time(operation, pass); });
-  for (const Operation& operation : inventory_.embedding) sum += time(operation, pass);
+Seconds ReplicaEstimator::compute_time(Replica replica, const Step& step) const {
+  Seconds sum = sum_layers([&](const Operation& operation) { return time(operation, replica, step); });
+  for (const Operation& operation : embedding_) sum += time(operation, replica, step);
   // Only each sequence's last token needs logits.
-  for (const Operation& operation : inventory_.head) sum += time(operation, {pass.replica, pass.sequences});
-  if (state_ > Bytes(0)) sum += cluster_.accelerator.memory_time(2 * pass.sequences * state_ / tp);
-  const cluster::Fabric fabric(cluster_, pass.replica.gpus());
-  const Bytes hidden = pass.tokens() * static_cast<double>(model_.message_width()) * kValue / tp;
-  for (int stage = 1; stage < pp; ++stage) sum += fabric.send((stage - 1) * tp, stage * tp, hidden);
-  return sum;
+  const Step last{.decoding = step.decoding + std::ceil(step.prompt_tokens / step.prompt.length())};
+  for (const Operation& operation : head_) sum += time(operation, replica, last);
+  return sum + reading(2 * last.decoding * state_ / replica.tp, engine_.cache_reads);
 }
 
-Seconds ReplicaEstimator::prefill(Replica replica, std::int64_t prompt) const {
-  return time({.replica = replica, .fresh = prompt, .end = prompt});
+Seconds ReplicaEstimator::all_reduce_time(Replica replica, double tokens) const {
+  if (replica.tp == 1) return {};
+  const Bytes sums = tokens * static_cast<double>(model_.hidden) * kValue;
+  const cluster::Fabric fabric(cluster_, replica.gpus());
+  const Seconds by_nccl = fabric.all_reduce({replica.tp}, sums);
+  const cluster::Link* const link = fabric.outermost({replica.tp});
+  if (link->kind != cluster::LinkKind::Mesh && replica.tp > cluster_.nvlink_span()) return split_blocks_ * by_nccl;
+  const Seconds ring = cluster::Fabric(ideal_, replica.gpus()).all_reduce({replica.tp}, sums);
+  return split_blocks_ * (engine_.all_reduce + ring / engine_.all_reduce_rate);
 }
 
-Seconds ReplicaEstimator::decode(Replica replica, int batch, std::int64_t prompt, std::int64_t context) const {
-  return time({.replica = replica, .sequences = static_cast<double>(batch), .past = prompt, .end = context});
+Seconds ReplicaEstimator::exchange_time(Replica replica, const Step& step) const {
+  if (replica.attention_ranks() == 1) return {};
+  const cluster::Fabric fabric(for_dispatch_, replica.gpus());
+  const bool is_narrow = narrow_arithmetic(formats_.experts, formats_.is_mxfp4, cluster_.accelerator).has_value();
+  return sum_layers([&](const Operation& operation) {
+    const auto* work = std::get_if<model::Exchange>(&operation.work);
+    if (work == nullptr) return Seconds(0);
+    // The kernels for decoding have no time to look for copies of a token.
+    const cluster::Routes routes{.copies = step.prompt_tokens > 0 ? static_cast<int>(operation.top_k) : 1,
+                                 .groups = static_cast<int>(work->groups.count),
+                                 .chosen_groups = static_cast<int>(work->groups.chosen)};
+    const Bytes value = is_narrow && operation.name == "dispatch" ? Bytes(1) : kValue;
+    return fabric.all_to_all({replica.ep}, step.tokens() * static_cast<double>(operation.top_k * work->width) * value,
+                             routes);
+  });
+}
+
+Seconds ReplicaEstimator::time(Replica replica, const Step& step) const {
+  const Seconds exchange = exchange_time(replica, step);
+  Seconds sum = compute_time(replica, step) + exchange + all_reduce_time(replica, step.tokens());
+  // Across nodes, one half of the batch may compute while the other travels.
+  if (replica.attention_ranks() > std::max(cluster_.nvlink_span(), cluster_.gpus_per_node) && step.tokens() >= 2) {
+    const Step half{step.decoding / 2, step.output, step.prompt_tokens / 2, step.prompt};
+    sum = std::min(sum, 2 * kernel(compute_time(replica, half), exchange_time(replica, half)));
+  }
+  const cluster::Fabric fabric(cluster_, replica.gpus());
+  const Bytes hidden = step.tokens() * static_cast<double>(model_.message_width()) * kValue / replica.tp;
+  for (int stage = 1; stage < replica.pp; ++stage)
+    sum += fabric.send((stage - 1) * replica.stage_gpus(), stage * replica.stage_gpus(), hidden);
+  if (step.prompt_tokens > 0) sum = std::max(sum, sum_layers([&](const Operation&) { return engine_.issue; }));
+  return sum + engine_.step + step.decoding * engine_.sequence;
 }
 
 }  // namespace caravan::serving

@@ -15,14 +15,34 @@ static void list_columns(Columns<CacheSize>& columns) {
     columns.add("", counted(requests, "request"), [requests](const CacheSize& one) { return requests * one.size; });
 }
 
+static void list_columns(Columns<PrefillPool>& columns) {
+  columns.name("PrefillPool", "The replicas that work on prompts alone.");
+  columns.add("replicas", &PrefillPool::replicas);
+  columns.add("gpus", &PrefillPool::gpus);
+  columns.add("tp", [](const PrefillPool& pool) { return pool.replica.tp; });
+  columns.add("pp", [](const PrefillPool& pool) { return pool.replica.pp; });
+  columns.add("ep", [](const PrefillPool& pool) { return pool.replica.ep; });
+}
+
+std::string shape_of(Replica replica) {
+  std::string shape = replica.attention_ranks() > 1 ? fmt::format("DP{}", replica.ep) : fmt::format("TP{}", replica.tp);
+  if (replica.ep > 1) shape += fmt::format(" + EP{}", replica.ep);
+  return replica.pp > 1 ? fmt::format("{} x PP{}", shape, replica.pp) : shape;
+}
+
 namespace {
 
 constexpr std::string_view kCaveat =
-    "Speeds are predicted from kernel and link models that were fitted to training, and have not been compared with a "
-    "real inference server.";
+    "Speeds are predicted from profiles that were fitted to published measurements of single replicas, without "
+    "speculative decoding.";
 
-std::string shape_of(Replica replica) {
-  return replica.pp > 1 ? fmt::format("TP{} x PP{}", replica.tp, replica.pp) : fmt::format("TP{}", replica.tp);
+std::string pool_of(const Deployment& deployment) {
+  return deployment.pool ? fmt::format("{} of {}", deployment.pool->replicas, shape_of(deployment.pool->replica)) : "";
+}
+
+std::string weight_formats(const Formats& formats) {
+  if (formats.experts == formats.weights) return std::string(name_of(formats.weights));
+  return fmt::format("{}, with attention in {}", name_of(formats.experts), name_of(formats.weights));
 }
 
 /// What a deployment gives and uses. The tokens are those of the output, and bear the prompt's cost.
@@ -64,6 +84,9 @@ void list_columns(Columns<Row>& columns) {
   add("replicas", "Replicas", &One::replicas).csv();
   add("tp", "", [](const One& one) { return one.replica.tp; }).csv();
   add("pp", "", [](const One& one) { return one.replica.pp; }).csv();
+  add("ep", "", [](const One& one) { return one.replica.ep; }).csv();
+  add("prefill", "", &One::pool);
+  add("", "For prompts", pool_of).unless_all("");
   add("batch", "Batch", [](const One& one) { return one.service.batch; }).csv();
   add("room_for_requests", "", &One::room).csv();
   add("weights_per_gpu_bytes", "", [](const One& one) { return std::llround(one.weights.value()); }).csv();
@@ -87,9 +110,9 @@ std::vector<Row> rows_of(const Serving& serving) {
 }
 
 Facts summary(const Serving& serving) {
-  const Formats& formats = serving.requests.formats;
+  const Formats& formats = serving.formats;
   Facts facts{
-      {"Weights", fmt::format("{} in {}", to_string(serving.weights), name_of(formats.weights))},
+      {"Weights", fmt::format("{} in {}", to_string(serving.weights), weight_formats(formats))},
       {"KV cache", fmt::format("{} a request in {}", to_string(serving.cache_per_request), name_of(formats.cache))}};
   const LoadedDeployment& best = serving.best();
   if (!best.serves()) return facts;
@@ -98,6 +121,9 @@ Facts summary(const Serving& serving) {
                      fmt::format("{}: {} of {}, each with {} in flight and room for {}", with_commas(best.gpus()),
                                  counted(best.replicas, "replica"), shape_of(best.replica),
                                  counted(best.service.batch, "request"), with_commas(best.room)));
+  if (best.pool)
+    facts.emplace_back("For prompts",
+                       fmt::format("{} of those GPUs: {}", with_commas(best.pool->gpus()), pool_of(best)));
   facts.emplace_back("A request", fmt::format("{}, {} and {:.3g} Wh; {:.3g} a second", to_string(best.service.latency),
                                               dollars(row.usd()), 1000 * row.kwh(), best.requests_per_s));
   facts.emplace_back("1M output tokens", fmt::format("{} and {:.3g} kWh, with their prompts",
@@ -114,8 +140,10 @@ html::Html batch_chart(const Serving& serving) {
   std::vector<html::Point> points;
   points.reserve(serving.batches.size());
   for (const Service& service : serving.batches) points.push_back(point_of(service));
-  html::Chart chart(html::number_axis("Time per token, ms", 1.1 * points.back().x),
-                    html::number_axis("Output tokens/s for each GPU", 1.2 * points.back().y, html::round_count), 230);
+  html::Chart chart(html::number_axis("Time per token, ms", 1.1 * std::ranges::max(points, {}, &html::Point::x).x),
+                    html::number_axis("Output tokens/s for each GPU",
+                                      1.2 * std::ranges::max(points, {}, &html::Point::y).y, html::round_count),
+                    230);
   chart.curve(points, "blue");
   for (const Service& service : serving.batches)
     chart.dot(point_of(service), 4.5, "blue", counted(service.batch, "request"));
@@ -132,6 +160,10 @@ void list_columns(Columns<Serving>& columns) {
   columns.include([](const Serving& serving) { return Row{serving, serving.best()}; }, kInJson);
   columns.add("model", &Serving::model);
   columns.add("accelerator", &Serving::accelerator);
+  columns.add("engine", &Serving::engine);
+  columns.add("weights", [](const Serving& serving) { return serving.formats.weights; });
+  columns.add("expert_weights", [](const Serving& serving) { return serving.formats.experts; });
+  columns.add("kv_cache", [](const Serving& serving) { return serving.formats.cache; });
   columns.add("context", [](const Serving& serving) { return serving.requests.context(); });
   columns.add("prompt_tokens", [](const Serving& serving) { return serving.requests.prompt; });
   columns.add("output_tokens", [](const Serving& serving) { return serving.requests.output; });
@@ -145,7 +177,7 @@ void list_columns(Columns<Serving>& columns) {
 }
 
 void compose(Document& document, const Serving& serving) {
-  const std::string title = fmt::format("{} on {}", serving.model, serving.accelerator);
+  const std::string title = fmt::format("{} on {}, under {}", serving.model, serving.accelerator, serving.engine);
   const std::string request =
       fmt::format("Each request has a prompt of {} and an output of {}.", counted(serving.requests.prompt, "token"),
                   with_commas(serving.requests.output));

@@ -6,7 +6,7 @@
 #include "base/error.h"
 #include "base/report/document.h"
 #include "cost/goodput/run_needs.h"
-#include "serving/inference.h"
+#include "serving/deployment.h"
 
 // The result of `inference`.
 namespace caravan::serving {
@@ -26,6 +26,8 @@ struct CacheSize {
 struct Serving {
   std::string model;
   std::string accelerator;
+  std::string engine;
+  Formats formats;
   Requests requests;
   Bytes weights;
   Bytes cache_per_request;
@@ -40,6 +42,9 @@ struct Serving {
 
   const LoadedDeployment& best() const { return deployments.front(); }
 };
+
+/// "TP8 x PP2", or "DP32 + EP32"
+std::string shape_of(Replica replica);
 
 void list_columns(Columns<Serving>& columns);
 void compose(Document& document, const Serving& serving);

@@ -10,10 +10,10 @@ import pytest
 from driver import answer, command, refusal, run
 
 SECTIONS = {
-    "Plan": {"model", "estimate", "plan", "export", "diagnose", "balance"},
-    "Price": {"rent", "offers", "own", "inference"},
+    "Plan": {"size", "model", "estimate", "plan", "export", "diagnose", "balance"},
+    "Price": {"rent", "offers", "own", "inference", "ways"},
     "Check": {"probe", "calibrate", "accept", "monitor", "bench alltoall", "bench dispatch"},
-    "Run": {"tokenize", "train", "tune", "checkpoint verify"},
+    "Run": {"tokenize", "train", "tune", "evaluate", "upcycle", "checkpoint verify", "checkpoint export"},
 }
 CONFIG = '{"model_type": "llama"}'
 

@@ -53,7 +53,7 @@ def in_fish(line, folder):
     ("line", "expected"),
     [
         ("pl", "plan"),
-        ("checkpoint ", "verify"),
+        ("checkpoint v", "verify"),
         ("plan qwen3-8b --fram", "--framework"),
         ("plan qwen3-8b --cluster fro", "frontier"),
         ("plan qwen3-8b --cluster=fro", "--cluster=frontier"),

@@ -210,5 +210,5 @@ def test_racks_of_nvlink_are_asked_for_in_segments(tmp_path, nodes, segment):
 
 
 def test_the_trainer_gets_no_job_for_a_model_that_it_lacks(tmp_path):
-    plan = save(tmp_path, "gpt-oss-20b --framework caravan --ep 8")
+    plan = save(tmp_path, "llama-4-scout --framework caravan --ep 8")
     assert "it implements only" in refusal("export", plan, "--to slurm --framework caravan")

@@ -12,7 +12,7 @@ TIMES = ["0s", "1e-300s", "5us", "5us", "9e29d"]
 SIZES = ["1MiB", "80GiB", "9e29PiB", "9e29PiB"]
 SHARES = [0.001, 1, 1]
 # JSON writes a NaN as null, so only these may be null: each stands for something that does not apply.
-MAY_BE_NULL = {"routing", "skew_limit", "mtbf_s", "link", "phase", "obstacle"}
+MAY_BE_NULL = {"routing", "skew_limit", "mtbf_s", "link", "phase", "obstacle", "prefill"}
 MAY_BE_NULL |= {"dispatch", "routing_skew", "state_precision", "gradient_precision", "loss_chunks"}
 MAY_BE_NULL |= {"fp8_recipe", "tp_overlap", "ep_overlap", "cp_comm", "cuda_graphs", "compile", "fused_loss"}
 MAY_BE_NULL |= {"grouped_gemm", "permute_fusion", "launch_refusal", "released", "best_measured"}

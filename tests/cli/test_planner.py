@@ -81,14 +81,14 @@ def test_every_kind_of_recomputation_can_be_searched(software, recompute):
 
 
 def test_caravan_is_planned_only_as_it_runs():
-    job = "--cluster dgx-h100 --gpus 8 --seq 64 --global-batch 8 --framework caravan"
-    for flag in ("--optimizer muon", "--state-precision int8", "--loss-chunks 4"):
+    job = "--cluster dgx-h100 --gpus 64 --seq 64 --global-batch 64 --framework caravan"
+    for flag in ("--optimizer sgd", "--state-precision int8", "--loss-chunks 4"):
         assert "caravan has no choice of" in refusal("plan tiny-moe", job, flag)
     assert (
-        run("plan gpt-oss-20b", job, "--ep 8")
+        run("plan llama-4-scout", job, "--ep 8")
         .stdout.splitlines()[2]
         .startswith("Warning: caravan cannot run this model")
     )
-    assert "cannot run this model" in answer("plan gpt-oss-20b", job, "--ep 8")["warnings"][0]
-    assert "cannot run this model" in refusal("plan gpt-oss-20b", job)
+    assert "cannot run this model" in answer("plan llama-4-scout", job, "--ep 8")["warnings"][0]
+    assert "cannot run this model" in refusal("plan llama-4-scout", job)
     assert "cannot run this model" not in run("plan tiny-moe", job).stdout

@@ -41,7 +41,7 @@ def test_adapters_go_to_a_framework_that_loads_the_weights():
     ("flags", "cause"),
     [
         ("qwen3-8b --framework megatron --method lora", "lora"),
-        ("gpt-oss-20b --framework caravan", "cannot run this model"),
+        ("llama-4-scout --framework caravan", "cannot run this model"),
         ("qwen3-8b --framework deepspeed --recompute selective", "selective"),
         ("qwen3-8b --method qlora --precision fp8", "no framework can launch this job"),
     ],
@@ -102,8 +102,7 @@ def test_routing_is_real_and_a_bias_balances_better_than_a_loss():
 def test_of_plans_that_tie_a_measured_kind_leads_whatever_the_top():
     result = answer("plan", QWEN, "--global-batch 8192 --framework megatron")
     best, fastest = result["plans"][:2]
-    assert fastest["unmeasured"]
-    assert not best["unmeasured"]
+    assert not result["unmeasured"]
     assert fastest["step_time_s"] < best["step_time_s"] < fastest["step_time_range_s"][1]
     assert best["step_time_range_s"][1] < fastest["step_time_range_s"][1]
     for top in (1, 30):

@@ -107,7 +107,7 @@ def test_a_fine_tune_gets_a_framework_that_loads_its_weights_and_reads_its_data(
 @pytest.mark.parametrize(
     ("job", "cause"),
     [
-        ("gpt-oss-20b --framework caravan", "implements only"),
+        ("llama-4-scout --framework caravan", "implements only"),
         ("qwen3-8b --framework megatron --method lora", "--method lora"),
         ("qwen3-30b-a3b --method qlora", "no framework can launch this job"),
         ("qwen3-8b --lora-rank 4", "--lora-rank needs --method"),

@@ -9,7 +9,7 @@
 #include "base/names.h"
 #include "estimate/estimator.h"
 #include "model/totals.h"
-#include "serving/inference.h"
+#include "serving/deployment.h"
 
 namespace caravan::laws {
 namespace {
@@ -116,7 +116,8 @@ TEST(EstimateLaws, EveryFigureIsFiniteAndNotNegative) {
 
 /// Of the best deployment; 0 if none serves.
 double requests_per_gpu(const Problem& problem, const serving::Requests& requests) {
-  return serving::requests_per_gpu_second(problem.model, problem.cluster, requests).value_or(0);
+  const auto best = serving::best_deployment(problem.model, problem.cluster, requests);
+  return best ? best->requests_per_gpu_second() : 0;
 }
 
 TEST(InferenceLaws, NeitherAFasterLinkNorMoreMemoryServesLess) {

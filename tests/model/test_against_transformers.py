@@ -72,7 +72,8 @@ def check_count(folder, family, keys):
 
 @pytest.mark.parametrize("family", [*CHOICES, *MULTIMODAL])
 def test_missing_keys_take_transformers_defaults(tmp_path, family):
-    check_count(tmp_path, family, {})
+    # transformers cannot build a Ministral without it.
+    check_count(tmp_path, family, {"head_dim": 128} if family == "ministral" else {})
 
 
 @pytest.mark.slow

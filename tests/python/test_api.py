@@ -85,7 +85,7 @@ def test_a_deadline_may_be_a_moment():
 
 def test_a_framework_that_cannot_run_the_model_warns():
     with pytest.warns(caravan.CaravanWarning, match="cannot run this model"):
-        caravan.plan("gpt-oss-20b", cluster="dgx-h100", gpus=8, framework="caravan", ep=8, top=1)
+        caravan.plan("llama-4-scout", cluster="dgx-h100", gpus=64, framework="caravan", ep=8, top=1)
 
 
 def test_lists_and_mappings_repeat_a_flag():

@@ -59,6 +59,8 @@ def test_choices_are_the_programs(name):
     choices = {key: literal_words(each.annotation) for key, each in inspect.signature(function).parameters.items()}
     if name == "estimate":
         assert choices.pop("framework") == {path.stem for path in (ROOT / "presets/frameworks").iterdir()}
+    if name == "inference":
+        assert choices.pop("engine") == {path.stem for path in (ROOT / "presets/engines").iterdir()}
     for key, words in choices.items():
         if words:
             with pytest.raises(caravan.InputError, match="must be one of: ") as caught:
@@ -95,7 +97,10 @@ def answers(folder):
     jobs = "JobID|State|Start|Elapsed|AllocTRES\n1|COMPLETED|2024-02-28T00:00:00|10:00:00|gres/gpu=4\n"
     yield caravan.own(ROOT / "examples/own/h100-1024.toml", sacct=file("jobs", jobs), sacct_gpus=8)
     yield caravan.own(file("site.toml", run("own --template").stdout))
-    yield caravan.inference("llama-3.1-70b", cluster="dgx-h100", context=2048)
+    yield caravan.inference("llama-3.1-70b", cluster="dgx-h100", context=2048, disaggregate=True)
+    yield caravan.size(cluster="dgx-h100", budget="1k", dense=True)
+    yield caravan.size(cluster="dgx-h100", target_loss=1, dense=True)
+    yield caravan.ways(SMALL, cluster="dgx-h100", retrieved_tokens="64k")
 
     line = " iteration {}/ 9 | elapsed time per iteration (ms): 900.0 | lm loss: 7.5 |\n"
     line += "time (ms) | forward-compute: 300.00 | backward-compute: 500.00\n"

@@ -1,6 +1,20 @@
 """The functions that `caravan` exports. Each runs the program with `--json`, so the two never disagree."""
 
-from caravan._api.commands import balance, diagnose, estimate, export, inference, model, offers, own, plan, rent, tune
+from caravan._api.commands import (
+    balance,
+    diagnose,
+    estimate,
+    export,
+    inference,
+    model,
+    offers,
+    own,
+    plan,
+    rent,
+    size,
+    tune,
+    ways,
+)
 from caravan._api.errors import CaravanError, CaravanWarning, InputError, NothingFitsWarning, RunError
 from caravan._api.results import (
     Balance,
@@ -19,7 +33,11 @@ from caravan._api.results import (
     Rental,
     RentOption,
     Serving,
+    SizeOption,
+    Sizing,
     Tuning,
+    Way,
+    Ways,
 )
 
 __all__ = [
@@ -44,7 +62,11 @@ __all__ = [
     "Rental",
     "RunError",
     "Serving",
+    "SizeOption",
+    "Sizing",
     "Tuning",
+    "Way",
+    "Ways",
     "balance",
     "diagnose",
     "estimate",
@@ -55,7 +77,9 @@ __all__ = [
     "own",
     "plan",
     "rent",
+    "size",
     "tune",
+    "ways",
 ]
 
 # Tracebacks and help() then show the names that users type.

@@ -26,7 +26,8 @@ class Plan(Record):
         written: bytes | None = self._context.get("plan_file")
         if written is None:
             raise InputError(
-                "this plan has no plan file: get it from plan() or estimate(), or pick its offer with rent(choose=...)"
+                "this plan has no plan file: get it from plan() or estimate(), pick its offer with rent(choose=...), "
+                "or write it with size(out=...)"
             )
         return plan_file_for(self.json, self.gpus, written)
 

@@ -19,6 +19,8 @@ _NOTHING_FITS_TEXT = {
     "estimate": "the layout does not fit; see `headroom_bytes` and `remedies`",
     "plan": "no layout fits, so the plans are the nearest misses; see `remedies`",
     "rent": "no offer is feasible; see `rejected`",
+    "size": "no model meets the limits; see `rejected`",
+    "ways": "no way is possible; see `rejected`",
     "tune": "no trial fits; see `trials`",
     "inference": "no deployment fits and meets the targets; see `obstacle`",
 }

@@ -14,8 +14,10 @@ from caravan._api.flags import (
     OwnFlags,
     PlanFlags,
     RentFlags,
+    SizeFlags,
     Target,
     TuneFlags,
+    WaysFlags,
 )
 from caravan._api.results import (
     Balance,
@@ -28,7 +30,9 @@ from caravan._api.results import (
     Ranking,
     Rental,
     Serving,
+    Sizing,
     Tuning,
+    Ways,
 )
 from caravan._api.values import File, Files, Model, SavedPlan
 
@@ -117,6 +121,18 @@ def inference(model: Model, *, cluster: File, context: int | str, **flags: "Unpa
     return ask(
         inference, Serving, {"model": model, "cluster": cluster, "context": context, **flags}, positional="model"
     )
+
+
+@takes(SizeFlags)
+def size(*, cluster: File, **flags: "Unpack[SizeFlags]") -> Sizing:
+    """Chooses the model to train, as `caravan size` does. If no model meets the limits, it warns."""
+    return ask(size, Sizing, {"cluster": cluster, **flags}, positional=None)
+
+
+@takes(WaysFlags)
+def ways(model: Model, *, cluster: File, **flags: "Unpack[WaysFlags]") -> Ways:
+    """Compares ways to a model for one task, as `caravan ways` does. If none is possible, it warns."""
+    return ask(ways, Ways, {"model": model, "cluster": cluster, **flags}, positional="model")
 
 
 # Their own parameters hide these two.

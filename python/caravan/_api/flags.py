@@ -490,15 +490,114 @@ class OwnFlags(TypedDict, total=False):
 
 class InferenceFlags(TypedDict, total=False):
     output_tokens: Number
+    reused_prefix: Number
     concurrency: Number
     request_rate: Number
     time_to_first_token: Time
     time_per_token: Time
+    engine: Literal["sglang", "trtllm", "vllm"] | File | None
     weights: Literal["bf16", "fp16", "fp8", "int8", "fp4", "int4"] | None
     kv_cache: Literal["bf16", "fp16", "fp8", "int8", "fp4", "int4"] | None
     max_batch: Number
     tp: Number
     pp: Number
+    ep: Number
+    disaggregate: Switch
+    prefill_tp: Number
+    prefill_pp: Number
+    prefill_ep: Number
     gpu_price: Number
     gpu_power: Number
+    html: File | None
+
+
+class SizeFlags(TypedDict, total=False):
+    flops: Number
+    budget: Number
+    deadline: Time
+    target_loss: Number
+    unique_tokens: Number
+    served_tokens: Number
+    law: Files
+    dense: Switch
+    vocabulary: Number
+    gpus: Number
+    nodes: Number
+    seq: Number
+    global_batch: Number
+    framework: (
+        Literal[
+            "automodel",
+            "caravan",
+            "deepspeed",
+            "generic",
+            "llm-foundry",
+            "megatron",
+            "nanotron",
+            "torchtitan",
+            "torchtune",
+            "trl",
+        ]
+        | File
+        | None
+    )
+    released: str | None
+    precision: Literal["bf16", "fp16", "fp8", "fp32", "nvfp4"] | None
+    fp8_recipe: Literal["tensorwise", "delayed", "blockwise", "mxfp8"] | None
+    attention: Literal["flash", "eager"] | None
+    dispatch: Literal["flat", "dedup", "as-routed", "auto", "alltoall", "deepep", "hybridep", "allgather"] | None
+    overlap: Toggle
+    tp_overlap: Toggle
+    ep_overlap: Toggle
+    cp_comm: Literal["ring", "all-gather", "all-to-all"] | None
+    cuda_graphs: Toggle
+    compile: Toggle
+    fused_loss: Toggle
+    grouped_gemm: Toggle
+    permute_fusion: Toggle
+    selective: Literal["as-needed", "cheap", "feed-forward"] | None
+    recompute_modules: Names
+    method: Literal["full", "lora", "qlora"] | None
+    lora_rank: Number
+    lora_targets: Names
+    routing: Literal["balanced", "dropless", "capacity"] | None
+    routing_skew: Number
+    optimizer: Literal["adamw", "muon", "sgd"] | None
+    state_precision: Literal["fp32", "bf16", "int8"] | None
+    gradient_precision: Literal["fp32", "bf16", "fp16"] | None
+    loss_chunks: Number
+    token_size: Number
+    no_mtp: Switch
+    measured: File | None
+    failure_rate: Number
+    fault_trace: File | None
+    fault_trace_nodes: Number
+    checkpoint_time: Time
+    checkpoint_interval: Time
+    restart_time: Time
+    spares: Number
+    repair_time: Time
+    time_limit: Time
+    queue_wait: Time
+    spot_trace: File | None
+    spot_notice: Time
+    gpu_price: Number
+    gpu_power: Number
+    out: File | None
+    choose: Number
+    html: File | None
+
+
+class WaysFlags(TypedDict, total=False):
+    requests: Number
+    context: Number
+    output_tokens: Number
+    time_per_token: Time
+    only: Names
+    retrieved_tokens: Number
+    smaller: Model | None
+    tuning_tokens: Number
+    distilling_tokens: Number
+    pretraining_tokens: Number
+    gpu_price: Number
     html: File | None

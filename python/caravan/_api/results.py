@@ -807,6 +807,16 @@ class Ownership(Table[OwnOption]):
     _rows = "options"
 
 
+class PrefillPool(Record):
+    """The replicas that work on prompts alone."""
+
+    replicas: int
+    gpus: int
+    tp: int
+    pp: int
+    ep: int
+
+
 class Deployment(Record):
     """One shape of replica. If it does not serve, `obstacle` says why, and it has no times or costs."""
 
@@ -816,6 +826,7 @@ class Deployment(Record):
     replicas: int
     tp: int
     pp: int
+    ep: int
     batch: int
     room_for_requests: int
     weights_per_gpu_bytes: int
@@ -829,11 +840,104 @@ class Deployment(Record):
     cost_per_million_tokens_usd: float | None
     energy_per_request_kwh: float | None
     energy_per_million_tokens_kwh: float | None
+    prefill = Part[PrefillPool | None]()
 
 
 class CacheSize(Record):
     context: int
     kv_cache_bytes: int
+
+
+class ScalingLaw(Record):
+    """Where a law comes from, and how far its runs reach."""
+
+    name: str
+    source: str
+    data: str
+    fewest_active_parameters: float
+    most_active_parameters: float
+    most_tokens: float
+
+
+class SizeOption(Record):
+    """The best size of one kind of model."""
+
+    parameters: int
+    active_parameters: int
+    experts: int
+    tokens: int
+    epochs: float
+    flops: float
+    loss: float
+    extrapolated: bool
+    gpus: int
+    mfu: float
+    duration_s: float
+    cost_usd: float
+    serving_per_million_tokens_usd: float | None
+    lifetime_cost_usd: float
+    loss_range = Part[list[float]]()
+    beyond = Part[list[str]]()
+    config = Part[dict[str, Any]]()
+    plan = Part[Plan]()
+
+
+class RejectedKind(Record):
+    experts: int
+    reason: str
+
+
+class Sizing(Table[SizeOption]):
+    """The best size of each kind of model, best first. If there is none, `rejected` says why."""
+
+    accelerator: str
+    law = Part[ScalingLaw]()
+    options = Part[list[SizeOption]]()
+    rejected = Part[list[RejectedKind]]()
+    assumed = Part[list[str]]()
+    _rows = "options"
+
+
+class Way(Record):
+    """One way to a model for the task."""
+
+    way: Literal["retrieval", "tuning", "smaller", "distilling", "pretraining"]
+    model: str
+    trained_tokens: int
+    training_gpus: int
+    training_time_s: float
+    training_cost_usd: float
+    prompt_tokens: int
+    replica: str
+    time_per_token_s: float
+    cost_per_request_usd: float
+    cost_usd: float
+    repaid_after_requests: float | None
+
+
+class CheapestWay(Record):
+    """One way is the cheapest from so many requests on, until the next."""
+
+    way: Literal["retrieval", "tuning", "smaller", "distilling", "pretraining"]
+    from_requests: float
+
+
+class RejectedWay(Record):
+    way: Literal["retrieval", "tuning", "smaller", "distilling", "pretraining"]
+    reason: str
+
+
+class Ways(Table[Way]):
+    """The ways to a model for one task, cheapest first for `requests`."""
+
+    accelerator: str
+    requests: int
+    caveat: str
+    options = Part[list[Way]]()
+    cheapest = Part[list[CheapestWay]]()
+    rejected = Part[list[RejectedWay]]()
+    assumed = Part[list[str]]()
+    _rows = "options"
 
 
 class Estimate(behaviour.Estimate, Plan):
@@ -865,6 +969,10 @@ class Serving(Deployment):
 
     model: str
     accelerator: str
+    engine: str
+    weights: Literal["bf16", "fp16", "fp8", "int8", "fp4", "int4"]
+    expert_weights: Literal["bf16", "fp16", "fp8", "int8", "fp4", "int4"]
+    kv_cache: Literal["bf16", "fp16", "fp8", "int8", "fp4", "int4"]
     context: int
     prompt_tokens: int
     output_tokens: int

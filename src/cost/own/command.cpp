@@ -7,7 +7,7 @@
 #include "model/config.h"
 #include "plan/problem_request.h"
 #include "recommend/choice.h"
-#include "serving/inference.h"
+#include "serving/deployment.h"
 
 namespace caravan::own {
 namespace {
@@ -49,17 +49,21 @@ serving::Requests read_requests(const Field& table) {
   const std::int64_t output = table["output_tokens"].integer({1, context - 1}, serving::default_output(context));
   return {.prompt = context - output,
           .output = output,
-          .formats = {table["weights"].choice<NumberFormat>(NumberFormat::Bf16),
-                      table["kv_cache"].choice<NumberFormat>(NumberFormat::Bf16)},
           .first_token = target("time_to_first_token"),
           .per_token = target("time_per_token")};
 }
 
 double serving_speed(const ModelWork& work, const serving::Requests& requests) {
-  const auto rate =
-      serving::requests_per_gpu_second(model::load_model(work.model), cluster::load_cluster(work.cluster), requests);
-  if (!rate) throw InputError("no deployment fits and meets the targets; `caravan inference` says why");
-  return *rate * static_cast<double>(requests.output);
+  const auto format = [&](std::string_view key) {
+    return work.table[key].present() ? std::optional(work.table[key].choice<NumberFormat>()) : std::nullopt;
+  };
+  const model::Config config = model::find_config(work.model);
+  const model::Model model = model::read_model(config);
+  const auto best =
+      serving::best_deployment(model, cluster::load_cluster(work.cluster), requests,
+                               serving::choose_formats(config, model, format("weights"), format("kv_cache")));
+  if (!best) throw InputError("no deployment fits and meets the targets; `caravan inference` says why");
+  return best->requests_per_gpu_second() * static_cast<double>(requests.output);
 }
 
 double predict_speed(const ModelWork& work) {

@@ -157,21 +157,13 @@ Accelerator preset_accelerator(const std::string& name) {
   return read_accelerator(with_base(Field::parse_toml("base = " + toml_string(name), name), "accelerators"));
 }
 
-std::string to_toml(const Cluster& cluster, Digits digits) {
-  std::string text;
-  const auto section = [&](std::string_view name) { text += fmt::format("\n[{}]\n", name); };
-  const auto word = [&](std::string_view key, std::string_view value) {
-    text += fmt::format("{} = {}\n", key, toml_string(value));
-  };
-  const bool exact = digits == Digits::Exact;
-  const auto number = [&](std::string_view key, double value) {
-    text += exact ? fmt::format("{} = {}\n", key, value) : fmt::format("{} = {:.7g}\n", key, value);
-  };
-  const auto scaled = [&](std::string_view key, auto quantity, const Unit& unit) {
-    word(key, exact ? fmt::format("{} {}", quantity.value(), unit.base)
-                    : fmt::format("{:.7g} {}", quantity.value() / unit.size, unit.name));
-  };
+namespace {
 
+class TomlWriter {
+ public:
+  explicit TomlWriter(Digits digits) : exact_(digits == Digits::Exact) {}
+
+  std::string write(const Cluster& cluster) {
   number("version", kLayeredTomlVersion);
   word("name", cluster.name);
   if (cluster.gpus > 0) number("gpus", cluster.gpus);
@@ -182,8 +174,23 @@ std::string to_toml(const Cluster& cluster, Digits digits) {
   scaled("host_memory_bandwidth", cluster.host_memory_bandwidth, kRate);
   if (cluster.storage_bandwidth) scaled("storage_bandwidth", *cluster.storage_bandwidth, kRate);
   number("straggling", cluster.straggling);
+    add(cluster.accelerator);
+    for (const Link& link : cluster.links) add(link);
+    return std::move(text_);
+  }
 
-  const Accelerator& device = cluster.accelerator;
+ private:
+  void section(std::string_view name) { text_ += fmt::format("\n[{}]\n", name); }
+  void word(std::string_view key, std::string_view value) { text_ += fmt::format("{} = {}\n", key, toml_string(value)); }
+  void number(std::string_view key, double value) {
+    text_ += exact_ ? fmt::format("{} = {}\n", key, value) : fmt::format("{} = {:.7g}\n", key, value);
+  }
+  void scaled(std::string_view key, auto quantity, const Unit& unit) {
+    word(key, exact_ ? fmt::format("{} {}", quantity.value(), unit.base)
+                     : fmt::format("{:.7g} {}", quantity.value() / unit.size, unit.name));
+  }
+
+  void add(const Accelerator& device) {
   section("accelerator");
   word("name", device.name);
   word("kind", name_of(device.kind));
@@ -196,9 +203,9 @@ std::string to_toml(const Cluster& cluster, Digits digits) {
   scaled("launch", device.launch, kTime);
   scaled("host_link", device.host_link, kRate);
   number("host_speed", device.host_speed);
-  text += fmt::format("backed = {}\n", device.backed);
+  text_ += fmt::format("backed = {}\n", device.backed);
   if (device.fp32_without_tf32) scaled("fp32_without_tf32", *device.fp32_without_tf32, kFlopRate);
-  if (device.grouped_gemm) text += "grouped_gemm = true\n";
+  if (device.grouped_gemm) text_ += "grouped_gemm = true\n";
   section("accelerator.peak");
   for (const auto& [precision, rate] : device.peak) scaled(name_of(precision), rate, kFlopRate);
   section("accelerator.gemm");
@@ -214,8 +221,9 @@ std::string to_toml(const Cluster& cluster, Digits digits) {
   number("half_length", device.attention.half_length);
   number("softmax_width", device.attention.softmax_width);
   number("portable", device.attention.portable);
+  }
 
-  for (const Link& link : cluster.links) {
+  void add(const Link& link) {
     section("links." + toml_string(link.name));
     word("kind", name_of(link.kind));
     if (link.span < kMaxGpus) number("span", link.span);
@@ -225,9 +233,15 @@ std::string to_toml(const Cluster& cluster, Digits digits) {
     scaled("gap", link.gap, kTime);
     if (link.busy > 0) number("busy", link.busy);
     number("point_to_point", link.point_to_point);
-    if (link.gpu_initiated) text += "gpu_initiated = true\n";
+    if (link.gpu_initiated) text_ += "gpu_initiated = true\n";
   }
-  return text;
-}
+
+  bool exact_;
+  std::string text_;
+};
+
+}  // namespace
+
+std::string to_toml(const Cluster& cluster, Digits digits) { return TomlWriter(digits).write(cluster); }
 
 }  // namespace caravan::cluster

@@ -143,6 +143,13 @@ void OperationEstimator::add_expert_bias(Bytes output, bool quantized, Cost& cos
   cost.backward[Phase::Backward] += memory_time(output, passes);
 }
 
+void OperationEstimator::add_casts(Bytes input, Bytes output, double recipe_passes, Cost& cost) const {
+  // Each operand is read once, and written in fp8 both ways round.
+  const double passes = speed_.cast_passes * recipe_passes * (design_.fuses_casts ? 0.5 : 1);
+  cost.forward[Phase::Forward] += memory_time(2 * input, passes);
+  cost.backward[Phase::Backward] += memory_time(2 * output, passes);
+}
+
 Cost OperationEstimator::cost_of(const model::Matmul& work, const Operation& operation, bool input_gathered) const {
   const GemmShape shape = local_shape(work, operation);
   const auto [rows, out, in, count] = shape;
@@ -186,12 +193,7 @@ Cost OperationEstimator::cost_of(const model::Matmul& work, const Operation& ope
     if (is_apart && !design_.fsdp2) cost.workspace = weights * value_;
   }
   if (operation.routed() && work.bias) add_expert_bias(output, quantized, cost);
-  if (quantized) {
-    // Each operand is read once, and written in fp8 both ways round.
-    const double passes = speed_.cast_passes * recipe.passes * (design_.fuses_casts ? 0.5 : 1);
-    forward += memory_time(2 * input, passes);
-    backward += memory_time(2 * output, passes);
-  }
+  if (quantized) add_casts(input, output, recipe.passes, cost);
   if (software_.method == framework::Method::Qlora && inner) {
     own.frozen = in * out * kQuantized;
     const Seconds unpack = memory_time(weights * (kQuantized + value_), speed_.dequantize_passes);

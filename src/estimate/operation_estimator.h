@@ -70,6 +70,7 @@ class OperationEstimator {
   /// Returns how many of the GEMM's projections have one.
   int add_adapters(const model::Matmul& work, const model::Operation& operation, Cost& cost,
                    LocalParameters& local) const;
+  void add_casts(Bytes input, Bytes output, double recipe_passes, Cost& cost) const;
   void add_expert_bias(Bytes output, bool quantized, Cost& cost) const;
   void add_autocast_copies(const model::Matmul& work, int adapters, Bytes input, Cost& cost) const;
   bool gathers_input_again() const {

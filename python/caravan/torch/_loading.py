@@ -51,7 +51,7 @@ def _converting_whole_weights(is_lazy: bool) -> Iterator[None]:
 
     set_parameter = loader.set_param_for_module
 
-    class Cut(loader.DtensorShardOperation):  # type: ignore[misc]
+    class Cut(loader.DtensorShardOperation):
         def shard_tensor(self, source: Any, tensor_idx: int | None = None, **where: Any) -> torch.Tensor | None:
             # Only what will be converted has an index.
             if tensor_idx is not None and "ep" not in self.device_mesh.mesh_dim_names:

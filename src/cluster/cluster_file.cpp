@@ -164,16 +164,16 @@ class TomlWriter {
   explicit TomlWriter(Digits digits) : exact_(digits == Digits::Exact) {}
 
   std::string write(const Cluster& cluster) {
-  number("version", kLayeredTomlVersion);
-  word("name", cluster.name);
-  if (cluster.gpus > 0) number("gpus", cluster.gpus);
-  number("gpus_per_node", cluster.gpus_per_node);
-  if (cluster.nics_per_node > 0) number("nics_per_node", cluster.nics_per_node);
-  if (cluster.nodes_per_switch > 0) number("nodes_per_switch", cluster.nodes_per_switch);
-  scaled("host_memory", cluster.host_memory, kSize);
-  scaled("host_memory_bandwidth", cluster.host_memory_bandwidth, kRate);
-  if (cluster.storage_bandwidth) scaled("storage_bandwidth", *cluster.storage_bandwidth, kRate);
-  number("straggling", cluster.straggling);
+    number("version", kLayeredTomlVersion);
+    word("name", cluster.name);
+    if (cluster.gpus > 0) number("gpus", cluster.gpus);
+    number("gpus_per_node", cluster.gpus_per_node);
+    if (cluster.nics_per_node > 0) number("nics_per_node", cluster.nics_per_node);
+    if (cluster.nodes_per_switch > 0) number("nodes_per_switch", cluster.nodes_per_switch);
+    scaled("host_memory", cluster.host_memory, kSize);
+    scaled("host_memory_bandwidth", cluster.host_memory_bandwidth, kRate);
+    if (cluster.storage_bandwidth) scaled("storage_bandwidth", *cluster.storage_bandwidth, kRate);
+    number("straggling", cluster.straggling);
     add(cluster.accelerator);
     for (const Link& link : cluster.links) add(link);
     return std::move(text_);
@@ -181,7 +181,9 @@ class TomlWriter {
 
  private:
   void section(std::string_view name) { text_ += fmt::format("\n[{}]\n", name); }
-  void word(std::string_view key, std::string_view value) { text_ += fmt::format("{} = {}\n", key, toml_string(value)); }
+  void word(std::string_view key, std::string_view value) {
+    text_ += fmt::format("{} = {}\n", key, toml_string(value));
+  }
   void number(std::string_view key, double value) {
     text_ += exact_ ? fmt::format("{} = {}\n", key, value) : fmt::format("{} = {:.7g}\n", key, value);
   }
@@ -191,36 +193,36 @@ class TomlWriter {
   }
 
   void add(const Accelerator& device) {
-  section("accelerator");
-  word("name", device.name);
-  word("kind", name_of(device.kind));
-  if (device.compute_capability > 0) number("compute_capability", device.compute_capability);
-  if (device.introduced) word("introduced", device.introduced->text());
-  scaled("memory", device.memory, kSize);
-  scaled("runtime_overhead", device.runtime_overhead, kSize);
-  scaled("memory_bandwidth", device.memory_bandwidth, kRate);
-  number("memory_efficiency", device.memory_efficiency);
-  scaled("launch", device.launch, kTime);
-  scaled("host_link", device.host_link, kRate);
-  number("host_speed", device.host_speed);
-  text_ += fmt::format("backed = {}\n", device.backed);
-  if (device.fp32_without_tf32) scaled("fp32_without_tf32", *device.fp32_without_tf32, kFlopRate);
-  if (device.grouped_gemm) text_ += "grouped_gemm = true\n";
-  section("accelerator.peak");
-  for (const auto& [precision, rate] : device.peak) scaled(name_of(precision), rate, kFlopRate);
-  section("accelerator.gemm");
-  number("efficiency", device.gemm.efficiency);
-  number("fill", device.gemm.fill);
-  number("edge", device.gemm.edge);
-  number("depth", device.gemm.depth);
-  number("sustained", device.gemm.sustained);
-  number("fp8", device.gemm.fp8);
-  if (device.peak.contains(Precision::Nvfp4)) number("nvfp4", device.gemm.nvfp4);
-  section("accelerator.attention");
-  number("efficiency", device.attention.efficiency);
-  number("half_length", device.attention.half_length);
-  number("softmax_width", device.attention.softmax_width);
-  number("portable", device.attention.portable);
+    section("accelerator");
+    word("name", device.name);
+    word("kind", name_of(device.kind));
+    if (device.compute_capability > 0) number("compute_capability", device.compute_capability);
+    if (device.introduced) word("introduced", device.introduced->text());
+    scaled("memory", device.memory, kSize);
+    scaled("runtime_overhead", device.runtime_overhead, kSize);
+    scaled("memory_bandwidth", device.memory_bandwidth, kRate);
+    number("memory_efficiency", device.memory_efficiency);
+    scaled("launch", device.launch, kTime);
+    scaled("host_link", device.host_link, kRate);
+    number("host_speed", device.host_speed);
+    text_ += fmt::format("backed = {}\n", device.backed);
+    if (device.fp32_without_tf32) scaled("fp32_without_tf32", *device.fp32_without_tf32, kFlopRate);
+    if (device.grouped_gemm) text_ += "grouped_gemm = true\n";
+    section("accelerator.peak");
+    for (const auto& [precision, rate] : device.peak) scaled(name_of(precision), rate, kFlopRate);
+    section("accelerator.gemm");
+    number("efficiency", device.gemm.efficiency);
+    number("fill", device.gemm.fill);
+    number("edge", device.gemm.edge);
+    number("depth", device.gemm.depth);
+    number("sustained", device.gemm.sustained);
+    number("fp8", device.gemm.fp8);
+    if (device.peak.contains(Precision::Nvfp4)) number("nvfp4", device.gemm.nvfp4);
+    section("accelerator.attention");
+    number("efficiency", device.attention.efficiency);
+    number("half_length", device.attention.half_length);
+    number("softmax_width", device.attention.softmax_width);
+    number("portable", device.attention.portable);
   }
 
   void add(const Link& link) {

@@ -145,7 +145,7 @@ def test_a_setting_changes_the_launch_or_is_refused(
         (f"{DENSE} --gradient-precision fp16", "megatron", "plan again with --gradient-precision bf16"),
         (f"{DENSE} --no-overlap --framework torchtitan", "slurm", "--no-overlap; plan again with --overlap"),
         (f"{DENSE} --loss-chunks 4", "trl", "--loss-chunks 4; plan again without --loss-chunks"),
-        (f"{DENSE} --optimizer sgd", "slurm --framework caravan", "Caravan's trainer; plan again with --optimizer"),
+        (f"{DENSE} --optimizer sgd", "slurm --framework caravan", "sgd with Caravan's trainer; plan again with"),
     ],
 )
 def test_a_refusal_names_the_flag_and_the_remedy(tmp_path: Path, flags: str, to: str, cause: str) -> None:

@@ -360,5 +360,7 @@ def test_diagnose_leaves_another_kind_of_file_alone(tmp_path):
 def test_a_run_that_could_not_have_fitted_unsharded_is_taken_as_sharded(tmp_path):
     job = "estimate qwen3-30b-a3b --cluster dgx-h100 --gpus 32 --global-batch 256 --framework megatron --ep 8 --zero 1"
     (table := tmp_path / "runs.csv").write_text("ep,micro_batch,recompute,peak_reserved_bytes\n8,1,selective,70e9\n")
-    before, after = (answer(job, "--recompute selective", *more, code=(0, 3)) for more in ([], ["--measured", table]))
+    before, after = (
+        answer(job, "--seq 4096 --recompute selective", *more, code=(0, 3)) for more in ([], ["--measured", table])
+    )
     assert after["peak_reserved_bytes"] > 0.9 * min(70e9, before["peak_reserved_bytes"])

@@ -263,9 +263,9 @@ def test_spread_experts_learn_as_one_rank_and_resume_under_another_ep(tmp_path, 
 
 
 def test_spread_experts_beyond_the_hosts_memory_are_saved_in_shards(tmp_path):
-    model = small_model(tmp_path / "model", "gpt-oss-20b")
+    model = small_model(tmp_path / "model", "gpt-oss-20b", intermediate_size=1024)
     cluster = tmp_path / "small-host.toml"
-    cluster.write_text('version = 1\nbase = "dgx-h100"\nhost_memory = "1 KiB"\n')
+    cluster.write_text('version = 1\nbase = "dgx-h100"\nhost_memory = "1 MiB"\n')
     flags = "--attention eager --zero 3 --ep 2 --cluster"
     reports = on_ranks(tmp_path / "run", text_of(tmp_path, model, flags, cluster, gpus=2), "--steps 2")
     assert_learns_as_one_rank(tmp_path, model, "--attention eager", reports[0])

@@ -43,9 +43,10 @@ def main():
         return run
 
     def counted(*arguments, **options):
-        model = load(*arguments, **options)
+        result = load(*arguments, **options)
+        model = result[0] if options.get("output_loading_info") else result
         seen["loaded"] = sum(weight.numel() for weight in model.parameters() if not weight.is_meta)
-        return model
+        return result
 
     class Steps(transformers.TrainerCallback):
         def on_step_end(self, *_, **__):

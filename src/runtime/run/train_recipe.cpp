@@ -71,6 +71,7 @@ void refuse_idle_settings(const TrainInput& input) {
         {"--mtp-loss", is_typed(request->mtp_loss) && run.model.mtp_layers.empty(), "multi-token-prediction layers"},
         {"--distill-weight", is_typed(request->distill_weight) && request->distill_weight > 0 && !request->teacher,
          "--teacher"},
+        {"--teacher", request->teacher && request->distill_weight == 0, "a --distill-weight above 0"},
         {"--distill-temperature", is_typed(request->distill_temperature) && !request->teacher, "--teacher"}}) {
     if (is_idle) throw InputError("{} needs {}", flag, need);
   }

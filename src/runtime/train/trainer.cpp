@@ -185,6 +185,13 @@ Executor::Hooks Trainer::hooks_for(const std::vector<nn::MicroBatch>& batches) {
           [this](int unit) { optimizer_.unit_done(unit); }};
 }
 
+void Trainer::take_lessons(std::vector<nn::MicroBatch>& batches) {
+  const auto scope = clock_.enter(Phase::Forward);
+  optimizer_.await_all_weights();  // the teacher's collectives use the same communicators
+  for (nn::MicroBatch& batch : batches) batch.lesson = std::make_shared<nn::Lesson>();
+  teacher_->give_lessons(batches);
+}
+
 StepResult Trainer::step(int step, int skipped) {
   const Stopwatch stopwatch;
   clock_.restart();
@@ -195,12 +202,7 @@ StepResult Trainer::step(int step, int skipped) {
     batches = loader_.take(step + skipped);
     for (nn::MicroBatch& batch : batches) batch.tally = &tally;
   }
-  if (teacher_) {
-    const auto scope = clock_.enter(Phase::Forward);
-    optimizer_.await_all_weights();  // the teacher's collectives use the same communicators
-    for (nn::MicroBatch& batch : batches) batch.lesson = std::make_shared<nn::Lesson>();
-    teacher_->give_lessons(batches);
-  }
+  if (teacher_) take_lessons(batches);
   executor_.run(hooks_for(batches));
   if (teacher_) teacher_->end_lessons();
   const at::Tensor norm = optimizer_.gradient_norm();

@@ -116,6 +116,7 @@ class Trainer {
   std::vector<Fragment> fragments(bool once, bool frozen);
   void fill_weights(const Start& start, bool frozen);
   nn::Tally empty_tally() const;
+  void take_lessons(std::vector<nn::MicroBatch>& batches);
   /// For a teacher: fills the batches' lessons, whose weights stay whole until `end_lessons`.
   void give_lessons(std::vector<nn::MicroBatch> batches);
   void end_lessons();

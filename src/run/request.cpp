@@ -137,7 +137,7 @@ void list_loss(Settings& settings, TrainSettings& request) {
       .input();
   settings
       .add("--distill-weight", request.distill_weight, "X", "The teacher's share of the loss; the data has the rest")
-      .range(1e-9, 1);
+      .range(0, 1);
   settings.add("--distill-temperature", request.distill_temperature, "X", "Softens both models' probabilities")
       .range(0.01, 100);
 }

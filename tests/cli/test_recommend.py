@@ -104,7 +104,7 @@ def test_of_plans_that_tie_a_measured_kind_leads_whatever_the_top():
     best, fastest = result["plans"][:2]
     assert not result["unmeasured"]
     assert fastest["step_time_s"] < best["step_time_s"] < fastest["step_time_range_s"][1]
-    degrees = [f"--{key} {fastest['layout'][key]}" for key in ("tp", "cp", "pp", "vpp", "ep", "etp", "zero")]
+    degrees = [f"--{key} {fastest['layout'][key]}" for key in ("tp", "pp", "ep", "zero", "offload")]
     assert answer("estimate", QWEN, "--global-batch 8192 --framework megatron", *degrees, code=(0, 3))["unmeasured"]
     for top in (1, 30):
         assert answer("plan", QWEN, "--global-batch 8192 --framework megatron --top", top)["plans"][0] == best

@@ -44,7 +44,9 @@ def loss_of(model, samples):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("flags", ["--lr 5e-5 --ranks 2 --pp 2", "--lr 1e-3 --method lora"])
+@pytest.mark.parametrize(
+    "flags", ["--lr 5e-5 --ranks 2 --pp 2 --save-type fp32", "--lr 1e-3 --method lora", "--lr 5e-5"]
+)
 def test_transformers_gets_our_loss_before_and_after(folder, tmp_path, any_cpu, flags):
     cluster = tmp_path / "cluster.toml"
     cluster.write_text(any_cpu.read_text().replace("2GiB", "8GiB"))
@@ -61,7 +63,7 @@ def test_transformers_gets_our_loss_before_and_after(folder, tmp_path, any_cpu, 
     assert steps[0]["loss"] == pytest.approx(before, rel=2e-4)
 
     tuned = peft.PeftModel.from_pretrained(load(folder), final) if "lora" in flags else load(final)
-    # The whole model is saved in bf16, as it came, and must keep what it has learnt.
+    # By default the whole model is saved in bf16, as it came, and must keep what it has learnt.
     after = loss_of(tuned, tokens.unfold(0, SEQ + 1, SEQ)).item()
-    assert steps[-1]["validation_loss"] == pytest.approx(after, rel=2e-4 if "lora" in flags else 0.02)
+    assert steps[-1]["validation_loss"] == pytest.approx(after, rel=0.02 if flags == "--lr 5e-5" else 2e-4)
     assert loss_of(tuned, first) < 0.98 * before

@@ -140,6 +140,8 @@ def test_a_branch_keeps_its_parents_held_out_data_and_teacher(go, tmp_path):
         assert branch[-1][key] == pytest.approx(whole[-1][key], rel=1e-5)
     alone = go(checkpoint(tmp_path / "whole", 2), "alone", "--steps 2 --lr-schedule constant --distill-weight 0")
     assert alone[0]["grad_norm"] != pytest.approx(branch[0]["grad_norm"], rel=1e-2)
+    go("tiny-moe", "teacher", "--steps 3")
+    assert "other weights in it" in refusal("train tiny-moe --steps 5 --data", TEXT, "--out", tmp_path / "whole")
 
 
 def test_an_adapters_checkpoint_is_refused_once_its_base_has_changed(go, tmp_path):

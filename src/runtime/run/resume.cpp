@@ -21,6 +21,7 @@ std::vector<std::pair<std::string_view, std::string>> identity_of(const TrainInp
   return {{"starting weights", input.parent    ? input.parent->fingerprint()
                                : input.weights ? input.weights->fingerprint()
                                                : "none"},
+          {"weights of --teacher", input.teacher_weights ? input.teacher_weights->fingerprint() : "null"},
           {"--data", input.data->fingerprint()},
           {"--seq", std::to_string(run.job.seq)},
           {"--global-batch", std::to_string(run.job.global_batch)},
@@ -73,6 +74,7 @@ std::optional<std::string> difference(const Field& stored, const TrainInput& inp
     const std::string was = stored["identity"][name].text("null");  // a setting that came later was not in use
     if (was == value) continue;
     const bool is_checksum = name == "starting weights" && was != "none" && value != "none";
+    if (name == "weights of --teacher") return "another --teacher, or other weights in it";
     if (name == "--data")
       return "other --data: the contents differ, or else the tokenizer, --blend, the fraction of --validation or "
              "--separate-documents";
